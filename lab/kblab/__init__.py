@@ -1,0 +1,1 @@
+"""A Proxmox stand-in that boots real VMs."""

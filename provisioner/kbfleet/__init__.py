@@ -1,0 +1,1 @@
+"""Provision agent VMs on Proxmox around one shared vault per workspace."""

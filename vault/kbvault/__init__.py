@@ -1,0 +1,1 @@
+"""A Markdown vault: its notes, index, MCP server and keeper."""
