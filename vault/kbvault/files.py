@@ -1,0 +1,276 @@
+"""Files of a vault, reached from its directory descriptor and never through a link.
+
+Paths are relative to the vault, with `/` between parts; "" is the top folder. Failures are `OSError`.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
+
+from kbvault.errors import NotANote
+from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES
+
+TEMPORARY_PREFIX = ".kb-tmp-"
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
+# Without O_NONBLOCK, opening a FIFO would wait for its other end.
+_FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+
+
+class Content(NamedTuple):
+    data: bytes
+    status: os.stat_result
+
+
+class ChangedMeanwhile(OSError):
+    """A program that takes no lock changed the file between our reading and our writing it."""
+
+
+def stamp(status: os.stat_result) -> str:
+    """Metadata that differs whenever the content may. The change time catches a restored mtime."""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def split(path: str) -> tuple[str, str]:
+    """The folder and the name."""
+    folder, _, name = path.rpartition("/")
+    return folder, name
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+class VaultDir:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self.fd = os.open(self.path, _FOLDER_FLAGS)
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def revalidate(self) -> None:
+        """Make an NFS client forget what it cached about the top folder, as opening any other folder does."""
+        os.close(os.open(self.path, _FOLDER_FLAGS))
+
+    @contextmanager
+    def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
+        """A descriptor of the folder, for use as `dir_fd`."""
+        current = os.dup(self.fd)
+        try:
+            for name in path.split("/") if path else ():
+                inner = _open_folder(current, _checked(name), create)
+                os.close(current)
+                current = inner
+            yield current
+        finally:
+            os.close(current)
+
+    @contextmanager
+    def _place(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        if path.startswith("/"):
+            raise OSError(errno.EINVAL, "not a path inside the vault", path)
+        folder, name = split(path)
+        _checked(name)
+        with self.folder(folder, create=create) as parent:
+            yield parent, name
+
+    def open(self, path: str, flags: int = os.O_RDONLY) -> int:
+        """A descriptor of a regular file, which the caller closes. Anything else is `NotANote`."""
+        with self._place(path) as (parent, name):
+            return _open_regular(parent, name, flags, path)
+
+    def read(self, path: str, limit: int = MAX_NOTE_BYTES) -> Content:
+        with self._place(path) as (parent, name):
+            return read_at(parent, name, limit, shown=path)
+
+    def status(self, path: str) -> os.stat_result | None:
+        """What is at the path, links not followed, or None."""
+        try:
+            with self._place(path) as (parent, name):
+                return os.stat(name, dir_fd=parent, follow_symlinks=False)
+        except OSError as error:
+            if is_absent(error):
+                return None
+            raise
+
+    def names(self, path: str = "") -> list[str]:
+        with self.folder(path) as folder:
+            return _list(folder)
+
+    def walk(
+        self, top: str = "", enter: Callable[[str], bool] = lambda path: True
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        """Every entry below `top`, a folder before its contents, to `MAX_DEPTH` levels.
+
+        `enter` decides on each folder just before it is listed. Entries that vanish or cannot be read
+        are passed over.
+        """
+        waiting = [top]
+        while waiting:
+            path = waiting.pop()
+            try:
+                with self.folder(path) as folder:
+                    entries = list(_entries(folder))
+            except OSError as error:
+                if is_absent(error) or (path and error.errno == errno.EACCES):
+                    continue
+                raise
+            for name, status in entries:
+                child = join(path, name)
+                yield child, status
+                if stat.S_ISDIR(status.st_mode) and child.count("/") < MAX_DEPTH and enter(child):
+                    waiting.append(child)
+
+    def make_folder(self, path: str) -> None:
+        with self.folder(path, create=True):
+            pass
+
+    def write(
+        self, path: str, data: bytes, *, mode: int | None = None, seen: os.stat_result | None = None
+    ) -> None:
+        """Replace or create the file in one step, durably, with any missing folders.
+
+        It keeps the mode that it had, unless `mode` is given. With `seen`, the status from when it was
+        read, a file that has changed since is left alone: `ChangedMeanwhile`.
+        """
+        with self._place(path, create=True) as (parent, name):
+            temporary = TEMPORARY_PREFIX + os.urandom(8).hex()
+            descriptor = os.open(
+                temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _FILE_FLAGS, 0o666, dir_fd=parent
+            )
+            try:
+                with open(descriptor, "wb") as file:
+                    _set_mode(descriptor, parent, name, mode)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+                if seen is not None:
+                    _require_unchanged(parent, name, seen)
+                os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(temporary, dir_fd=parent)
+                raise
+            os.fsync(parent)
+
+    def rename(self, source: str, target: str) -> None:
+        """Move a file or folder, over any file at `target`, making missing folders."""
+        with self._place(source) as (old, old_name), self._place(target, create=True) as (new, new_name):
+            os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
+            os.fsync(new)
+            os.fsync(old)
+
+    def remove(self, path: str) -> None:
+        with self._place(path) as (parent, name):
+            os.unlink(name, dir_fd=parent)
+
+
+def is_absent(error: OSError) -> bool:
+    """Whether the error means that nothing is at the path, a link on the way counting as nothing."""
+    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+def read_at(parent: int, name: str, limit: int = MAX_NOTE_BYTES, *, shown: str = "") -> Content:
+    with open(_open_regular(parent, name, os.O_RDONLY, shown or name), "rb") as file:
+        status = os.fstat(file.fileno())
+        data = b""
+        if status.st_size <= limit:
+            data = file.read(status.st_size + 1)
+            if len(data) > status.st_size:
+                data += file.read(limit + 1 - len(data))
+    if max(status.st_size, len(data)) > limit:
+        raise NotANote(f"{shown or name} is over the limit of {limit:,} bytes. Split it into smaller notes.")
+    return Content(data, status)
+
+
+def _checked(name: str) -> str:
+    if name in ("", ".", "..") or "\0" in name:
+        raise OSError(errno.EINVAL, "not a path inside the vault", name)
+    return name
+
+
+def _open_regular(parent: int, name: str, flags: int, shown: str) -> int:
+    odd = NotANote(f"{shown} is not a plain file (a link, folder or pipe), so it is left alone.")
+    try:
+        descriptor = os.open(name, flags | _FILE_FLAGS, 0o666, dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENXIO, errno.EISDIR):
+            raise odd from None
+        raise
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise odd
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _open_folder(parent: int, name: str, create: bool) -> int:
+    try:
+        return os.open(name, _FOLDER_FLAGS | os.O_NOFOLLOW, dir_fd=parent)
+    except FileNotFoundError:
+        if not create:
+            raise
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o777, dir_fd=parent)
+    os.fsync(parent)
+    folder = os.open(name, _FOLDER_FLAGS | os.O_NOFOLLOW, dir_fd=parent)
+    mode = stat.S_IMODE(os.fstat(folder).st_mode)
+    if _is_shared(parent) and mode & stat.S_IRWXG != stat.S_IRWXG:
+        with suppress(PermissionError):
+            os.fchmod(folder, mode | stat.S_IRWXG | stat.S_ISGID)
+    return folder
+
+
+def _is_shared(folder: int) -> bool:
+    """In a setgid folder that its group may write, other users must be able to change what we make."""
+    shared = stat.S_ISGID | stat.S_IWGRP
+    return os.fstat(folder).st_mode & shared == shared
+
+
+def _set_mode(descriptor: int, parent: int, name: str, mode: int | None) -> None:
+    current = stat.S_IMODE(os.fstat(descriptor).st_mode)
+    if mode is None:
+        try:
+            mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode & 0o666
+        except FileNotFoundError:
+            mode = current
+        if _is_shared(parent):
+            mode |= 0o660
+    if mode != current:
+        os.fchmod(descriptor, mode)
+
+
+def _require_unchanged(parent: int, name: str, seen: os.stat_result) -> None:
+    # Not the change time: the keeper repairs modes and owners without touching the text.
+    now = os.stat(name, dir_fd=parent, follow_symlinks=False)
+    if (now.st_ino, now.st_size, now.st_mtime_ns) != (seen.st_ino, seen.st_size, seen.st_mtime_ns):
+        raise ChangedMeanwhile(errno.EBUSY, "another program is changing it", name)
+
+
+def _list(folder: int) -> list[str]:
+    # A descriptor of its own: copies made by dup() share one position in the listing.
+    own = os.open(".", _FOLDER_FLAGS, dir_fd=folder)
+    try:
+        return os.listdir(own)
+    finally:
+        os.close(own)
+
+
+def _entries(folder: int) -> Iterator[tuple[str, os.stat_result]]:
+    for name in _list(folder):
+        try:
+            yield name, os.stat(name, dir_fd=folder, follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise

@@ -1,0 +1,28 @@
+"""The three ways in which text is compared."""
+
+import re
+import unicodedata
+
+_LIGATURES = str.maketrans({"œ": "oe", "æ": "ae", "ø": "o", "ł": "l", "đ": "d", "’": "'"})
+_ACCENTS = re.compile("[\u0300-\u036f\u00ad\ufe0f]")  # with the soft hyphen and the emoji selector
+_WORDS = re.compile(r"[^\W_]+")
+
+
+def name_key(name: str) -> str:
+    """For file names and links: letter case and Unicode form aside, accents kept."""
+    if name.isascii():
+        return name.lower()
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
+
+
+def plain(text: str) -> str:
+    """For searching: case, accents and ligatures aside."""
+    if text.isascii():
+        return text.lower()
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_LIGATURES)
+
+
+def label_key(label: str) -> str:
+    """For headings and well-known folders: emoji and punctuation aside too. `🔴 État` is `etat`."""
+    return " ".join(_WORDS.findall(plain(label)))

@@ -1,0 +1,1 @@
+"""Notes read as Obsidian reads them. Pure functions, linear in the size of the text."""

@@ -1,0 +1,7 @@
+"""A note's version: the same for the same bytes on every machine."""
+
+import hashlib
+
+
+def version_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
