@@ -1,0 +1,73 @@
+"""The least that the API token needs, and the `pveum` commands that grant it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_VM_PRIVILEGES = (
+    "Pool.Audit",
+    "VM.Allocate",
+    "VM.Audit",
+    "VM.Clone",
+    "VM.PowerMgmt",
+    *(f"VM.Config.{part}" for part in ("CDROM", "CPU", "Cloudinit", "Disk", "HWType")),
+    *(f"VM.Config.{part}" for part in ("Memory", "Network", "Options")),
+)
+
+
+@dataclass(frozen=True)
+class Grant:
+    role: str
+    path: str
+    privileges: tuple[str, ...]
+    propagate: bool = True
+
+
+# Proxmox 8 does not let `local` take disk images until told to; 9 does.
+EDIT_STORAGE = Grant("storage-setup", "/storage", ("Datastore.Allocate",), propagate=False)
+# Needed only to turn the datacenter firewall on.
+ENABLE_FIREWALL = Grant("firewall", "/", ("Sys.Modify",), propagate=False)
+
+
+def standing_grants(release: int, pool: str, storage: str, image_storage: str) -> list[Grant]:
+    """What every apply relies on. `release` is Proxmox's major version."""
+    guest_agent = ("VM.Monitor",) if release < 9 else ("VM.GuestAgent.FileRead", "VM.GuestAgent.FileWrite")
+    on_storage = ("Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Audit")
+    return [
+        Grant("vms", f"/pool/{pool}", _VM_PRIVILEGES + guest_agent),
+        *(Grant("storage", f"/storage/{name}", on_storage) for name in sorted({storage, image_storage})),
+        Grant("network", "/sdn", ("SDN.Allocate", "SDN.Audit", "SDN.Use")),
+        Grant("nodes", "/nodes", ("Sys.AccessNetwork", "Sys.Audit", "Sys.Modify")),
+        Grant("cluster", "/", ("Sys.Audit",), propagate=False),
+    ]
+
+
+def pveum_commands(release: int | str, fleet: str, storage: str, image_storage: str) -> list[list[str]]:
+    """Commands for root on a node. The last prints the token. `release` is 8, "8.4" or 9."""
+    major = int(str(release).partition(".")[0])
+    user = f"kbfleet-{fleet}@pve"
+    grants = [*standing_grants(major, fleet, storage, image_storage), ENABLE_FIREWALL]
+    if major < 9:
+        grants.append(EDIT_STORAGE)
+    roles = {f"kbfleet-{fleet}-{grant.role}": grant.privileges for grant in grants}
+    return [
+        ["pveum", "pool", "add", fleet],
+        ["pveum", "user", "add", user],
+        *(["pveum", "role", "add", role, "--privs", ",".join(held)] for role, held in roles.items()),
+        *(
+            ["pveum", "acl", "modify", grant.path, "--users", user]
+            + ["--roles", f"kbfleet-{fleet}-{grant.role}"]
+            + ([] if grant.propagate else ["--propagate", "0"])
+            for grant in grants
+        ),
+        # The user exists for this token alone, so the token may hold all that the user does.
+        ["pveum", "user", "token", "add", user, "apply", "--privsep", "0"],
+    ]
+
+
+def missing_privileges(permissions: Mapping[str, Mapping[str, int]], grant: Grant) -> list[str]:
+    """What `grant` holds and the answer of /access/permissions does not."""
+    path = grant.path
+    while path not in permissions and path != "/":
+        path = path.rpartition("/")[0] or "/"
+    held = {name for name, spreads in permissions.get(path, {}).items() if spreads or path == grant.path}
+    return [name for name in grant.privileges if name not in held]

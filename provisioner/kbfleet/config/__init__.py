@@ -1,0 +1,1 @@
+"""The fleet file: its model, and reading and editing it."""
