@@ -1,0 +1,44 @@
+---
+- name: Set up the vault hosts
+  hosts: vault_hosts
+  gather_facts: false
+  force_handlers: true
+  roles:
+    - role: kb_vault_host
+    - role: kb_package
+      vars:
+        kb_package_precompile: kbvault.keeper
+    - role: kb_keeper
+
+- name: Set up the agents
+  hosts: agents
+  gather_facts: false
+  force_handlers: true
+  # A clone of a current template has everything tagged `template`, and skips it.
+  roles:
+    - role: kb_agent_base
+      tags: [template]
+    - role: kb_package
+      tags: [template]
+    - role: kb_mcp_server
+      tags: [template]
+    - role: kb_mcp_clients
+  tasks:
+    - name: Gather facts for the operator's roles
+      ansible.builtin.setup:
+      when: (kbfleet_template_roles + kbfleet_agent_roles) | length > 0
+
+    - name: Run the operator's roles for the template
+      ansible.builtin.include_role:
+        name: "{{ kbfleet_role }}"
+      loop: "{{ kbfleet_template_roles }}"
+      loop_control:
+        loop_var: kbfleet_role
+      tags: [template]
+
+    - name: Run the operator's roles for this agent
+      ansible.builtin.include_role:
+        name: "{{ kbfleet_role }}"
+      loop: "{{ kbfleet_agent_roles }}"
+      loop_control:
+        loop_var: kbfleet_role

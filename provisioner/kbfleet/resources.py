@@ -1,0 +1,35 @@
+"""The roles, playbooks and templates: inside the package once installed, beside it in a checkout."""
+
+import functools
+import os
+from pathlib import Path
+
+import jinja2
+
+PACKAGE = Path(__file__).resolve().parent
+ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parents[1]
+ROLES = ROOT / "roles"
+PLAYBOOK = ROOT / "ansible" / "site.yml"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ROOT / "templates"),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+
+
+def render(template: str, /, **values: object) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def cache_folder(name: str) -> Path:
+    """A private folder for what can always be made again."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kbfleet" / name
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder

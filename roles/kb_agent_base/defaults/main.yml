@@ -1,0 +1,2 @@
+---
+kb_agent_base_user: agent

@@ -1,0 +1,2 @@
+---
+kb_package_precompile: kbvault

@@ -1,0 +1,49 @@
+"""Unpacks a release of kb, compiles it, and makes it the current one in a single step."""
+
+import importlib
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HOME = Path("/opt/kbvault")
+COMMAND = Path("/usr/local/bin/kb")
+
+
+def precompile(release: Path, package: str) -> None:
+    """Users cannot write here, so bytecode not made now would be made again at every start."""
+    sys.path.insert(0, str(release / "lib"))
+    sys.dont_write_bytecode = False
+    importlib.import_module("kbvault.cli")
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        if not module.name.endswith(".__main__"):
+            importlib.import_module(module.name)
+
+
+def point(link: Path, target: Path) -> None:
+    new = link.with_name(f".{link.name}.new")
+    new.unlink(missing_ok=True)
+    new.symlink_to(target)
+    new.replace(link)
+
+
+def main(archive: str, name: str, package: str) -> None:
+    os.umask(0o022)
+    release, current = HOME / name, HOME / "current"
+    previous = current.resolve()  # kept for the processes that still run it
+    shutil.rmtree(release, ignore_errors=True)
+    release.mkdir()
+    subprocess.run(["tar", "-xzf", archive, "-C", release], check=True)
+    precompile(release, package)
+    subprocess.run(["sync", "--file-system", release], check=True)
+    point(current, release)
+    point(COMMAND, current / "kb")
+    shutil.rmtree(Path(archive).parent)
+    for old in set(HOME.glob("*-py3.*")) - {release, previous}:
+        shutil.rmtree(old)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,10 @@
+---
+argument_specs:
+  main:
+    short_description: Install the kb command from hash-locked wheels fetched by the controller
+    description: Sets the fact kb_package_digest. kbfleet must be installed in the Python that runs Ansible.
+    options:
+      kb_package_precompile:
+        description: The package whose modules, with all that they import, are compiled at install time.
+        type: str
+        default: kbvault
