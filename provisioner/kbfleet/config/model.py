@@ -1,44 +1,65 @@
 """What a fleet file declares."""
 
-from ipaddress import IPv4Address, IPv4Network
-from pathlib import Path
-from typing import Any, Literal
+from ipaddress import IPv4Network
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
+from kbfleet.config.section import Section, section_of
 from kbfleet.config.values import (
     GIB,
+    MIB,
     Backing,
     Checksum,
     Fingerprint,
+    HostPath,
     Identifier,
+    Line,
+    LocalPath,
     Name,
     PortRange,
     PublicKey,
+    RoleFolder,
+    Schedule,
     Size,
+    Variable,
+    as_list,
+    as_words,
+    at_least,
+    one_of,
+    without_repeats,
 )
+from kbvault.clients import CLIENT_NAMES
+from kbvault.settings import VaultSettings
 
+FORMAT_VERSION = 1
+# Pydantic puts the branch of a union into an error's location, where these marks tell it from a key.
+WORD_BRANCH, OTHER_BRANCH = "[word]", "[other]"
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+Roles = Annotated[tuple[RoleFolder, ...], BeforeValidator(as_list)]
+Client = Annotated[str, Field(json_schema_extra={"enum": list(CLIENT_NAMES)}), one_of(CLIENT_NAMES)]
+Clients = Annotated[tuple[Client, ...], BeforeValidator(as_list), AfterValidator(without_repeats)]
+Nameservers = Annotated[tuple[Nameserver, ...], Field(min_length=1, max_length=3), BeforeValidator(as_words)]
+Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as_words)]
 
 
 class ProxmoxConfig(Section):
-    url: str
+    url: ApiUrl
     """The API's address, such as https://pve.example.org:8006."""
-    token_file: Path | None = None
+    token_file: LocalPath | None = None
     """A file that holds USER@REALM!NAME=SECRET. The variable KBFLEET_TOKEN comes first."""
     fingerprint: Fingerprint | None = None
     """The SHA-256 fingerprint of the API's certificate."""
-    ca_file: Path | None = None
+    ca_file: LocalPath | None = None
     """The CA that signed it. With neither, the system's CAs must know it."""
     pool: Identifier | None = None
     """The pool that holds the fleet's VMs. By default, the fleet's name."""
 
 
 class NodeConfig(Section):
-    address: str | None = None
+    address: Host | None = None
     """Where root SSH answers. By default the API's host for a single node, else the node's name."""
     port: int = Field(22, ge=1, le=65535)
     """The SSH port."""
@@ -49,7 +70,7 @@ class NodeConfig(Section):
 class SshConfig(Section):
     operators: dict[Name, PublicKey] = Field(min_length=1)
     """The public keys that may log in to the VMs, by owner."""
-    key_file: Path | None = None
+    key_file: LocalPath | None = None
     """Your private key. KBFLEET_SSH_KEY comes first; by default, the SSH agent and ~/.ssh."""
 
 
@@ -63,39 +84,63 @@ class StorageConfig(Section):
 
 
 class NetworkConfig(Section):
-    subnet: IPv4Network = IPv4Network("10.77.0.0/22")
+    subnet: Subnet = IPv4Network("10.77.0.0/22")
     """The agents' private network."""
-    nameservers: tuple[IPv4Address, ...] = Field(min_length=1, max_length=3)
+    nameservers: Nameservers
     """DNS servers that the VMs can reach."""
     bridge: Identifier | None = None
     """An existing bridge, used by this fleet alone. By default kbfleet makes an SDN network."""
-    gateway: IPv4Address | None = None
+    gateway: Address | None = None
     """The VMs' router on an existing bridge. By default, the subnet's first address."""
 
 
 class ImageConfig(Section):
-    url: str
+    url: ImageUrl
     """A stock Debian 13 cloud image in qcow2 format. The node downloads it."""
     checksum: Checksum
     """Its SHA-512 or SHA-256 checksum."""
 
 
 class Destination(Section):
-    to: IPv4Network
+    to: Network
     """An address or a network."""
-    ports: tuple[PortRange, ...] = Field((), max_length=7)
+    ports: Ports = ()
     """Ports or ranges. By default, all traffic."""
-    protocol: Literal["tcp", "udp"] = "tcp"
+    protocol: Annotated[Literal["tcp", "udp"], one_of(("tcp", "udp"))] = "tcp"
     """The protocol of those ports."""
 
 
-Egress = Literal["internet", "none"] | tuple[Literal["internet"] | Destination, ...]
+def _branch(value: object) -> str:
+    return WORD_BRANCH if isinstance(value, str) else OTHER_BRANCH
+
+
+def _as_destination(value: object) -> object:
+    """A bare address stands for all traffic to it."""
+    return {"to": value} if isinstance(value, str) and value[:1].isdigit() else value
+
+
+def _as_egress(value: object) -> object:
+    return [value] if isinstance(_as_destination(value), dict) else value
+
+
+_EgressItem = Annotated[
+    Annotated[Literal["internet"], one_of(("internet",)), Tag(WORD_BRANCH)]
+    | Annotated[Destination, Tag(OTHER_BRANCH)],
+    Discriminator(_branch),
+    BeforeValidator(_as_destination),
+]
+Egress = Annotated[
+    Annotated[Literal["internet", "none"], one_of(("internet", "none")), Tag(WORD_BRANCH)]
+    | Annotated[tuple[_EgressItem, ...], Tag(OTHER_BRANCH)],
+    Discriminator(_branch),
+    BeforeValidator(_as_egress),
+]
 
 
 class TemplateConfig(Section):
-    roles: tuple[Path, ...] = ()
+    roles: Roles = ()
     """Folders of your own Ansible roles, baked into the template. No secret belongs here."""
-    vars: dict[str, Any] = {}
+    vars: dict[Variable, Any] = {}
     """Variables for those roles."""
     egress: Egress = "internet"
     """What the VM that becomes the template can reach while it is built."""
@@ -108,19 +153,34 @@ class AgentConfig(Section):
     """Virtual CPU cores."""
     cpu: Identifier = "x86-64-v2-AES"
     """The CPU type that Proxmox presents."""
-    memory: Size = Field(2 * GIB, ge=GIB // 2)
+    memory: Annotated[Size, at_least(512 * MIB)] = 2 * GIB
     """Memory."""
-    disk: Size = Field(20 * GIB, ge=4 * GIB)
+    disk: Annotated[Size, at_least(4 * GIB)] = 20 * GIB
     """Disk size. It can grow, never shrink."""
-    clients: tuple[str, ...] = ("claude-code",)
+    clients: Clients = ("claude-code",)
     """The MCP clients that the vault server is registered with."""
-    roles: tuple[Path, ...] = ()
+    roles: Roles = ()
     """Folders of your own Ansible roles, run on this VM after it is cloned."""
-    vars: dict[str, Any] = {}
+    vars: dict[Variable, Any] = {}
     """Variables for those roles, added to those in `defaults`."""
 
 
-class WorkspaceConfig(Section):
+if TYPE_CHECKING:
+    _VaultConfig = Section
+else:
+    _VaultConfig = section_of(
+        VaultSettings,
+        {
+            "language": "The language of the notes that the platform writes.",
+            "record_queries": "Whether the words of searches are kept in the usage records.",
+            "search": "Search by keywords, or by keywords and meaning.",
+            "embedding_model": "The model that hybrid search uses.",
+            "memory": "The thresholds of upkeep and temperature.",
+        },
+    )
+
+
+class WorkspaceConfig(_VaultConfig):
     description: str = Field("", max_length=2000)
     """What the workspace is for. Agents read it in _workspace/workspace.md."""
     agents: dict[Name, AgentConfig] = {}
@@ -129,11 +189,11 @@ class WorkspaceConfig(Section):
     """The SSH keys that may sync this vault, by owner."""
     node: Identifier | None = None
     """The node for the vault and its agents. By default, the one with the most room."""
-    vault_size: Size = Field(GIB, ge=GIB // 16)
+    vault_size: Annotated[Size, at_least(64 * MIB)] = GIB
     """The vault's cap. It can grow, never shrink."""
-    history_size: Size | None = None
+    history_size: Annotated[Size, at_least(MIB)] | None = None
     """The cap of the history. By default, twice the vault's."""
-    quarantine_size: Size | None = None
+    quarantine_size: Annotated[Size, at_least(MIB)] | None = None
     """The cap of the quarantine. By default, a quarter of the vault's."""
     backing: Backing | None = None
     """What this vault is made of, in place of `storage.vaults`."""
@@ -144,7 +204,20 @@ class WorkspaceConfig(Section):
 
     def vault_settings(self) -> dict[str, Any]:
         """The settings that the keeper and the servers follow, as JSON."""
-        raise NotImplementedError
+        return VaultSettings.from_dict(self.model_dump(include=set(_VaultConfig.model_fields))).to_dict()
+
+
+class BackupConfig(Section):
+    repository: Line
+    """A restic repository, such as sftp:backup@nas:/srv/restic."""
+    password_file: HostPath
+    """The file on each node that holds the repository's password."""
+    environment_file: HostPath | None = None
+    """A file on each node with other variables for restic, such as S3 keys."""
+    schedule: Schedule = "daily"
+    """When to back up, as a systemd calendar event."""
+    keep: int = Field(30, ge=1)
+    """How many snapshots of each vault to keep."""
 
 
 class LimitsConfig(Section):
@@ -159,7 +232,7 @@ class LimitsConfig(Section):
 
 
 class FleetConfig(Section):
-    version: Literal[1] = 1
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     """The format of this file."""
     revision: int = Field(0, ge=0)
     """Counts the edits made by `kbfleet workspace` and `kbfleet agent`. Leave it as it is."""
@@ -176,6 +249,8 @@ class FleetConfig(Section):
     defaults: AgentConfig = AgentConfig()
     """What every agent gets unless it says otherwise."""
     limits: LimitsConfig = LimitsConfig()
+    backup: BackupConfig | None = None
+    """Scheduled backups of every vault. By default, none."""
     workspaces: dict[Name, WorkspaceConfig] = {}
     """The workspaces, by name."""
 

@@ -1,23 +1,60 @@
-"""The kinds of value in a fleet file, each read as people type it."""
+"""The kinds of value in a fleet file, each read as people type it.
+
+A value that is refused is quoted only where it cannot be a secret.
+"""
 
 import base64
+import os
 import re
+import unicodedata
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
+
+from kbfleet.config.faults import quoted
+from kbfleet.text import suggest
 
 MIB = 1024**2
 GIB = 1024**3
 _UNITS = {"k": 1024, "m": MIB, "g": GIB, "t": 1024**4}
+_MAX_SIZE = 1024**5
+_JINJA_WORDS = ("true", "false", "none", "not", "True", "False", "None")
+
+NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$"
+_IDENTIFIER_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
+_SIZE_PATTERN = r"^([0-9]{1,9}(?:[.,][0-9]{1,3})?)\s*([kmgtKMGT])[iI]?[boBO]?$"
+_PORTS_PATTERN = r"^([0-9]{1,5})(?:\s*[-–:]\s*([0-9]{1,5}))?$"
+_BACKING_PATTERN = r"^(loop|lvm-thin:{0}/{0}|zfs:{0}(/{0})*)$".format(r"[A-Za-z0-9_][A-Za-z0-9_.+-]*")
+
+
+def text_of(value: object) -> str:
+    """A single value's text, without the spaces and typographic quotes that pasting brings."""
+    if isinstance(value, dict | list | tuple):
+        raise ValueError("This takes a single value.")
+    if value is None:
+        raise ValueError("This has no value. Give one, or remove it.")
+    return str(value).strip().strip("“”‘’«»\u200b").strip()
 
 
 def parse_size(value: object) -> int:
     """Bytes, rounded up to a whole MiB. Units are binary however they are spelt, as in Proxmox."""
-    match = re.fullmatch(r"(\d{1,9}(?:[.,]\d{1,3})?)\s*([kmgt])(?:i?[bo])?", str(value).strip().lower())
+    text = text_of(value)
+    if re.fullmatch(r"[0-9]{1,20}([.,][0-9]{1,3})?", text):
+        raise ValueError(f"{text} has no unit. Write {text}M for mebibytes or {text}G for gibibytes.")
+    match = re.fullmatch(_SIZE_PATTERN, text)
     if not match:
-        raise ValueError(f"{value!r} is not a size. Write a number and a unit, such as 512M or 20G.")
-    size = int(Decimal(match[1].replace(",", ".")) * _UNITS[match[2]])
+        raise ValueError(f"{quoted(text)} is not a size. Write a number and a unit, such as 512M or 20G.")
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", match[1]):
+        raise ValueError(
+            f"The mark in {quoted(text)} may stand for thousands or for decimals. "
+            "Write it with no mark, such as 1024M, or with at most two decimals."
+        )
+    size = int(Decimal(match[1].replace(",", ".")) * _UNITS[match[2].lower()])
+    if size > _MAX_SIZE:
+        raise ValueError(f"{quoted(text)} is more than 1024T. Check the unit.")
     return -(-size // MIB) * MIB
 
 
@@ -25,66 +62,184 @@ def format_size(size: int) -> str:
     return f"{size // GIB}G" if size % GIB == 0 else f"{size // MIB}M"
 
 
+def at_least(minimum: int) -> AfterValidator:
+    def check(size: int) -> int:
+        if size < minimum:
+            raise ValueError(f"{format_size(size)} is too small. Give at least {format_size(minimum)}.")
+        return size
+
+    return AfterValidator(check)
+
+
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?", name):
-        raise ValueError(
-            f"{name!r} cannot be a host name and a folder. "
-            "Use up to 30 lower-case letters, digits and inner hyphens."
-        )
-    return name
+    if re.fullmatch(NAME_PATTERN, name):
+        return name
+    letters = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    nearest = re.sub(r"[^a-z0-9]+", "-", letters.casefold())[:30].strip("-")
+    raise ValueError(
+        f"{quoted(name)} cannot be a host name and a folder. "
+        "Use up to 30 lower-case letters, digits and inner hyphens."
+        + (f" Did you mean {nearest}?" if nearest else "")
+    )
 
 
 def check_public_key(line: str) -> str:
     """The key's type and body, with no comment."""
-    kind, body, *_ = [*line.split(), "", ""]
+    # Imported here, since `kbfleet --help` needs the other values and should be quick.
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+
+    kind, body, *rest = [*line.split(), "", ""]
+    if any(word.startswith("AAAA") for word in rest) and body.startswith("AAAA"):
+        raise ValueError("This holds two keys. Give each a name and a line of its own.")
     try:
-        blob = base64.b64decode(body, validate=True)
-    except ValueError:
-        blob = b""
-    if not kind or not blob.startswith(len(kind).to_bytes(4) + kind.encode()):
-        raise ValueError("This is not an SSH public key. Paste the one line of a .pub file.")
+        body = base64.b64encode(base64.b64decode(body, validate=True)).decode()
+        load_ssh_public_key(f"{kind} {body}".encode())
+    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
+        raise ValueError("This is not a whole SSH public key. Paste the one line of a .pub file.") from None
     return f"{kind} {body}"
 
 
 def check_fingerprint(text: str) -> str:
-    digits = text.replace(":", "").lower()
+    # openssl prints it after "sha256 Fingerprint=".
+    digits = re.sub(r"^.*=|^sha256:|[:\s]", "", text.lower())
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise ValueError("This is not a SHA-256 fingerprint. `pvenode cert info` on the node prints it.")
     return digits
 
 
 def check_checksum(text: str) -> str:
-    digits = text.lower().removeprefix("sha256:").removeprefix("sha512:")
-    if not re.fullmatch(r"[0-9a-f]{64}|[0-9a-f]{128}", digits):
+    # A whole line of SHA512SUMS ends with the file's name.
+    match = re.fullmatch(r"(?:sha(?:256|512):\s*)?([0-9a-f]{64}|[0-9a-f]{128})(?:\s+\S+\.\w+)?", text.lower())
+    if not match:
         raise ValueError("This is not a SHA-256 or SHA-512 checksum. Copy it from SHA512SUMS.")
-    return digits
+    return match[1]
 
 
 def check_backing(text: str) -> str:
-    part = r"[A-Za-z0-9_][\w.+-]*"
-    if not re.fullmatch(rf"loop|lvm-thin:{part}/{part}|zfs:{part}(/{part})*", text, re.ASCII):
+    kind, colon, place = text.partition(":")
+    backing = kind.lower() + colon + place.strip()
+    if not re.fullmatch(_BACKING_PATTERN, backing):
         raise ValueError("Write loop, lvm-thin:GROUP/POOL (lvm-thin:pve/data) or zfs:DATASET (zfs:rpool).")
-    return text
+    return backing
 
 
 def check_identifier(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", text, re.ASCII):
-        raise ValueError(f"{text!r} is not a Proxmox name. Use letters, digits, dots, - and _.")
+    if not re.fullmatch(_IDENTIFIER_PATTERN, text):
+        raise ValueError(f"{quoted(text)} is not a Proxmox name. Use letters, digits, dots, - and _.")
     return text
 
 
 def check_port_range(value: object) -> str:
-    match = re.fullmatch(r"([0-9]{1,5})(?:\s*[-:]\s*([0-9]{1,5}))?", str(value))
+    match = re.fullmatch(_PORTS_PATTERN, text_of(value))
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
-        raise ValueError(f"{value!r} is not a port. Write 443, or a range such as 8000-8100.")
-    return "-".join(str(int(port)) for port in match.groups() if port)
+        raise ValueError(f"{quoted(value)} is not a port. Write 443, or a range such as 8000-8100.")
+    return "-".join(dict.fromkeys(str(int(port)) for port in match.groups() if port))
 
 
-Size = Annotated[int, BeforeValidator(parse_size)]
-Name = Annotated[str, AfterValidator(check_name)]
-Identifier = Annotated[str, AfterValidator(check_identifier)]
-PublicKey = Annotated[str, AfterValidator(check_public_key)]
-Fingerprint = Annotated[str, AfterValidator(check_fingerprint)]
-Checksum = Annotated[str, AfterValidator(check_checksum)]
-Backing = Annotated[str, AfterValidator(check_backing)]
-PortRange = Annotated[str, BeforeValidator(check_port_range)]
+def check_line(text: str) -> str:
+    """Text that will be one line of a configuration file."""
+    if not text or not text.isprintable() or len(text) > 1000:
+        raise ValueError("This takes one line of at most 1,000 characters.")
+    return text
+
+
+def check_host_path(text: str) -> str:
+    if not check_line(text).startswith("/"):
+        raise ValueError("This is a path on the node, so it must start with /.")
+    return text
+
+
+def check_schedule(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9*][A-Za-z0-9 *,.:/~_+-]{0,99}", text) or text.count(" ") > 3:
+        raise ValueError(
+            f"{quoted(text)} is not a systemd calendar event. Write daily, hourly or `Mon..Fri 03:00`."
+        )
+    return text.lower() if text.isalpha() else text
+
+
+def check_variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()) or name in _JINJA_WORDS:
+        raise ValueError("This is not an Ansible variable name. Use letters, digits and _, a letter first.")
+    if name.startswith(("ansible_", "kbfleet_")):
+        raise ValueError("Names that start with ansible_ or kbfleet_ are reserved. Use your role's prefix.")
+    return name
+
+
+def local_path(value: object, folder: Path) -> Path:
+    """An absolute path on this computer. A relative one starts from `folder`."""
+    text = text_of(value)
+    if not text or re.search(r"[\0-\x1f]", text) or len(text) > 1000:
+        raise ValueError("This is not a path. Give one line of at most 1,000 characters.")
+    # Under a C locale Python may hold file names as ASCII, while their bytes on disk are UTF-8.
+    spellings = [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
+    names = [os.path.expanduser(os.fsdecode(each.encode(errors="surrogateescape"))) for each in spellings]
+    if re.match(r"~[\w-]*(/|$)", names[0]):
+        raise ValueError("The home folder that this path starts from does not exist. Write the full path.")
+    return next((folder / name for name in names if os.path.exists(folder / name)), folder / names[0])
+
+
+def _local_path(value: object, info: ValidationInfo) -> Path:
+    return local_path(value, (info.context or {}).get("folder") or Path.cwd())
+
+
+def _check_role(folder: Path) -> Path:
+    if not os.path.isdir(folder):
+        raise ValueError(f"There is no folder {folder}. Give the role's path, from the fleet file's folder.")
+    return folder
+
+
+def one_of(choices: Sequence[str]) -> BeforeValidator:
+    """Takes any letter case, and _ or a space for a hyphen."""
+
+    def choose(value: object) -> str:
+        word = re.sub(r"[\s_]+", "-", text_of(value).lower())
+        if word not in choices:
+            raise ValueError(f"{quoted(value)} is not a choice here. {suggest(word, choices)}")
+        return word
+
+    return BeforeValidator(choose)
+
+
+def as_list(value: object) -> object:
+    """One value stands for a list of one."""
+    return [value] if isinstance(value, str | dict) else value
+
+
+def as_words(value: object) -> object:
+    """`a, b` stands for `[a, b]`."""
+    return re.findall(r"[^\s,;]+", re.sub(r"\s+-\s+", "-", value)) if isinstance(value, str) else value
+
+
+def without_repeats(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def read_with(check: Callable[[str], Any]) -> PlainValidator:
+    return PlainValidator(lambda value: check(text_of(value)), json_schema_input_type=str)
+
+
+def _schema(pattern: str, *other_types: str) -> WithJsonSchema:
+    """Editors read `007` as a number and `no` as false, hence the other types."""
+    return WithJsonSchema({"type": ["string", *other_types] if other_types else "string", "pattern": pattern})
+
+
+def _size(value: object) -> int:
+    # The file's values are all text. A number comes from Python, and counts bytes.
+    return value if type(value) is int else parse_size(value)
+
+
+Size = Annotated[int, BeforeValidator(_size), _schema(_SIZE_PATTERN)]
+Name = Annotated[str, AfterValidator(check_name), _schema(NAME_PATTERN, "number", "boolean")]
+Identifier = Annotated[str, read_with(check_identifier), _schema(_IDENTIFIER_PATTERN, "number")]
+PublicKey = Annotated[str, read_with(check_public_key), _schema(r"^\S+\s+AAAA")]
+Fingerprint = Annotated[str, read_with(check_fingerprint), _schema(r"([0-9A-Fa-f]{2}[: ]?){32}", "number")]
+Checksum = Annotated[str, read_with(check_checksum), _schema(r"[0-9A-Fa-f]{64}", "number")]
+Backing = Annotated[str, read_with(check_backing), _schema(_BACKING_PATTERN)]
+PortRange = Annotated[str, BeforeValidator(check_port_range), _schema(_PORTS_PATTERN, "integer")]
+Line = Annotated[str, read_with(check_line)]
+HostPath = Annotated[str, read_with(check_host_path), _schema("^/")]
+Schedule = Annotated[str, read_with(check_schedule)]
+Variable = Annotated[str, AfterValidator(check_variable), _schema(r"^(?!ansible_|kbfleet_)[A-Za-z_]\w*$")]
+LocalPath = Annotated[Path, BeforeValidator(_local_path), WithJsonSchema({"type": "string"})]
+RoleFolder = Annotated[LocalPath, AfterValidator(_check_role)]

@@ -1,0 +1,125 @@
+"""A fleet file's text as plain data, with the line of every value."""
+
+import math
+from typing import Any
+
+import yaml
+
+from kbfleet.config.faults import Fault, Keys
+from kbfleet.config.tree import Entry, Items, Node, Scalar, Table, parse_tree
+
+_MERGE = "<<"
+_TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
+_MAX_NUMBER_LENGTH = 100
+
+
+class Document:
+    """Scalars stay the text that was typed, except under `vars`, which are read as Ansible reads them.
+
+    Raises Unreadable. Faults that leave the rest readable are gathered in `faults`.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.root = parse_tree(text)
+        self.faults: list[Fault] = []
+        self._lines: dict[Keys, int] = {(): self.root.line}
+        self.data = self._read(self.root, ())
+
+    def line_of(self, keys: Keys) -> int:
+        """The line of that value, or of the nearest one above it that exists."""
+        while keys not in self._lines:
+            keys = keys[:-1]
+        return self._lines[keys]
+
+    def fault(self, keys: Keys, message: str) -> Fault:
+        return Fault(self.line_of(keys), message, keys)
+
+    def _read(self, node: Node, keys: Keys) -> Any:
+        node = as_table(node, keys) or node
+        if isinstance(node, Table):
+            entries = self._entries(node, keys)
+            self._lines.update(((*keys, name), entry.key.line) for name, entry in entries.items())
+            return {name: self._read(entry.value, (*keys, name)) for name, entry in entries.items()}
+        if isinstance(node, Items):
+            self._lines.update(((*keys, index), item.line) for index, item in enumerate(node.items))
+            return [self._read(item, (*keys, index)) for index, item in enumerate(node.items)]
+        assert isinstance(node, Scalar)
+        if in_vars(keys):
+            return typed(node.text) if node.plain else node.text
+        names_something = bool(keys) and (isinstance(keys[-1], int) or is_name_setting(keys))
+        return None if node.is_null and not (names_something and node.text == "null") else node.text
+
+    def _entries(self, table: Table, keys: Keys) -> dict[str, Entry]:
+        own: dict[str, Entry] = {}
+        merged: dict[str, Entry] = {}
+        for entry in table.entries:
+            name = entry.key.text
+            if name == _MERGE and entry.key.plain:
+                merged = self._merged(entry.value, keys) | merged
+            elif name in own:
+                message = f"This is already given on line {own[name].key.line}. Keep one of the two."
+                self.faults.append(Fault(entry.key.line, message, (*keys, name)))
+            else:
+                own[name] = entry
+        return merged | own
+
+    def _merged(self, node: Node, keys: Keys) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        for source in node.items if isinstance(node, Items) else [node]:
+            if isinstance(source, Table):
+                merged = self._entries(source, keys) | merged
+            else:
+                self.faults.append(Fault(source.line, "`<<` takes the alias of a set of keys.", keys))
+        return merged
+
+
+def as_table(node: Node, keys: Keys) -> Table | None:
+    """The node as a mapping. Where only names matter, `[alice, bob]` stands for one."""
+    if isinstance(node, Table):
+        return node
+    if not (isinstance(node, Items) and takes_list_of_names(keys)):
+        return None
+    entries = []
+    for item in node.items:
+        if isinstance(item, Scalar):
+            entries.append(Entry(item, Scalar(item.line, item.end, item.end), item.start, item.end))
+        elif isinstance(item, Table) and len(item.entries) == 1:
+            entries.append(Entry(item.entries[0].key, item.entries[0].value, item.start, item.end))
+        else:
+            return None
+    return Table(node.line, node.start, node.end, node.flow, entries, is_list=True, is_alias=node.is_alias)
+
+
+def takes_list_of_names(keys: Keys) -> bool:
+    match keys:
+        case ("nodes",) | ("workspaces",) | ("workspaces", _, "agents"):
+            return True
+    return False
+
+
+def is_name_setting(keys: Keys) -> bool:
+    """There `null` is a name: an old name that went unread would turn a rename into a removal."""
+    return keys == ("name",) or (len(keys) == 3 and keys[::2] == ("workspaces", "renamed_from"))
+
+
+def in_vars(keys: Keys) -> bool:
+    """Whether that is a role's variable, or a part of one."""
+    match keys:
+        case ("defaults" | "template", "vars", _, *_) | ("workspaces", _, "agents", _, "vars", _, *_):
+            return True
+    return False
+
+
+def typed(text: str) -> Any:
+    """What YAML 1.1 makes of a plain scalar, as far as JSON can carry it: a date stays text."""
+    if len(text) > _MAX_NUMBER_LENGTH:
+        return text
+    reader = yaml.SafeLoader("")
+    tag = reader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    if tag not in _TYPED_TAGS:
+        return text
+    try:
+        value = reader.construct_document(yaml.ScalarNode(tag, text))  # type: ignore[no-untyped-call]
+    except ValueError:  # such as 0x_, which only looks like a number
+        return text
+    return text if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,148 @@
+"""Changes to a fleet file's text. Comments, and the lines that a change does not concern, stay as they were.
+
+Each function checks that its result differs by that change alone. Whether the result is a valid fleet is for
+`parse_fleet` to say.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from kbfleet.config import splice
+from kbfleet.config.document import Document, as_table, in_vars, takes_list_of_names
+from kbfleet.config.faults import Keys, Unreadable, quoted, report
+from kbfleet.config.storage import write_fleet_text
+from kbfleet.config.tree import Scalar
+from kbfleet.config.writing import inline, simple
+from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
+from kbfleet.text import suggest
+
+__all__ = ["add_agent", "add_workspace", "remove_agent", "remove_workspace", "set_value", "write_fleet_text"]
+
+
+def add_workspace(text: str, name: str, settings: Mapping[str, Any]) -> str:
+    """`settings` may hold `agents`: a list of names, or settings by name."""
+    return _add(text, _open(text), ("workspaces", name), settings, "workspace")
+
+
+def remove_workspace(text: str, name: str) -> str:
+    document = _open(text)
+    _require(document, ("workspaces", name), "workspace")
+    return _remove(text, document, ("workspaces", name))
+
+
+def add_agent(text: str, workspace: str, name: str, settings: Mapping[str, Any]) -> str:
+    document = _open(text)
+    _require(document, ("workspaces", workspace), "workspace")
+    return _add(text, document, ("workspaces", workspace, "agents", name), settings, "agent")
+
+
+def remove_agent(text: str, workspace: str, name: str) -> str:
+    document = _open(text)
+    _require(document, ("workspaces", workspace), "workspace")
+    _require(document, ("workspaces", workspace, "agents", name), "agent")
+    return _remove(text, document, ("workspaces", workspace, "agents", name))
+
+
+def set_value(text: str, keys: Sequence[str], value: Any) -> str:
+    """Set a value, and add the keys above it that are missing. Give a size as text, such as "4G"."""
+    return _set(text, _open(text), tuple(keys), simple(value))
+
+
+def _open(text: str) -> Document:
+    try:
+        document = Document(text)
+    except Unreadable as error:
+        raise report("The fleet file", error.faults) from None
+    if document.faults:
+        raise report("The fleet file", document.faults)
+    if not document.data or not isinstance(document.data, dict):
+        raise FleetFileError("The fleet file holds no settings.", hint="Write one with `kbfleet init`.")
+    return document
+
+
+def _require(document: Document, keys: tuple[str, ...], kind: str) -> None:
+    names = _table_at(document.data, keys[:-1])
+    if keys[-1] not in names:
+        raise NotFoundError(f"The fleet file has no {kind} {quoted(keys[-1])}.", suggest(keys[-1], names))
+
+
+def _add(text: str, document: Document, keys: tuple[str, ...], settings: Mapping[str, Any], kind: str) -> str:
+    if keys[-1] in _table_at(document.data, keys[:-1]):
+        raise AlreadyExistsError(
+            f"The fleet file already has the {kind} {quoted(keys[-1])}.", "Choose another name, or edit it."
+        )
+    given = {key: value for key, value in settings.items() if value is not None}
+    return _set(text, document, keys, simple(given))
+
+
+def _set(text: str, document: Document, keys: tuple[str, ...], value: Any) -> str:
+    wanted = _with(document.data, keys, value)
+    found = splice.written_entries(document.root, keys)
+    reached = keys[: len(found)]
+    node = found[-1][1].value if found else document.root
+    table = as_table(node, reached)
+    if reached != keys and table and table.entries and not table.is_alias:
+        key = keys[len(found)]
+        addition = _table_at(wanted, reached)[key]
+        neighbours = table.entries
+        if not reached and not isinstance(addition, dict):  # `revision` belongs at the top, with `name`
+            leading = takewhile(lambda entry: isinstance(entry.value, Scalar), table.entries)
+            neighbours = list(leading) or neighbours
+        edited = splice.add_entry(text, table, key, addition, after=neighbours[-1])
+    else:
+        edited = splice.replace_value(text, *found[-1], _table_at(wanted, reached[:-1])[reached[-1]])
+    return _checked(edited, wanted, document, keys)
+
+
+def _remove(text: str, document: Document, keys: tuple[str, ...]) -> str:
+    others = {name: value for name, value in _table_at(document.data, keys[:-1]).items() if name != keys[-1]}
+    found = splice.written_entries(document.root, keys)
+    if len(found) < len(keys):
+        return _set(text, document, keys[:-1], others)
+    edited = splice.remove_entry(text, *found[-1])
+    return _checked(edited, _with(document.data, keys[:-1], others), document, keys)
+
+
+def _checked(edited: str, wanted: Any, original: Document, keys: Keys) -> str:
+    try:
+        result = Document(edited)
+        if not result.faults and _comparable(result.data) == _comparable(wanted):
+            return edited
+        reason = "The change would alter other settings too, as happens when they share an anchor (&name)."
+    except Unreadable as error:
+        reason = f"After the change the file could not be read: {error.faults[0].message}"
+    raise report("The fleet file", [original.fault(keys, f"{reason} Make this change by hand.")])
+
+
+def _comparable(value: Any, keys: Keys = ()) -> Any:
+    """One spelling for what means the same: 4 and "4", {} and no value, [alice] and {alice: {}}."""
+    if in_vars(keys):
+        return value
+    if isinstance(value, list) and takes_list_of_names(keys):
+        entries = [item if isinstance(item, dict) else {str(item): None} for item in value]
+        value = {name: settings for entry in entries for name, settings in entry.items()}
+    if isinstance(value, dict):
+        return {key: _comparable(item, (*keys, key)) for key, item in value.items()} or None
+    if isinstance(value, list):
+        return [_comparable(item, (*keys, index)) for index, item in enumerate(value)]
+    return value if value is None or isinstance(value, str) else inline(value)
+
+
+def _table_at(data: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _with(data: Any, keys: tuple[str, ...], value: Any) -> Any:
+    """A copy of `data` in which `keys` lead to `value`."""
+    if not keys:
+        return value
+    if data is not None and not isinstance(data, dict):
+        raise FleetFileError(
+            f"The fleet file has a single value or a list where {quoted(keys[0])} would go.",
+            hint="`kbfleet plan` lists what is wrong with it.",
+        )
+    table = data or {}
+    return {**table, keys[0]: _with(table.get(keys[0]), keys[1:], value)}

@@ -1,0 +1,162 @@
+"""YAML as a tree that keeps each scalar's text and each value's place in the file."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import yaml
+
+from kbfleet.config.faults import Fault, Unreadable
+from kbfleet.config.spacing import check_characters, explain_syntax, mend_spacing
+
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 8 * 1024**2
+
+# libyaml reads a large fleet some twenty times faster than the parsers written in Python.
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_COLON = re.compile(r"(?:[^\S\n]*:)?")
+
+
+@dataclass
+class Node:
+    line: int
+    start: int
+    end: int
+    is_alias: bool = field(default=False, kw_only=True)
+
+
+@dataclass
+class Scalar(Node):
+    text: str = ""
+    plain: bool = True
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+
+@dataclass
+class Entry:
+    key: Scalar
+    value: Node
+    start: int
+    end: int
+
+
+@dataclass
+class Items(Node):
+    flow: bool = False
+    items: list[Node] = field(default_factory=list)
+
+
+@dataclass
+class Table(Node):
+    flow: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    is_list: bool = False
+    """Whether it was written as a list of names."""
+
+
+def parse_tree(text: str) -> Node:
+    """Raises Unreadable."""
+    check_characters(text)
+    mended = mend_spacing(text)
+    try:
+        return _Builder(text, mended).document()
+    except yaml.MarkedYAMLError as error:
+        raise Unreadable(*explain_syntax(error, mended)) from None
+
+
+class _Builder:
+    def __init__(self, text: str, mended: str) -> None:
+        self._text = text
+        self._events = yaml.parse(mended, Loader=_Parser)
+        lines = text.split("\n")
+        self._line_starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+        # Mending only ever lengthens a line at its start.
+        self._shifts = [len(new) - len(old) for old, new in zip(lines, mended.split("\n"), strict=True)]
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> Node:
+        root: Node = Scalar(1, 0, 0)
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self._node(next(self._events), depth=1)
+                if isinstance(node, Scalar) and node.is_null:
+                    continue
+                if not (isinstance(root, Scalar) and root.is_null):
+                    raise _refusal(event, "A second YAML document starts here. Remove the `---` line.")
+                root = node
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line, start, end = event.start_mark.line + 1, self._at(event.start_mark), self._at(event.end_mark)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _refusal(event, "No anchor above has this name. Put text that starts with * in quotes.")
+            target, values, characters, height = self._anchors[event.anchor or ""]
+            self._count(event, values, characters, depth + height)
+            return replace(target, line=line, start=start, end=end, is_alias=True)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise _refusal(event, "YAML tags are not read. Put text that starts with ! in quotes.")
+
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(event, 1, len(getattr(event, "value", "")), depth)
+        node: Node
+        if isinstance(event, yaml.ScalarEvent):
+            plain = not event.style and event.tag is None
+            end = start + len(self._text[start:end].rstrip())
+            node = Scalar(line, start, end, event.value.strip() if plain else event.value, plain)
+        else:
+            node = self._collection(event, Node(line, start, end), depth)
+        if event.anchor:
+            weight = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = (node, *weight)
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _collection(self, opening: Any, place: Node, depth: int) -> Node:
+        children = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            children.append(self._node(event, depth + 1))
+        flow = bool(opening.flow_style)
+        # The parser ends a block where the next token starts, past comments that are not its own.
+        closing = self._text[self._at(event.start_mark) : self._at(event.end_mark)]
+        end = self._at(event.end_mark) if closing in ("]", "}") else None
+        if isinstance(opening, yaml.SequenceStartEvent):
+            return Items(place.line, place.start, end or children[-1].end, flow, children)
+        entries = [self._entry(key, value) for key, value in zip(children[::2], children[1::2], strict=True)]
+        return Table(place.line, place.start, end or entries[-1].end, flow, entries)
+
+    def _entry(self, key: Node, value: Node) -> Entry:
+        if not isinstance(key, Scalar):
+            raise Unreadable(Fault(key.line, "A key must be a word. Put text that holds {{ }} in quotes."))
+        if value.start == value.end and (colon := _COLON.match(self._text, key.end)):
+            value = Scalar(key.line, colon.end(), colon.end())
+        return Entry(key, value, key.start, value.end)
+
+    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _refusal(event, f"This is nested more than {MAX_DEPTH} deep. Flatten it.")
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            raise _refusal(
+                event,
+                f"With its aliases written out, the file passes {MAX_VALUES:,} keys and values, "
+                f"or {MAX_CHARACTERS // 1024**2} MiB. Put shared settings in `defaults` or in a role.",
+            )
+
+    def _at(self, mark: Any) -> int:
+        if mark.line >= len(self._shifts):
+            return len(self._text)
+        return int(self._line_starts[mark.line] + max(mark.column - self._shifts[mark.line], 0))
+
+
+def _refusal(event: Any, message: str) -> Unreadable:
+    return Unreadable(Fault(event.start_mark.line + 1, message))

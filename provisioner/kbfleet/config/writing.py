@@ -1,0 +1,44 @@
+"""Python values as YAML text that reads back the same, here and in other tools."""
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+_PLAIN = re.compile(r"(?:[^\W\d]|/|~/|\./|\d++(?:\.\d+)?[KMGT]|\d++(?:\.\d+){3})(?:[\w ./@+=()'-]|:(?=\S))*")
+_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+
+
+def simple(value: Any) -> Any:
+    """`value` made of dicts, lists and scalars alone. A path or an address becomes its text."""
+    if isinstance(value, Mapping):
+        return {str(key): simple(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [simple(item) for item in value]
+    return value if value is None or type(value) in (bool, int, float) else str(value)
+
+
+def inline(value: Any) -> str:
+    """On one line, and safe between brackets too."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(inline, value)) + "]"
+    if not isinstance(value, str):
+        return yaml.safe_dump([value], default_flow_style=True).strip("[]\n")
+    if _PLAIN.fullmatch(value) and value == value.strip() and value.lower() not in _KEYWORDS:
+        return value
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=sys.maxsize).strip()
+
+
+def block(settings: dict[str, Any], indent: str, step: str) -> str:
+    """One line for each key, each beginning with its line break."""
+    lines = []
+    for key, value in settings.items():
+        if isinstance(value, dict) and value:
+            lines.append(f"\n{indent}{inline(key)}:{block(value, indent + step, step)}")
+        else:
+            lines.append(f"\n{indent}{inline(key)}: {inline(value)}")
+    return "".join(lines)
