@@ -1,0 +1,97 @@
+"""What registering means for any client: one entry named `kb`, and leave to call its tools."""
+
+import os
+from pathlib import Path
+from typing import Any, ClassVar
+
+from kbvault.clients.document import Document
+
+SERVER_NAME = "kb"
+
+
+class Client:
+    """One user's settings for one agent program. Edits stay in `documents` until those are saved."""
+
+    name: ClassVar[str]
+    syntax: ClassVar[str]
+    # Where the client lists its MCP servers.
+    servers: ClassVar[tuple[str, ...]]
+    # Keys of the entry that are set once, and that the user may then tune.
+    defaults: ClassVar[dict[str, Any]] = {}
+    # Text that the client would take for a variable in an argument, as a regular expression.
+    variable: ClassVar[str | None] = r"\$\{"
+
+    def __init__(self) -> None:
+        self.documents: dict[Path, Document] = {}
+        self.warnings: list[str] = []
+        self.entry = (*self.servers, SERVER_NAME)
+
+    def config_path(self) -> Path:
+        raise NotImplementedError
+
+    def allow(self, vault: str) -> None:
+        """Lets an agent call the vault's tools with nobody there to say yes."""
+
+    def disallow(self) -> None:
+        """Takes back what `allow` gave."""
+
+    @property
+    def config(self) -> Document:
+        return self.open(self.config_path(), self.syntax)
+
+    def open(self, path: Path, syntax: str) -> Document:
+        if path not in self.documents:
+            self.documents[path] = Document(path, syntax)
+        return self.documents[path]
+
+    def register(self, command: str, vault: str) -> None:
+        entry = self.config.get(*self.entry)
+        if not entry:
+            arguments = ["serve", "--vault", vault]
+            self.config.put(*self.entry, value={"command": command, "args": arguments, **self.defaults})
+            return
+        if not _is_ours(entry):
+            problem = f"another MCP server is already named {SERVER_NAME}"
+            raise self.config.refusal(problem, "Rename or remove it, then try again.")
+        self.config.put(*self.entry, "command", value=command)
+        self.config.put(*self.entry, "args", value=_with_vault(entry["args"], vault))
+        for key, value in self.defaults.items():
+            if key not in entry:
+                self.config.put(*self.entry, key, value=value)
+        if entry.get("enabled") is False:
+            self.warnings.append(
+                f"{self.config.path}: the entry is switched off; set enabled to true to use it."
+            )
+
+    def unregister(self) -> None:
+        if not os.path.lexists(self.config_path()):
+            return
+        entry = self.config.get(*self.entry)
+        if _is_ours(entry):
+            self.disallow()
+            self.config.drop(*self.entry)
+        elif entry:
+            self.warnings.append(
+                f"{self.config.path}: {SERVER_NAME} is another MCP server there, so it stays."
+            )
+
+
+def path_from(variable: str, default: Path) -> Path:
+    """The place that an environment variable names, as the client itself would read it."""
+    value = os.environ.get(variable, "").strip()
+    return Path(os.path.abspath(os.path.expanduser(value))) if value else default
+
+
+def _is_ours(entry: Any) -> bool:
+    if not isinstance(entry, dict) or not isinstance(entry.get("args"), list):
+        return False
+    return os.path.basename(str(entry.get("command"))) == "kb" and entry["args"][:1] == ["serve"]
+
+
+def _with_vault(arguments: list[Any], vault: str) -> list[Any]:
+    """Keeps the options that the user added."""
+    arguments = [argument for argument in arguments if not str(argument).startswith("--vault=")]
+    if "--vault" not in arguments:
+        return [*arguments, "--vault", vault]
+    at = arguments.index("--vault") + 1
+    return [*arguments[:at], vault, *arguments[at + 1 :]]
