@@ -54,7 +54,7 @@ def play(user, tmp_path):
         command = [Path(sys.executable).with_name("ansible-playbook"), "site.yml", *options]
         run = subprocess.run(command, env=environment, cwd=tmp_path, input="", capture_output=True, text=True)
         assert run.returncode == 0, run.stdout + run.stderr
-        return re.findall(r"agent programs\] \*+\n.*?^(ok|changed|fatal): ", run.stdout, re.M | re.S)
+        return re.findall(r"the agent programs\] \*+\n.*?^(ok|changed|fatal): ", run.stdout, re.M | re.S)
 
     return play
 
