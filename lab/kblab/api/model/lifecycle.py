@@ -1,0 +1,70 @@
+"""Starting, stopping and removing a VM. Callers hold its lock."""
+
+import time
+
+from kblab.api.errors import ApiError, failure
+from kblab.api.model import cloud_init
+from kblab.api.model.cluster import Cluster
+from kblab.api.model.storage import Storage, Volume
+from kblab.api.model.vm import Vm
+from kblab.backend import Boot
+
+
+def power_on(cluster: Cluster, vm: Vm) -> None:
+    node = cluster.nodes[vm.node]
+    vm.apply_pending()
+    if vm.cores > node.spec.cores:
+        raise failure(f"MAX {node.spec.cores} vcpus allowed per VM on this node")
+    for nic in vm.nics:
+        if nic.bridge not in node.vnets and nic.bridge not in node.spec.bridges:
+            raise failure(f"bridge '{nic.bridge}' does not exist")
+    boot = Boot(
+        vm.vmid, vm.name, vm.cores, vm.memory_mib, vm.has_agent, vm.nics, cloud_init.disc(cluster, vm)
+    )
+    with cluster.machines() as backend:
+        backend.start(boot)
+    vm.started = time.time()
+
+
+def power_off(cluster: Cluster, vm: Vm) -> None:
+    if vm.started:
+        with cluster.machines() as backend:
+            backend.stop(vm.vmid)
+    vm.started = 0
+    vm.apply_pending()
+
+
+def volumes_of(cluster: Cluster, vm: Vm) -> list[tuple[Storage, Volume]]:
+    """Those that the VM owns, whether or not its configuration names them."""
+    storages = cluster.nodes[vm.node].storages.values()
+    return [(each, volume) for each in storages for volume in each.volumes.values() if volume.vmid == vm.vmid]
+
+
+def free_volume(cluster: Cluster, node: str, storage: Storage, volume: Volume) -> None:
+    storage.require_unused(volume)
+    with cluster.lock_storage(node, storage):
+        storage.volumes.pop(volume.name, None)
+    if not volume.backed:
+        return
+    # The backend keeps one copy of a download for all nodes.
+    wanted_elsewhere = any(volume.name in other.volumes for other in cluster.storages_named(storage.name))
+    with cluster.machines() as backend:
+        if volume.vmid is not None:
+            backend.delete_disk(volume.vmid)
+        elif not wanted_elsewhere:
+            backend.delete_volume(storage.volid(volume))
+
+
+def remove(cluster: Cluster, vm: Vm, volumes: list[tuple[Storage, Volume]]) -> list[str]:
+    """Remove the VM and these volumes, and return a warning for each one that would not go."""
+    warnings = []
+    for storage, volume in volumes:
+        try:
+            free_volume(cluster, vm.node, storage, volume)
+        except ApiError as error:
+            warnings.append(
+                f"Could not remove disk '{storage.volid(volume)}', check manually: {error.reason}"
+            )
+    del cluster.vms[vm.vmid]
+    cluster.access.forget_vm(vm.vmid)
+    return warnings
