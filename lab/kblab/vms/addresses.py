@@ -1,0 +1,27 @@
+"""The lab's address plan. None of it exists outside the lab's network namespaces."""
+
+NODE_NAME = "pve"
+DOMAIN = "lab.test"
+
+# The private network that the node is plugged into.
+BRIDGE = "vmbr0"
+LAN = "192.168.77.0/24"
+ROUTER = "192.168.77.1"
+OPERATOR = "192.168.77.2"
+NODE = "192.168.77.10"
+LAN_HOST = "192.168.77.20"
+
+# The "internet", on a range reserved for documentation.
+WEB = "198.51.100.10"
+NAMESERVER = "198.51.100.53"
+
+IMAGE_URL = f"http://cloud.{DOMAIN}/debian-13-genericcloud-amd64.qcow2"
+ENTERPRISE_HOST = f"enterprise.{DOMAIN}"
+NAMES = {
+    f"cloud.{DOMAIN}": WEB,
+    f"deb.{DOMAIN}": WEB,
+    f"www.{DOMAIN}": WEB,
+    ENTERPRISE_HOST: WEB,
+    f"nas.{DOMAIN}": LAN_HOST,
+    f"{NODE_NAME}.{DOMAIN}": NODE,
+}

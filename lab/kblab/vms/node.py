@@ -1,0 +1,148 @@
+"""The VM that plays the Proxmox node's operating system."""
+
+import base64
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kblab.backend import BackendError, Vnet
+from kblab.vms import addresses
+from kblab.vms.commands import run
+from kblab.vms.images import Images
+from kblab.vms.machine import AGENT_PORT, Card, Hardware, Machine
+from kblab.vms.nftables import node_port
+from kblab.vms.switch import Switch
+
+log = logging.getLogger(__name__)
+
+MEMORY_MIB = 2048
+THIN_POOL_SIZE = "64G"
+MOST_VNETS = 3
+GUESTS_PORT = "pve.guests"
+SCRIPT_TIMEOUT = 600
+
+
+class Node:
+    """Has a card on vmbr0, and spare cards that each take a vnet's name and gateway address."""
+
+    def __init__(self, folder: Path, console: Path, images: Images, switch: Switch) -> None:
+        self.console = console
+        self._switch = switch
+        self._machine: Machine | None = None
+        self._lock = threading.RLock()
+        self._vnets: list[Vnet | None] = [None] * MOST_VNETS
+        self._ports: list[str] = []
+        self._cards = [Card(f"node{n}", f"52:54:00:77:00:{n:02x}") for n in range(1 + MOST_VNETS)]
+        self._written = self._ports_file()
+        disk, pool = folder / "node.qcow2", folder / "node-pool.qcow2"
+        run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", images.node, disk)
+        run("qemu-img", "create", "-f", "qcow2", pool, THIN_POOL_SIZE)
+        self._hardware = Hardware(
+            images.kernel, 1, MEMORY_MIB, disk, self._cards, pool, (AGENT_PORT, GUESTS_PORT)
+        )
+
+    @property
+    def is_running(self) -> bool:
+        return self._machine is not None and self._machine.is_running
+
+    @property
+    def addresses(self) -> list[str]:
+        gateways = [vnet.gateway.partition("/")[0] for vnet in self._vnets if vnet and vnet.gateway]
+        return [addresses.NODE, *gateways]
+
+    def isolates(self, bridge: str) -> bool:
+        return any(vnet and vnet.name == bridge and vnet.isolate_ports for vnet in self._vnets)
+
+    def power_on(self, on_request: Callable[[str], None]) -> None:
+        """`on_request` hears "start" and "stop" from the node's pve-guests.service."""
+        with self._lock:
+            self._machine = Machine(self._hardware, self._switch.namespace, self.console)
+            self._ports = [card.port for card in self._cards]
+            self._plug_cards()
+            self._machine.command("cont")
+            port = self._machine.ports[GUESTS_PORT]
+        threading.Thread(target=_serve_requests, args=(port, on_request), daemon=True).start()
+
+    def power_off(self) -> None:
+        if self._machine:
+            self._machine.kill()
+
+    def apply_network(self, vnets: Sequence[Vnet]) -> None:
+        if len(vnets) > MOST_VNETS:
+            raise BackendError(f"the lab's node has room for {MOST_VNETS} vnets")
+        with self._lock:
+            wanted = {vnet.name: vnet for vnet in vnets}
+            for name in self._switch.bridges - wanted.keys() - {addresses.BRIDGE}:
+                self._switch.remove_bridge(name)
+            for name in wanted:
+                self._switch.add_bridge(name)
+            self._vnets = [wanted.pop(vnet.name, None) if vnet else None for vnet in self._vnets]
+            for vnet in wanted.values():
+                self._vnets[self._vnets.index(None)] = vnet
+            if not self.is_running:
+                return
+            self._plug_cards()
+            if (text := self._ports_file()) != self._written:
+                self.run("cat > /etc/network/ports; sync /etc/network/ports; /usr/lib/kblab/network", text)
+                self._written = text
+
+    def run(self, script: str, text: str = "") -> str:
+        """Run a shell script as root, by a way that no firewall or SSH setting can close."""
+        if not self._machine or not self._machine.agent:
+            raise BackendError("the node has no power")
+        agent = self._machine.agent
+        request = {"path": "/bin/sh", "arg": ["-ec", script], "capture-output": True}
+        if text:
+            request["input-data"] = base64.b64encode(text.encode()).decode()
+        deadline = time.monotonic() + SCRIPT_TIMEOUT
+        try:
+            process = agent.execute("guest-exec", request, SCRIPT_TIMEOUT)
+            while not (result := agent.execute("guest-exec-status", process, deadline - time.monotonic()))[
+                "exited"
+            ]:
+                time.sleep(0.2)
+        except (OSError, ValueError) as error:
+            raise BackendError("the node does not answer") from error
+        output, errors = (base64.b64decode(result.get(f"{name}-data", "")) for name in ("out", "err"))
+        if result.get("exitcode") != 0:
+            raise BackendError(f"command failed on the node: {errors.decode(errors='replace')}")
+        return output.decode(errors="replace")
+
+    def _plug_cards(self) -> None:
+        bridges = [addresses.BRIDGE, *(vnet.name if vnet else None for vnet in self._vnets)]
+        for number, bridge in enumerate(bridges):
+            # A port is named after its bridge, for the host rules that name an interface.
+            name = node_port(bridge) if bridge else self._cards[number].port
+            if name != self._ports[number]:
+                self._switch.namespace.ip(f"link set {self._ports[number]} down name {name}")
+                self._ports[number] = name
+            if bridge:
+                self._switch.plug(name, bridge)
+                self._switch.set_port(name, up=True)
+
+    def _ports_file(self) -> str:
+        lines = [f"{self._cards[0].mac} {addresses.BRIDGE} {addresses.NODE}/24 0"]
+        for number, (card, vnet) in enumerate(zip(self._cards[1:], self._vnets, strict=True), 1):
+            if vnet:
+                lines.append(
+                    f"{card.mac} {vnet.name} {vnet.gateway or '-'} {int(vnet.snat and bool(vnet.gateway))}"
+                )
+            else:
+                lines.append(f"{card.mac} spare-{number} - 0")
+        return "\n".join(lines) + "\n"
+
+
+def _serve_requests(port: socket.socket, on_request: Callable[[str], None]) -> None:
+    with suppress(OSError), port.makefile("r") as requests:
+        for line in requests:
+            try:
+                on_request(line.strip())
+            except Exception:
+                log.exception("pve-guests.service: %s failed", line.strip())
+                port.sendall(b"failed\n")
+            else:
+                port.sendall(b"done\n")

@@ -1,0 +1,133 @@
+# Like a Proxmox node fresh from the installer. The addresses are those of addresses.py.
+# The guest agent is the lab's own way in, and stands for the daemons that manage a real node.
+add_packages nfs-common lvm2 nftables qemu-guest-agent
+
+echo pve > /etc/hostname
+printf '127.0.0.1 localhost\n192.168.77.10 pve.lab.test pve\n' > /etc/hosts
+rm -f /etc/resolv.conf
+printf 'search lab.test\nnameserver 192.168.77.1\n' > /etc/resolv.conf
+mkdir -p /var/lib/vz /etc/pve/priv
+install -d --mode 700 /root/.ssh
+install --mode 600 /dev/null /etc/pve/priv/authorized_keys
+ln -s /etc/pve/priv/authorized_keys /root/.ssh/authorized_keys
+echo 'PermitRootLogin yes' | put /etc/ssh/sshd_config.d/pve.conf
+sed -i 's/^\[nfsd\]$/&\nlease-time=15\ngrace-time=15/' /etc/nfs.conf
+grep -q '^lease-time=15' /etc/nfs.conf
+
+put /etc/apt/sources.list.d/pve-enterprise.sources <<'END'
+Types: deb
+URIs: http://enterprise.lab.test/debian/pve
+Suites: trixie
+Components: pve-enterprise
+Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg
+END
+
+put /usr/lib/kblab/first-boot 755 <<'END'
+#!/bin/sh -e
+vgcreate pve /dev/vda
+lvcreate --type thin-pool --extents 90%FREE --zero n --poolmetadataspare n --name data pve
+ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
+END
+put /usr/lib/systemd/system/pve-first-boot.service <<'END'
+[Unit]
+Description=What the Proxmox installer leaves behind
+ConditionPathExists=!/etc/ssh/ssh_host_ed25519_key
+After=systemd-modules-load.service
+Before=ssh.service pve-guests.service
+[Service]
+Type=oneshot
+ExecStart=/usr/lib/kblab/first-boot
+[Install]
+WantedBy=multi-user.target
+END
+
+# Each line of /etc/network/ports is a network card: MAC, name, address or "-", and 1 for SNAT.
+echo '52:54:00:77:00:00 vmbr0 192.168.77.10/24 0' | put /etc/network/ports
+put /usr/lib/kblab/network 755 <<'END'
+#!/bin/sh -e
+ip link set lo up
+echo 1 > /proc/sys/net/ipv4/ip_forward
+rules=
+while read -r mac name address snat; do
+    for card in /sys/class/net/*; do
+        read -r found < "$card/address"
+        [ "$found" != "$mac" ] || break
+    done
+    [ "$found" = "$mac" ]
+    [ "${card##*/}" = "$name" ] || ip link set "${card##*/}" down name "$name"
+    case "$(ip -brief -4 address show "$name") " in
+        *" $address "*) ;;
+        *)
+            ip -4 address flush "$name"
+            [ "$address" = - ] || ip address add "$address" dev "$name"
+            ;;
+    esac
+    ip link set "$name" up
+    [ "$snat" = 0 ] || rules="$rules ip saddr $address oifname vmbr0 masquerade;"
+done < /etc/network/ports
+ip route replace default via 192.168.77.1
+if [ -n "$rules" ] || [ -e /sys/module/nf_nat ]; then
+    nft "table ip sdn; delete table ip sdn
+         table ip sdn { chain out { type nat hook postrouting priority srcnat; $rules }; }"
+fi
+END
+put /usr/lib/systemd/system/networking.service <<'END'
+[Unit]
+Description=Network initialization
+DefaultDependencies=no
+After=systemd-modules-load.service systemd-sysctl.service
+Wants=network.target
+Before=network.target network-online.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/lib/kblab/network
+[Install]
+WantedBy=multi-user.target network-online.target
+END
+
+# Port 8006 of the node leads to the lab's API server.
+put /usr/lib/systemd/system/pveproxy.socket <<'END'
+[Socket]
+ListenStream=8006
+[Install]
+WantedBy=sockets.target
+END
+put /usr/lib/systemd/system/pveproxy.service <<'END'
+[Unit]
+Description=PVE API Proxy Server
+[Service]
+ExecStart=/usr/lib/systemd/systemd-socket-proxyd 192.168.77.1:8006
+END
+
+put /usr/lib/kblab/guests 755 <<'END'
+#!/bin/sh -e
+# Asks the lab to start or stop the guests, and waits until it has.
+exec 3<> /dev/virtio-ports/pve.guests
+echo "$1" >&3
+read -r answer <&3
+[ "$answer" = done ]
+END
+put /usr/lib/systemd/system/pve-guests.service <<'END'
+[Unit]
+Description=PVE guests
+Wants=qemu-guest-agent.service dev-virtio\x2dports-pve.guests.device
+After=qemu-guest-agent.service dev-virtio\x2dports-pve.guests.device networking.service ssh.service
+RefuseManualStart=true
+RefuseManualStop=true
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+TimeoutSec=infinity
+ExecStart=/usr/lib/kblab/guests start
+ExecStop=/usr/lib/kblab/guests stop
+[Install]
+WantedBy=multi-user.target
+END
+systemctl enable --quiet pve-first-boot.service networking.service pveproxy.socket pve-guests.service
+systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
+sed -i 's/^activation {$/&\n\tmonitoring = 0/' /etc/lvm/lvm.conf
+printf '%s\n' loop dm_thin_pool | put /etc/modules-load.d/pve.conf
+echo 'options loop max_loop=0' | put /etc/modprobe.d/pve.conf
+
+finish
