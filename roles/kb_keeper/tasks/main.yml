@@ -1,0 +1,19 @@
+---
+- name: Install the units
+  ansible.builtin.template:
+    src: "{{ item }}.j2"
+    dest: /etc/systemd/system/{{ item }}
+    owner: root
+    group: root
+    mode: "0644"
+  loop:
+    - kb-keeper@.service
+    - kb-backup@.service
+    - kb-backup@.timer
+  notify: Restart the running keepers
+
+- name: Install restic
+  ansible.builtin.apt:
+    name: restic
+    install_recommends: false
+  when: kb_keeper_restic

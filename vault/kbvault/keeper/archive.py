@@ -1,0 +1,76 @@
+"""The backup format: a plain tar whose last member, `manifest.json`, gives the SHA-256 of all others.
+
+notes/...        the notes
+history.bundle   the history, which `git clone` opens; absent if there is none yet
+tasks.jsonl      the task history
+usage.jsonl      the usage log
+"""
+
+import hashlib
+import io
+import json
+import tarfile
+import time
+from typing import IO, Any
+
+from kbvault.keeper.errors import Refused
+
+VERSION = 1
+MANIFEST = "manifest.json"
+NOTES = "notes/"
+HISTORY = "history.bundle"
+TASKS = "tasks.jsonl"
+USAGE = "usage.jsonl"
+
+
+def add_member(tar: tarfile.TarFile, name: str, content: bytes | IO[bytes], mtime: float = 0) -> str:
+    """Returns the member's SHA-256."""
+    file = io.BytesIO(content) if isinstance(content, bytes) else content
+    file.seek(0)
+    digest = _digest(file)
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = file.tell(), int(mtime or time.time())
+    file.seek(0)
+    tar.addfile(member, file)
+    return digest
+
+
+def add_manifest(tar: tarfile.TarFile, digests: dict[str, str], **facts: Any) -> None:
+    manifest = {"version": VERSION, "time": int(time.time()), **facts, "sha256": digests}
+    add_member(tar, MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def verify(file: IO[bytes]) -> dict[str, Any]:
+    """Check every byte of a backup against its manifest, and return that."""
+    digests = {}
+    manifest = None
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            for member in tar:
+                content = tar.extractfile(member) if member.isreg() else None
+                if content is None or member.name in digests:
+                    raise _damaged(f"it holds an unexpected entry, {member.name!r}")
+                if member.name == MANIFEST:
+                    manifest = json.load(content)
+                else:
+                    digests[member.name] = _digest(content)
+    except (tarfile.TarError, ValueError, EOFError) as error:
+        raise _damaged(str(error)) from None
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("sha256"), dict):
+        raise _damaged("it has no manifest")
+    if manifest.get("version") != VERSION:
+        raise Refused("This backup was made by a newer kbfleet.", "Upgrade kbfleet.")
+    if wrong := sorted({name for name, _ in digests.items() ^ manifest["sha256"].items()}):
+        raise _damaged(f"{wrong[0]!r} does not match the manifest")
+    return manifest
+
+
+def _digest(file: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _damaged(why: str) -> Refused:
+    return Refused(f"This is not a whole kbfleet backup: {why}.", "Nothing was changed. Use another copy.")

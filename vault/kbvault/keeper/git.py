@@ -1,0 +1,113 @@
+"""Git's plumbing on a bare repository, shut off from the machine's own Git settings."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from kbvault.keeper.errors import KeeperError
+
+_SETTINGS = {
+    "core.fsync": "committed,derived-metadata",
+    "core.logAllRefUpdates": "false",
+    "core.protectNTFS": "false",
+    "fastimport.unpackLimit": "0",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "pack.threads": "1",
+    "pack.windowMemory": "64m",
+    "repack.writeBitmaps": "false",
+}
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+class Git:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
+            "GIT_DIR": str(folder),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_LITERAL_PATHSPECS": "1",
+            "LC_ALL": "C",
+        }
+
+    def create(self) -> None:
+        """Make the repository. Safe on one that exists, or that a crash left half made."""
+        self.run("init", "--quiet", "--bare", "--template=", "--initial-branch=main", "--object-format=sha1")
+
+    def command(self, *arguments: str) -> list[str]:
+        settings = [part for name, value in _SETTINGS.items() for part in ("-c", f"{name}={value}")]
+        return ["git", *settings, *arguments]
+
+    def run(self, *arguments: str, input: bytes = b"") -> bytes:
+        try:
+            done = subprocess.run(
+                self.command(*arguments), input=input, capture_output=True, env=self.environment, check=False
+            )
+        except FileNotFoundError:
+            raise KeeperError("git is not installed on this computer.", "Install git, then retry.") from None
+        if done.returncode:
+            raise KeeperError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout
+
+    def resolve(self, name: str) -> str | None:
+        """The id of the commit that a branch or an abbreviated id names."""
+        answer = self.run("cat-file", "--batch-check", input=f"{name}^{{commit}}\n".encode()).split()
+        return answer[0].decode() if answer[1] == b"commit" else None
+
+    def tree(self, commit: str | None) -> dict[str, str]:
+        """Path to blob id, for every file of a commit."""
+        if commit is None:
+            return {}
+        files = {}
+        for line in self.run("ls-tree", "-r", "-z", commit).split(b"\0")[:-1]:
+            details, path = line.split(b"\t", 1)
+            _mode, kind, blob = details.split()
+            if kind == b"blob":
+                files[path.decode(errors="surrogateescape")] = blob.decode()
+        return files
+
+    def blobs(self, ids: Iterable[str]) -> Iterator[bytes | None]:
+        """The content of each blob in turn, one in memory at a time; None for one that is missing."""
+        with subprocess.Popen(
+            self.command("cat-file", "--batch"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self.environment,
+        ) as process:
+            assert process.stdin and process.stdout
+            for blob in ids:
+                process.stdin.write(blob.encode() + b"\n")
+                process.stdin.flush()
+                yield _read_object(process.stdout)
+
+    def blob(self, blob: str) -> bytes | None:
+        (content,) = self.blobs([blob])
+        return content
+
+    def size(self) -> int:
+        """Bytes of disk that the repository takes."""
+        total = 0
+        for folder, _folders, names in os.walk(self.folder):
+            for name in (".", *names):
+                try:
+                    total += os.lstat(os.path.join(folder, name)).st_blocks * 512
+                except FileNotFoundError:
+                    continue
+        return total
+
+
+def _read_object(stream: IO[bytes]) -> bytes | None:
+    header = stream.readline().split()
+    if not header:
+        raise KeeperError("git cat-file stopped early.")
+    if len(header) != 3:
+        return None
+    return stream.read(int(header[2]) + 1)[:-1]

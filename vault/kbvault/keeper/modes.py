@@ -1,0 +1,85 @@
+"""Owners, modes, ACLs and attributes that let every agent's uid share the notes and nothing else."""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+
+TOP_MODE = 0o2770
+FOLDER_MODE = 0o2775
+NOTE_MODE = 0o664
+READ_ONLY_FOLDER_MODE = 0o2755
+READ_ONLY_NOTE_MODE = 0o644
+SPOOL_MODE = 0o3770  # each agent may add files there, and change only its own
+
+_ACCESS_ACL = "system.posix_acl_access"
+_DEFAULT_ACL = "system.posix_acl_default"
+_NO_ACL = (errno.ENODATA, errno.EOPNOTSUPP)
+# u::rwx,g::rwx,o::r-x in the kernel's encoding. As a default ACL it overrides the guests' umask.
+_SHARED_BY_GROUP = struct.pack("<I", 2) + b"".join(
+    struct.pack("<HHI", tag, rights, 0xFFFFFFFF) for tag, rights in ((0x01, 7), (0x04, 7), (0x20, 5))
+)
+
+_GET_FLAGS = 0x80086601
+_SET_FLAGS = 0x40086602
+_APPEND_ONLY = 0x20
+
+
+def repair(fd: int, mode: int, gid: int, *, uid: int | None = None) -> None:
+    """Give an open file or folder its mode and group, touching only what differs."""
+    found = os.fstat(fd)
+    if found.st_gid != gid or uid not in (None, found.st_uid):
+        os.fchown(fd, -1 if uid is None else uid, gid)
+    if _acl(fd, _ACCESS_ACL) is not None:
+        os.removexattr(fd, _ACCESS_ACL)
+    if stat.S_IMODE(os.fstat(fd).st_mode) != mode:
+        os.fchmod(fd, mode)
+    if stat.S_ISDIR(found.st_mode):
+        _set_default_acl(fd, _SHARED_BY_GROUP if mode & stat.S_IWGRP and mode != SPOOL_MODE else None)
+
+
+def has_default_acl(folder_fd: int) -> bool:
+    return _acl(folder_fd, _DEFAULT_ACL) == _SHARED_BY_GROUP
+
+
+def is_pinned(folder_fd: int) -> bool:
+    try:
+        return bool(_flags(folder_fd) & _APPEND_ONLY)
+    except OSError:
+        return False
+
+
+def set_pinned(folder_fd: int, pinned: bool) -> None:
+    """`chattr +a`: nobody, the NFS server included, can rename or remove the folder or its entries."""
+    flags = _flags(folder_fd)
+    wanted = flags | _APPEND_ONLY if pinned else flags & ~_APPEND_ONLY
+    if wanted != flags:
+        fcntl.ioctl(folder_fd, _SET_FLAGS, struct.pack("I", wanted))
+
+
+def _flags(fd: int) -> int:
+    return int(struct.unpack_from("I", fcntl.ioctl(fd, _GET_FLAGS, bytes(8)))[0])
+
+
+def _acl(fd: int, kind: str) -> bytes | None:
+    try:
+        return os.getxattr(fd, kind)
+    except OSError as error:
+        if error.errno in _NO_ACL:
+            return None
+        raise
+
+
+def _set_default_acl(folder_fd: int, wanted: bytes | None) -> None:
+    if _acl(folder_fd, _DEFAULT_ACL) == wanted:
+        return
+    try:
+        if wanted is None:
+            os.removexattr(folder_fd, _DEFAULT_ACL)
+        else:
+            os.setxattr(folder_fd, _DEFAULT_ACL, wanted)
+    except OSError as error:
+        # With no ACLs, sharing falls back on the guard's mode repairs, and the status says so.
+        if error.errno not in _NO_ACL:
+            raise

@@ -1,0 +1,83 @@
+"""Erasing a leaked secret from everything that the keeper holds."""
+
+import stat
+from collections.abc import Callable
+
+from kbvault import layout
+from kbvault.files import VaultDir
+from kbvault.keeper import backup, retention, rules, tree
+from kbvault.keeper.editor import Editor
+from kbvault.keeper.errors import Refused
+from kbvault.keeper.exchange import Exchange
+from kbvault.keeper.history import operator_author
+from kbvault.keeper.recovery import is_within
+from kbvault.keeper.service import Keeper
+
+SHORTEST_TEXT = 6
+
+
+def purge(keeper: Keeper, exchange: Exchange) -> None:
+    asked = exchange.arguments()
+    text, scope = asked.get("text") or "", asked.get("path") or ""
+    if not scope and len(text) < SHORTEST_TEXT:
+        raise Refused(
+            f"A text under {SHORTEST_TEXT} characters would match too much.", "Give the whole secret."
+        )
+    # The guard waits, so that no version slips in between the notes and their history.
+    with keeper.editing(operator_author("Purge"), insist=True) as editor, keeper.guard.lock:
+        counts = _purge_path(keeper, editor, scope) if scope else _purge_text(keeper, editor, text)
+        keeper.ledger.reload()
+        keeper.recorder.keep_under_cap()
+    exchange.reply(counts)
+
+
+def _purge_path(keeper: Keeper, editor: Editor, scope: str) -> dict[str, int]:
+    def is_purged(path: str) -> bool:
+        return is_within(path.split("/", 2)[-1] if rules.is_trash(path) else path, scope)
+
+    notes = [path for path in (*backup.live_notes(keeper), *_trash(keeper.vault)) if is_purged(path)]
+    for path in notes:
+        editor.put(path, None)
+    keeper.settle()
+    return {
+        "notes": len(notes),
+        "versions": retention.purge_path(keeper.history, is_purged),
+        "quarantined": _purge_quarantine(keeper, lambda path, _content: is_purged(path)),
+    }
+
+
+def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
+    secret, mark = text.encode(), retention.REDACTED.decode()
+    notes = 0
+    for path in (*backup.live_notes(keeper), *_trash(keeper.vault)):
+        if (content := editor.read(path)) and secret in content:
+            editor.put(path, content.replace(secret, retention.REDACTED))
+            notes += 1
+    keeper.settle()
+    keeper.usage.collect()
+    keeper.usage.rewrite(lambda uses: [use._replace(query=use.query.replace(text, mark)) for use in uses])
+    keeper.tasks.rewrite(
+        lambda entries: [
+            entry._replace(title=entry.title.replace(text, mark), summary=entry.summary.replace(text, mark))
+            for entry in entries
+        ]
+    )
+    keeper.tasks.publish()
+    return {
+        "notes": notes,
+        "versions": retention.purge_text(keeper.history, secret),
+        "quarantined": _purge_quarantine(keeper, lambda _path, content: secret in content),
+    }
+
+
+def _purge_quarantine(keeper: Keeper, is_purged: Callable[[str, bytes], bool]) -> int:
+    quarantine = keeper.quarantine
+    purged = [item.id for item in quarantine.items() if is_purged(item.path, quarantine.find(item.id)[1])]
+    for item_id in purged:
+        quarantine.delete(item_id)
+    return len(purged)
+
+
+def _trash(vault: VaultDir) -> list[str]:
+    entries = tree.walk(vault, layout.TRASH_FOLDER, lambda folder: not rules.folder_problem(folder))
+    return [path for path, status in entries if stat.S_ISREG(status.st_mode)]

@@ -1,0 +1,139 @@
+"""One running keeper: its parts, its threads, and the few things that need several parts at once."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from kbvault.errors import LockTimeout
+from kbvault.files import VaultDir
+from kbvault.keeper.config import Timings, Workspace
+from kbvault.keeper.editor import Editor
+from kbvault.keeper.guard import Guard
+from kbvault.keeper.history import Author, History
+from kbvault.keeper.inspector import Inspector
+from kbvault.keeper.jobs import JOBS, Job
+from kbvault.keeper.ledger import Ledger
+from kbvault.keeper.pending import Pending
+from kbvault.keeper.prepare import prepare_vault
+from kbvault.keeper.publisher import Publisher
+from kbvault.keeper.quarantine import Quarantine
+from kbvault.keeper.recorder import Recorder
+from kbvault.keeper.status import write_status
+from kbvault.keeper.tasks import TaskLog
+from kbvault.keeper.usage import UsageLog
+from kbvault.keeper.watcher import Watcher
+from kbvault.lock import vault_lock
+
+log = logging.getLogger(__name__)
+_STOP_SECONDS = 20.0
+
+
+class Keeper:
+    def __init__(self, workspace: Workspace, timings: Timings | None = None) -> None:
+        self.workspace = workspace
+        self.timings = timings = timings or Timings()
+        self.started = int(time.time())
+        self.stopping = threading.Event()
+        self.crashed = False
+        self.job_failures: dict[str, str] = {}
+        self._threads: list[threading.Thread] = []
+        self._one_editor = threading.RLock()
+
+        self.vault = vault = VaultDir(workspace.vault)
+        prepare_vault(workspace, vault)
+        self.history = History(workspace.state / "history.git")
+        self.history.open()
+        self.pending = Pending(timings)
+        self.watcher = Watcher(vault, self.pending)
+        self.publisher = Publisher(vault, workspace.gid)
+        self.tasks = TaskLog(workspace, self.publisher)
+        self.usage = UsageLog(workspace, vault, timings, self.watcher.spool_changed)
+        self.quarantine = Quarantine(vault, workspace.state / "quarantine", workspace.quarantine_size)
+        self.recorder = Recorder(self.history, workspace.history_size, timings, self.usage.claimant)
+        self.ledger = Ledger(workspace, self.history, self.recorder)
+        inspector = Inspector(
+            workspace, vault, timings, self.pending, self.ledger, self.quarantine, self.watcher.drain
+        )
+        self.guard = Guard(vault, timings, self.pending, self.ledger, inspector, self.recorder)
+
+    def start(self, jobs: Sequence[Job] = JOBS) -> None:
+        # Servers reload the settings when a journal starts, so these go first.
+        self._run_once(JOBS[0])
+        self.watcher.recover()
+        for part in (self.watcher, self.guard, self.recorder, self.quarantine):
+            self.spawn(type(part).__name__, part.run)
+        for job in jobs:
+            self.spawn(job.name, partial(self._repeat, job))
+
+    def spawn(self, name: str, loop: Callable[[threading.Event], None]) -> None:
+        """Run a loop until the keeper stops. If it fails the keeper stops, for systemd to start it afresh."""
+
+        def run() -> None:
+            try:
+                loop(self.stopping)
+            except Exception:
+                log.exception("%s failed", name)
+                self.crashed = True
+                self.stopping.set()
+
+        self._threads.append(threading.Thread(target=run, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        for part in (self.watcher, self.guard, self.recorder, self.quarantine):
+            part.wake()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        try:
+            # The evidence of who wrote what lives only in memory.
+            self.settle(sweep=False)
+            with self.guard.lock:
+                self.ledger.save()
+        finally:
+            self.watcher.close()
+            write_status(self, running=False)
+
+    def settle(self, *, sweep: bool = True) -> None:
+        """Bring the guard and the history up to this instant."""
+        self.watcher.drain()
+        self.guard.catch_up(sweep=sweep)
+
+    @contextmanager
+    def editing(self, author: Author, *, insist: bool = False) -> Iterator[Editor]:
+        """Change notes under the vault's lock; on the way out, the changes are committed.
+
+        Raises `LockTimeout` if a guest keeps the lock, unless `insist` says to go ahead without it.
+        """
+        editor = Editor(self.vault, self.ledger, author)
+        with self._one_editor:
+            try:
+                with ExitStack() as stack:
+                    with suppress(*([LockTimeout] if insist else [])):
+                        stack.enter_context(vault_lock(self.vault, self.timings.lock))
+                    self.settle()
+                    yield editor
+            finally:
+                if editor.announced:
+                    self.settle()
+                for key in editor.announced:
+                    self.ledger.expected.pop(key, None)
+
+    def _repeat(self, job: Job, stop: threading.Event) -> None:
+        self._run_once(job)
+        while not stop.wait(job.every):
+            self._run_once(job)
+
+    def _run_once(self, job: Job) -> None:
+        try:
+            job.run(self)
+        except Exception as error:
+            if self.job_failures.get(job.name) != str(error):
+                log.exception("the job %s failed", job.name)
+            self.job_failures[job.name] = str(error)
+        else:
+            self.job_failures.pop(job.name, None)
