@@ -1,6 +1,7 @@
 """A fleet file's text as plain data, with the line of every value."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -33,6 +34,10 @@ class Document:
 
     def fault(self, keys: Keys, message: str) -> Fault:
         return Fault(self.line_of(keys), message, keys)
+
+    def walk(self) -> Iterator[tuple[Keys, Any]]:
+        """Every value below the top, with its place."""
+        return _walk(self.data, ())
 
     def _read(self, node: Node, keys: Keys) -> Any:
         node = as_table(node, keys) or node
@@ -71,6 +76,20 @@ class Document:
             else:
                 self.faults.append(Fault(source.line, "`<<` takes the alias of a set of keys.", keys))
         return merged
+
+
+def table_at(data: Any, keys: Keys) -> dict[str, Any]:
+    """The mapping at that place, or an empty one."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _walk(data: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield (*keys, key), value
+            yield from _walk(value, (*keys, key))
 
 
 def as_table(node: Node, keys: Keys) -> Table | None:
@@ -119,7 +138,7 @@ def typed(text: str) -> Any:
     if tag not in _TYPED_TAGS:
         return text
     try:
-        value = reader.construct_document(yaml.ScalarNode(tag, text))  # type: ignore[no-untyped-call]
+        value = reader.construct_document(yaml.ScalarNode(tag, text))
     except ValueError:  # such as 0x_, which only looks like a number
         return text
     return text if isinstance(value, float) and not math.isfinite(value) else value

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from kbfleet.config import splice
-from kbfleet.config.document import Document, as_table, in_vars, takes_list_of_names
+from kbfleet.config.document import Document, as_table, in_vars, table_at, takes_list_of_names
 from kbfleet.config.faults import Keys, Unreadable, quoted, report
 from kbfleet.config.storage import write_fleet_text
 from kbfleet.config.tree import Scalar
@@ -62,13 +62,13 @@ def _open(text: str) -> Document:
 
 
 def _require(document: Document, keys: tuple[str, ...], kind: str) -> None:
-    names = _table_at(document.data, keys[:-1])
+    names = table_at(document.data, keys[:-1])
     if keys[-1] not in names:
         raise NotFoundError(f"The fleet file has no {kind} {quoted(keys[-1])}.", suggest(keys[-1], names))
 
 
 def _add(text: str, document: Document, keys: tuple[str, ...], settings: Mapping[str, Any], kind: str) -> str:
-    if keys[-1] in _table_at(document.data, keys[:-1]):
+    if keys[-1] in table_at(document.data, keys[:-1]):
         raise AlreadyExistsError(
             f"The fleet file already has the {kind} {quoted(keys[-1])}.", "Choose another name, or edit it."
         )
@@ -84,19 +84,19 @@ def _set(text: str, document: Document, keys: tuple[str, ...], value: Any) -> st
     table = as_table(node, reached)
     if reached != keys and table and table.entries and not table.is_alias:
         key = keys[len(found)]
-        addition = _table_at(wanted, reached)[key]
+        addition = table_at(wanted, reached)[key]
         neighbours = table.entries
         if not reached and not isinstance(addition, dict):  # `revision` belongs at the top, with `name`
             leading = takewhile(lambda entry: isinstance(entry.value, Scalar), table.entries)
             neighbours = list(leading) or neighbours
         edited = splice.add_entry(text, table, key, addition, after=neighbours[-1])
     else:
-        edited = splice.replace_value(text, *found[-1], _table_at(wanted, reached[:-1])[reached[-1]])
+        edited = splice.replace_value(text, *found[-1], table_at(wanted, reached[:-1])[reached[-1]])
     return _checked(edited, wanted, document, keys)
 
 
 def _remove(text: str, document: Document, keys: tuple[str, ...]) -> str:
-    others = {name: value for name, value in _table_at(document.data, keys[:-1]).items() if name != keys[-1]}
+    others = {name: value for name, value in table_at(document.data, keys[:-1]).items() if name != keys[-1]}
     found = splice.written_entries(document.root, keys)
     if len(found) < len(keys):
         return _set(text, document, keys[:-1], others)
@@ -127,12 +127,6 @@ def _comparable(value: Any, keys: Keys = ()) -> Any:
     if isinstance(value, list):
         return [_comparable(item, (*keys, index)) for index, item in enumerate(value)]
     return value if value is None or isinstance(value, str) else inline(value)
-
-
-def _table_at(data: Any, keys: tuple[str, ...]) -> dict[str, Any]:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, dict) else {}
 
 
 def _with(data: Any, keys: tuple[str, ...], value: Any) -> Any:

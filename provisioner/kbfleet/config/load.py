@@ -1,23 +1,64 @@
 """Reading a fleet file into its model, or into the list of all that is wrong with it."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from kbfleet.config.crosschecks import crosscheck
 from kbfleet.config.document import Document
-from kbfleet.config.faults import Unreadable, report
-from kbfleet.config.model import FleetConfig
-from kbfleet.config.storage import plain_text, read_fleet_text
+from kbfleet.config.faults import Fault, Unreadable, report
+from kbfleet.config.mistakes import explain
+from kbfleet.config.model import FORMAT_VERSION, FleetConfig
+from kbfleet.config.secrets import hide_secrets, secret_values
+from kbfleet.config.storage import check_size, plain_text, read_fleet_text
+from kbfleet.config.values import PLACEHOLDER
 
 __all__ = ["parse_fleet", "read_fleet_text"]
 
 
 def parse_fleet(text: str, path: Path) -> FleetConfig:
+    """`path` names the file in messages, and its folder is where relative paths start.
+
+    Raises FleetFileError, with every problem.
+    """
+    check_size(len(text), path)
+    text, secrets = hide_secrets(plain_text(text))
     try:
-        document = Document(plain_text(text))
+        document = Document(text)
+        _check_format(document)
     except Unreadable as error:
-        raise report(path, error.faults) from None
+        raise report(path, [*secrets, *error.faults]) from None
+
+    faults = [*document.faults, *crosscheck(document)]
     try:
-        return FleetConfig.model_validate(document.data, context={"folder": path.absolute().parent})
+        config = FleetConfig.model_validate(document.data, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        raise report(path, [document.fault(item["loc"], item["msg"]) for item in error.errors()]) from None
+        faults += explain(error, document)
+
+    # These say all there is to say of their line, and another message might quote a secret.
+    decisive = {fault.line: fault for fault in [*_placeholders(document), *secret_values(document), *secrets]}
+    if faults or decisive:
+        raise report(path, [*decisive.values(), *(fault for fault in faults if fault.line not in decisive)])
+    return config
+
+
+def _check_format(document: Document) -> None:
+    if not isinstance(document.data, dict):
+        raise Unreadable(
+            document.fault((), "There are no settings here. `kbfleet init` writes a fleet file.")
+        )
+    version = re.fullmatch(r"([0-9]{1,9})(\.[0-9]+)?", str(document.data.get("version")))
+    if version and int(version[1]) > FORMAT_VERSION:
+        message = (
+            f"This file has format {version[1]}, and this kbfleet reads {FORMAT_VERSION}. Upgrade kbfleet."
+        )
+        raise Unreadable(document.fault(("version",), message))
+
+
+def _placeholders(document: Document) -> Iterator[Fault]:
+    for keys, value in document.walk():
+        if PLACEHOLDER in (value, keys[-1]):
+            setting = tuple(key for key in keys if key != PLACEHOLDER)
+            yield Fault(document.line_of(keys), f"Replace {PLACEHOLDER} with your own value.", setting)

@@ -35,13 +35,16 @@ from kbvault.clients import CLIENT_NAMES
 from kbvault.settings import VaultSettings
 
 FORMAT_VERSION = 1
+MAX_NAMESERVERS = 3
 # Pydantic puts the branch of a union into an error's location, where these marks tell it from a key.
 WORD_BRANCH, OTHER_BRANCH = "[word]", "[other]"
 
 Roles = Annotated[tuple[RoleFolder, ...], BeforeValidator(as_list)]
 Client = Annotated[str, Field(json_schema_extra={"enum": list(CLIENT_NAMES)}), one_of(CLIENT_NAMES)]
-Clients = Annotated[tuple[Client, ...], BeforeValidator(as_list), AfterValidator(without_repeats)]
-Nameservers = Annotated[tuple[Nameserver, ...], Field(min_length=1, max_length=3), BeforeValidator(as_words)]
+Clients = Annotated[tuple[Client, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
+Nameservers = Annotated[
+    tuple[Nameserver, ...], Field(min_length=1, max_length=MAX_NAMESERVERS), BeforeValidator(as_words)
+]
 Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as_words)]
 
 
@@ -61,7 +64,7 @@ class ProxmoxConfig(Section):
 class NodeConfig(Section):
     address: Host | None = None
     """Where root SSH answers. By default the API's host for a single node, else the node's name."""
-    port: int = Field(22, ge=1, le=65535)
+    port: int = Field(default=22, ge=1, le=65535)
     """The SSH port."""
     host_key: PublicKey | None = None
     """The node's SSH host key. By default it must be in ~/.ssh/known_hosts."""
@@ -140,7 +143,7 @@ Egress = Annotated[
 class TemplateConfig(Section):
     roles: Roles = ()
     """Folders of your own Ansible roles, baked into the template. No secret belongs here."""
-    vars: dict[Variable, Any] = {}
+    vars: dict[Variable, Any] = Field(default_factory=dict)
     """Variables for those roles."""
     egress: Egress = "internet"
     """What the VM that becomes the template can reach while it is built."""
@@ -149,7 +152,7 @@ class TemplateConfig(Section):
 class AgentConfig(Section):
     """One agent. What it leaves out comes from `defaults`."""
 
-    cores: int = Field(2, ge=1, le=512)
+    cores: int = Field(default=2, ge=1, le=512)
     """Virtual CPU cores."""
     cpu: Identifier = "x86-64-v2-AES"
     """The CPU type that Proxmox presents."""
@@ -161,7 +164,7 @@ class AgentConfig(Section):
     """The MCP clients that the vault server is registered with."""
     roles: Roles = ()
     """Folders of your own Ansible roles, run on this VM after it is cloned."""
-    vars: dict[Variable, Any] = {}
+    vars: dict[Variable, Any] = Field(default_factory=dict)
     """Variables for those roles, added to those in `defaults`."""
 
 
@@ -181,11 +184,11 @@ else:
 
 
 class WorkspaceConfig(_VaultConfig):
-    description: str = Field("", max_length=2000)
+    description: str = Field(default="", max_length=2000)
     """What the workspace is for. Agents read it in _workspace/workspace.md."""
-    agents: dict[Name, AgentConfig] = {}
+    agents: dict[Name, AgentConfig] = Field(default_factory=dict)
     """The agents, by name."""
-    people: dict[Name, PublicKey] = {}
+    people: dict[Name, PublicKey] = Field(default_factory=dict)
     """The SSH keys that may sync this vault, by owner."""
     node: Identifier | None = None
     """The node for the vault and its agents. By default, the one with the most room."""
@@ -216,25 +219,25 @@ class BackupConfig(Section):
     """A file on each node with other variables for restic, such as S3 keys."""
     schedule: Schedule = "daily"
     """When to back up, as a systemd calendar event."""
-    keep: int = Field(30, ge=1)
+    keep: int = Field(default=30, ge=1)
     """How many snapshots of each vault to keep."""
 
 
 class LimitsConfig(Section):
-    parallel: int = Field(8, ge=1, le=64)
+    parallel: int = Field(default=8, ge=1, le=64)
     """How many VMs are set up at once."""
-    boots: int = Field(16, ge=1, le=256)
+    boots: int = Field(default=16, ge=1, le=256)
     """How many VMs boot at once."""
-    patience: float = Field(1, gt=0, le=100)
+    patience: float = Field(default=1, gt=0, le=100)
     """Multiplies every deadline, for slow machines."""
-    overcommit: float = Field(1, ge=1, le=100)
+    overcommit: float = Field(default=1, ge=1, le=100)
     """How many times a node's memory and disk may be promised to VMs."""
 
 
 class FleetConfig(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     """The format of this file."""
-    revision: int = Field(0, ge=0)
+    revision: int = Field(default=0, ge=0)
     """Counts the edits made by `kbfleet workspace` and `kbfleet agent`. Leave it as it is."""
     name: Name
     """The fleet's name, which marks its VMs."""
@@ -251,7 +254,7 @@ class FleetConfig(Section):
     limits: LimitsConfig = LimitsConfig()
     backup: BackupConfig | None = None
     """Scheduled backups of every vault. By default, none."""
-    workspaces: dict[Name, WorkspaceConfig] = {}
+    workspaces: dict[Name, WorkspaceConfig] = Field(default_factory=dict)
     """The workspaces, by name."""
 
     @property

@@ -42,7 +42,8 @@ def add_entry(text: str, table: Table, key: str, value: Any, after: Entry) -> st
     name_alone = table.is_list and not value
     if table.flow:
         addition = inline(key) if name_alone else f"{inline(key)}: {inline(value)}"
-        return text[: after.end] + f", {addition}" + text[after.end :]
+        comma = " ," if text.endswith(":", 0, after.end) else ","  # `a:,` does not parse
+        return text[: after.end] + f"{comma} {addition}" + text[after.end :]
     indent = _indent(text, after.start)
     lines = f"\n{indent}{inline(key)}" if name_alone else block({key: value}, indent, _step(text))
     if table.is_list:

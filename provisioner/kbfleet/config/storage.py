@@ -17,7 +17,7 @@ MAX_BYTES = 2 * 1024**2
 # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
 _ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _BOM = "\ufeff"
-_LINE_END = re.compile(r"\r*\n|\r")
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
 
 
 def read_fleet_text(path: Path) -> str:
@@ -30,14 +30,21 @@ def plain_text(text: str) -> str:
     return _LINE_END.sub("\n", text.lstrip(_BOM))
 
 
+def check_size(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise FleetFileError(
+            f"{path} is over the limit of {MAX_BYTES // 1024**2} MiB for a fleet file.",
+            hint="Check that -f names the right file, and move long `vars` into your roles.",
+        )
+
+
 def write_fleet_text(path: Path, text: str) -> None:
     """Replace the file in one step. Its mode, owner, encoding and line endings stay, as does a link to it."""
     target = Path(os.path.realpath(path))
     saved, encoding = _read(path) if os.path.exists(target) else ("", "utf-8")
     mark = _BOM if saved.startswith(_BOM) else ""
     content = (mark + _with_endings_of(saved.lstrip(_BOM), plain_text(text))).encode(encoding)
-    if len(content) > MAX_BYTES:
-        raise _too_large(path)
+    check_size(len(content), path)
     try:
         _replace(target, content)
     except OSError as error:
@@ -59,8 +66,7 @@ def _read(path: Path) -> tuple[str, str]:
         raise FleetFileError(
             f"Cannot read {path}: {error.strerror}.", hint="Name a readable fleet file with -f."
         ) from None
-    if len(content) > MAX_BYTES:
-        raise _too_large(path)
+    check_size(len(content), path)
     encoding = _encoding(content)
     try:
         return content.decode(encoding), encoding
@@ -77,13 +83,6 @@ def _encoding(content: bytes) -> str:
     # With no mark, the zeros around the first character tell, as in the YAML specification.
     zeros = bytes(min(byte, 1) for byte in content[:4])
     return next((encoding for encoding in _ENCODINGS if zeros.startswith("\1".encode(encoding))), "utf-8")
-
-
-def _too_large(path: Path) -> FleetFileError:
-    return FleetFileError(
-        f"{path} is over the limit of {MAX_BYTES // 1024**2} MiB for a fleet file.",
-        hint="Check that -f names the right file, and move long `vars` into your roles.",
-    )
 
 
 def _with_endings_of(saved: str, text: str) -> str:

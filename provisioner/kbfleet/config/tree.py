@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kbfleet.config.faults import Fault, Unreadable
-from kbfleet.config.spacing import check_characters, explain_syntax, mend_spacing
+from kbfleet.config.mending import check_characters, explain_syntax, mend
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
@@ -62,7 +62,7 @@ class Table(Node):
 def parse_tree(text: str) -> Node:
     """Raises Unreadable."""
     check_characters(text)
-    mended = mend_spacing(text)
+    mended = mend(text)
     try:
         return _Builder(text, mended).document()
     except yaml.MarkedYAMLError as error:

@@ -12,7 +12,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
 from kbfleet.config.faults import quoted
 from kbfleet.text import suggest
@@ -23,7 +25,9 @@ _UNITS = {"k": 1024, "m": MIB, "g": GIB, "t": 1024**4}
 _MAX_SIZE = 1024**5
 _JINJA_WORDS = ("true", "false", "none", "not", "True", "False", "None")
 
-NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$"
+PLACEHOLDER = "FILL-IN"
+
+_NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$"
 _IDENTIFIER_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:[.,][0-9]{1,3})?)\s*([kmgtKMGT])[iI]?[boBO]?$"
 _PORTS_PATTERN = r"^([0-9]{1,5})(?:\s*[-–:]\s*([0-9]{1,5}))?$"
@@ -72,10 +76,9 @@ def at_least(minimum: int) -> AfterValidator:
 
 
 def check_name(name: str) -> str:
-    if re.fullmatch(NAME_PATTERN, name):
+    if re.fullmatch(_NAME_PATTERN, name):
         return name
-    letters = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
-    nearest = re.sub(r"[^a-z0-9]+", "-", letters.casefold())[:30].strip("-")
+    nearest = nearest_name(name)
     raise ValueError(
         f"{quoted(name)} cannot be a host name and a folder. "
         "Use up to 30 lower-case letters, digits and inner hyphens."
@@ -83,12 +86,14 @@ def check_name(name: str) -> str:
     )
 
 
+def nearest_name(text: str) -> str:
+    """The valid name that looks most like `text`, or nothing."""
+    letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return re.sub(r"[^a-z0-9]+", "-", letters.casefold())[:30].strip("-")
+
+
 def check_public_key(line: str) -> str:
     """The key's type and body, with no comment."""
-    # Imported here, since `kbfleet --help` needs the other values and should be quick.
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
-
     kind, body, *rest = [*line.split(), "", ""]
     if any(word.startswith("AAAA") for word in rest) and body.startswith("AAAA"):
         raise ValueError("This holds two keys. Give each a name and a line of its own.")
@@ -193,9 +198,9 @@ def one_of(choices: Sequence[str]) -> BeforeValidator:
     """Takes any letter case, and _ or a space for a hyphen."""
 
     def choose(value: object) -> str:
-        word = re.sub(r"[\s_]+", "-", text_of(value).lower())
+        word = re.sub(r"[\s_]+", "-", unicodedata.normalize("NFKC", text_of(value)).lower())
         if word not in choices:
-            raise ValueError(f"{quoted(value)} is not a choice here. {suggest(word, choices)}")
+            raise ValueError(f"{quoted(value)} is not a choice here. {suggest(word[:64], choices)}")
         return word
 
     return BeforeValidator(choose)
@@ -208,15 +213,15 @@ def as_list(value: object) -> object:
 
 def as_words(value: object) -> object:
     """`a, b` stands for `[a, b]`."""
-    return re.findall(r"[^\s,;]+", re.sub(r"\s+-\s+", "-", value)) if isinstance(value, str) else value
+    return [word for word in re.split(r"[,;]", value) if word.strip()] if isinstance(value, str) else value
 
 
 def without_repeats(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def read_with(check: Callable[[str], Any]) -> PlainValidator:
-    return PlainValidator(lambda value: check(text_of(value)), json_schema_input_type=str)
+def read_with(check: Callable[[str], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: check(text_of(value)))
 
 
 def _schema(pattern: str, *other_types: str) -> WithJsonSchema:
@@ -230,7 +235,7 @@ def _size(value: object) -> int:
 
 
 Size = Annotated[int, BeforeValidator(_size), _schema(_SIZE_PATTERN)]
-Name = Annotated[str, AfterValidator(check_name), _schema(NAME_PATTERN, "number", "boolean")]
+Name = Annotated[str, AfterValidator(check_name), _schema(_NAME_PATTERN, "number", "boolean")]
 Identifier = Annotated[str, read_with(check_identifier), _schema(_IDENTIFIER_PATTERN, "number")]
 PublicKey = Annotated[str, read_with(check_public_key), _schema(r"^\S+\s+AAAA")]
 Fingerprint = Annotated[str, read_with(check_fingerprint), _schema(r"([0-9A-Fa-f]{2}[: ]?){32}", "number")]

@@ -12,11 +12,19 @@ _BLANK = f"[ \t{_ODD_SPACES}]"
 _AS_SPACES = str.maketrans(dict.fromkeys(_ODD_SPACES, " "))
 # The part of a line that is structure. Spaces inside a value, as French has them, are left alone.
 _STRUCTURE = re.compile(rf"({_BLANK}*+)((?:-{_BLANK}++)*+(?:[\w.-]++{_BLANK}*+:{_BLANK}++)?)")
+_BEFORE_COMMENT = re.compile(rf"""("(?:[^"\\]|\\.)*+"?|'[^']*+'?)|[{_ODD_SPACES}](?=# )""")
+# The URL of a page of Proxmox ends with colons, which YAML would take for those of a key.
+_BROWSER_URL = re.compile(r"^([ \t]+url:[ \t]+(?i:https)://[^\s#]++)(#v1\S*:)(?=\s|$)", re.MULTILINE)
 _OPENS_TEXT_BLOCK = re.compile(r"[|>][-+1-9]{0,2}\s*(#.*)?")
 # YAML forbids the controls, and would take the separators for the end of a line.
 _FORBIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
+_STRAY_LINES = {
+    "<<<<<<< ": "A merge conflict starts here. Resolve it.",
+    "```": "This is a Markdown fence, pasted with the text. Remove the line.",
+}
 _ADVICE = {
+    "nesting depth": "It is nested too deep. Flatten it.",
     "mapping values are not allowed": "Check this line's indentation and the colon of the line above. "
     "Text that holds `: ` needs quotes.",
     "expected ':'": "Write `key: value`, with a space after the colon.",
@@ -39,11 +47,13 @@ def check_characters(text: str) -> None:
         raise Unreadable(*faults)
 
 
-def mend_spacing(text: str) -> str:
-    """Make non-breaking spaces in the structure plain, and tabs too if the whole file is indented with them.
+def mend(text: str) -> str:
+    """Every line stays in its place, and can grow only at its start."""
+    return _BROWSER_URL.sub(lambda url: url[1] + url[2].replace(":", "_"), _mend_spacing(text))
 
-    Every line stays in its place, and can grow only at its start.
-    """
+
+def _mend_spacing(text: str) -> str:
+    """Make the structure's non-breaking spaces plain, and its tabs too if no line is indented otherwise."""
     if not re.search(f"[\t{_ODD_SPACES}]", text):
         return text
     lines = text.split("\n")
@@ -60,7 +70,8 @@ def mend_spacing(text: str) -> str:
         text_block_margin = len(indent) if lead and _OPENS_TEXT_BLOCK.fullmatch(rest) else None
         if not _is_content(line):
             indent = indent.replace("\t", " ")
-        rest = re.sub(f"[{_ODD_SPACES}](?=# )", " ", rest)
+        if not lead.startswith("description"):
+            rest = _BEFORE_COMMENT.sub(lambda found: found[1] or " ", rest)
         content = rest.rstrip(_ODD_SPACES + " ")
         mended.append((indent + lead.replace("\t", " ")).translate(_AS_SPACES) + content.ljust(len(rest)))
     return "\n".join(mended)
@@ -76,8 +87,13 @@ def explain_syntax(error: yaml.MarkedYAMLError, text: str) -> list[Fault]:
     tabbed = [index for index, line in enumerate(lines, 1) if "\t" in _split(line)[0]]
     if number in tabbed:
         return [Fault(index, "A tab indents this line, and spaces others. Use spaces.") for index in tabbed]
-    if conflicts := [index for index, line in enumerate(lines, 1) if line.startswith("<<<<<<< ")]:
-        return [Fault(index, "A merge conflict starts here. Resolve it.") for index in conflicts]
+    if strays := [
+        Fault(index, advice)
+        for index, line in enumerate(lines, 1)
+        for start, advice in _STRAY_LINES.items()
+        if line.startswith(start)
+    ]:
+        return strays
     advice = next((words for sign, words in _ADVICE.items() if sign in problem), "Check the indentation.")
     return [Fault(number, f"This is not valid YAML ({problem}). {advice}")]
 

@@ -1,0 +1,48 @@
+"""Finding secrets in a fleet file, so that they are refused and never repeated in a message."""
+
+import re
+from collections.abc import Iterator
+
+from kbfleet.config.document import Document, in_vars
+from kbfleet.config.faults import Fault
+
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_TOKEN = re.compile(rf"(![\w.-]{{1,64}}[ =:]{{1,3}}){_UUID}")
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^\n-]*")
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*+:[^\s/@]++@")
+_SECRET_KEY = re.compile(r"(?i)(.*[_-])?(token([_-]?(id|name|value))?|secret|pass(word|wd)?|api[_-]?key)")
+
+TOKEN_ADVICE = (
+    "A token or a password does not belong in this file. Put the token in the variable KBFLEET_TOKEN, or in "
+    "a file named by `proxmox.token_file`. If this file was shared, replace the secret."
+)
+_PRIVATE_KEY_ADVICE = "A private key does not belong in this file. Remove it, and give the .pub file's line."
+_URL_ADVICE = "A password does not belong in this file. Take it out of the URL."
+
+
+def hide_secrets(text: str) -> tuple[str, list[Fault]]:
+    """The text without the secrets that their shape gives away, in comments too, and where they were."""
+    lines, faults = text.split("\n"), []
+    for pattern, advice in ((_TOKEN, TOKEN_ADVICE), (_PRIVATE_KEY, _PRIVATE_KEY_ADVICE)):
+        for index, line in enumerate(lines):
+            if pattern.search(line):
+                lines[index] = pattern.sub(r"\1hidden", line)
+                faults.append(Fault(index + 1, advice))
+    return "\n".join(lines), faults
+
+
+def secret_values(document: Document) -> Iterator[Fault]:
+    """Values that are secrets where they stand, though they would be fair in prose or as a variable."""
+    for keys, value in document.walk():
+        if in_vars(keys) or keys[-1] == "description":
+            continue
+        if re.search(_UUID, str(keys[-1])):
+            yield Fault(document.line_of(keys), TOKEN_ADVICE)
+        elif isinstance(value, str) and re.fullmatch(rf"\W*{_UUID}\W*", value):
+            yield document.fault(keys, TOKEN_ADVICE)
+        elif isinstance(value, str) and _URL_PASSWORD.search(value):
+            yield document.fault(keys, _URL_ADVICE)
+
+
+def names_a_secret(key: str) -> bool:
+    return bool(_SECRET_KEY.fullmatch(key))
