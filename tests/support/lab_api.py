@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 import time
 from contextlib import contextmanager
 
@@ -25,7 +26,8 @@ TEMPLATE = 900
 class Lab:
     """`pve` holds a token scoped to the pool `p`; `admin` holds one that may do anything a token can."""
 
-    def __init__(self, api):
+    def __init__(self, api, ca_file):
+        self._ca_file = ca_file
         self.api = api
         self.backend = api.backend
         for line in (
@@ -41,17 +43,10 @@ class Lab:
         self.admin = self.connect(api.admin_token.id, api.admin_token.secret)
         self.node = self.pve.nodes("pve")
 
-    def connect(self, token_id, secret, verify_ssl=False):
+    def connect(self, token_id, secret):
         user, name = token_id.split("!")
-        client = ProxmoxAPI(
-            self.api.host,
-            port=self.api.port,
-            user=user,
-            token_name=name,
-            token_value=secret,
-            verify_ssl=verify_ssl,
-            timeout=120,
-        )
+        login = {"user": user, "token_name": name, "token_value": secret}
+        client = ProxmoxAPI(self.api.host, port=self.api.port, verify_ssl=self._ca_file, timeout=120, **login)
         client._store["session"].trust_env = False
         return client
 
@@ -90,8 +85,10 @@ class Lab:
 
 @contextmanager
 def open_lab(version="9", **options):
-    with ApiServer(NoVmBackend(), version, **options) as api:
-        yield Lab(api)
+    with ApiServer(NoVmBackend(), version, **options) as api, tempfile.NamedTemporaryFile("w") as ca:
+        ca.write(api.ca_pem)
+        ca.flush()
+        yield Lab(api, ca.name)
 
 
 @contextmanager

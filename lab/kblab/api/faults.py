@@ -61,7 +61,7 @@ class Faults:
         self._arm("task death", f"^{re.escape(kind)}$", True, times)
 
     def reuse_vmid(self, vmid: int, name: str = "other", pool: str | None = None) -> None:
-        """Someone destroys the VM and makes their own with its id, while the cluster list shows the old one."""
+        """Someone replaces the VM with their own. The cluster list shows the old one until a refresh."""
         cluster = self._cluster
         with self._turn, cluster.lock_vm(vmid):
             vm = cluster.vms[vmid]

@@ -47,10 +47,10 @@ def ip_network(value: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
         raise ValueError("value does not look like a valid IP address or CIDR network") from None
 
 
-def cidr(value: str) -> None:
+def cidr(value: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     if not re.fullmatch(r".+/[0-9]+", value):
         raise ValueError("value does not look like a valid CIDR network")
-    ip_network(value)
+    return ip_network(value)
 
 
 def parse_size(text: str) -> int:

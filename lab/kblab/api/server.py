@@ -103,6 +103,10 @@ class ApiServer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+        if (
+            self._https.first_crash
+        ):  # such as a failed assertion in a hook, which the client saw only as a 500
+            raise self._https.first_crash
 
     # Acting as root on the node
 

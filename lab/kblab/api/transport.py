@@ -58,6 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise
         except Exception as error:
             log.exception("%s %s crashed", self.command, self.path)
+            self.server.first_crash = self.server.first_crash or error
             self._send_error(failure(f"the lab failed: {error!r}"))
         else:
             self._send(200, "OK", {"data": data})
@@ -121,6 +122,7 @@ class HttpsServer(ThreadingHTTPServer):
         self.socket.close()
         self.socket = listener
         self.dispatcher = dispatcher
+        self.first_crash: Exception | None = None
         self._context = context
         self._connections: set[socket.socket] = set()
         self._closing = threading.Event()

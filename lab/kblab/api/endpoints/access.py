@@ -62,7 +62,12 @@ def create_role(call: Call) -> None:
     call.cluster.access.roles[role] = privileges
 
 
-@route("PUT", "/access/roles/{roleid}", _EDITS_ROLES, {"roleid": _ROLE, "privs": TEXT, "append": FLAG})
+@route(
+    "PUT",
+    "/access/roles/{roleid}",
+    _EDITS_ROLES,
+    {"roleid": _ROLE, "privs": TEXT, "append": Rule("boolean", requires="privs")},
+)
 def update_role(call: Call) -> None:
     role, roles = call.params["roleid"], call.cluster.access.roles
     if role in builtin_roles(call.cluster.version):

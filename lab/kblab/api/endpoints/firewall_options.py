@@ -43,8 +43,8 @@ def _start_or_end_trial(call: Call) -> None:
     cluster.firewall_trial_ends = None
     if call.params["enable"] > 1:
         cluster.firewall.options["enable"] = 1
-        cluster.firewall_trial_ends = time.monotonic() + _TRIAL_SECONDS * cluster.timing.timeout_factor
         call.firewall_daemon.cycle()
+        cluster.firewall_trial_ends = time.monotonic() + _TRIAL_SECONDS * cluster.timing.timeout_factor
 
 
 _register(

@@ -6,12 +6,12 @@ from kblab.api.endpoints.cluster import vm_resource
 from kblab.api.errors import failure
 from kblab.api.formats import POOL, list_of, matching, split_list
 from kblab.api.model.access import Pool
-from kblab.api.params import FLAG, TEXT, Rule, one_of, required
+from kblab.api.params import FLAG, TEXT, Rule, required
 from kblab.api.routing import Call, Needs, route
 
 _ALLOCATES = Needs("/pool/{poolid}", "Pool.Allocate")
 _ID = {"poolid": required(POOL)}
-_MEMBER_TYPE = {"type": one_of("qemu", "lxc", "storage")}
+_MEMBER_TYPE = {"type": Rule(choices=("qemu", "lxc", "storage"), requires="poolid")}
 _VMIDS = Rule(format=list_of(matching(r"[1-9][0-9]{2,8}", "value does not look like a valid VM ID")))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kblab.api.errors import bad_parameter, failure, forbidden
-from kblab.api.formats import STORAGE, VMID, list_of, matching, split_list
+from kblab.api.formats import DIGEST, STORAGE, VMID, list_of, matching, split_list
 from kblab.api.model import lifecycle
 from kblab.api.model.firewall import digest_of, require_digest
 from kblab.api.model.storage import CONTENT_TYPES, Storage, Volume
@@ -63,7 +63,7 @@ def read_definition(call: Call) -> Any:
     "PUT",
     "/storage/{storage}",
     Needs("/storage", "Datastore.Allocate"),
-    {"content": _CONTENT, "digest": TEXT},
+    {"content": _CONTENT, "digest": DIGEST},
 )
 def update_definition(call: Call) -> Any:
     storages = _everywhere(call)

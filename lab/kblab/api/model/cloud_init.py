@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import itertools
 from urllib.parse import unquote
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -24,7 +25,7 @@ def ssh_keys(encoded: str) -> list[str]:
 def require_valid_keys(encoded: str) -> None:
     for line in ssh_keys(encoded):
         words = line.split()  # options may stand before the key
-        if not any(_is_key(f"{kind} {blob}") for kind, blob in zip(words, words[1:], strict=False)):
+        if not any(_is_key(f"{kind} {blob}") for kind, blob in itertools.pairwise(words)):
             raise failure("SSH public key validation error")
 
 
