@@ -45,6 +45,7 @@ def test_every_problem_comes_at_once_in_the_order_of_the_lines():
         ("name", "a" * 31, "Use up to 30"),
         ("name", "../etc", "cannot be a host name"),
         ("version", "2\nnew_key: 1", "Upgrade kbfleet"),
+        ("'[key]'", "1", "Unknown key"),
         ("version", "one", "Write 1"),
         ("proxmox", "", "Add it, with url"),
         ("proxmox", "https://pve", "takes indented keys"),
@@ -142,6 +143,7 @@ def test_one_mistake_gets_one_message_at_its_line(section, value, words):
         ("# a\u2028b\n", 7, "U+2028"),
         pytest.param("a: " + "[" * 40 + "]" * 40, 7, "more than 32 deep", id="nesting"),
         pytest.param("a: " + "[" * 100_000, 7, "deep. Flatten it", id="endless nesting"),
+        pytest.param("\r" * 1_000_000, 50_001, "50,000 lines", id="lines"),
         ("```\n", 7, "Markdown fence"),
         pytest.param(
             "a: [&n0 x, " + ", ".join(f"&n{n + 1} [*n{n}]" for n in range(40)) + "]",

@@ -26,6 +26,9 @@ class Document:
         self._lines: dict[Keys, int] = {(): self.root.line}
         self.data = self._read(self.root, ())
 
+    def __contains__(self, keys: Keys) -> bool:
+        return keys in self._lines
+
     def line_of(self, keys: Keys) -> int:
         """The line of that value, or of the nearest one above it that exists."""
         while keys not in self._lines:

@@ -48,24 +48,29 @@ _OTHER_WORDS = {
 
 
 def explain(error: ValidationError, document: Document) -> Iterator[Fault]:
-    details = error.errors(include_url=False)
+    found = [(_keys(detail, document), detail) for detail in error.errors(include_url=False)]
+    unknown = sorted(
+        (keys for keys, detail in found if detail["type"] == "extra_forbidden"), key=document.line_of
+    )
     # Comparing words is slow, and only so many faults are shown.
-    unknown = [_keys(detail) for detail in details if detail["type"] == "extra_forbidden"]
-    meant = {keys: _meant(keys) for keys in sorted(unknown, key=document.line_of)[:MAX_REPORTED]}
-    misspelt = {(*keys[:-1], word) for keys, word in meant.items()}
-    spoilt_lists = {keys[:-1] for keys in map(_keys, details)}
-    for detail in details:
-        keys, kind = _keys(detail), detail["type"]
-        if kind == "extra_forbidden":
+    meant = {keys: _meant(keys) for keys in unknown[:MAX_REPORTED]}
+    # A misspelt key is also missing, and a list of one bad item also counts as empty.
+    echoes: set[tuple[str, object]] = {("missing", (*keys[:-1], word)) for keys, word in meant.items()}
+    echoes |= {("too_short", keys[:-1]) for keys, _ in found}
+    for keys, detail in found:
+        if detail["type"] == "extra_forbidden":
             yield document.fault(keys, _unknown(keys, meant[keys]) if keys in meant else "Unknown key.")
-        elif not (kind == "missing" and keys in misspelt) and not (
-            kind == "too_short" and keys in spoilt_lists
-        ):
+        elif (detail["type"], keys) not in echoes:
             yield document.fault(keys, _message(detail, keys))
 
 
-def _keys(detail: ErrorDetails) -> Keys:
-    return tuple(key for key in detail["loc"] if key not in ("[key]", WORD_BRANCH, OTHER_BRANCH))
+def _keys(detail: ErrorDetails, document: Document) -> Keys:
+    """Pydantic's location, without the steps that are not in the file."""
+    keys: Keys = ()
+    for key in detail["loc"]:
+        if key not in ("[key]", WORD_BRANCH, OTHER_BRANCH) or (*keys, key) in document:
+            keys = (*keys, key)
+    return keys
 
 
 def _message(detail: ErrorDetails, keys: Keys) -> str:

@@ -11,10 +11,11 @@ from kbfleet.config.faults import Fault, Unreadable
 from kbfleet.config.mending import check_characters, explain_syntax, mend
 
 MAX_DEPTH = 32
+MAX_LINES = 50_000
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 8 * 1024**2
 
-# libyaml reads a large fleet some twenty times faster than the parsers written in Python.
+# libyaml, where PyYAML was built with it, is much the faster.
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _COLON = re.compile(r"(?:[^\S\n]*:)?")
 
@@ -61,6 +62,10 @@ class Table(Node):
 
 def parse_tree(text: str) -> Node:
     """Raises Unreadable."""
+    if text.count("\n") > MAX_LINES:
+        raise Unreadable(
+            Fault(MAX_LINES + 1, f"The file passes the limit of {MAX_LINES:,} lines. Shorten it.")
+        )
     check_characters(text)
     mended = mend(text)
     try:
