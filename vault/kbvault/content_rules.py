@@ -30,7 +30,8 @@ _RUNNABLE_FENCE = re.compile(
 )
 # Dataview trims a code element's text, then looks for its prefix.
 _INLINE_SCRIPT = re.compile(
-    r"(?:`|<code\b[^<>]*+>|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)(?:[\s>\ufeff]|<[^<>]*+>){0,200}+\$=\s*+[^`\s].{0,200}"
+    r"(?:`|<code\b[^<>]*+>|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"
+    r"(?:[\s>\ufeff]|<[^<>]*+>){0,200}+\$=\s*+[^`\s].{0,200}"
     r"|^(?=[ >*+\d.)-]{0,200}?(?:    |\t))[ \t>*+\d.)-]*+\$=\s*+\S.{0,200}",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -46,7 +47,8 @@ _SECRETS = [
     for name, pattern in (
         (
             "a private key",
-            r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[\s>]|\\[rn]|[\w-]++: [^\n]{0,80}){0,200}+"
+            r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+            r"(?:[\s>]|\\[rn]|[\w-]++: [^\n]{0,80}){0,200}+"
             r"([A-Za-z0-9+/]{40,}+)(?!\.\.\.|…)",
         ),
         ("an AWS access key", r"\b(?:AKIA|ASIA)([A-Z2-7]{16})\b"),
@@ -62,7 +64,7 @@ _MIN_DISTINCT_CHARACTERS = 9
 
 
 def is_binary(data: bytes) -> bool:
-    """Text in an old encoding is still text, and so is UTF-16 with its mark; anything else with a NUL is not."""
+    """Whether it holds a NUL. Text in an old encoding is still text, and so is UTF-16 with its mark."""
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "\0" in data.decode("utf-16", errors="replace")
     return b"\0" in data

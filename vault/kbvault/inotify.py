@@ -29,7 +29,7 @@ class Inotify:
         return self._descriptor
 
     def watch(self, folder: int, mask: int = CHANGES) -> int:
-        """Watch an open folder: with a path, a link could be swapped in. The same folder gives the same number."""
+        """By descriptor, so that no link can be swapped in. The same folder gives the same number."""
         return _checked(self._libc.inotify_add_watch(self._descriptor, b"/proc/self/fd/%d" % folder, mask))
 
     def forget(self, watch: int) -> None:

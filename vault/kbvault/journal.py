@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from kbvault.errors import NotANote
 from kbvault.files import VaultDir
-from kbvault.layout import JOURNAL_FILE
+from kbvault.layout import JOURNAL_FILE, JOURNAL_FOLDER
 from kbvault.lock import is_write_locked, try_lock
 
 FORMAT_VERSION = 1
@@ -86,6 +86,7 @@ class JournalWriter:
 
     def _publish(self, start: int, lines: bytes) -> None:
         self.close()
+        self._vault.make_folder(JOURNAL_FOLDER)
         with suppress(FileNotFoundError):
             self._vault.remove(_NEXT_FILE)
         descriptor = self._vault.open(_NEXT_FILE, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND)

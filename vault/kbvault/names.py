@@ -78,7 +78,8 @@ def check_writable(path: str) -> None:
     """Raise unless agents may change or remove what is at this normalised path."""
     if is_platform_path(path):
         raise Forbidden(
-            f"{WORKSPACE_FOLDER}/ is written by the platform and read-only. Write elsewhere, such as memories/."
+            f"{WORKSPACE_FOLDER}/ is written by the platform and read-only. "
+            "Write elsewhere, such as memories/."
         )
     if is_instruction_file(path):
         raise Forbidden(

@@ -19,10 +19,10 @@ _ITEM = re.compile(r"([-+*]|([0-9]{1,9})[.)])( +|$)")
 _SPACES = re.compile(" *")
 _MARKUP_STARTS = frozenset(" \t#`~=-*_+><$0123456789")
 _BLOCK_TAGS = (
-    "address|article|aside|base|basefont|blockquote|body|caption|center|col|colgroup|dd|details|dialog|dir|div"
-    "|dl|dt|fieldset|figcaption|figure|footer|form|frame|frameset|h[1-6]|head|header|hr|html|iframe|legend|li"
-    "|link|main|menu|menuitem|nav|noframes|ol|optgroup|option|p|param|search|section|summary|table|tbody|td"
-    "|tfoot|th|thead|title|tr|track|ul"
+    "address|article|aside|base|basefont|blockquote|body|caption|center|col|colgroup|dd|details|dialog"
+    "|dir|div|dl|dt|fieldset|figcaption|figure|footer|form|frame|frameset|h[1-6]|head|header|hr|html"
+    "|iframe|legend|li|link|main|menu|menuitem|nav|noframes|ol|optgroup|option|p|param|search"
+    "|section|summary|table|tbody|td|tfoot|th|thead|title|tr|track|ul"
 )
 _RAW_TAGS = "script|pre|style|textarea"
 _BLANK = re.compile(r"^ *$")
@@ -38,7 +38,8 @@ _HTML_BLOCKS = [
     )
 ]
 _LONE_TAG = re.compile(
-    r"""(?:<[a-zA-Z][a-zA-Z0-9-]*+(?: ++[a-zA-Z_:][\w.:-]*+(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?+)*+"""
+    r"""(?:<[a-zA-Z][a-zA-Z0-9-]*+"""
+    r"""(?: ++[a-zA-Z_:][\w.:-]*+(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?+)*+"""
     r" *+/?>|</[a-zA-Z][a-zA-Z0-9-]*+ *+>) *$"
 )
 _MATH_END = re.compile(r"\$\$")

@@ -1,0 +1,5 @@
+import sys
+
+from kbvault.cli import main
+
+sys.exit(main())

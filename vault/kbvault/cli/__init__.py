@@ -1,0 +1,58 @@
+"""The `kb` command. Each sub-command imports only what it needs."""
+
+import os
+import sys
+
+from kbvault.errors import BadRequest, VaultError
+
+DONE, FAILED, BAD_USAGE, UNHEALTHY = 0, 1, 2, 3
+_INTERRUPTED = 130
+
+# Commands with parsers of their own: the module with `main(argv) -> int`, and a line of help.
+DELEGATED = {
+    "connect": ("kbvault.clients.cli", "register the server with an agent program"),
+    "keeper": ("kbvault.keeper.cli", "guard a vault and keep its history, on the host"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    try:
+        return _dispatch(arguments)
+    except VaultError as error:
+        print(f"kb: {error}", file=sys.stderr)
+        return BAD_USAGE if isinstance(error, BadRequest) else FAILED
+    except BrokenPipeError:
+        # Whoever read our output has had enough; Python must not complain of it on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _dispatch(arguments: list[str]) -> int:
+    match arguments:
+        # As clients start it, spared even the import of argparse.
+        case ["serve"]:
+            return serve(None)
+        case ["serve", "--vault", vault] if not vault.startswith("-"):
+            return serve(vault)
+        case [name, *rest] if name in DELEGATED:
+            from importlib import import_module
+
+            return int(import_module(DELEGATED[name][0]).main(rest))
+    from kbvault.cli.parser import run
+
+    return run(arguments)
+
+
+def serve(vault: str | None, cache: str | None = None) -> int:
+    from kbvault.config import load_config
+    from kbvault.server.relay import relay
+
+    config = load_config(vault, cache)
+    if not relay(config):
+        from kbvault.server.standalone import serve_stdio
+
+        serve_stdio(config)
+    return DONE

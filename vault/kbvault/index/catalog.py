@@ -1,0 +1,135 @@
+"""Questions to the index other than search: notes, tags and links."""
+
+import json
+from functools import cache
+from typing import Any, NamedTuple
+
+from kbvault.index.database import Database
+from kbvault.index.entries import folder_key, place_of
+from kbvault.markdown.resolve import FilesNamed, link_key, resolve
+
+SORT_ORDERS = {"recent": "modified DESC, path", "name": "place, path"}
+NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem"
+
+
+class NoteInfo(NamedTuple):
+    path: str
+    title: str
+    modified: float
+    size: int
+    version: str
+    archived: int
+    pinned: str
+    problem: str
+
+
+class Scope(NamedTuple):
+    folder: str = ""
+    tag: str = ""  # with the tags nested under it
+    include_archived: bool = False
+
+
+class Links(NamedTuple):
+    resolved: list[str]
+    unresolved: list[str]
+
+
+def below(column: str, folder: str) -> tuple[str, tuple[str, ...]]:
+    """An SQL condition that an index can serve: `0` is the character after `/`."""
+    return (f"{column} >= ? AND {column} < ?", (folder + "/", folder + "0")) if folder else ("1", ())
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def note(self, path: str) -> NoteInfo | None:
+        rows = self._database.rows(f"SELECT {NOTE_COLUMNS} FROM files WHERE path = ? AND is_note", (path,))
+        return NoteInfo(*rows[0]) if rows else None
+
+    def properties(self, path: str) -> dict[str, Any]:
+        return dict(
+            json.loads(self._database.value("SELECT properties FROM files WHERE path = ?", (path,)) or "{}")
+        )
+
+    def notes(self, scope: Scope, sort: str = "recent", limit: int = -1, offset: int = 0) -> list[NoteInfo]:
+        condition, values = _within(scope)
+        rows = self._database.rows(
+            f"SELECT {NOTE_COLUMNS} FROM files WHERE {condition} AND archived <= ? "
+            f"ORDER BY {SORT_ORDERS[sort]} LIMIT ? OFFSET ?",
+            (*values, scope.include_archived, limit, offset),
+        )
+        return [NoteInfo(*row) for row in rows]
+
+    def count(self, scope: Scope) -> tuple[int, int]:
+        """How many notes `notes` would list, and how many archived ones it leaves out."""
+        condition, values = _within(scope)
+        total, archived = self._database.rows(
+            f"SELECT count(*), coalesce(sum(archived), 0) FROM files WHERE {condition}", values
+        )[0]
+        return (total, 0) if scope.include_archived else (total - archived, archived)
+
+    def same_place(self, path: str) -> list[str]:
+        """The files whose path is this one but for case, Unicode form or the language of its folders."""
+        return self._column("SELECT path FROM files WHERE place = ? ORDER BY path", place_of(path))
+
+    def files_named(self, key: str) -> list[str]:
+        return self._column("SELECT path FROM files WHERE link_key = ?", key)
+
+    def resolver(self) -> FilesNamed:
+        """For resolving many links within one call."""
+        return cache(self.files_named)
+
+    def tags(self, folder: str = "") -> dict[str, int]:
+        """In how many notes each tag is, most used first."""
+        condition, values = below("place", folder_key(folder))
+        scope = f"WHERE file IN (SELECT id FROM files WHERE {condition})" if folder else ""
+        return dict(
+            self._database.rows(
+                f"SELECT tag, count(*) FROM tags {scope} GROUP BY tag ORDER BY 2 DESC, 1", values
+            )
+        )
+
+    def links_from(self, path: str) -> Links:
+        targets = self._column(
+            "SELECT target FROM links WHERE file = (SELECT id FROM files WHERE path = ?) ORDER BY number",
+            path,
+        )
+        return self.resolve_all(targets, path)
+
+    def resolve_all(self, targets: list[str], source: str) -> Links:
+        files_named = self.resolver()
+        found = {target: resolve(target, source, files_named) for target in targets}
+        resolved = dict.fromkeys(path for path in found.values() if path and path != source)
+        return Links(list(resolved), [target for target, path in found.items() if path is None])
+
+    def mentions(self, key: str, folder: str = "") -> list[tuple[str, str]]:
+        """Each note in the folder with a link that may mean a file of this `link_key`, and that link."""
+        condition, values = below("place", folder_key(folder))
+        return self._database.rows(
+            "SELECT path, target FROM links CROSS JOIN files ON files.id = file "
+            f"WHERE links.link_key = ? AND {condition} ORDER BY path",
+            (key, *values),
+        )
+
+    def backlinks(self, path: str, folder: str = "") -> list[str]:
+        files_named = self.resolver()
+        return list(
+            dict.fromkeys(
+                source
+                for source, target in self.mentions(link_key(path), folder)
+                if source != path and resolve(target, source, files_named) == path
+            )
+        )
+
+    def _column(self, sql: str, value: str) -> list[str]:
+        return [row[0] for row in self._database.rows(sql, (value,))]
+
+
+def _within(scope: Scope) -> tuple[str, tuple[str, ...]]:
+    condition, values = below("place", folder_key(scope.folder))
+    if scope.tag:
+        nested, bounds = below("tag", scope.tag)
+        condition += f" AND id IN (SELECT file FROM tags WHERE tag = ? OR {nested})"
+        values = (*values, scope.tag, *bounds)
+    return f"is_note AND {condition}", values

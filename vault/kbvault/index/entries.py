@@ -1,0 +1,184 @@
+"""What the index holds about one file. Built from its bytes, with no access to anything else."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from kbvault import layout
+from kbvault.folding import name_key, plain
+from kbvault.index.words import STOP_TERMS, is_english, term_of, words_of
+from kbvault.limits import MAX_PATH_BYTES
+from kbvault.markdown.note import Note
+from kbvault.markdown.sections import section_names
+from kbvault.names import is_platform_path
+
+PASSAGE_CHARACTERS = 4000  # a longer section is indexed in parts
+MAX_LABEL_CHARACTERS = 200
+MAX_TAGS = 1000
+MAX_LINKS = 10_000
+_STRONG_COUNT = 3
+
+# Marks are tokens that no text can produce. They let one full-text query filter and shortlist too.
+ARCHIVED_MARK = "¶archived"
+NAMED, STRONG = "§§", "§"  # before a term that names the note; before one that stands out in the passage
+
+
+class Passage(NamedTuple):
+    heading: str  # a name that `read_note` takes as `section`
+    level: str
+    archived: bool
+    start: int
+    text: str
+    name_terms: str  # the note's, in one of its passages only
+    heading_terms: str
+    body_terms: str
+    marks: str
+
+
+@dataclass(slots=True)
+class Entry:
+    path: str
+    stamp: str
+    modified: float
+    size: int
+    is_note: bool = True
+    version: str = ""
+    title: str = ""
+    problem: str = ""  # why its text is not indexed
+    archived: bool = False
+    pinned: str = ""
+    properties: str = "{}"
+    name_terms: str = ""
+    tags: dict[str, int] = field(default_factory=dict)
+    links: list[str] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)
+    english_words: set[str] = field(default_factory=set)
+    other_words: set[str] = field(default_factory=set)
+
+
+@lru_cache(maxsize=1024)
+def folder_key(folder: str) -> str:
+    """The same for `Projets/Été` and `projects/ete`."""
+    return "/".join(layout.folder_kind(name) or plain(name) for name in folder.split("/"))
+
+
+def place_of(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{folder_key(folder)}/{name_key(name)}" if folder else name_key(name)
+
+
+def folder_mark(folder: str) -> str:
+    return _mark("f", folder_key(folder))
+
+
+def tag_mark(tag: str) -> str:
+    return _mark("t", tag)
+
+
+def _mark(kind: str, name: str) -> str:
+    data = name.encode()
+    return f"¶{kind}{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def _with_parents(path: str) -> list[str]:
+    parts = path.split("/")[:20] if path else []
+    return ["/".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def describe(entry: Entry, note: Note) -> Entry:
+    """Fill in what the note's text says."""
+    entry.title = " ".join(note.title[:MAX_LABEL_CHARACTERS].split())
+    entry.pinned = note.pinned or ""
+    by_folder = layout.in_archive_folder(entry.path) and not is_platform_path(entry.path)
+    entry.archived = entry.pinned == "archived" or (by_folder and not entry.pinned)
+    entry.properties = json.dumps(note.frontmatter.properties)
+    entry.tags = {
+        tag: count for tag, count in note.tags.most_common(MAX_TAGS) if len(tag) <= MAX_LABEL_CHARACTERS
+    }
+    targets = dict.fromkeys(link.target for link in note.links if len(link.target) <= MAX_PATH_BYTES)
+    entry.links = list(targets)[:MAX_LINKS]
+    _add_passages(entry, note)
+    return entry
+
+
+def _add_passages(entry: Entry, note: Note) -> None:
+    folder, _, file_name = entry.path.rpartition("/")
+    names = dict.fromkeys(tuple(words_of(name)) for name in (file_name[:-3], entry.title, *note.aliases))
+    name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]
+    entry.name_terms = " ".join(map(term_of, name_words))
+    filters = [folder_mark(parent) for parent in _with_parents(folder)]
+    filters += {tag_mark(parent) for tag in entry.tags for parent in _with_parents(tag)}
+
+    parts = list(_parts(note, entry.title))
+    first = next((number for number, part in enumerate(parts) if part.level != "archived"), 0)
+    for number, part in enumerate(parts):
+        is_first = number == first
+        heading_words, body_words = words_of(part.searched_heading), words_of(part.text)
+        if is_first:
+            body_words += words_of(f"{_property_text(note)} {folder}")
+        words = {*heading_words, *body_words, *(name_words if is_first else ())}
+        (entry.english_words if is_english(words) else entry.other_words).update(words)
+        heading_terms, body_terms = list(map(term_of, heading_words)), list(map(term_of, body_words))
+        named = set(entry.name_terms.split()) - STOP_TERMS if is_first else set()
+        strong = {term for term, count in Counter(body_terms).items() if count >= _STRONG_COUNT}
+        strong = strong.union(heading_terms, named) - STOP_TERMS
+        archived = entry.archived or part.level == "archived"
+        marks = [*filters, *(NAMED + term for term in named), *(STRONG + term for term in strong)]
+        entry.passages.append(
+            Passage(
+                part.name[:MAX_LABEL_CHARACTERS],
+                part.level,
+                archived,
+                part.start,
+                part.text,
+                entry.name_terms if is_first else "",
+                " ".join(heading_terms),
+                " ".join(body_terms),
+                " ".join([*marks, ARCHIVED_MARK] if archived else marks),
+            )
+        )
+
+
+class _Part(NamedTuple):
+    name: str
+    searched_heading: str
+    level: str
+    start: int
+    text: str
+
+
+def _parts(note: Note, title: str) -> Iterator[_Part]:
+    for section, name in zip(note.sections, section_names(note.sections), strict=True):
+        if not section.depth and len(note.sections) > 1 and note.text[section.start : section.end].isspace():
+            continue
+        is_long = len(section.heading) > MAX_LABEL_CHARACTERS
+        heading = "" if is_long or section.heading == title else section.heading
+        start = section.start if is_long else section.body
+        while True:
+            end = _cut(note.text, start, section.own_end)
+            yield _Part(name, heading, section.level or "", start, note.text[start:end])
+            if end >= section.own_end:
+                break
+            start, heading = end, ""
+
+
+def _cut(text: str, start: int, end: int) -> int:
+    limit = start + PASSAGE_CHARACTERS
+    if end <= limit:
+        return end
+    for gap in ("\n\n", "\n", " "):
+        if (at := text.rfind(gap, start + PASSAGE_CHARACTERS * 2 // 3, limit)) >= 0:
+            return at + len(gap)
+    return limit
+
+
+def _property_text(note: Note) -> str:
+    frontmatter = note.frontmatter
+    if frontmatter.problem:
+        return note.text[: min(frontmatter.end, 8 * PASSAGE_CHARACTERS)]
+    named = {*frontmatter.texts("title"), *frontmatter.texts("tags"), *note.aliases}
+    return " ".join(text for text in frontmatter.all_texts() if text not in named)

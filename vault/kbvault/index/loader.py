@@ -1,0 +1,119 @@
+"""Reading files into the index."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+
+from kbvault import files, names
+from kbvault.content_rules import is_binary
+from kbvault.errors import NotANote
+from kbvault.files import VaultDir
+from kbvault.index.catalog import below
+from kbvault.index.database import Database
+from kbvault.index.entries import Entry, describe
+from kbvault.index.writer import IndexWriter, Update, known_file
+from kbvault.markdown.encoding import decode
+from kbvault.markdown.note import parse_note
+from kbvault.versions import version_of
+
+_BATCH_FILES = 400
+_BATCH_SECONDS = 0.15  # searches wait for a batch to be saved
+_CLOCK_TICK_SECONDS = 2.0  # the coarsest that a file system has
+_FILE_ERRORS = (errno.EACCES, errno.EPERM, errno.EAGAIN, errno.EIO, errno.ENODEV)
+
+
+class Loader:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.writer = IndexWriter(database)
+
+    def differences(self, vault: VaultDir, top: str, entering: Callable[[VaultDir, str], None]) -> list[str]:
+        """The files below a folder whose metadata is not what the index holds, newest first."""
+
+        def enter(folder: str) -> bool:
+            if names.is_visible(folder):
+                entering(vault, folder)
+            return names.is_visible(folder)
+
+        condition, values = below("path", top)
+        indexed = dict(self._database.rows(f"SELECT path, stamp FROM files WHERE {condition}", values))
+        entering(vault, top)
+        changed = [
+            (status.st_mtime, path)
+            for path, status in vault.walk(top, enter)
+            if stat.S_ISREG(status.st_mode)
+            and indexed.pop(path, None) != files.stamp(status)
+            and names.is_visible(path)
+        ]
+        return [*indexed, *(path for _, path in sorted(changed, reverse=True))]
+
+    def holds_folder(self, path: str) -> bool:
+        condition, values = below("path", path)
+        return bool(self._database.rows(f"SELECT 1 FROM files WHERE {condition} LIMIT 1", values))
+
+    def load(self, vault: VaultDir, paths: list[str]) -> Iterator[int]:
+        """Index these paths as they are now. Yields how many are left after each batch."""
+        waiting = list(dict.fromkeys(paths))[::-1]
+        while waiting:
+            updates: list[Update] = []
+            deadline = time.monotonic() + _BATCH_SECONDS
+            for _ in range(min(len(waiting), _BATCH_FILES)):
+                if update := self._update(vault, waiting.pop()):
+                    updates.append(update)
+                if time.monotonic() > deadline:
+                    break
+            waiting += self.writer.apply(updates)
+            yield len(waiting)
+
+    def _update(self, vault: VaultDir, path: str) -> Update | None:
+        known = known_file(self._database, path)
+        entry = _read_entry(vault, path, known.version if known else "")
+        return Update(path, known, entry) if entry or known else None
+
+
+def _read_entry(vault: VaultDir, path: str, known_version: str) -> Entry | None:
+    if not names.is_note_path(path):
+        status = _regular_status(vault, path)
+        return status and Entry(path, files.stamp(status), status.st_mtime, status.st_size, is_note=False)
+    try:
+        data, status = vault.read(path)
+    except NotANote:
+        return _unread(vault, path, "too large to read")
+    except OSError as error:
+        if files.is_absent(error):
+            return None
+        if error.errno in _FILE_ERRORS:
+            return _unread(vault, path, "unreadable", try_again=True)
+        raise
+    entry = Entry(path, _lasting_stamp(status), status.st_mtime, len(data), version=version_of(data))
+    if entry.version == known_version:
+        return entry
+    if is_binary(data):
+        entry.problem, data = "not text", b""
+    return describe(entry, parse_note(decode(data).text))
+
+
+def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> Entry | None:
+    """Still found by its name, and a target for links."""
+    status = _regular_status(vault, path)
+    if status is None:
+        return None
+    stamp = "" if try_again else files.stamp(status)
+    return describe(Entry(path, stamp, status.st_mtime, status.st_size, problem=problem), parse_note(""))
+
+
+def _regular_status(vault: VaultDir, path: str) -> os.stat_result | None:
+    try:
+        status = vault.status(path)
+    except PermissionError:
+        return None
+    return status if status and stat.S_ISREG(status.st_mode) else None
+
+
+def _lasting_stamp(status: os.stat_result) -> str:
+    """A file changed within this tick of the clock could change again and keep its metadata."""
+    is_coarse = status.st_ctime_ns % 1_000_000 == 0
+    tick = _CLOCK_TICK_SECONDS if is_coarse else 0.05
+    return "" if abs(time.time() - status.st_ctime) < tick else files.stamp(status)

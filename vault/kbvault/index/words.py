@@ -1,0 +1,87 @@
+"""From text to the terms that are indexed.
+
+A term is a word's English stem, accents aside, whatever its language, so that a word always gives the
+same term. French forms are brought together at search time, through the families recorded here.
+"""
+
+import re
+import threading
+import unicodedata
+
+import Stemmer
+
+from kbvault.folding import plain
+
+MAX_WORD_CHARACTERS = 80
+_CACHED_WORDS = 50_000
+_CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002fa1f\u0e01-\u0e4e"
+_MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+WORD = re.compile(rf"[{_CJK}]|(?:[^\W_{_CJK}]++|[{_MARKS}])++")
+_ASCII_WORD = re.compile("[a-z0-9]+")
+_IS_CJK = re.compile(f"[{_CJK}]")
+_NOT_IN_TERMS = re.compile(r"[\s\x00-/:-`{-\x7f§¶]")
+
+ENGLISH_STOP_WORDS = frozenset(
+    """a about after all also am an and any anyone are as at be because been before being between both but by
+    can could d did do does doing done during each for from had has have having he her here his how i if in
+    into is it its ll m may me might more most much must my of on or other our re s shall she should so
+    some such t than that the their them then there these they this those through to too under up us ve very
+    was we were what when where whether which while who whom whose why will with would you your""".split()  # noqa: SIM905
+)
+FRENCH_STOP_WORDS = frozenset(
+    """a au aux avec avoir avons c ce cela ces cet cette comme comment d dans de des dois doit donc dont du
+    elle elles en est et etait etre faire fait faut il ils j je l la le les leur leurs lors lui m ma mais me
+    mes mon n ne nos notre nous on ont ou par pas peut pour pourquoi qu quand que quel quelle quelles quels
+    qui quoi s sa se ses si son sont sur t tu un une vos votre vous y""".split()  # noqa: SIM905
+)
+
+# A stemmer keeps state between calls.
+_stemming = threading.Lock()
+_english, _french = Stemmer.Stemmer("english", 0), Stemmer.Stemmer("french", 0)
+
+
+class _Terms(dict[str, str]):
+    def __missing__(self, word: str) -> str:
+        if len(self) > _CACHED_WORDS:
+            self.clear()
+        with _stemming:
+            term: str = _english.stemWord(bare(word))
+        self[word] = term or "0"
+        return term or "0"
+
+
+term_of = _Terms().__getitem__
+
+
+def bare(word: str) -> str:
+    return _NOT_IN_TERMS.sub("", plain(word[:MAX_WORD_CHARACTERS]))
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case. Scripts written without spaces give one word for each character."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    return WORD.findall(unicodedata.normalize("NFC", text).lower())
+
+
+def terms_of(text: str) -> list[str]:
+    return list(map(term_of, words_of(text)))
+
+
+def is_cjk(word: str) -> bool:
+    return _IS_CJK.match(word) is not None
+
+
+def family_of(word: str) -> str:
+    """What the French forms of a word share: `déployer` and `déploiement` give `deploi`."""
+    with _stemming:
+        return bare(_french.stemWord(word[:MAX_WORD_CHARACTERS]))
+
+
+def is_english(words: set[str]) -> bool:
+    """Text too short to tell is not, so that it is found as French too."""
+    english, french = len(words & ENGLISH_STOP_WORDS), len(words & FRENCH_STOP_WORDS)
+    return english > 2 * french
+
+
+STOP_TERMS = frozenset(map(term_of, ENGLISH_STOP_WORDS | FRENCH_STOP_WORDS))

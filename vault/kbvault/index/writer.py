@@ -1,0 +1,159 @@
+"""Putting entries into the index, and taking them out."""
+
+import sqlite3
+from collections import Counter
+from typing import NamedTuple
+
+from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.index.entries import Entry, place_of
+from kbvault.index.words import bare, family_of, term_of
+from kbvault.markdown.resolve import link_key
+
+_TEXT_COLUMNS = "name_terms, heading_terms, body_terms, marks"
+_REMEMBERED_WORDS = 50_000
+
+
+class Known(NamedTuple):
+    id: int
+    stamp: str
+    version: str
+
+
+class Update(NamedTuple):
+    path: str
+    known: Known | None  # what the index held before the file was read
+    entry: Entry | None  # None: the file is gone
+
+
+def known_file(database: Database, path: str) -> Known | None:
+    rows = database.rows("SELECT id, stamp, version FROM files WHERE path = ?", (path,))
+    return Known(*rows[0]) if rows else None
+
+
+class IndexWriter:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._english_words: set[str] = set()
+        self._other_words: set[str] = set()
+
+    def apply(self, updates: list[Update]) -> list[str]:
+        """Returns the paths to read again: someone else indexed them meanwhile, perhaps from newer bytes."""
+        if not updates:
+            return []
+        overtaken, current = [], []
+        with self._database.transaction(writing=True) as connection:
+            for update in updates:
+                now = known_file(self._database, update.path)
+                entry = update.entry
+                if now and entry and entry.version and now.version == entry.version:
+                    connection.execute(
+                        "UPDATE files SET stamp = ?, modified = ? WHERE id = ?",
+                        (entry.stamp, entry.modified, now.id),
+                    )
+                elif now == update.known:
+                    current.append(update)
+                else:
+                    overtaken.append(update.path)
+            batch = _Batch(connection)
+            # In rising order of ids, or the full-text index is flushed at each step.
+            for known in sorted(update.known for update in current if update.known):
+                batch.remove(known.id)
+            entries = [update.entry for update in current if update.entry]
+            for entry in entries:
+                batch.add(entry)
+            batch.save_counts()
+            english = set().union(*(entry.english_words for entry in entries)) - self._english_words
+            other = set().union(*(entry.other_words for entry in entries)) - self._other_words
+            batch.add_words(english, other)
+        for remembered, words in ((self._english_words, english), (self._other_words, other)):
+            if len(remembered) < _REMEMBERED_WORDS:
+                remembered.update(words)
+        return overtaken
+
+    def compact(self) -> bool:
+        """One short step towards a full-text index in one piece. False once there is nothing to do."""
+        with self._database.transaction(writing=True) as connection:
+            before = connection.total_changes
+            connection.execute("INSERT INTO fulltext (fulltext, rank) VALUES ('merge', -200)")
+            return connection.total_changes - before > 1
+
+
+class _Batch:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute, self._execute_many = connection.execute, connection.executemany
+        self._terms: Counter[str] = Counter()
+        self._passages = self._characters = 0
+
+    def remove(self, file: int) -> None:
+        ids = (file << PASSAGE_BITS, (file + 1 << PASSAGE_BITS) - 1)
+        rows = self._execute(
+            f"SELECT id, {_TEXT_COLUMNS} FROM passages WHERE id BETWEEN ? AND ?", ids
+        ).fetchall()
+        self._execute_many(
+            f"INSERT INTO fulltext (fulltext, rowid, {_TEXT_COLUMNS}) VALUES ('delete', ?, ?, ?, ?, ?)", rows
+        )
+        for _, name, heading, body, _ in rows:
+            self._terms.subtract(set(f"{name} {heading} {body}".split()))
+            self._passages -= 1
+            self._characters -= len(body)
+        self._execute("DELETE FROM passages WHERE id BETWEEN ? AND ?", ids)
+        self._execute("DELETE FROM tags WHERE file = ?", (file,))
+        self._execute("DELETE FROM links WHERE file = ?", (file,))
+        self._execute("DELETE FROM files WHERE id = ?", (file,))
+
+    def add(self, entry: Entry) -> None:
+        names = (entry.path, place_of(entry.path), link_key(entry.path))
+        file_facts = (entry.stamp, entry.modified, entry.size, entry.is_note, entry.version)
+        note_facts = (
+            entry.title,
+            entry.problem,
+            entry.archived,
+            entry.pinned,
+            entry.name_terms,
+            entry.properties,
+        )
+        values = (*names, *file_facts, *note_facts)
+        file = self._execute(f"INSERT INTO files VALUES (NULL{', ?' * len(values)})", values).lastrowid or 0
+        self._execute_many("INSERT INTO tags VALUES (?, ?, ?)", [(file, *tag) for tag in entry.tags.items()])
+        self._execute_many(
+            "INSERT INTO links VALUES (?, ?, ?, ?)",
+            [(file, number, target, link_key(target)) for number, target in enumerate(entry.links)],
+        )
+        for passage_id, passage in enumerate(entry.passages, file << PASSAGE_BITS):
+            terms = (passage.name_terms, passage.heading_terms, passage.body_terms)
+            self._execute(
+                "INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (passage_id, *passage)
+            )
+            self._execute(
+                f"INSERT INTO fulltext (rowid, {_TEXT_COLUMNS}) VALUES (?, ?, ?, ?, ?)",
+                (passage_id, *terms, passage.marks),
+            )
+            self._terms.update(set(" ".join(terms).split()))
+            self._passages += 1
+            self._characters += len(passage.body_terms)
+
+    def save_counts(self) -> None:
+        changed = sorted(item for item in self._terms.items() if item[1])
+        self._execute_many(
+            "INSERT INTO terms VALUES (?, ?) "
+            "ON CONFLICT DO UPDATE SET passages = passages + excluded.passages",
+            changed,
+        )
+        self._execute_many(
+            "DELETE FROM terms WHERE term = ? AND passages <= 0",
+            [(term,) for term, count in changed if count < 0],
+        )
+        self._execute_many(
+            "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+            [("passages", self._passages), ("characters", self._characters)],
+        )
+
+    def add_words(self, english: set[str], other: set[str]) -> None:
+        self._execute_many(
+            "INSERT OR IGNORE INTO words VALUES (?, ?)",
+            [(bare(word), term_of(word)) for word in english | other],
+        )
+        self._execute_many(
+            "INSERT OR IGNORE INTO families VALUES (?, ?)",
+            [(family_of(word), term_of(word)) for word in other if len(word) > 3 and word.isalpha()],
+        )

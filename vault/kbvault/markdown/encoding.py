@@ -1,0 +1,65 @@
+"""A note's bytes as text, and changes to that text that leave every other byte as it was."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+NEWLINE = re.compile(r"\r\n|\n|\r")
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# A byte that is not UTF-8 is most likely an accent from a Windows editor.
+_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
+
+
+class Splice(NamedTuple):
+    """Put `text` in place of the characters from `start` to `end`."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    text: str  # without a byte order mark; line endings as they are
+    _exact: str  # of the same length, with undecodable bytes kept as surrogates
+    _mark: bytes = b""
+    _odd_byte: bytes = b""  # at the end of a truncated UTF-16 file
+
+    @property
+    def newline(self) -> str:
+        found = NEWLINE.search(self.text)
+        return found[0] if found else "\n"
+
+    def spliced(self, splices: Iterable[Splice]) -> bytes:
+        """The file's bytes after changes that do not overlap. New lines take the file's own ending."""
+        newline = self.newline if NEWLINE.search(self.text) else None
+        parts, at = [], 0
+        for start, end, text in sorted(splices):
+            parts += [self._exact[at:start], NEWLINE.sub(newline, text) if newline else text]
+            at = end
+        codec = _MARKS.get(self._mark, "utf-8")
+        errors = "surrogateescape" if codec == "utf-8" else "surrogatepass"
+        return self._mark + "".join([*parts, self._exact[at:]]).encode(codec, errors) + self._odd_byte
+
+
+def decode(data: bytes) -> Decoded:
+    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+    body, codec = data[len(mark) :], _MARKS.get(mark, "utf-8")
+    try:
+        text = body.decode(codec)
+        return Decoded(text, text, mark)
+    except UnicodeDecodeError:
+        pass
+    if codec == "utf-8":
+        exact = body.decode(codec, "surrogateescape")
+        return Decoded(exact.translate(_STRAY_BYTES), exact, mark)
+    even = len(body) - len(body) % 2
+    exact = body[:even].decode(codec, "surrogatepass")
+    return Decoded(without_surrogates(exact), exact, mark, body[even:])
+
+
+def without_surrogates(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text)

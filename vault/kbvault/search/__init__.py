@@ -1,0 +1,1 @@
+"""Keyword search: from a question to ranked notes."""

@@ -1,0 +1,87 @@
+"""A search from end to end."""
+
+import json
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from kbvault.index.catalog import NoteInfo, Scope
+from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.search.concepts import SHORT_QUERY, Vocabulary
+from kbvault.search.query import parse_query
+from kbvault.search.ranking import Candidate, Ranker, distinct
+from kbvault.search.shortlist import Shortlist
+from kbvault.search.snippets import snippet
+
+_RERANKED_FOR_WORDS, _RERANKED_FOR_QUESTIONS = 30, 60
+_HOT_BONUS = 1.02  # enough to win a tie, and no more
+
+
+@dataclass(slots=True)
+class Results:
+    hits: list[Candidate] = field(default_factory=list)  # best first, one passage for each note
+    has_more: bool = False
+    archived: int = 0  # notes with a match that was left out
+    read_as: dict[str, str] = field(default_factory=dict)  # typos
+    unknown: list[str] = field(default_factory=list)  # words that are in no note
+    phrase_missing: bool = False  # so its words were searched apart
+    weights: dict[str, float] = field(default_factory=dict)  # of the terms searched
+
+    def snippet(self, hit: Candidate) -> str:
+        return snippet(hit.text, self.weights)
+
+
+def search(database: Database, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> Results:
+    query = parse_query(text)
+    with database.transaction():
+        vocabulary = Vocabulary(database)
+        concepts = vocabulary.concepts(query)
+        known = distinct(concepts)
+        results = Results(
+            read_as={word: concept.read_as for word, concept in concepts.items() if concept.read_as},
+            unknown=[word.replace(" ", "") for word, concept in concepts.items() if not concept.forms],
+        )
+        if not known:
+            return results
+        depth = max(2 * limit, _RERANKED_FOR_WORDS if len(known) <= SHORT_QUERY else _RERANKED_FOR_QUESTIONS)
+        shortlist = Shortlist(database, known, query.quoted, scope)
+        passages, results.archived = shortlist.passages(depth, query.identifiers), shortlist.archived_notes()
+        if query.quoted and not passages and not results.archived:
+            shortlist, results.phrase_missing = Shortlist(database, known, [], scope), True
+            passages, results.archived = (
+                shortlist.passages(depth, query.identifiers),
+                shortlist.archived_notes(),
+            )
+        ranked = Ranker(vocabulary, query, concepts).best_per_note(load_candidates(database, passages))
+    for hit in ranked:
+        if hit.note.pinned == "hot" or (hit.note.path in hot and not hit.note.pinned):
+            hit.score *= _HOT_BONUS
+    ranked.sort(key=lambda hit: (-hit.exactness, -round(hit.score, 9), -hit.note.modified, hit.note.path))
+    results.hits, results.has_more = ranked[:limit], len(ranked) > limit
+    for concept in known:
+        for form, share in concept.forms.items():
+            results.weights |= dict.fromkeys(form.split(), share * vocabulary.rarity(concept.passages))
+    return results
+
+
+def load_candidates(database: Database, passages: list[int]) -> list[Candidate]:
+    rows = database.rows(
+        "SELECT p.id, heading, level, p.archived, start, text, f.name_terms, heading_terms, body_terms, "
+        "f.path, title, modified, size, version, f.archived, pinned, problem FROM json_each(?) "
+        f"CROSS JOIN passages p ON p.id = value CROSS JOIN files f ON f.id = p.id >> {PASSAGE_BITS}",
+        (json.dumps(passages),),
+    )
+    return [
+        Candidate(
+            number,
+            NoteInfo(*note),
+            heading,
+            level,
+            bool(archived),
+            start,
+            text,
+            f" {name} ",
+            f" {head} ",
+            f" {body} ",
+        )
+        for number, heading, level, archived, start, text, name, head, body, *note in rows
+    ]

@@ -1,0 +1,122 @@
+"""The first stage of a search: the passages worth a close look, from the full-text index.
+
+Scoring every match would take ten times as long in a vault ten times the size. So where the words are
+common, only the matches most likely to win are scored: those with the words in the note's name, those
+where they stand out, and those with several of them.
+"""
+
+import json
+from collections.abc import Iterable
+from itertools import combinations
+
+from kbvault.index.catalog import Scope
+from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, tag_mark
+from kbvault.search.concepts import Concept
+from kbvault.search.query import Phrase
+
+SCORED_PER_WORD = 500  # with fewer matches than this for each word, all are scored
+MAX_ARCHIVED_COUNT = 1000
+_PER_ROUTE = 150
+_LEADING_WORDS = 6
+_PASSAGES_PER_NOTE = 3
+_COLUMN_WEIGHTS = "3.0, 2.0, 1.0, 0.0"  # name, heading, body, marks
+
+
+class Shortlist:
+    def __init__(
+        self, database: Database, concepts: list[Concept], required: list[Phrase], scope: Scope
+    ) -> None:
+        self._database = database
+        self._concepts = sorted(concepts, key=lambda concept: concept.passages)
+        self._scope = scope
+        self._conditions = [_phrase(phrase) for phrase in required]
+        if scope.folder:
+            self._conditions.append(_phrase([folder_mark(scope.folder)]))
+        if scope.tag:
+            self._conditions.append(_phrase([tag_mark(scope.tag)]))
+
+    def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
+        """The ids of the best few passages in each of the best `notes` notes."""
+        any_word = _any(_forms(concept) for concept in self._concepts)
+        sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
+        values = [self._live(any_word)]
+        if sum(concept.passages for concept in self._concepts) > SCORED_PER_WORD * len(self._concepts):
+            # The plus sign keeps SQLite from running the full-text query anew for each id.
+            sql += " AND +rowid IN (SELECT value FROM json_each(?))"
+            values.append(json.dumps(self._promising()))
+        best = _best_notes(self._database.rows(sql + " ORDER BY 2, 1 DESC", values), notes)
+        exact = [self._newest(_phrase(identifier), notes) for identifier in identifiers[:_LEADING_WORDS]]
+        return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
+
+    def archived_notes(self) -> int:
+        """How many notes have a match that is left out. In a long question, one word is not a match."""
+        if self._scope.include_archived:
+            return 0
+        words = [_forms(concept) for concept in self._concepts[:_LEADING_WORDS]]
+        wanted = _any(words) if len(words) <= 3 else _any(map(_all, combinations(words, 2)))
+        count: int = self._database.value(
+            f"SELECT count(*) FROM (SELECT DISTINCT rowid >> {PASSAGE_BITS} FROM fulltext "
+            f"WHERE fulltext MATCH ? LIMIT {MAX_ARCHIVED_COUNT})",
+            (_all([_phrase([ARCHIVED_MARK]), wanted, *self._conditions]),),
+        )
+        return count
+
+    def _promising(self) -> list[int]:
+        leading = self._concepts[:_LEADING_WORDS]
+        routes = []
+        if len(leading) > 1:
+            routes += [_all(_forms(concept, mark) for concept in leading[:3]) for mark in (NAMED, STRONG)]
+            routes += [_all(_forms(concept) for concept in leading[:3])]
+        if len(leading) > 2:
+            routes += [_all(map(_forms, pair)) for pair in combinations(leading[:4], 2)]
+            routes += [_all(_forms(concept, STRONG) for concept in pair) for pair in combinations(leading, 2)]
+        found = {passage for route in routes for passage in self._newest(route, _PER_ROUTE)}
+        for concept in leading:
+            if concept.passages <= _PER_ROUTE:
+                found.update(self._newest(_forms(concept), 2 * _PER_ROUTE))
+                continue
+            own: set[int] = set()
+            for mark in (NAMED, STRONG, ""):
+                if len(own) < _PER_ROUTE:
+                    own.update(self._newest(_forms(concept, mark), _PER_ROUTE))
+            found |= own
+        return list(found)
+
+    def _newest(self, expression: str, limit: int) -> list[int]:
+        sql = "SELECT rowid FROM fulltext WHERE fulltext MATCH ? ORDER BY rowid DESC LIMIT ?"
+        return [row[0] for row in self._database.rows(sql, (self._live(expression), limit))]
+
+    def _live(self, expression: str) -> str:
+        scoped = _all([expression, *self._conditions])
+        return scoped if self._scope.include_archived else f"{scoped} NOT {_phrase([ARCHIVED_MARK])}"
+
+
+def _best_notes(scored: list[tuple[int, float]], notes: int) -> list[int]:
+    passages: dict[int, list[int]] = {}
+    scores: dict[int, float] = {}
+    for passage, score in scored:
+        note = passage >> PASSAGE_BITS
+        if note not in passages:
+            passages[note], scores[note] = [passage], score
+        elif len(passages[note]) < _PASSAGES_PER_NOTE:
+            passages[note].append(passage)
+            scores[note] += score / 3
+    return [passage for note in sorted(scores, key=scores.__getitem__)[:notes] for passage in passages[note]]
+
+
+def _phrase(terms: Iterable[str]) -> str:
+    """Terms hold no ASCII punctuation, so the quotes cannot be escaped from."""
+    return '"' + " ".join(terms) + '"'
+
+
+def _forms(concept: Concept, mark: str = "") -> str:
+    return _any(_phrase([mark + form]) for form in concept.forms)
+
+
+def _any(expressions: Iterable[str]) -> str:
+    return "(" + " OR ".join(expressions) + ")"
+
+
+def _all(expressions: Iterable[str]) -> str:
+    return "(" + " AND ".join(expressions) + ")"

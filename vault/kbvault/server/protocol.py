@@ -1,0 +1,182 @@
+"""The tools over MCP, for one client on a stream of lines."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any, cast
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from kbvault import __version__
+from kbvault.index.indexer import NONE
+from kbvault.library import Library
+from kbvault.server import wire
+from kbvault.server.workers import Workers
+from kbvault.session import Session
+from kbvault.tools.call import Answer, Call
+from kbvault.tools.run import run_tool
+from kbvault.tools.specs import INSTRUCTIONS, TOOLS
+
+_log = logging.getLogger(__name__)
+_SILENT = (
+    "The vault has not answered for {seconds:.0f} s: its server may be down or restarting. "
+    "Try again in a minute."
+)
+_UNSURE = " This change may yet be made, whole: read the note before you retry."
+_BROKEN = "The vault server failed on this call, and logged why. Try another way, and tell the operator."
+
+Send = Callable[[bytes], Awaitable[None]]
+
+
+def tool_list() -> list[types.Tool]:
+    return [
+        types.Tool(
+            name=tool.name,
+            description=tool.description,
+            input_schema=tool.input_schema(),
+            annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
+        )
+        for tool in TOOLS.values()
+    ]
+
+
+class Host:
+    """What the connections of one process share."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.workers = Workers()
+        self.is_stopping = False
+
+    async def warm_up(self) -> bool:
+        """Start catching up before anyone asks. Whatever fails here fails again, aloud, on the first call."""
+
+        def prepare() -> None:
+            for tool in TOOLS.values():
+                import_module(tool.module)
+            self.library.refresh(NONE)
+
+        with suppress(Exception):
+            await self.workers.run(prepare, self.library.config.call_seconds)
+            return True
+        return False
+
+
+class Connection:
+    def __init__(
+        self,
+        host: Host,
+        session: Session,
+        reader: asyncio.StreamReader,
+        send: Send,
+        *,
+        announces_changes: bool = False,
+    ) -> None:
+        self._host, self._session, self._reader, self._send = host, session, reader, send
+        self._pending = wire.Pending()
+        self._all_answered = asyncio.Event()
+        self._one_change = asyncio.Lock()  # changes sent together are made in their order
+        self._begun: set[object] = set()
+        self._warming: asyncio.Task[bool] | None = None
+        self._announces_changes = announces_changes
+
+    @property
+    def owes_a_change(self) -> bool:
+        """Whether a change has begun whose answer is not yet sent."""
+        return not self._begun.isdisjoint(self._pending.requests)
+
+    async def serve(self) -> None:
+        server = Server(
+            "kb",
+            version=__version__,
+            instructions=INSTRUCTIONS,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+        # The SDK needs only lines to iterate over, and `write` and `flush`.
+        async with stdio_server(cast(Any, self._lines()), cast(Any, self)) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    async def write(self, text: str) -> None:
+        line = text.encode()
+        with suppress(ConnectionError):
+            await self._send(line)
+        self._pending.answered(line)
+        self._begun.intersection_update(self._pending.requests)
+        if not self._pending.requests:
+            self._all_answered.set()
+
+    async def flush(self) -> None:
+        """`write` holds nothing back."""
+
+    async def _lines(self) -> AsyncIterator[str]:
+        while line := await self._next_line():
+            if line.strip():
+                self._pending.asked(line)
+                yield line.decode(errors="replace")
+        # The SDK drops calls under way when its input ends, as it does in `printf ... | kb serve`.
+        if self._pending.requests:
+            self._all_answered.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._all_answered.wait(), self._host.library.config.call_seconds + 1)
+
+    async def _next_line(self) -> bytes:
+        try:
+            return await self._reader.readline()
+        except ConnectionError:
+            return b""
+        except ValueError:
+            return b"a line over the limit, which the SDK will refuse as not JSON\n"
+
+    async def _list_tools(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+        self._meet(context)
+        # After the answer has gone: indexing competes with it for the interpreter.
+        if not self._session.is_probe:
+            asyncio.get_running_loop().call_later(0.02, self._start_warming)
+        return types.ListToolsResult(tools=tool_list())
+
+    def _start_warming(self) -> None:
+        self._warming = self._warming or asyncio.create_task(self._host.warm_up())
+
+    def _meet(self, context: ServerRequestContext[Any]) -> None:
+        if client := context.session.client_params:
+            self._session.client = client.client_info.name
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        self._meet(context)
+        seconds = self._host.library.config.call_seconds
+        call = Call(self._host.library, self._session, deadline=time.monotonic() + seconds)
+        if params.name in TOOLS and not TOOLS[params.name].read_only:
+            async with self._one_change:
+                await self._begin_change(context.request_id)
+                answer = await self._run(call, params, _UNSURE)
+        else:
+            answer = await self._run(call, params)
+        content: list[Any] = [types.TextContent(type="text", text=answer.text)]
+        return types.CallToolResult(content=content, is_error=answer.is_error)
+
+    async def _begin_change(self, request_id: object) -> None:
+        if self._host.is_stopping:
+            await asyncio.Event().wait()  # the relay sends it again, to the next service
+        self._begun.add(request_id)
+        if self._announces_changes:
+            await self._send(wire.BEGUN + wire.line_of(request_id))
+
+    async def _run(self, call: Call, params: types.CallToolRequestParams, if_silent: str = "") -> Answer:
+        job = partial(run_tool, call, params.name, params.arguments or {})
+        try:
+            return await self._host.workers.run(job, call.deadline - time.monotonic())
+        except TimeoutError:
+            text = _SILENT.format(seconds=call.library.config.call_seconds) + if_silent
+        except Exception:
+            _log.exception("%s failed", params.name)
+            text = _BROKEN
+        return Answer(text, outcome="failed")

@@ -1,0 +1,108 @@
+"""`kb service`: one warm index for every session on the machine."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from kbvault import spool
+from kbvault.config import Config
+from kbvault.library import Library
+from kbvault.server import wire
+from kbvault.server.protocol import Connection, Host
+from kbvault.session import RecordedSession, Session
+
+_RETRY_SECONDS = 5
+
+
+def run_service(config: Config, listener: socket.socket) -> None:
+    asyncio.run(_Service(config).run(listener))
+
+
+def serve_socket(config: Config, peer: socket.socket) -> None:
+    """For one relay, until it leaves."""
+
+    async def serve() -> None:
+        await _Service(config).greet(
+            *await asyncio.open_unix_connection(sock=peer, limit=wire.MAX_LINE_BYTES)
+        )
+
+    asyncio.run(serve())
+
+
+class _Service:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._host = Host(Library(config))
+        self._connections: dict[Connection, Session] = {}
+
+    async def run(self, listener: socket.socket) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        server = await asyncio.start_unix_server(self.greet, sock=listener, limit=wire.MAX_LINE_BYTES)
+        indexing = asyncio.create_task(self._index_once_mounted())
+        await stop.wait()
+        indexing.cancel()
+        self._host.is_stopping = True
+        server.close()
+        await self._finish_changes()
+        for session in list(self._connections.values()):
+            if isinstance(session, RecordedSession):
+                session.suspend()
+        os._exit(0)  # at once: each relay goes on with the next service
+
+    async def greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(ConnectionError, ValueError):
+                session = self._session_for(wire.message_of(await reader.readline()))
+                writer.write(wire.ACCEPTED if session else wire.REFUSED)
+                if session:
+                    await self._serve(session, reader, writer)
+        finally:
+            writer.close()
+
+    def _session_for(self, greeting: dict[str, object]) -> Session | None:
+        session_id = spool.session_of(f"{greeting.get('session')}.jsonl")
+        if (greeting.get("version"), greeting.get("vault")) != (wire.FORMAT_VERSION, self._config.vault):
+            return None
+        if greeting.get("probe"):
+            return Session(is_probe=True)
+        return RecordedSession(self._host.library, session_id) if session_id else None
+
+    async def _serve(
+        self, session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        async def send(line: bytes) -> None:
+            writer.write(line)
+            await writer.drain()
+
+        connection = Connection(self._host, session, reader, send, announces_changes=True)
+        self._connections[connection] = session
+        try:
+            await connection.serve()
+        finally:
+            del self._connections[connection]
+            with suppress(TimeoutError):
+                await self._host.workers.run(session.end, self._config.call_seconds)
+            await self._rest()
+
+    async def _index_once_mounted(self) -> None:
+        """At boot the vault may not be there yet."""
+        while not await self._host.warm_up():
+            await asyncio.sleep(_RETRY_SECONDS)
+        await self._rest()
+
+    async def _rest(self) -> None:
+        if not self._connections:
+            with suppress(TimeoutError):
+                await self._host.workers.run(self._host.library.rest, self._config.call_seconds)
+
+    async def _finish_changes(self) -> None:
+        deadline = time.monotonic() + self._config.call_seconds
+        while time.monotonic() < deadline and any(
+            connection.owes_a_change for connection in self._connections
+        ):
+            await asyncio.sleep(0.01)

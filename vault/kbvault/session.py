@@ -1,0 +1,112 @@
+"""One agent session: what it has read, and its records for the usage spool."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from kbvault import layout, spool
+from kbvault.errors import VaultError
+from kbvault.library import Library
+
+_MAX_WAITING_RECORDS = 1000
+_MAX_NOTES_REMEMBERED = 1000
+_CAN_WAIT = frozenset({"read", "search"})  # for the next heartbeat, so that a search costs NFS no write
+_GATHER_SECONDS = 0.2
+
+Span = tuple[int, int]
+
+
+class Session:
+    """Records nothing, as suits a health probe or a shell command."""
+
+    def __init__(self, *, is_probe: bool = False) -> None:
+        self.is_probe = is_probe
+        self.client = ""
+        self._unseen: dict[str, tuple[str, list[Span]]] = {}
+
+    def record(self, event: str, **details: Any) -> None:
+        """`details` are fields of `spool.Usage`."""
+
+    def end(self) -> None:
+        """May wait a moment for the vault."""
+
+    def saw(self, path: str, version: str, length: int, spans: list[Span]) -> bool:
+        """Note that these parts of a note were shown. Returns whether all of this version now has been."""
+        known_version, unseen = self._unseen.pop(path, ("", []))
+        if known_version != version:
+            unseen = [(0, length)]
+        for start, end in spans:
+            pieces = (
+                piece for low, high in unseen for piece in ((low, min(high, start)), (max(low, end), high))
+            )
+            unseen = [(low, high) for low, high in pieces if low < high]
+        self._unseen[path] = (version, unseen)
+        if len(self._unseen) > _MAX_NOTES_REMEMBERED:
+            del self._unseen[next(iter(self._unseen))]
+        return not unseen
+
+    def saw_only_part(self, path: str) -> bool:
+        return bool(self._unseen.get(path, ("", []))[1])
+
+
+class RecordedSession(Session):
+    """Writes from a thread of its own: a slow or absent vault delays no answer and fails no call."""
+
+    def __init__(self, library: Library, session_id: str) -> None:
+        super().__init__()
+        self._library, self._id = library, session_id
+        self._agent = spool.as_label(library.config.agent)
+        self._records: list[spool.Usage] = []
+        self._guard = threading.Lock()
+        self._urgent, self._ending = threading.Event(), threading.Event()
+        self.record("start")
+        self._thread = threading.Thread(target=self._keep_writing, name="usage", daemon=True)
+        self._thread.start()
+
+    def record(self, event: str, **details: Any) -> None:
+        if "query" in details:
+            words = details["query"][: spool.MAX_QUERY_CHARACTERS].split()
+            details["query"] = "".join(filter(str.isprintable, " ".join(words)))
+        with self._guard:
+            if len(self._records) < _MAX_WAITING_RECORDS:
+                self._records.append(spool.Usage(event, round(time.time(), 3), self._agent, **details))
+            if event not in _CAN_WAIT or len(self._records) > _MAX_WAITING_RECORDS // 2:
+                self._urgent.set()
+
+    def end(self) -> None:
+        self.record("end")
+        self.suspend()
+
+    def suspend(self) -> None:
+        """Write what is waiting and stop, for a session that goes on with the next service."""
+        self._ending.set()
+        self._urgent.set()
+        self._thread.join(timeout=3)
+
+    def _keep_writing(self) -> None:
+        is_last = False
+        while not is_last:
+            self._urgent.wait(spool.HEARTBEAT_SECONDS)
+            is_last = self._ending.wait(_GATHER_SECONDS)
+            with self._guard:
+                self._urgent.clear()
+                records, self._records = self._records, []
+            if not self._write(records):
+                with self._guard:
+                    self._records = (records + self._records)[: _MAX_WAITING_RECORDS // 2]
+
+    def _write(self, records: list[spool.Usage]) -> bool:
+        with suppress(OSError, VaultError), self._library.open() as vault:
+            if not records:
+                if vault.status(layout.JOURNAL_FOLDER) is None:
+                    return True  # no keeper listens for heartbeats
+                records = [spool.Usage("heartbeat", round(time.time(), 3), self._agent)]
+            if not self._library.settings().record_queries:
+                records = [record._replace(query="") for record in records]
+            client = spool.as_label(self.client)
+            # A plain folder of notes has no spool, and is not given one.
+            with suppress(FileNotFoundError):
+                spool.append(vault, self._id, [record._replace(client=client) for record in records])
+            return True
+        return False

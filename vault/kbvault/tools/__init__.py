@@ -1,0 +1,1 @@
+"""The tools, each one function that the MCP server and the `kb` command both call."""

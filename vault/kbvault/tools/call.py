@@ -1,0 +1,64 @@
+"""What a tool is given, and what it gives back."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kbvault.errors import Unavailable
+from kbvault.index.database import is_corruption
+from kbvault.index.indexer import NONE, USUAL, Freshness, Patience
+from kbvault.library import Library
+from kbvault.limits import LOCK_SECONDS, MAX_RESULT_CHARACTERS
+from kbvault.session import Session
+
+Outcome = Literal["done", "declined", "failed", "bad request"]
+
+
+@dataclass
+class Answer:
+    text: str  # for an agent or a person
+    data: dict[str, Any] = field(default_factory=dict)  # for `--json`
+    outcome: Outcome = "done"
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome in ("failed", "bad request")
+
+
+@dataclass
+class Call:
+    library: Library
+    session: Session = field(default_factory=Session)
+    room: int = MAX_RESULT_CHARACTERS  # for the answer's text
+    patience: Patience = USUAL
+    deadline: float = float("inf")  # on the monotonic clock; past it, the caller has been told of a failure
+    freshness: Freshness = field(default=Freshness(True), init=False)
+
+    def refresh(self) -> None:
+        """Before using the index. If it is behind, the answer will say so."""
+        if self.session.is_probe:
+            self.library.open().close()
+        self.freshness = self.library.refresh(NONE if self.session.is_probe else self.patience)
+
+    @property
+    def lock_seconds(self) -> float:
+        return min(LOCK_SECONDS, (self.deadline - time.monotonic()) * 0.8)
+
+    def require_time_left(self) -> None:
+        """Just before a change: one that was reported as timed out should not land minutes later."""
+        if time.monotonic() > self.deadline:
+            raise Unavailable("The vault took too long to answer, so nothing was changed. Try again.")
+
+    @contextmanager
+    def optional_index(self) -> Iterator[None]:
+        """For use once a change is made: trouble with the index must not read as a failed write."""
+        try:
+            yield
+        except sqlite3.Error as error:
+            if is_corruption(error):
+                self.library.rebuild_index()
+        except (OSError, Unavailable):
+            pass

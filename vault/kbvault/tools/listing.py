@@ -1,0 +1,88 @@
+"""list_notes and list_tags."""
+
+from kbvault import layout, names
+from kbvault.files import split
+from kbvault.folding import label_key
+from kbvault.index.catalog import NoteInfo, Scope
+from kbvault.markdown.inline import tag_key
+from kbvault.markdown.note import parse_note
+from kbvault.tools.call import Answer, Call
+from kbvault.tools.locate import find_note, typed_path
+from kbvault.tools.wording import age, counted, fitting, one_line, some, timestamp
+
+_FRAME_ROOM = 700
+
+
+def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) -> Scope:
+    """Naming an archive folder is asking for what is archived."""
+    folder = "" if folder.strip() == "/" else typed_path(call, folder)
+    return Scope(
+        folder, tag_key(tag.strip()).strip("/"), include_archived or layout.in_archive_folder(folder + "/")
+    )
+
+
+def scope_words(scope: Scope) -> str:
+    folder = f" in {one_line(scope.folder)}/" if scope.folder else ""
+    return folder + (f" tagged #{one_line(scope.tag)}" if scope.tag else "")
+
+
+def titled(note: NoteInfo) -> str:
+    """The path, and the title where it says something more."""
+    is_news = note.title and label_key(note.title) != label_key(split(note.path)[1][:-3])
+    title = f" — {one_line(note.title, 90)}" if is_news else ""
+    return note.path + title + (f" [{note.problem}]" if note.problem else "")
+
+
+def list_notes(
+    call: Call, folder: str = "", tag: str = "", sort: str = "recent", limit: int = 30, offset: int = 0
+) -> Answer:
+    scope = scope_of(call, folder, tag)
+    call.refresh()
+    with call.library.database.transaction():
+        total, archived = call.library.catalog.count(scope)
+        notes = call.library.catalog.notes(scope, sort, min(limit, call.room // 10), offset)
+    lines = fitting([f"- {titled(note)} ({age(note.modified)})" for note in notes], call.room - _FRAME_ROOM)
+    end = offset + len(lines)
+    if lines:
+        order = "latest first" if sort == "recent" else "by name"
+        lines.insert(0, f"Notes {offset + 1:,} to {end:,} of {total:,}{scope_words(scope)}, {order}:")
+    elif total:
+        lines = [f"No more notes: there are {total:,}{scope_words(scope)}."]
+    else:
+        advice = "Try without folder or tag." if scope_words(scope) else "Write the first with write_note."
+        lines = [f"No notes{scope_words(scope)}. {advice}"]
+    if end < total:
+        lines.append(f"For more, call again with offset={end}.")
+    if archived:
+        lines.append(
+            f"Left out: {counted(archived, 'archived note')}; search with include_archived to reach them."
+        )
+    listed = [
+        {"path": note.path, "title": note.title, "modified": timestamp(note.modified), "size": note.size}
+        for note in notes[: end - offset]
+    ]
+    return Answer(
+        "\n".join(lines),
+        {"notes": listed, "total": total, "archived": archived, "next_offset": end if end < total else None},
+    )
+
+
+def list_tags(call: Call, path: str = "") -> Answer:
+    folder = "" if names.has_note_suffix(path.strip()) else scope_of(call, path, "").folder
+    if folder or not path.strip("/. "):
+        call.refresh()
+    if not path.strip("/. ") or (folder and call.library.catalog.count(Scope(folder, "", True))[0]):
+        tags = call.library.catalog.tags(folder)
+        where, meaning = f"in {folder}/" if folder else "in the vault", "how many notes have each"
+    else:
+        stored, _ = find_note(call, path)
+        tags = dict(parse_note(stored.decoded.text).tags.most_common())
+        where, meaning = f"in {stored.path}", "how often each is written"
+    if not tags:
+        return Answer(f"No tags {where}.", {"tags": {}})
+    items = [f"#{tag} ({count:,})" for tag, count in tags.items()]
+    room = call.room - _FRAME_ROOM - len(where)
+    text = f"{counted(len(tags), 'tag')} {where}, with {meaning}:\n{some(items, room)}"
+    if len(fitting(items, room, gap=2)) < len(items):
+        text += "\nPass a folder as path to see fewer; `kb tags` in a shell lists them all."
+    return Answer(text, {"tags": tags})

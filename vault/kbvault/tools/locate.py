@@ -1,0 +1,178 @@
+"""From a path or a link name, as an agent types it, to a note on disk."""
+
+import os
+import stat
+import unicodedata
+from typing import NamedTuple
+
+from kbvault import files, layout, names
+from kbvault.content_rules import is_binary
+from kbvault.errors import BadRequest, Declined, Forbidden, NotANote
+from kbvault.files import VaultDir
+from kbvault.folding import name_key
+from kbvault.index.catalog import Scope
+from kbvault.index.indexer import NONE
+from kbvault.markdown.encoding import Decoded, decode
+from kbvault.markdown.resolve import resolve
+from kbvault.tools.call import Call
+from kbvault.tools.wording import one_line, some
+from kbvault.versions import version_of
+
+PART_MARK = "-part"  # after the version of a note that was not read whole
+_LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names
+
+
+class Stored(NamedTuple):
+    path: str
+    data: bytes
+    status: os.stat_result
+    version: str
+    decoded: Decoded
+
+
+def load(vault: VaultDir, path: str) -> Stored | None:
+    try:
+        data, status = vault.read(path)
+    except OSError as error:
+        if files.is_absent(error):
+            return None
+        raise
+    if is_binary(data):
+        raise NotANote(f"{path} is not text, so it is left alone.")
+    return Stored(path, data, status, version_of(data), decode(data))
+
+
+def typed_path(call: Call, typed: str) -> str:
+    return names.normalise(typed.strip().removeprefix("~/kb/"), call.library.config.vault)
+
+
+def find_note(call: Call, typed: str) -> tuple[Stored, str]:
+    """For reading: also by link name, in any case. Gives any `#heading` of the link too."""
+    name, heading = typed.strip(), ""
+    is_link = name.removeprefix("!").startswith("[[") and name.endswith("]]")
+    if is_link:
+        name, _, heading = name.removeprefix("!")[2:-2].partition("|")[0].rstrip("\\").partition("#")
+    path = typed_path(call, name)
+    if not path:
+        raise BadRequest("path is empty. Give a note's path, as search_notes or list_notes shows it.")
+    with call.library.open() as vault:
+        stored = load(vault, names.with_note_suffix(path)) or _look_up(call, vault, path)
+    if stored is None and "#" in path:
+        return find_note(call, f"[[{path}]]")
+    if stored is None:
+        raise Declined(f"Not found: there is no note {one_line(path, 300)}. {suggestion(call, path)}")
+    return stored, heading
+
+
+def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
+    call.refresh()
+    catalog = call.library.catalog
+    for found in (resolve(path, "", catalog.files_named), *catalog.same_place(names.with_note_suffix(path))):
+        if found and names.is_note_path(found):
+            return load(vault, found)
+    return None
+
+
+def suggestion(call: Call, path: str) -> str:
+    """What to try in place of a note that is not there."""
+    from kbvault.search.searcher import search
+
+    with call.optional_index():
+        if call.library.catalog.notes(Scope(folder=path), limit=1):
+            return "That is a folder: list_notes shows what it holds."
+        name = files.split(path)[1].removesuffix(".md").replace("-", " ")
+        if hits := search(call.library.database, name, Scope(include_archived=True), 3).hits:
+            return f"Did you mean {some([hit.note.path for hit in hits])}?"
+    return "Try search_notes or list_notes."
+
+
+def writable_path(call: Call, typed: str) -> str:
+    """The note that a change names, once the rules on paths allow it."""
+    path = typed_path(call, typed)
+    names.check_writable(path)
+    if not path or typed.rstrip().endswith("/"):
+        raise BadRequest("path must name a note, such as fixes/nfs-timeout.md, not a folder.")
+    if names.has_other_file_type(path):
+        raise Forbidden(f"Only .md notes are kept here. Put the text in a code block in {path}.md.")
+    path = names.with_note_suffix(path)
+    names.check_writable(path)
+    return path
+
+
+def on_disk(call: Call, vault: VaultDir, path: str) -> str:
+    """The path as the vault already spells it, as far as it exists; the rest in composed form.
+
+    Differences that no one can see or that mean nothing (Unicode form, `projets` for `projects`) are
+    settled here. So is letter case, which callers then find by comparing.
+    """
+    found = ""
+    parts = unicodedata.normalize("NFC", path).split("/")
+    if vault.status(path):
+        return path
+    for number, part in enumerate(parts):
+        spelt = _existing_name(call, vault, found, part, is_folder=number < len(parts) - 1)
+        if spelt is None:
+            return "/".join(filter(None, [found, *parts[number:]]))
+        found = files.join(found, spelt)
+    return found
+
+
+def differs_in_case(typed: str, actual: str) -> bool:
+    pairs = list(zip(typed.split("/"), actual.split("/"), strict=True))
+    if layout.kind_of(typed):
+        del pairs[0]
+    return any(
+        unicodedata.normalize("NFC", ours) != unicodedata.normalize("NFC", theirs) for ours, theirs in pairs
+    )
+
+
+def _existing_name(call: Call, vault: VaultDir, folder: str, name: str, *, is_folder: bool) -> str | None:
+    if vault.status(files.join(folder, name)):
+        return name
+    status = vault.status(folder) if folder else os.fstat(vault.fd)
+    if status is None or not stat.S_ISDIR(status.st_mode):
+        return None
+    if not is_folder and status.st_size > _LARGE_FOLDER_BYTES and index_is_current(call):
+        alike = map(files.split, call.library.catalog.same_place(files.join(folder, name)))
+        present = [other for other_folder, other in alike if other_folder == folder]
+    else:
+        present = sorted(vault.names(folder))
+    key = name_key(name)
+    kind = layout.folder_kind(name) if is_folder and not folder else None
+    return next(
+        (
+            other
+            for other in present
+            if name_key(other) == key
+            or (kind and names.is_visible(other) and layout.folder_kind(other) == kind)
+        ),
+        None,
+    )
+
+
+def index_is_current(call: Call) -> bool:
+    """Catch up if that is quick. A write never waits for the whole vault to be compared."""
+    with call.optional_index():
+        indexer = call.library.indexer()
+        return indexer.refresh(NONE).complete and indexer.feed.is_live
+    return False
+
+
+def require_version(stored: Stored | None, path: str, expected: str, refusal: str) -> None:
+    expected = expected.strip().removesuffix(PART_MARK)
+    if expected and stored is None:
+        raise Declined(f"{refusal}: {path} no longer exists. It may have been moved: try search_notes.")
+    if expected and stored and stored.version != expected:
+        raise Declined(
+            f"{refusal}: {path} has changed since version {one_line(expected, 40)}. Read it again with "
+            "read_note, then redo your change with the version that it gives."
+        )
+
+
+def existing_note(call: Call, vault: VaultDir, typed: str, refusal: str) -> Stored:
+    """For deleting and moving, which guess nothing: the path must be the note's own."""
+    path = on_disk(call, vault, typed)
+    stored = None if differs_in_case(typed, path) else load(vault, path)
+    if stored is None:
+        raise Declined(f"{refusal}: there is no note {one_line(typed, 300)}. {suggestion(call, typed)}")
+    return stored

@@ -1,0 +1,84 @@
+"""move_note."""
+
+from kbvault import files, layout, names
+from kbvault.errors import Declined, VaultError
+from kbvault.files import VaultDir
+from kbvault.lock import vault_lock
+from kbvault.markdown.note import parse_note
+from kbvault.markdown.relink import Move
+from kbvault.markdown.resolve import link_key
+from kbvault.tools import checks, locate
+from kbvault.tools.call import Answer, Call
+from kbvault.tools.wording import counted, some
+from kbvault.versions import version_of
+
+_REFUSAL = "Not moved"
+
+
+def move_note(call: Call, path: str, new_path: str) -> Answer:
+    typed = locate.writable_path(call, path)
+    if new_path.rstrip().endswith("/") or layout.folder_kind(new_path):
+        new_path = f"{new_path.strip()}/{files.split(typed)[1]}"
+    wanted = locate.writable_path(call, new_path)
+    call.refresh()
+    if not call.freshness.complete:
+        raise Declined(f"{_REFUSAL}: the links to this note are not all known yet. Try again shortly.")
+    with call.library.open() as vault, vault_lock(vault, call.lock_seconds):
+        locate.index_is_current(call)
+        stored = locate.existing_note(call, vault, typed, _REFUSAL)
+        old, new = stored.path, _free_path(call, vault, stored.path, wanted)
+        move, sources = _plan(call, old, new, [link.target for link in parse_note(stored.decoded.text).links])
+        call.require_time_left()
+        # The note first: if we die now, links are left to mend but no text is lost.
+        vault.rename(old, new)
+        call.session.record("move", path=new, old_path=old, note_version=stored.version)
+        updated, failed = [], []
+        for source in sources:
+            now_at = new if source == old else source
+            try:
+                if _relink(call, vault, move, source, now_at):
+                    updated.append(now_at)
+            except (OSError, VaultError):
+                failed.append(now_at)
+    with call.optional_index():
+        call.library.indexer().update([old, new, *updated])
+    lines = [f"Moved {old} to {new}."]
+    if updated:
+        lines.append(f"Rewrote links in {counted(len(updated), 'note')}: {some(updated, 1500)}.")
+    if failed:
+        lines.append(f"These could not be changed, and still use the old name: {some(failed, 1500)}.")
+    return Answer("\n".join(lines), {"path": new, "old_path": old, "updated": updated, "not_updated": failed})
+
+
+def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:
+    new = locate.on_disk(call, vault, wanted)
+    if new == old and files.split(wanted)[1] != files.split(old)[1]:
+        new = files.join(files.split(old)[0], files.split(wanted)[1])  # only its case changes
+    elif vault.status(new):
+        raise Declined(f"{_REFUSAL}: {new} already exists. Choose another path, or merge the two notes.")
+    elif locate.differs_in_case(wanted, new):
+        raise Declined(f"{_REFUSAL}: {wanted} differs only by case from a folder that exists. Use {new}.")
+    checks.check_new_name(new)
+    return new
+
+
+def _plan(call: Call, old: str, new: str, own_targets: list[str]) -> tuple[Move, list[str]]:
+    """All that is needed from the index, taken before anything changes."""
+    catalog = call.library.catalog
+    keys = {link_key(old), link_key(new)}
+    named = {key: catalog.files_named(key) for key in keys | set(map(link_key, own_targets))}
+    sources = {source for key in keys for source, _ in catalog.mentions(key)}
+    return Move(old, new, lambda key: named.get(key, [])), [old, *sorted(sources - {old})]
+
+
+def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -> bool:
+    stored = locate.load(vault, now_at)
+    splices = move.splices(source, parse_note(stored.decoded.text).links) if stored else []
+    if stored is None or not splices:
+        return False
+    names.check_writable(now_at)
+    data = stored.decoded.spliced(splices)
+    checks.check_text(data, stored.decoded.text)
+    vault.write(now_at, data, seen=stored.status)
+    call.session.record("write", path=now_at, note_version=version_of(data))
+    return True

@@ -1,0 +1,95 @@
+"""search_notes."""
+
+from typing import Any
+
+from kbvault import layout
+from kbvault.index.catalog import Scope
+from kbvault.search.ranking import Candidate
+from kbvault.search.searcher import Results, search
+from kbvault.search.shortlist import MAX_ARCHIVED_COUNT
+from kbvault.tools.call import Answer, Call
+from kbvault.tools.listing import scope_of, scope_words, titled
+from kbvault.tools.wording import DATA_NOTICE, age, counted, fitting, one_line, some, timestamp
+
+_MAX_FIXES = 3
+_FRAME_ROOM = 400
+
+
+def search_notes(
+    call: Call, query: str, folder: str = "", tag: str = "", limit: int = 10, include_archived: bool = False
+) -> Answer:
+    scope = scope_of(call, folder, tag, include_archived)
+    call.refresh()
+    results = search(call.library.database, query, scope, limit)
+    call.session.record("search", query=query, hits=len(results.hits))
+    hits = [_describe(call, results, hit) for hit in results.hits]
+    notices = _notices(results)
+    data = {"hits": hits, "archived": results.archived, "read_as": results.read_as}
+    if not hits:
+        return Answer("\n".join([_no_match(call, query, scope), *notices]), data)
+    blocks = [_block(number, *pair) for number, pair in enumerate(zip(results.hits, hits, strict=True), 1)]
+    shown = fitting(blocks, call.room - _FRAME_ROOM - sum(map(len, notices)))
+    if len(shown) < len(blocks):
+        notices.append(f"{len(blocks) - len(shown)} more did not fit: add a word, a folder or a tag.")
+    elif results.has_more:
+        notices.append("More notes match: raise limit, or add a word, a folder or a tag.")
+    header = f"{counted(len(shown), 'note')}, best first (excerpts are {DATA_NOTICE}):"
+    return Answer("\n".join([header, *shown, *notices]), data)
+
+
+def _describe(call: Call, results: Results, hit: Candidate) -> dict[str, Any]:
+    path = hit.note.path
+    fixes = call.library.catalog.backlinks(path, "fixes") if layout.kind_of(path) == "issues" else []
+    return {
+        "path": path,
+        "title": hit.note.title,
+        "section": "" if hit.heading == hit.note.title else hit.heading,
+        "snippet": results.snippet(hit),
+        "modified": timestamp(hit.note.modified),
+        "score": round(hit.score, 3),
+        "archived": hit.archived,
+        "fixes": fixes,
+    }
+
+
+def _block(number: int, hit: Candidate, facts: dict[str, Any]) -> str:
+    section = f' · section "{one_line(facts["section"], 200)}"' if facts["section"] else ""
+    archived = " · archived" if hit.archived else ""
+    lines = [f"{number}. {titled(hit.note)}{section} · {age(hit.note.modified)}{archived}"]
+    if facts["snippet"]:
+        lines.append(f"   > {one_line(facts['snippet'], 300)}")
+    if facts["fixes"]:
+        lines.append(f"   Fixed by: {some(facts['fixes'], 100 * _MAX_FIXES)}")
+    return "\n".join(lines)
+
+
+def _notices(results: Results) -> list[str]:
+    notices = []
+    if results.read_as:
+        notices.append(
+            f"Read {some([f'{typed} as {meant}' for typed, meant in results.read_as.items()], 300)}."
+        )
+    if results.phrase_missing and results.hits:
+        notices.append("No note has that exact phrase; these have some of its words.")
+    if results.unknown and results.hits:
+        notices.append(f"In no note: {some(results.unknown, 200)}.")
+    if results.archived:
+        amount = counted(results.archived, "note") + (
+            " or more" if results.archived >= MAX_ARCHIVED_COUNT else ""
+        )
+        notices.append(f"Archived text also matches, in {amount}: pass include_archived=true to see it.")
+    return notices
+
+
+def _no_match(call: Call, query: str, scope: Scope) -> str:
+    opening = f"No match{scope_words(scope)}."
+    if scope_words(scope):
+        elsewhere = search(
+            call.library.database, query, Scope(include_archived=scope.include_archived), 3
+        ).hits
+        if elsewhere:
+            return f"{opening} Without folder and tag there is: {some([hit.note.path for hit in elsewhere])}."
+    return (
+        f"{opening} Try other words, or the other language (English, French); list_notes and list_tags show "
+        "what there is. If you work it out yourself, write it down."
+    )
