@@ -57,5 +57,5 @@ def user(tmp_path, monkeypatch, capsys):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(user.home))
     monkeypatch.setattr(sys, "argv", [str(user.kb)])
-    monkeypatch.setattr(cli, "MACHINE_SETTINGS", tmp_path / "machine.json")
+    monkeypatch.setattr("kbvault.config.MACHINE_SETTINGS", str(tmp_path / "machine.json"))
     return user

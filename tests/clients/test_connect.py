@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
-from kbvault.clients import CLIENT_NAMES, cli
+from kbvault.clients import CLIENT_NAMES
 from kbvault.clients.programs import PROGRAMS
 
 OPENCLAW = ".openclaw/openclaw.json"
@@ -41,7 +41,7 @@ def test_unattended_allows_the_vault_tools_alone(user):
     assert openclaw["tools"] == {"sandbox": {"tools": {"alsoAllow": ["kb__*"]}}}
     assert openclaw["mcp"]["servers"]["kb"]["codex"] == {"defaultToolsApprovalMode": "approve"}
     codex = tomllib.loads(user.read(".codex/config.toml"))
-    assert list(codex) == ["mcp_servers"]
+    assert list(codex) == ["mcp_optional_startup_grace_ms", "mcp_servers"]
     assert codex["mcp_servers"]["kb"]["default_tools_approval_mode"] == "approve"
     assert user.read_json(".gemini/settings.json")["mcpServers"]["kb"]["trust"] is True
     assert user.read_json(".gemini/trustedFolders.json") == {
@@ -82,6 +82,21 @@ def test_openclaw_never_gets_both_lists_nor_an_emptied_one(user, before, after):
 
     user.run("openclaw", "--remove")
     assert user.read_json(OPENCLAW) == {"tools": {**before, "sandbox": sandbox}}
+
+
+def test_the_users_own_startup_wait_stays(user):
+    user.write(".codex/config.toml", "mcp_optional_startup_grace_ms = 0\n")
+    user.connect("codex", "--unattended")
+    user.run("codex", "--remove")
+    assert user.read(".codex/config.toml") == "mcp_optional_startup_grace_ms = 0\n"
+
+
+def test_a_schema_directive_stays_first(user):
+    user.write(".codex/config.toml", "#:schema config.json\n[history]\n")
+    user.connect("codex", "--unattended")
+    assert user.read(".codex/config.toml").startswith(
+        "#:schema config.json\nmcp_optional_startup_grace_ms = "
+    )
 
 
 def test_a_home_that_gemini_distrusts_stays_so(user):
@@ -175,8 +190,10 @@ def test_the_vault_becomes_an_absolute_path(user, monkeypatch):
     assert user.read_json(".claude.json")["mcpServers"]["kb"]["args"][-1] == str(user.vault)
 
 
-def test_the_machines_vault_is_the_default_and_need_not_be_mounted(user):
-    cli.MACHINE_SETTINGS.write_text('{"version": 1, "vault": "/home/nobody/kb"}')
+def test_the_machines_vault_is_the_default_and_need_not_be_mounted(user, tmp_path):
+    (tmp_path / "machine.json").write_text(
+        '{"version": 1, "vault": "/home/nobody/kb", "require_mount": true}'
+    )
     assert user.run("claude-code") == 0
     assert user.read_json(".claude.json")["mcpServers"]["kb"]["args"][-1] == "/home/nobody/kb"
 
@@ -186,7 +203,7 @@ def test_the_machines_vault_is_the_default_and_need_not_be_mounted(user):
     [
         ([], "name at least one client"),
         (["claude"], "did you mean claude-code?"),
-        (["codex"], "say which folder"),
+        (["codex"], "No vault given"),
         (["codex", "--vault", "/no/such/folder"], "no such folder"),
         (["codex", "--remove", "--only"], "--remove goes with neither"),
     ],

@@ -16,6 +16,7 @@ SAVED_AS = {
     "plain": lambda text: text,
     "bom": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "mixed endings": lambda text: text.replace("\n", "\r\n", 4),
 }
 
@@ -36,7 +37,7 @@ def test_connecting_only_inserts_and_removing_restores_every_byte(user, client, 
     remaining = iter(connected)
     assert all(character in remaining for character in original)
     assert connected.startswith("\ufeff") == (form == "bom")
-    assert (connected.count("\r\n") == connected.count("\n")) == (form == "crlf")
+    assert (0 < connected.count("\r\n") == connected.count("\n")) == (form == "crlf")
 
     inode = path.stat().st_ino
     assert user.connect(client, "--unattended") == 0

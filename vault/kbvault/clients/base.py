@@ -18,6 +18,9 @@ class Client:
     servers: ClassVar[tuple[str, ...]]
     # Keys of the entry that are set once, and that the user may then tune.
     defaults: ClassVar[dict[str, Any]] = {}
+    # A top-level key and its value, for a client that starts its first turn without a slow server. An
+    # unattended run may have no second turn. The figure is odd so that it is not mistaken for the user's.
+    startup_wait: ClassVar[tuple[str, float] | None] = None
     # Text that the client would take for a variable in an argument, as a regular expression.
     variable: ClassVar[str | None] = r"\$\{"
 
@@ -31,9 +34,16 @@ class Client:
 
     def allow(self, vault: str) -> None:
         """Lets an agent call the vault's tools with nobody there to say yes."""
+        if self.startup_wait:
+            key, value = self.startup_wait
+            if self.config.get(key) is None:
+                self.config.put(key, value=value)
 
     def disallow(self) -> None:
         """Takes back what `allow` gave."""
+        if self.startup_wait:
+            key, value = self.startup_wait
+            self.config.drop_if(key, value=value)
 
     @property
     def config(self) -> Document:

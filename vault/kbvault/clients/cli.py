@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kbvault.clients import CLIENT_NAMES, connect
 from kbvault.clients.errors import BadInput, ConnectError
-
-MACHINE_SETTINGS = Path("/etc/kbvault/settings.json")
+from kbvault.config import load_config
+from kbvault.errors import BadRequest
 
 EXAMPLES = """\
 examples:
@@ -99,22 +99,14 @@ def _own_command() -> str:
 
 
 def _vault(option: str | None) -> str:
-    machine_vault = _machine_vault()
-    chosen = option if option is not None else os.environ.get("KB_VAULT") or machine_vault
-    if not chosen:
-        raise BadInput("say which folder holds the notes, for example: --vault ~/notes")
-    vault = os.path.abspath(os.path.expanduser(chosen))
-    # An agent VM is set up before its vault is mounted, and a look at a stalled mount would hang.
-    if vault != machine_vault and not os.path.isdir(vault):
-        raise BadInput(f"{vault}: no such folder. Check the path, or make a vault there with kb init.")
-    return vault
-
-
-def _machine_vault() -> str | None:
     try:
-        return str(Path(json.loads(MACHINE_SETTINGS.read_bytes())["vault"]))
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+        config = load_config(option)
+    except BadRequest as error:
+        raise BadInput(str(error)) from None
+    # An agent VM is set up before its vault is mounted, and a look at a stalled mount would hang.
+    if not config.require_mount and not os.path.isdir(config.vault):
+        raise BadInput(f"{config.vault}: no such folder. Check the path, or make a vault there with kb init.")
+    return config.vault
 
 
 def _as_json(change: connect.Change) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ class Document:
         content = self.stored or b""
         self._bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         text = self._decode(content.removeprefix(self._bom))
-        self._crlf = 0 < text.count("\r\n") == text.count("\n")
-        self._text = self._first_text = text.replace("\r\n", "\n") if self._crlf else text
+        # A file with mixed line endings is edited as it stands.
+        endings = set(re.findall(r"\r\n?|\n", text))
+        self._newline = endings.pop() if len(endings) == 1 else "\n"
+        self._text = self._first_text = text.replace(self._newline, "\n")
         try:
             self._data = self._load(self._text)
         except Malformed as error:
@@ -34,7 +37,7 @@ class Document:
         return self._text != self._first_text
 
     def save(self) -> None:
-        text = self._text.replace("\n", "\r\n") if self._crlf else self._text
+        text = self._text.replace("\n", self._newline)
         storage.replace(self.path, self.stored, self._bom + text.encode())
 
     def refusal(self, problem: str, advice: str = "Correct the file, then try again.") -> BadInput:
@@ -70,6 +73,10 @@ class Document:
             self._edit(path, _GONE)
             self._prune(path[:-1])
 
+    def drop_if(self, *path: str, value: Any) -> None:
+        if self.get(*path) == value:
+            self.drop(*path)
+
     def add_item(self, *path: str, item: str) -> None:
         if self.get(*path) is None:
             self.put(*path, value=[item])
@@ -97,7 +104,7 @@ class Document:
             data = self._load(text)
             if not _same(data, _changed(self._data, path, value)):
                 raise Malformed("other settings would change with it")
-        except Malformed as error:
+        except (Malformed, RecursionError) as error:
             by_hand = "Remove it" if value is _GONE else f"Set it to {json.dumps(value, ensure_ascii=False)}"
             raise self.refusal(f"cannot edit {_dotted(path)}: {error}", f"{by_hand} by hand.") from None
         self._text, self._data = text, data

@@ -49,8 +49,7 @@ class OpenClaw(Client):
         self._admit(self.sandbox_policy)
 
     def disallow(self) -> None:
-        if self.config.get(*self.entry, "codex", "defaultToolsApprovalMode") == "approve":
-            self.config.drop(*self.entry, "codex", "defaultToolsApprovalMode")
+        self.config.drop_if(*self.entry, "codex", "defaultToolsApprovalMode", value="approve")
         for policy in (self.sandbox_policy, self.general_policy):
             self.config.remove_item(*policy, "alsoAllow", item=self.rule)
             # An empty list would allow every tool.
@@ -64,11 +63,12 @@ class OpenClaw(Client):
 
 
 class Hermes(Client):
-    """Hermes calls MCP tools without asking, so there is nothing to allow."""
+    """Hermes calls MCP tools without asking, so it needs no permission."""
 
     name = "hermes"
     syntax = "YAML"
     servers = ("mcp_servers",)
+    startup_wait = ("mcp_discovery_timeout", 30.5)
 
     def config_path(self) -> Path:
         return path_from("HERMES_HOME", Path.home() / ".hermes") / "config.yaml"
@@ -79,17 +79,19 @@ class Codex(Client):
     syntax = "TOML"
     servers = ("mcp_servers",)
     defaults: ClassVar[dict[str, Any]] = {"startup_timeout_sec": 60, "tool_timeout_sec": 120}
+    startup_wait = ("mcp_optional_startup_grace_ms", 30_500)
     variable = None
 
     def config_path(self) -> Path:
         return path_from("CODEX_HOME", Path.home() / ".codex") / "config.toml"
 
     def allow(self, vault: str) -> None:
+        super().allow(vault)
         self.config.put(*self.entry, "default_tools_approval_mode", value="approve")
 
     def disallow(self) -> None:
-        if self.config.get(*self.entry, "default_tools_approval_mode") == "approve":
-            self.config.drop(*self.entry, "default_tools_approval_mode")
+        super().disallow()
+        self.config.drop_if(*self.entry, "default_tools_approval_mode", value="approve")
 
 
 class Gemini(Client):
@@ -118,8 +120,7 @@ class Gemini(Client):
 
     def disallow(self) -> None:
         # Folder trust stays: it may be the user's own, and other servers need it.
-        if self.config.get(*self.entry, "trust") is True:
-            self.config.drop(*self.entry, "trust")
+        self.config.drop_if(*self.entry, "trust", value=True)
 
 
 PROGRAMS: dict[str, type[Client]] = {

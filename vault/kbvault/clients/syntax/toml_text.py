@@ -58,6 +58,10 @@ class Toml:
         for sibling in siblings:
             if sibling.path == path:
                 return text[: sibling.value_start] + inline(value) + text[sibling.end :]
+        if not siblings and not parent:
+            # A top-level key must come before any table, and a schema directive before everything.
+            at = next_line(text, 1) if text.startswith("#:") else 0
+            return f"{text[:at]}{path[-1]} = {inline(value)}\n{text[at:]}"
         if not siblings:
             return _with_table(text, parent, {path[-1]: value})
         last = siblings[-1]
