@@ -118,7 +118,7 @@ def status() -> Status | None:
 
 
 def cut_power() -> None:
-    """The node and its guests lose power at once. The API answers 595 for the node until it is back."""
+    """The node and its guests lose power at once. The API is silent until the node is back."""
     _control("cut_power")
 
 

@@ -126,7 +126,7 @@ WantedBy=multi-user.target
 END
 systemctl enable --quiet pve-first-boot.service networking.service pveproxy.socket pve-guests.service
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
-sed -i 's/^activation {$/&\n\tmonitoring = 0/' /etc/lvm/lvm.conf
+sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
 printf '%s\n' loop dm_thin_pool | put /etc/modules-load.d/pve.conf
 echo 'options loop max_loop=0' | put /etc/modprobe.d/pve.conf
 
