@@ -14,9 +14,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import kbvault
 from uv import find_uv_bin
 
+import kbvault
 from kbfleet.digests import digest_folder, digest_of, source_files
 from kbfleet.errors import KbfleetError
 from kbfleet.resources import cache_folder, render

@@ -48,7 +48,7 @@ class NotFoundError(UsageError):
 
 
 class AlreadyExistsError(UsageError):
-    """The fleet file already holds that name, with other settings."""
+    """The fleet file already holds that name."""
 
 
 class FleetFileError(ProblemsError):

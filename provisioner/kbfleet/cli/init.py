@@ -7,11 +7,9 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.access import pveum_commands
+from kbfleet.cli.access import show_token_commands
 from kbfleet.cli.common import DEFAULT_FILE, FileOption, console, print_json
 from kbfleet.errors import KbfleetError, UsageError
-
-_RELEASES = ("8.4", "9")
 
 
 def init(
@@ -67,8 +65,8 @@ def init(
     )
     _create(file, text)
 
-    console.print(f"Wrote {file}.")
-    _print_token_commands(name, storage, StorageConfig().images)
+    console.print(f"Wrote {file}.\n")
+    show_token_commands(name, storage, StorageConfig().images)
     _print_next_steps(file, text, values.PLACEHOLDER)
 
 
@@ -92,15 +90,6 @@ def _create(file: Path, text: str) -> None:
         raise KbfleetError(
             f"Cannot write {file}: {error.strerror}.", hint="Name a file in a folder that you can write to."
         ) from None
-
-
-def _print_token_commands(name: str, storage: str, image_storage: str) -> None:
-    console.print("\nTo make a token with the least rights, run these as root on a node.")
-    console.print("`pveversion` tells which list is yours. The last command shows the secret, once.")
-    for release in _RELEASES:
-        console.print(f"\n# Proxmox VE {release}")
-        for command in pveum_commands(release, name, storage, image_storage):
-            console.print(shlex.join(command))
 
 
 def _print_next_steps(file: Path, text: str, placeholder: str) -> None:

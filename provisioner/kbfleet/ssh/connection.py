@@ -7,8 +7,8 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -46,6 +46,7 @@ class Connection:
         self._patience = patience
         self._jump = jump
         self._client: paramiko.SSHClient | None = None
+        self._may_reconnect = True
         self._connecting = threading.Lock()
         self._sessions = threading.Semaphore(MAX_SESSIONS)
 
@@ -62,6 +63,15 @@ class Connection:
     def start(self, argv: Sequence[str]) -> Process:
         return _Process(self._open(argv), self.target, self._patience)
 
+    @contextmanager
+    def unbroken(self) -> Iterator[None]:
+        """Within this block a lost connection stays lost."""
+        self._may_reconnect = False
+        try:
+            yield
+        finally:
+            self._may_reconnect = True
+
     def host_key(self) -> str:
         key = self._transport().get_remote_server_key()
         return f"{key.get_name()} {key.get_base64()}"
@@ -74,6 +84,8 @@ class Connection:
         with self._connecting:
             transport = self._client.get_transport() if self._client else None
             if not (transport and transport.is_active()):
+                if not self._may_reconnect:
+                    raise SshError(f"The connection to {self.target.label} broke.", "Try again.")
                 self._client = self._connect()
                 transport = self._client.get_transport()
                 assert transport
@@ -156,7 +168,7 @@ class Connection:
             stderr = _drain(channel, sink.write if sink else keep, time.monotonic() + timeout)
             if stderr is None:
                 raise DeadlineError(
-                    f"`{argv[0]}` did not finish on {self.target.label} within {timeout:.0f} s.",
+                    f"`{_title(argv)}` did not finish on {self.target.label} within {timeout:.0f} s.",
                     "On a slow machine, raise `limits.patience` in the fleet file.",
                 )
             status = channel.recv_exit_status()
@@ -164,8 +176,14 @@ class Connection:
             raise SshError(f"The connection to {self.target.label} broke.", "Try again.")
         if check and status:
             reason = printable(stderr or output.getvalue()[-2000:].decode(errors="replace"))
-            raise CommandError(f"`{argv[0]}` failed on {self.target.label} with status {status}: {reason}")
+            raise CommandError(
+                f"`{_title(argv)}` failed on {self.target.label} with status {status}: {reason}"
+            )
         return Result(status, output.getvalue(), stderr)
+
+
+def _title(argv: Sequence[str]) -> str:
+    return argv[3] if argv[0] == "bash" and len(argv) > 3 else argv[0]  # a script's name follows its text
 
 
 def _too_much(target: Target) -> CommandError:

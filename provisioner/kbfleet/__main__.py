@@ -1,0 +1,3 @@
+from kbfleet.cli import main
+
+main()

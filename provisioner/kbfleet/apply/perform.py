@@ -1,0 +1,75 @@
+"""From each kind of action to the code that carries it out."""
+
+from typing import assert_never
+
+from kbfleet.apply import agents, workspaces
+from kbfleet.apply.run import Run
+from kbfleet.apply.scheduler import Tracker
+from kbfleet.apply.template import build_template
+from kbfleet.firewall import nfs_rule
+from kbfleet.network import gateway, sdn_name
+from kbfleet.plan import actions
+from kbfleet.proxmox import quarantine, sdn
+from kbfleet.proxmox.firewall import add_rule, read_rules
+
+
+def perform(run: Run, action: actions.Action, track: Tracker) -> None:
+    config = run.config
+    match action:
+        case actions.EnableFirewall():
+            run.api.persist(lambda: run.api.put("/cluster/firewall/options", enable=1, policy_in="ACCEPT"))
+            run.note_firewall_write()
+        case actions.AllowNfs(node):
+            run.api.persist(lambda: _allow_nfs(run, node))
+        case actions.MakeNetwork():
+            subnet = str(config.network.subnet)
+            sdn.make_network(run.api, run.clock, sdn_name(config), subnet, gateway(config), run.world.nodes)
+        case actions.RemoveNetwork():
+            sdn.remove_network(run.api, sdn_name(config))
+        case actions.AllowImages():
+            run.api.persist(lambda: _allow_images(run))
+        case actions.SetUpHost(node, disable_nfsv3):
+            run.machines.play_host(node, disable_nfsv3=disable_nfsv3)
+            with run.store.change() as state:
+                state.nodes[node].software = run.digests.host
+        case actions.BuildTemplate(node):
+            build_template(run, node, track)
+        case actions.RemoveVm(vm):
+            run.vms.destroy(vm)
+        case actions.RenameVault(workspace):
+            workspaces.rename_vault(run, workspace)
+        case actions.MountVault(workspace, size):
+            workspaces.mount_vault(run, workspace, size)
+        case actions.SetUpKeeper(workspace, description):
+            workspaces.set_up_keeper(run, workspace, description)
+        case actions.WriteExport(workspace):
+            run.write_export(workspace)
+        case actions.RetireVault(workspace, delete):
+            workspaces.retire_vault(run, workspace, delete=delete)
+        case actions.DeleteArchive(archive):
+            workspaces.delete_archive(run, archive)
+        case actions.ProvideVm():
+            agents.provide_vm(run, action, track)
+        case actions.ConnectAgent():
+            agents.connect_agent(run, action, track)
+        case actions.HoldQuarantine(vm):
+            quarantine.cut_off(run.api, run.vms, vm)
+        case actions.RemoveAgent():
+            agents.remove_agent(run, action)
+        case _:
+            assert_never(action)
+
+
+def _allow_nfs(run: Run, node: str) -> None:
+    rule = nfs_rule(str(run.config.network.subnet))
+    if rule not in read_rules(run.api, f"/nodes/{node}"):
+        add_rule(run.api, f"/nodes/{node}", rule)
+        run.note_firewall_write()
+
+
+def _allow_images(run: Run) -> None:
+    """The list is replaced whole, so it is sent back with one more entry."""
+    name = run.config.storage.images
+    storage = next(entry for entry in run.api.get("/storage") if entry["storage"] == name)
+    content = {*storage["content"].split(","), "import"}
+    run.api.put(f"/storage/{name}", content=",".join(sorted(content)), digest=storage.get("digest"))

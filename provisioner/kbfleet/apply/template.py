@@ -1,0 +1,88 @@
+"""Builds a template: a stock image, booted once, given the roles, and wiped of its identity."""
+
+from contextlib import closing
+
+from kbfleet.apply.run import Run
+from kbfleet.apply.scheduler import Tracker
+from kbfleet.apply.shaping import await_ssh, raise_link, shape
+from kbfleet.errors import HostKeyError, ProxmoxError
+from kbfleet.marks import Mark
+from kbfleet.proxmox.guest_agent import read_host_key
+from kbfleet.vm_spec import DISK, VmSpec, builder_spec
+from kbfleet.world import Vm
+
+
+def build_template(run: Run, node: str, track: Tracker) -> None:
+    spec = builder_spec(run.config, run.state, node)
+    track.phase("downloading the image")
+    image = _download(run, node)
+    track.phase("creating the VM")
+    vm = shape(run, _create(run, node, spec, image), spec, hold_link=True)
+    with run.boots:
+        track.phase("booting the stock image")
+        run.vms.start(vm)
+        raise_link(run, vm, spec, track)
+        track.phase("booting the stock image")
+        with closing(run.machines.guest(node, "the template", spec.address, "")) as guest:
+            # A stock image has no guest agent to vouch for its key, so that check follows the roles.
+            host_key = await_ssh(run, guest, "the template", booting=True)
+            guest.await_cloud_init()
+    track.phase("running the roles")
+    run.machines.play_template(node, spec.address, host_key)
+    if read_host_key(run.api, run.clock, vm) != host_key:
+        raise HostKeyError(
+            f"Another machine answered at {spec.address} in place of VM {vm.vmid}.",
+            "Find what else is on the agents' network, then apply again.",
+        )
+    track.phase("sealing")
+    with closing(run.machines.guest(node, "the template", spec.address, host_key)) as guest:
+        guest.seal()
+    run.vms.shut_down(vm)
+    run.vms.make_template(vm)
+    run.built_templates[node] = vm
+
+
+def _download(run: Run, node: str) -> str:
+    image, storage = run.config.image, run.config.storage.images
+    name = f"kbfleet-{image.checksum[:16]}.qcow2"
+    request = {
+        "content": "import",
+        "url": image.url,
+        "filename": name,
+        "checksum": image.checksum,
+        "checksum-algorithm": "sha256" if len(image.checksum) == 64 else "sha512",
+    }
+
+    def attempt() -> None:
+        run.api.settle(node, kind="download")
+        # Proxmox checks a file that is there already, and does not fetch it again.
+        run.vms.finish(run.api.post(f"/nodes/{node}/storage/{storage}/download-url", **request), seconds=3600)
+
+    try:
+        run.api.persist(attempt)
+    except ProxmoxError as error:
+        error.hint = (
+            error.hint or "Check `image.url` and `image.checksum`, and that the node reaches that URL."
+        )
+        raise
+    return f"{storage}:import/{name}"
+
+
+def _create(run: Run, node: str, spec: VmSpec, image: str) -> Vm:
+    storage = run.config.storage.vms
+    hardware = {
+        DISK: f"{storage}:0,import-from={image},discard=on",
+        "ide2": f"{storage}:cloudinit",
+        "scsihw": "virtio-scsi-single",
+        "boot": f"order={DISK}",
+        "serial0": "socket",  # without one, Debian's images can panic after a resize
+        "vga": "serial0",
+        "ostype": "l26",
+        "net0": f"virtio,bridge={spec.bridge},firewall=1,link_down=1",
+    }
+
+    def begin(mark: Mark) -> str:
+        ours = {"vmid": mark.vmid, "pool": run.config.pool, "description": str(mark)}
+        return str(run.api.post(f"/nodes/{node}/qemu", **ours, **hardware, **spec.settings))
+
+    return run.vms.make(node, lambda vmid: Mark(run.config.name, vmid, run.digests.template), begin, None)

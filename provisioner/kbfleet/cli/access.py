@@ -1,0 +1,77 @@
+"""kbfleet ssh, inventory and token: the ways in."""
+
+import os
+import shlex
+import shutil
+import sys
+from typing import Annotated
+
+import typer
+
+from kbfleet.access import pveum_commands
+from kbfleet.cli.common import DEFAULT_FILE, FileOption, console, open_fleet, print_json
+from kbfleet.errors import KbfleetError
+from kbfleet.paths import AGENT_USER, vm_name
+
+
+def ssh(
+    agent: Annotated[str, typer.Argument(help="workspace/agent, or the agent's name alone.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(help="What to run, read by a shell as with ssh.")
+    ] = None,
+    root: Annotated[bool, typer.Option("--root", help="Be root, not the agent's user.")] = False,
+    file: FileOption = DEFAULT_FILE,
+) -> None:
+    """Open a shell on an agent's VM, through its node, with both host keys checked.
+
+    Example: kbfleet ssh alice -- kb search deploy
+    """
+    from kbfleet.changes import find_agent
+    from kbfleet.machines.inventory import ssh_config_for
+    from kbfleet.proxmox.token import TOKEN_VARIABLE
+
+    if not shutil.which("ssh"):
+        raise KbfleetError("There is no `ssh` command.", "Install the OpenSSH client.")
+    with open_fleet(file) as fleet:
+        state = fleet.state()
+        key = find_agent(agent, state.agents())
+        settings = ssh_config_for(fleet.config, state, key)
+    remote = " ".join(command or ())
+    if not root:
+        remote = shlex.join(["runuser", "--login", AGENT_USER, *(["--command", remote] if remote else [])])
+    terminal = ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
+    os.environ.pop(TOKEN_VARIABLE, None)
+    os.execvp(
+        "ssh", ["ssh", "-F", str(settings), *terminal, "--", vm_name(key), *([remote] if remote else [])]
+    )
+
+
+def inventory(file: FileOption = DEFAULT_FILE) -> None:
+    """Print the Ansible inventory as JSON: groups vault_hosts, agents, and workspace_NAME for each.
+
+    Example: kbfleet inventory | jq .agents
+    """
+    from kbfleet.machines.inventory import fleet_inventory
+
+    with open_fleet(file) as fleet:
+        print_json(fleet_inventory(fleet.config, fleet.state()).for_script())
+
+
+def token(file: FileOption = DEFAULT_FILE) -> None:
+    """Print the commands that make this fleet's API token, with the least rights.
+
+    Example: kbfleet token
+    """
+    from kbfleet.revisions import FleetFile
+
+    config = FleetFile.read(file).config
+    show_token_commands(config.pool, config.storage.vms, config.storage.images)
+
+
+def show_token_commands(pool: str, storage: str, image_storage: str) -> None:
+    console.print("To make a token with the least rights, run these as root on a node.")
+    console.print("`pveversion` tells which list is yours. The last command shows the secret, once.")
+    for release in ("8.4", "9"):
+        console.print(f"\n# Proxmox VE {release}")
+        for command in pveum_commands(release, pool, storage, image_storage):
+            console.print(shlex.join(command))

@@ -1,0 +1,169 @@
+"""kbfleet agent."""
+
+from typing import Annotated
+
+import typer
+
+from kbfleet.cli.changing import AllowOption, run_change
+from kbfleet.cli.common import (
+    DEFAULT_FILE,
+    FileOption,
+    JsonOption,
+    YesOption,
+    console,
+    open_fleet,
+    print_json,
+)
+from kbfleet.cli.display import live_progress, print_table, table
+from kbfleet.errors import NotFoundError, UsageError
+from kbfleet.text import suggest
+
+app = typer.Typer(help="Add, list, resize, rebuild, quarantine and remove agents.", no_args_is_help=True)
+
+Agent = Annotated[str, typer.Argument(help="workspace/agent, or the agent's name alone.")]
+Cores = Annotated[int | None, typer.Option(help="Virtual CPU cores.")]
+Memory = Annotated[str | None, typer.Option(help="Memory, such as 4G.")]
+Disk = Annotated[str | None, typer.Option(help="Disk size, such as 40G.")]
+
+
+@app.command()
+def add(
+    agent: Annotated[str, typer.Argument(help="workspace/agent.")],
+    cores: Cores = None,
+    memory: Memory = None,
+    disk: Disk = None,
+    client: Annotated[list[str] | None, typer.Option(help="An MCP client. Repeat it for more.")] = None,
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    allow: AllowOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Add an agent to the fleet file, and apply that alone.
+
+    Example: kbfleet agent add acme/carol --memory 4G --client hermes --yes
+    """
+    from kbfleet import changes
+
+    workspace, _, name = agent.partition("/")
+    if not name:
+        raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
+    settings = {"cores": cores, "memory": memory, "disk": disk, "clients": client or None}
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.add_agent(workspace, name, settings), yes=yes, allow=allow, json=json)
+
+
+@app.command("list")
+def list_agents(
+    workspace: Annotated[str, typer.Argument(help="Only this workspace's.")] = "",
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """List the agents of the fleet file, with their VMs and addresses.
+
+    Example: kbfleet agent list acme --json
+    """
+    from kbfleet.changes import agent_keys
+    from kbfleet.config.values import format_size
+
+    with open_fleet(file) as fleet:
+        config, records = fleet.config, fleet.state().agents()
+    if workspace and workspace not in config.workspaces:
+        raise NotFoundError(f"There is no workspace {workspace}.", suggest(workspace, config.workspaces))
+    content, listed = table("Agent", "VM", "Address", "Cores", "Memory", "Disk", "Clients"), []
+    for key in sorted(agent_keys(config)):
+        home, _, name = key.partition("/")
+        if workspace in ("", home):
+            size, record = config.agent(home, name), records.get(key)
+            vmid, address = (record.vmid, record.address) if record else (None, None)
+            declared = size.model_dump(include={"cores", "memory", "disk", "clients"})
+            listed.append({"workspace": home, "name": name, "vmid": vmid, "address": address, **declared})
+            sizes = str(size.cores), format_size(size.memory), format_size(size.disk)
+            content.add_row(key, str(vmid or "-"), address or "-", *sizes, ", ".join(size.clients))
+    if json:
+        print_json({"agents": listed})
+    else:
+        print_table(console, content)
+
+
+@app.command()
+def remove(
+    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
+) -> None:
+    """Take an agent out of the fleet file and destroy its VM. Its notes stay.
+
+    Example: kbfleet agent remove acme/carol --yes
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.remove_agent(fleet.agent_key(agent)), yes=yes, json=json)
+
+
+@app.command()
+def resize(
+    agent: Agent,
+    cores: Cores = None,
+    memory: Memory = None,
+    disk: Disk = None,
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Change an agent's size in the fleet file, and restart its VM.
+
+    Example: kbfleet agent resize alice --memory 8G --disk 40G
+    """
+    from kbfleet import changes
+
+    sizes = {"cores": cores, "memory": memory, "disk": disk}
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.resize_agent(fleet.agent_key(agent), sizes), yes=yes, json=json)
+
+
+@app.command()
+def restart(
+    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
+) -> None:
+    """Restart an agent's VM, and wait until its MCP server answers.
+
+    Example: kbfleet agent restart alice
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.restart_agent(fleet.agent_key(agent)), yes=yes, json=json)
+
+
+@app.command()
+def rebuild(
+    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
+) -> None:
+    """Replace an agent's VM, quarantined or not, with a fresh clone. Its disk is lost; its notes stay.
+
+    Example: kbfleet agent rebuild alice
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.rebuild_agent(fleet.agent_key(agent)), yes=yes, json=json)
+
+
+@app.command()
+def quarantine(agent: Agent, file: FileOption = DEFAULT_FILE) -> None:
+    """Cut a VM off from its vault and the network at once. Its disk is kept, and apply leaves it so.
+
+    Example: kbfleet agent quarantine alice
+    """
+    with open_fleet(file) as fleet, live_progress(console, with_plan=False) as fleet.progress:
+        key = fleet.quarantine_agent(agent)
+    console.print(f"`kbfleet vault revert` undoes what it wrote; `kbfleet agent release {key}` lets it back.")
+
+
+@app.command()
+def release(agent: Agent, file: FileOption = DEFAULT_FILE) -> None:
+    """End an agent's quarantine.
+
+    Example: kbfleet agent release alice
+    """
+    with open_fleet(file) as fleet, live_progress(console, with_plan=True) as fleet.progress:
+        fleet.release_agent(agent)

@@ -1,0 +1,92 @@
+"""kbfleet demo."""
+
+import textwrap
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kbfleet.cli.changing import run_change
+from kbfleet.cli.common import console, open_fleet
+from kbfleet.cli.health import show_status, show_verdicts
+from kbfleet.errors import KbfleetError
+from kbfleet.text import printable
+
+if TYPE_CHECKING:
+    from kbfleet.fleet import Fleet
+
+WRITER, COLLEAGUE, STRANGER = "atelier/alice", "atelier/bob", "labo/carol"
+
+
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the lab running, to try things on.")] = False,
+    version: Annotated[str, typer.Option(help="The Proxmox version to play: 8.4 or 9.")] = "9",
+) -> None:
+    """Run the whole job on the lab: two workspaces, three VMs, one shared lesson. Needs root.
+
+    Example: kbfleet demo --keep
+    """
+    from kbfleet import changes, lab
+
+    began, keep = time.monotonic(), keep or lab.status() is not None
+    try:
+        _heading("1. Starting the lab, a stand-in for Proxmox that boots real VMs")
+        file = lab.write_fleet_file(lab.start(version, console.print))
+        with open_fleet(file) as fleet:
+            _heading("2. kbfleet apply")
+            run_change(fleet, changes.apply(), yes=True, allow=["firewall,sdn"])
+            _heading("3. One lesson, three agents")
+            _tell_story(fleet)
+            _heading("4. kbfleet verify")
+            show_verdicts(verdicts := fleet.verify())
+            if not all(verdict.held for verdict in verdicts):
+                raise KbfleetError("A promise is broken.", "Please report this, with the output above.")
+            _heading("5. kbfleet status")
+            show_status(fleet.status())
+    finally:
+        if not keep:
+            lab.stop(keep_logs=False)
+    _sum_up(file if keep else None, time.monotonic() - began)
+
+
+def _heading(text: str) -> None:
+    console.print(f"\n{text}", style="bold")
+
+
+def _quote(title: str, answer: str) -> None:
+    console.print(title)
+    console.print(textwrap.indent("\n".join(map(printable, answer.splitlines())), "    "), style="dim")
+
+
+def _tell_story(fleet: "Fleet") -> None:
+    from kbfleet.story import NOTE, QUERY, play_story
+
+    story = play_story(fleet, WRITER, COLLEAGUE, STRANGER)
+    _quote(f'{WRITER} calls write_note("{NOTE}")', story.written)
+    _quote(
+        f'{COLLEAGUE}, on another VM, calls search_notes("{QUERY}") ({story.seconds_to_find:.1f} s)',
+        story.found,
+    )
+    _quote(f"{STRANGER}, in another workspace, makes the same search", story.stranger_found)
+    _quote(f"{STRANGER}, as root, tries to mount that vault", story.stranger_mount_error)
+    if NOTE in story.stranger_found or not story.stranger_mount_error:
+        raise KbfleetError(
+            f"{STRANGER} reached another workspace.", "Please report this, with the output above."
+        )
+
+
+def _sum_up(file: Path | None, seconds: float) -> None:
+    _heading(f"Done in {seconds // 60:.0f} min {seconds % 60:.0f} s")
+    console.print(
+        "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
+        "What alice learned, bob found. carol, in another workspace, could neither find nor mount it."
+    )
+    if file:
+        console.print(f"\nThe lab is still running. As root, with KBFLEET_FILE={file}, try:")
+        for command in ("ssh bob -- kb search deploy", "vault log atelier", "agent add labo/dan", "lab down"):
+            console.print(f"    kbfleet {command}")
+    else:
+        console.print("\nThe lab is gone again. Next, try:")
+        console.print("    kbfleet demo --keep      the same, leaving the VMs to explore")
+        console.print("    kbfleet init             a fleet file for your own Proxmox")

@@ -1,0 +1,99 @@
+"""kbfleet plan, apply, destroy and pull."""
+
+from typing import Annotated
+
+import typer
+
+from kbfleet.cli.changing import AllowOption, OnlyOption, run_change
+from kbfleet.cli.common import (
+    DEFAULT_FILE,
+    EXIT_UNHEALTHY,
+    FileOption,
+    JsonOption,
+    YesOption,
+    console,
+    open_fleet,
+    print_json,
+)
+from kbfleet.cli.display import show_plan
+from kbfleet.errors import PreflightError
+
+DeepOption = Annotated[bool, typer.Option("--deep", help="Also look inside every VM for drift.")]
+
+
+def plan(
+    file: FileOption = DEFAULT_FILE,
+    check: Annotated[bool, typer.Option("--check", help="Exit 3 if there is anything to do.")] = False,
+    only: OnlyOption = "",
+    deep: DeepOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Show what apply would do. It writes nothing.
+
+    Example: kbfleet plan --check
+    """
+    with open_fleet(file) as fleet:
+        found = fleet.plan(only, deep=deep)
+    if json:
+        print_json(found.to_dict())
+    else:
+        show_plan(console, found)
+    if found.problems:
+        raise PreflightError("Apply would stop, because:", found.problems)
+    if check and found.steps:
+        raise typer.Exit(EXIT_UNHEALTHY)
+
+
+def apply(
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    allow: AllowOption = None,
+    only: OnlyOption = "",
+    deep: DeepOption = False,
+    timings: Annotated[bool, typer.Option("--timings", help="Show where the time went.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Make the fleet match its file. It can be interrupted, and run again at any time.
+
+    Example: kbfleet apply --yes --allow firewall,sdn
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.apply(only, deep=deep), yes=yes, allow=allow, json=json, timings=timings)
+
+
+def destroy(
+    file: FileOption = DEFAULT_FILE,
+    delete_vault: Annotated[
+        list[str] | None, typer.Option(help="A workspace whose notes and history go too. Repeat it for more.")
+    ] = None,
+    network: Annotated[bool, typer.Option("--network", help="Remove the fleet's SDN network too.")] = False,
+    yes: YesOption = False,
+    allow: AllowOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Destroy the fleet's VMs and templates. The vaults are kept unless named.
+
+    Example: kbfleet destroy --delete-vault scratch
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(
+            fleet,
+            changes.destroy(delete_vault or (), remove_network=network),
+            yes=yes,
+            allow=allow,
+            json=json,
+        )
+
+
+def pull(file: FileOption = DEFAULT_FILE) -> None:
+    """Replace the fleet file with the one last applied, which the nodes hold. Yours is kept beside it.
+
+    Example: kbfleet pull
+    """
+    with open_fleet(file) as fleet:
+        kept = fleet.pull()
+    console.print(f"{file} is now current. Yours is in {kept}." if kept else f"{file} is current already.")

@@ -1,0 +1,132 @@
+"""kbfleet doctor, status and verify."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.filesize import decimal
+from rich.text import Text
+
+from kbfleet.cli.common import (
+    DEFAULT_FILE,
+    EXIT_UNHEALTHY,
+    FileOption,
+    JsonOption,
+    console,
+    error_console,
+    open_fleet,
+    print_json,
+)
+from kbfleet.cli.display import print_table, table
+from kbfleet.errors import UsageError
+
+if TYPE_CHECKING:
+    from kbfleet.status import Status
+    from kbfleet.verify.proof import Verdict
+
+
+def doctor(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
+    """List everything that would stop an apply. It writes nothing.
+
+    Example: kbfleet doctor
+    """
+    with open_fleet(file) as fleet:
+        problems, notices = fleet.doctor()
+    if json:
+        print_json({"ok": not problems, "problems": problems, "notices": notices})
+    else:
+        for problem in problems:
+            console.print(Text.assemble(("Problem: ", "red"), str(problem)))
+        for notice in notices:
+            console.print(f"Note: {notice}")
+        if not problems:
+            console.print(
+                "Nothing stands in the way: token, version, storage, network, SSH and room are fine."
+            )
+    if problems:
+        raise typer.Exit(1)
+
+
+def status(
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Print Prometheus text.")] = False,
+) -> None:
+    """Show the health of every vault and agent. Exits 3 on drift or ill health.
+
+    Example: kbfleet status --prometheus > kbfleet.prom
+    """
+    from kbfleet.metrics import prometheus_text
+
+    if json and prometheus:
+        raise UsageError("--json and --prometheus do not go together.", "Choose one.")
+    with open_fleet(file) as fleet:
+        found = fleet.status()
+    if json:
+        print_json(found.to_dict())
+    elif prometheus:
+        print(prometheus_text(found), end="")
+    else:
+        show_status(found)
+    if not found.healthy:
+        raise typer.Exit(EXIT_UNHEALTHY)
+
+
+def verify(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
+    """Prove the isolation with harmless probes from inside the VMs. Exits 3 if a promise is broken.
+
+    Example: kbfleet verify
+    """
+    with open_fleet(file) as fleet:
+        verdicts = fleet.verify()
+    held = all(verdict.held for verdict in verdicts)
+    if json:
+        print_json({"held": held, "promises": verdicts})
+    else:
+        show_verdicts(verdicts)
+    if not held:
+        error_console.print("`kbfleet plan --deep` shows what has drifted.")
+        raise typer.Exit(EXIT_UNHEALTHY)
+
+
+def show_verdicts(verdicts: "list[Verdict]") -> None:
+    for verdict in verdicts:
+        console.print(Text.assemble(_flag(verdict.held, "held    ", "BROKEN  "), verdict.promise))
+        for breach in verdict.breaches:
+            console.print(f"          {breach}")
+
+
+def show_status(found: "Status") -> None:
+    vaults = table("Workspace", "Node", "Vault", "Free", "Keeper")
+    agents = table("Agent", "VM", "Address", "Power", "Mount", "MCP", "Version")
+    remarks = []
+    for workspace in found.workspaces:
+        mounted = _flag(workspace.mounted, "mounted", "NOT MOUNTED" if workspace.reachable else "NODE DOWN")
+        space = f"{decimal(workspace.free)} of {decimal(workspace.size)}" if workspace.mounted else "-"
+        vaults.add_row(
+            workspace.name, workspace.node, mounted, space, _flag(workspace.keeper, "running", "STOPPED")
+        )
+        remarks += [f"Warning: {workspace.name}: {warning}" for warning in workspace.warnings]
+        for agent in workspace.agents:
+            key, power = (
+                f"{workspace.name}/{agent.name}",
+                _flag(agent.power == "running", "running", agent.power.upper()),
+            )
+            version = (
+                agent.version + (" (old)" if agent.version != found.version else "") if agent.version else "-"
+            )
+            health = _flag(agent.mounted, "ok", "NO"), _flag(agent.mcp, "ok", "NO")
+            agents.add_row(key, str(agent.vmid or "-"), agent.address, power, *health, version)
+            remarks += [f"Warning: {key}: {agent.error}"] if agent.error else []
+    for content in (vaults, agents):
+        if content.rows:
+            print_table(console, content)
+            console.print()
+    for label, lines in (("Problem", found.problems), ("Note", found.notices), ("Drift", found.drift)):
+        remarks += [f"{label}: {line}" for line in lines]
+    for remark in remarks:
+        console.print(remark)
+    console.print("`kbfleet apply --deep` repairs the drift." if found.drift else "No drift.")
+
+
+def _flag(good: bool, if_good: str, if_bad: str) -> Text:
+    return Text(if_good, "green") if good else Text(if_bad, "red")

@@ -1,0 +1,134 @@
+"""kbfleet workspace."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kbfleet.cli.changing import AllowOption, consents_in, run_change
+from kbfleet.cli.common import (
+    DEFAULT_FILE,
+    FileOption,
+    JsonOption,
+    YesOption,
+    confirm,
+    console,
+    open_fleet,
+    print_json,
+)
+from kbfleet.cli.display import live_progress, print_table, table
+
+app = typer.Typer(help="Create, list, grow, move and remove workspaces.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The workspace's name.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    agent: Annotated[list[str] | None, typer.Option(help="An agent's name. Repeat it for more.")] = None,
+    description: Annotated[str | None, typer.Option(help="What the workspace is for.")] = None,
+    language: Annotated[str | None, typer.Option(help="en or fr.")] = None,
+    vault_size: Annotated[str | None, typer.Option(help="The vault's cap, such as 2G.")] = None,
+    node: Annotated[str | None, typer.Option(help="By default, the node with the most room.")] = None,
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    allow: AllowOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Add a workspace to the fleet file, and apply that alone.
+
+    Example: kbfleet workspace create acme --agent alice --agent bob --language fr --yes
+    """
+    from kbfleet import changes
+
+    settings = {"description": description, "language": language, "vault_size": vault_size, "node": node}
+    with open_fleet(file) as fleet:
+        run_change(
+            fleet, changes.create_workspace(name, agent or (), settings), yes=yes, allow=allow, json=json
+        )
+
+
+@app.command("list")
+def list_workspaces(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
+    """List the workspaces, and the archived vaults of those that were removed.
+
+    Example: kbfleet workspace list --json
+    """
+    from kbfleet.config.values import format_size
+    from kbfleet.paths import volume_device
+
+    with open_fleet(file) as fleet:
+        declared, state = fleet.config.workspaces, fleet.state()
+    content, listed = table("Workspace", "Node", "Vault", "Agents"), []
+    for name in sorted({*declared, *state.workspaces}):
+        record = state.workspaces.get(name)
+        agents = sorted(record.agents if record else declared[name].agents)
+        node, size = (record.node, record.size) if record else (None, declared[name].vault_size)
+        listed.append(
+            {"name": name, "node": node, "vault_size": size, "agents": agents, "applied": bool(record)}
+        )
+        content.add_row(name, node or "not applied", format_size(size), ", ".join(agents))
+    archives = [{**vars(kept), "device": volume_device(kept.backing, kept.volume)} for kept in state.archives]
+    if json:
+        print_json({"workspaces": listed, "archives": archives})
+        return
+    print_table(console, content)
+    for archive in archives:
+        console.print("Archived {archived}: {workspace}, on {node} in {device}".format_map(archive))
+
+
+@app.command()
+def grow(
+    name: Name,
+    size: Annotated[str, typer.Argument(help="The vault's new cap, such as 5G.")],
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Grow a vault while it is in use.
+
+    Example: kbfleet workspace grow acme 5G
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.grow_vault(name, size), yes=yes, json=json)
+
+
+@app.command()
+def move(
+    name: Name,
+    node: Annotated[str, typer.Argument(help="The node to move it to.")],
+    backup: Annotated[
+        Path | None, typer.Option(help="The backup to write. By default, NAME-moved.tar.")
+    ] = None,
+    file: FileOption = DEFAULT_FILE,
+    yes: YesOption = False,
+    allow: AllowOption = None,
+) -> None:
+    """Back a workspace up, restore it on another node and rebuild its agents there.
+
+    Example: kbfleet workspace move acme pve2
+    """
+    from kbfleet.move import move_workspace
+
+    with open_fleet(file) as fleet:
+        confirm(f"The VMs of {name} will be destroyed, and made afresh on {node}. Go on?", yes)
+        with live_progress(console, with_plan=True) as fleet.progress:
+            move_workspace(fleet, name, node, backup or Path(f"{name}-moved.tar"), consents_in(allow))
+    console.print(f"{name} is on {node}.")
+
+
+@app.command()
+def remove(
+    name: Name, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
+) -> None:
+    """Take a workspace out of the fleet file, destroy its VMs and archive its vault.
+
+    Example: kbfleet workspace remove acme --yes
+    """
+    from kbfleet import changes
+
+    with open_fleet(file) as fleet:
+        run_change(fleet, changes.remove_workspace(name), yes=yes, json=json)

@@ -1,0 +1,48 @@
+"""Lists everything that would stop an apply, even when the API or the nodes do not answer."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+from kbfleet import changes, engine
+from kbfleet.errors import KbfleetError, Problem, ProblemsError
+from kbfleet.revisions import FleetFile
+from kbfleet.session import Connector, reach_nodes
+
+
+def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:
+    """The problems, and what is only worth knowing."""
+    config, clock = file.config, connector.clock(file.config)
+    problems: list[Problem] = []
+    remarks: list[str] = []
+
+    def ask_proxmox() -> None:
+        with closing(connector.api(config, clock)) as api:
+            api.get("/version")
+
+    def ask_nodes() -> None:
+        with closing(connector.machines(config, clock)) as machines:
+            reach_nodes(config, machines)
+
+    def plan() -> None:
+        with connector.session(config) as session:
+            found = engine.preview(file, session, changes.apply())
+        problems.extend(found.problems)
+        remarks.extend(found.notices)
+        remarks.extend(
+            f"Apply will ask (--allow {consent}): {text}" for consent, text in found.consents.items()
+        )
+
+    def attempt(look: Callable[[], None]) -> None:
+        try:
+            look()
+        except KbfleetError as error:
+            listed = error.problems if isinstance(error, ProblemsError) else ()
+            problems.extend(listed or [Problem(error.message, error.hint)])
+
+    attempt(ask_proxmox)
+    attempt(ask_nodes)
+    if problems:
+        remarks.append("Rights, storage, network and room are checked once these are put right.")
+    else:
+        attempt(plan)
+    return problems, remarks

@@ -1,0 +1,1 @@
+"""The operating systems of nodes and VMs, reached over SSH."""

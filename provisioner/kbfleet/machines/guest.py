@@ -1,0 +1,62 @@
+"""A VM's operating system."""
+
+import re
+
+from kbfleet.errors import CommandError
+from kbfleet.machines.mcp import McpSession, serve_command
+from kbfleet.machines.remote import script
+from kbfleet.paths import GUEST_VAULT
+from kbfleet.resources import render
+from kbfleet.ssh.connection import Connection
+from kbfleet.text import printable
+from kbfleet.world import GuestFacts
+
+MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
+
+
+class SshGuest:
+    def __init__(self, shell: Connection) -> None:
+        self.shell = shell
+
+    def greet(self) -> str:
+        return self.shell.host_key()
+
+    def await_cloud_init(self) -> None:
+        done = self.shell.run(["cloud-init", "status", "--wait", "--long"], timeout=600, check=False)
+        if done.status not in (0, 2):  # 2: finished, having warned about Proxmox's deprecated `user:` key
+            report = printable(done.stdout.decode(errors="replace") + done.stderr)
+            raise CommandError(f"cloud-init failed on {self.shell.target.label}: {report}")
+
+    def reaches(self, address: str, port: int) -> bool:
+        knock = ["timeout", "3", "bash", "-c", 'exec 3<>"/dev/tcp/$0/$1"', address, str(port)]
+        return self.shell.run(knock, check=False).status == 0
+
+    def mount(self, source: str) -> None:
+        units = (render(f"guest/home-agent-kb.{kind}.j2", source=source) for kind in ("mount", "timer"))
+        self.shell.run(script("guest_mount", GUEST_VAULT, source, *units), timeout=180)
+
+    def facts(self, source: str) -> GuestFacts:
+        output = self.shell.run(script("guest_facts", GUEST_VAULT), timeout=15).stdout
+        mount, command, service, *_ = [*output.decode(errors="replace").splitlines(), "", "", ""]
+        mounted_from, _, _, options, *_ = [*mount.split(), "", "", "", ""]
+        release = re.fullmatch(r"/opt/kbvault/([0-9a-f]{12})-py[\d.]+/kb", command)
+        return GuestFacts(
+            mounted=mounted_from == source and MOUNT_OPTIONS.issubset(options.split(",")),
+            release=release[1] if release else "",
+            service=service == "active",
+        )
+
+    def mcp(self, *, probe: bool = False) -> McpSession:
+        return McpSession(self.shell.start(serve_command(probe=probe)))
+
+    def probe(self) -> None:
+        with self.mcp(probe=True) as session:
+            result = session.call("list_notes", limit=1)
+        if result.is_error:
+            raise CommandError(f"The MCP server on {self.shell.target.label} says: {printable(result.text)}")
+
+    def seal(self) -> None:
+        self.shell.run(script("seal", GUEST_VAULT))
+
+    def close(self) -> None:
+        self.shell.close()

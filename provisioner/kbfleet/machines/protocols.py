@@ -1,0 +1,87 @@
+"""What observing and applying ask of the machines."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from kbfleet.machines.mcp import McpSession
+from kbfleet.ssh import Shell
+from kbfleet.state import State, WorkspaceRecord
+from kbfleet.world import GuestFacts, HostFacts
+
+
+class Host(Protocol):
+    """A node. Every write can be repeated."""
+
+    @property
+    def shell(self) -> Shell: ...
+
+    def lock(self, waiting: Callable[[str], None]) -> AbstractContextManager[None]:
+        """Hold the fleet's lock. `waiting` is told who has it."""
+
+    def survey(self, backings: Collection[str]) -> HostFacts: ...
+
+    def read_state(self) -> str: ...
+
+    def save_state(self, text: str) -> None: ...
+
+    def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int) -> None:
+        """Make the volume unless the record says it exists, grow it to `size`, and mount it."""
+
+    def unmount_vault(self, workspace: str, keep_history_as: str) -> None:
+        """Stop the keeper, unmount, and move the history to a path under /var/lib/kbfleet."""
+
+    def delete_volume(self, backing: str, volume: str) -> None:
+        """With the history that was archived beside it."""
+
+    def set_up_keeper(self, workspace: str, description: str) -> None: ...
+
+    def read_export(self, workspace: str) -> str: ...
+
+    def export(self, workspace: str, text: str, clients: Collection[str]) -> None:
+        """Install an exports file, and check that it leaves exactly `clients` with access."""
+
+
+class Guest(Protocol):
+    @property
+    def shell(self) -> Shell: ...
+
+    def greet(self) -> str:
+        """Log in, and return the host key that it showed."""
+
+    def await_cloud_init(self) -> None: ...
+
+    def reaches(self, address: str, port: int) -> bool: ...
+
+    def mount(self, source: str) -> None: ...
+
+    def facts(self, source: str) -> GuestFacts: ...
+
+    def mcp(self) -> McpSession:
+        """An agent session."""
+
+    def probe(self) -> None:
+        """Make one MCP call against the mounted vault."""
+
+    def seal(self) -> None:
+        """Remove all that would let clones share an identity."""
+
+    def close(self) -> None: ...
+
+
+class Machines(Protocol):
+    def host(self, node: str) -> Host: ...
+
+    def guest(self, node: str, name: str, address: str, host_key: str) -> Guest:
+        """With no `host_key`, whichever is shown is accepted: for a VM that we have just made."""
+
+    def own_keys(self) -> frozenset[str]:
+        """The public keys that we can log in with."""
+
+    def play_host(self, node: str, *, disable_nfsv3: bool) -> None: ...
+
+    def play_template(self, node: str, address: str, host_key: str) -> None: ...
+
+    def play_agent(self, state: State, key: str, *, from_template: bool) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,9 @@
+# Deletes a vault's volume, and the history archived beside it.
+kind=$1 device=$2 history=$3
+case $kind in
+    loop) rm -f "$device" ;;
+    lvm-thin) ! lvs "${device#/dev/}" >/dev/null 2>&1 || lvremove -qq -f "${device#/dev/}" ;;
+    zfs) ! zfs list "$device" >/dev/null 2>&1 || zfs destroy -r "$device" ;;
+esac
+if mountpoint -q "$history"; then umount "$history"; fi
+rm -rf "$history"

@@ -1,0 +1,9 @@
+# Replaces a file with standard input, whole or not at all.
+file=$1 size=$2
+umask 077
+[ -d "${file%/*}" ] || (umask 022; mkdir -p "${file%/*}")
+cat > "$file.new"
+[ "$(stat -c %s "$file.new")" = "$size" ] # a broken connection looks like the end of the input
+sync "$file.new"
+mv ${3:+--backup=simple --suffix="$3"} "$file.new" "$file"
+sync "${file%/*}"

@@ -1,0 +1,27 @@
+"""The line in a VM's description that says that it is ours."""
+
+import re
+from dataclasses import dataclass
+
+_MARK = re.compile(r"^kbfleet/1 fleet=(\S+) vmid=(\d+) template=(\S+)(?: agent=(\S+/\S+))?\s*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Mark:
+    fleet: str
+    vmid: int  # a copy inherits the description, and is told apart by this
+    template: str  # the digest of the template that it is, or that it was cloned from
+    agent: str = ""  # workspace/name; empty on a template
+
+    def __str__(self) -> str:
+        agent = f" agent={self.agent}" if self.agent else ""
+        return f"kbfleet/1 fleet={self.fleet} vmid={self.vmid} template={self.template}{agent}"
+
+    def written_into(self, description: str) -> str:
+        """The description with this mark, and with whatever else an operator wrote there."""
+        return _MARK.sub(str(self), description) if _MARK.search(description) else str(self)
+
+
+def read_mark(description: str) -> Mark | None:
+    match = _MARK.search(description)
+    return Mark(match[1], int(match[2]), match[3], match[4] or "") if match else None

@@ -1,0 +1,51 @@
+"""A status as Prometheus text."""
+
+from kbfleet.status import Status
+
+_HELP = {
+    "healthy": "1 if there is no drift and everything answers.",
+    "drift_steps": "Steps that an apply would take.",
+    "vault_mounted": "1 if the vault is mounted on its node.",
+    "vault_size_bytes": "Size of the vault's filesystem.",
+    "vault_free_bytes": "Free space in the vault.",
+    "keeper_up": "1 if the workspace's keeper is at work.",
+    "keeper_warnings": "Warnings from the workspace's keeper.",
+    "agent_running": "1 if the VM has power and is not in quarantine.",
+    "agent_mounted": "1 if the VM has its vault mounted with the right options.",
+    "agent_mcp_up": "1 if an MCP call on the VM succeeded.",
+    "agent_info": "Always 1, with the server's version and the power state as labels.",
+}
+
+
+def prometheus_text(status: Status) -> str:
+    samples: dict[str, list[str]] = {name: [] for name in _HELP}
+
+    def add(labels: dict[str, str], **values: int) -> None:
+        # Names and digests are validated, so no label needs escaping.
+        shown = ",".join(f'{key}="{text}"' for key, text in {"fleet": status.fleet, **labels}.items())
+        for name, value in values.items():
+            samples[name].append(f"kbfleet_{name}{{{shown}}} {int(value)}\n")
+
+    add({}, healthy=status.healthy, drift_steps=len(status.drift))
+    for workspace in status.workspaces:
+        where = {"workspace": workspace.name}
+        add(
+            where,
+            vault_mounted=workspace.mounted,
+            vault_size_bytes=workspace.size,
+            vault_free_bytes=workspace.free,
+        )
+        add(where, keeper_up=workspace.keeper, keeper_warnings=len(workspace.warnings))
+        for agent in workspace.agents:
+            who = {**where, "agent": agent.name}
+            add(
+                who,
+                agent_running=agent.power == "running",
+                agent_mounted=agent.mounted,
+                agent_mcp_up=agent.mcp,
+            )
+            add({**who, "version": agent.version, "power": agent.power}, agent_info=1)
+    return "".join(
+        f"# HELP kbfleet_{name} {_HELP[name]}\n# TYPE kbfleet_{name} gauge\n{''.join(lines)}"
+        for name, lines in samples.items()
+    )

@@ -1,0 +1,41 @@
+"""The agents' private network, as the fleet file implies it."""
+
+from ipaddress import IPv4Interface
+
+from kbfleet.config.model import FleetConfig
+from kbfleet.digests import digest_of
+from kbfleet.firewall import Surroundings
+from kbfleet.state import State
+from kbfleet.world import HostFacts
+
+
+def sdn_name(config: FleetConfig) -> str:
+    """Of both the zone and the vnet. Proxmox allows eight characters."""
+    return "kb" + digest_of(config.name)[:6]
+
+
+def bridge_name(config: FleetConfig) -> str:
+    return config.network.bridge or sdn_name(config)
+
+
+def gateway(config: FleetConfig) -> str:
+    return str(config.network.gateway or config.network.subnet[1])
+
+
+def nfs_address(config: FleetConfig, host: HostFacts) -> str:
+    """The node's address on the agents' network; empty if it has none on the bridge that was named."""
+    if not config.network.bridge:
+        return gateway(config)
+    own = (
+        IPv4Interface(address).ip for address, name in host.addresses.items() if name == config.network.bridge
+    )
+    return next((str(address) for address in own if address in config.network.subnet), "")
+
+
+def surroundings(config: FleetConfig, state: State, node: str) -> Surroundings:
+    return Surroundings(
+        subnet=str(config.network.subnet),
+        host=state.nodes[node].nfs_address,
+        nameservers=tuple(map(str, config.network.nameservers)),
+        node_addresses=tuple(state.node_addresses),
+    )

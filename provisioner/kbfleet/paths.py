@@ -1,0 +1,36 @@
+"""Where things lie on nodes and VMs, and what they are called."""
+
+AGENT_USER = "agent"
+GUEST_VAULT = "/home/agent/kb"
+ARCHIVE = "/var/lib/kbfleet/archive"
+
+
+def vm_name(agent_key: str) -> str:
+    return agent_key.replace("/", "-")
+
+
+def state_path(fleet: str) -> str:
+    return f"/var/lib/kbfleet/fleets/{fleet}/state.json"
+
+
+def vault_path(workspace: str) -> str:
+    return f"/data/vaults/{workspace}"
+
+
+def history_path(workspace: str) -> str:
+    return f"/var/lib/kbfleet/keeper/{workspace}"
+
+
+def description_path(workspace: str) -> str:
+    return f"/etc/kbfleet/workspaces/{workspace}.json"
+
+
+def export_path(workspace: str) -> str:
+    return f"/etc/exports.d/kbfleet-{workspace}.exports"
+
+
+def volume_device(backing: str, volume: str) -> str:
+    kind, _, pool = backing.partition(":")
+    if kind == "lvm-thin":
+        return f"/dev/{pool.partition('/')[0]}/{volume}"
+    return f"{pool}/{volume}" if kind == "zfs" else f"/var/lib/kbfleet/volumes/{volume}.img"

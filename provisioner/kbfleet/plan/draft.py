@@ -1,0 +1,51 @@
+"""A plan while it is being drawn up."""
+
+from dataclasses import dataclass, field
+
+from kbfleet.config.model import FleetConfig
+from kbfleet.errors import Problem
+from kbfleet.plan.model import Consent, Intent, Plan, Step
+from kbfleet.state import State
+from kbfleet.variables import Digests
+from kbfleet.world import World
+
+
+@dataclass
+class Draft:
+    config: FleetConfig
+    world: World
+    digests: Digests
+    intent: Intent
+    state: State
+    steps: list[Step] = field(default_factory=list)
+    consents: dict[Consent, str] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    admitted: set[str] = field(default_factory=set)
+
+    def refuse(self, message: str, hint: str) -> None:
+        if Problem(message, hint) not in self.problems:
+            self.problems.append(Problem(message, hint))
+
+    def workspaces(self) -> list[str]:
+        """Those in scope whose node answers, whether or not the file still has them."""
+        return [
+            name
+            for name, record in sorted(self.state.workspaces.items())
+            if self.intent.covers(name) and record.node in self.world.nodes
+        ]
+
+    def is_declared(self, key: str) -> bool:
+        workspace, _, name = key.partition("/")
+        declared = self.config.workspaces.get(workspace)
+        return declared is not None and name in declared.agents
+
+    def finish(self) -> Plan:
+        return Plan(
+            tuple(self.steps),
+            self.consents,
+            tuple(self.problems),
+            tuple(self.notices),
+            self.state,
+            frozenset(self.admitted),
+        )

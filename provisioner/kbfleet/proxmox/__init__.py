@@ -1,0 +1,1 @@
+"""The Proxmox API: the client, and the formats of its values."""

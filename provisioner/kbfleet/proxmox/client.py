@@ -1,0 +1,162 @@
+"""Calls to the Proxmox API, with tasks followed to their end and passing faults retried."""
+
+import logging
+import re
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+import stamina
+from proxmoxer import ProxmoxAPI, ResourceException
+
+from kbfleet.config.model import ProxmoxConfig
+from kbfleet.errors import ProxmoxError
+from kbfleet.proxmox.tls import VerifyingAdapter
+from kbfleet.proxmox.token import TOKEN_VARIABLE, Token
+from kbfleet.text import printable
+from kbfleet.waiting import Clock
+
+T = TypeVar("T")
+
+logging.getLogger("stamina").addHandler(logging.NullHandler())
+
+REQUEST_TIMEOUT = 45  # Proxmox's own proxy gives up at 30 s, and its locks at 10 s
+CONTENDED = re.compile(r"can't lock file|got lock request timeout|VM is locked|file change by other user")
+HINTS = {
+    "no quorum": "The cluster is read-only until most of its nodes are back. Try again then.",
+    "VM is locked": "If no task is running on that VM, clear the lock on its node with `qm unlock`.",
+    "Permission check failed": "Run `kbfleet doctor` to see which privileges the token lacks.",
+}
+
+
+class PassingError(ProxmoxError):
+    """A lock was busy or a reply was lost. The call may have had its effect: look before repeating it."""
+
+
+class Api:
+    def __init__(self, config: ProxmoxConfig, token: Token, clock: Clock) -> None:
+        url = urlsplit(config.url)
+        self.user = token.user
+        self._address = url.netloc
+        self._clock = clock
+        self._root = ProxmoxAPI(
+            url.hostname,
+            port=url.port or 8006,
+            user=token.user,
+            token_name=token.name,
+            token_value=token.secret,
+            verify_ssl=not config.fingerprint,
+            timeout=REQUEST_TIMEOUT,
+        )
+        # proxmoxer has no public way to pin a certificate, or to keep the token away from a proxy.
+        self._session: requests.Session = self._root._store["session"]
+        self._session.trust_env = False
+        self._session.mount("https://", VerifyingAdapter(config))
+
+    def close(self) -> None:
+        self._session.close()
+
+    def get(self, path: str, /, **params: Any) -> Any:
+        return self.persist(lambda: self._call("get", path, params), attempts=3)
+
+    def post(self, path: str, /, **params: Any) -> Any:
+        return self._call("post", path, params)
+
+    def put(self, path: str, /, **params: Any) -> Any:
+        return self._call("put", path, params)
+
+    def delete(self, path: str, /, **params: Any) -> Any:
+        return self._call("delete", path, params)
+
+    def persist(self, action: Callable[[], T], attempts: int = 8) -> T:
+        """Repeat `action` after a passing fault. It must look at what exists before it writes."""
+        pace = self._clock.pace
+        retrying = stamina.RetryingCaller(
+            attempts=attempts, timeout=None, wait_initial=pace / 2, wait_max=15 * pace, wait_jitter=pace
+        )
+        return retrying(PassingError, action)
+
+    def finish(self, upid: str, seconds: float = 600) -> list[str]:
+        """Wait for a task to succeed, and return its warnings."""
+        _, node, _, _, _, kind, *_ = upid.split(":")
+        path = f"/nodes/{node}/tasks/{upid}"
+
+        def outcome() -> str | None:
+            task = self.get(f"{path}/status")
+            return str(task["exitstatus"]) if task["status"] == "stopped" else None
+
+        what = f"the {kind} task on {node}"
+        result = self._clock.wait_for(what, outcome, seconds=seconds, tolerate=PassingError)
+        if result == "OK":
+            return []
+        if result.startswith("WARNINGS"):
+            lines = [line["t"] for line in self.get(f"{path}/log", start=0, limit=500)]
+            warnings = [line for line in lines if line.startswith("WARN")] or [result]
+            return [f"The {kind} task on {node} warned: {printable(line)}" for line in warnings]
+        raise _error(f"The {kind} task on {node} failed", result, 500)
+
+    def settle(self, node: str, ids: Collection[int] | None = None, kind: str | None = None) -> None:
+        """Wait for our tasks whose reply was lost, or that outlived an earlier run."""
+
+        def idle() -> bool:
+            return not any(
+                task["user"].partition("!")[0] == self.user
+                and task["type"] not in ("vncproxy", "vncshell", "termproxy", "vzdump")
+                and (ids is None or task.get("id") in map(str, ids))
+                for task in self.get(f"/nodes/{node}/tasks", source="active", typefilter=kind, limit=1000)
+                if task.get("status", "RUNNING").upper() == "RUNNING"
+            )
+
+        self._clock.wait_for(f"earlier tasks on {node}", idle, seconds=1800)
+
+    def is_free(self, vmid: int) -> bool:
+        """Tells a VM that is gone from one that the token cannot see: both answer 403."""
+        try:
+            self.get("/cluster/nextid", vmid=vmid)
+        except ProxmoxError as error:
+            if error.status != 400:
+                raise
+            return False
+        return True
+
+    def _call(self, method: str, path: str, params: dict[str, Any]) -> Any:
+        self._clock.pause(0)
+        values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
+        try:
+            answer = getattr(self._root(path.lstrip("/")), method)(**values)
+        except ResourceException as error:
+            details = "".join(f" {key}: {text}" for key, text in (error.errors or {}).items() if text)
+            what = f"Proxmox refused {method.upper()} {path} ({error.status_code})"
+            raise _error(what, f"{error.content}{details}", error.status_code) from None
+        except requests.RequestException as error:
+            raise self._unanswered(error) from None
+        if isinstance(answer, dict) and isinstance(answer.get("errors"), bytes):
+            raise ProxmoxError(f"{self._address} does not answer as Proxmox does.", "Check `proxmox.url`.")
+        return answer
+
+    def _unanswered(self, error: requests.RequestException) -> ProxmoxError:
+        if "Fingerprints did not match" in str(error):
+            return ProxmoxError(
+                f"The certificate of {self._address} does not have the fingerprint in the fleet file. "
+                "The token was not sent.",
+                "If it was renewed, copy the new fingerprint from `pvenode cert info` on the node.",
+            )
+        if refusal := re.search(r"certificate verify failed: ([^(]+)", str(error)):
+            return ProxmoxError(
+                f"The certificate of {self._address} is not trusted: {refusal[1].strip(' .')}.",
+                "Set `proxmox.fingerprint` from `pvenode cert info` on the node, or `proxmox.ca_file`.",
+            )
+        cause = re.search(r"\[Errno -?\d+\] ([^'\"]+)", str(error))
+        return PassingError(
+            f"No answer from Proxmox at {self._address}: {cause[1] if cause else type(error).__name__}.",
+            "Check `proxmox.url`, and that this computer can reach it.",
+        )
+
+
+def _error(what: str, reason: str, status: int) -> ProxmoxError:
+    hint = next((hint for sign, hint in HINTS.items() if sign in reason), "")
+    if status == 401:
+        hint = f"Check the token in {TOKEN_VARIABLE} or `proxmox.token_file`."
+    kind = PassingError if status in (595, 596) or CONTENDED.search(reason) else ProxmoxError
+    return kind(f"{what}: {printable(reason).rstrip('.')}.", hint, status)

@@ -1,0 +1,41 @@
+"""An HTTPS session that trusts the API by fingerprint or by CA."""
+
+import ssl
+from typing import Any
+
+from requests.adapters import HTTPAdapter
+
+from kbfleet.config.model import ProxmoxConfig
+from kbfleet.errors import UsageError
+
+CONNECTIONS = 16
+
+
+class VerifyingAdapter(HTTPAdapter):
+    def __init__(self, config: ProxmoxConfig) -> None:
+        self._trust: dict[str, Any] = (
+            {"assert_fingerprint": config.fingerprint}
+            if config.fingerprint
+            else {"ssl_context": _context(config)}
+        )
+        super().__init__(pool_maxsize=CONNECTIONS, pool_block=True)
+
+    def init_poolmanager(self, *args: Any, **options: Any) -> None:
+        options.update(self._trust)
+        super().init_poolmanager(*args, **options)
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """Left to the context: requests would add its own bundle of public CAs to the one named."""
+
+
+def _context(config: ProxmoxConfig) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=config.ca_file)
+    except OSError as error:
+        raise UsageError(
+            f"{config.ca_file} is not a readable certificate: {error.strerror or error}.",
+            "Copy /etc/pve/pve-root-ca.pem from a node, or set `proxmox.fingerprint` instead.",
+        ) from error
+    # Proxmox CAs made before pve-cluster 9.1.2 have no keyUsage, which Python 3.13 demands by default.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

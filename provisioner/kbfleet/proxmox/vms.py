@@ -1,0 +1,136 @@
+"""Reading, making, starting and destroying single VMs. Every write looks first, so it can be repeated."""
+
+import threading
+from collections.abc import Callable
+
+from kbfleet.errors import ProxmoxError
+from kbfleet.marks import Mark, read_mark
+from kbfleet.proxmox.client import Api, PassingError
+from kbfleet.proxmox.firewall import read_firewall
+from kbfleet.world import Vm
+
+SHUTDOWN_SECONDS = 60
+ID_ATTEMPTS = 20
+
+
+def read_vm(api: Api, node: str, vmid: int, fleet: str, running: bool | None = None) -> Vm | None:
+    """None if it is gone, out of the token's sight, or without the fleet's mark."""
+    path = f"/nodes/{node}/qemu/{vmid}"
+    try:
+        entries = api.get(f"{path}/pending")
+        config = {
+            entry["key"]: str(entry.get("pending", entry.get("value", "")))
+            for entry in entries
+            if not entry.get("delete")
+        }
+        mark = read_mark(config.get("description", ""))
+        if mark is None or mark.fleet != fleet:
+            return None
+        if running is None:
+            running = api.get(f"{path}/status/current")["status"] == "running"
+        pending = frozenset(entry["key"] for entry in entries if "pending" in entry or entry.get("delete"))
+        return Vm(vmid, node, mark, running, config, pending, read_firewall(api, path))
+    except ProxmoxError as error:
+        if error.status == 403 or "does not exist" in error.message:
+            return None
+        raise
+
+
+class Vms:
+    def __init__(self, api: Api, fleet: str, patience: float, warn: Callable[[str], None]) -> None:
+        self._api = api
+        self._fleet = fleet
+        self._shutdown_seconds = int(SHUTDOWN_SECONDS * patience)
+        self._warn = warn
+        self._choosing = threading.Lock()
+        self._highest_chosen = 0
+
+    def read(self, node: str, vmid: int) -> Vm | None:
+        """Ids are reused, so the mark is checked afresh before anything is done to a VM."""
+        vm = read_vm(self._api, node, vmid, self._fleet)
+        return None if vm is None or vm.is_copy else vm
+
+    def reread(self, vm: Vm) -> Vm:
+        if fresh := self.read(vm.node, vm.vmid):
+            return fresh
+        raise ProxmoxError(f"VM {vm.vmid} has gone, or is no longer ours.", "Run `kbfleet apply` again.")
+
+    def finish(self, upid: str, seconds: float = 600) -> None:
+        for warning in self._api.finish(upid, seconds):
+            self._warn(warning)
+
+    def make(
+        self, node: str, mark: Callable[[int], Mark], begin: Callable[[Mark], str], source: Vm | None
+    ) -> Vm:
+        """Run `begin`, a create or a clone, with free ids until one is really ours."""
+        for _ in range(ID_ATTEMPTS):
+            if vm := self._make_with(node, mark(self._choose_id()), begin, source):
+                return vm
+        raise ProxmoxError("Another tool keeps taking the free VM ids.", "Run `kbfleet apply` again.")
+
+    def start(self, vm: Vm) -> None:
+        self._unless(vm, lambda now: now.running, lambda: self._api.post(f"{vm.path}/status/start"))
+
+    def shut_down(self, vm: Vm) -> None:
+        options = {"forceStop": True, "timeout": self._shutdown_seconds}
+        self._unless(
+            vm, lambda now: not now.running, lambda: self._api.post(f"{vm.path}/status/shutdown", **options)
+        )
+
+    def make_template(self, vm: Vm) -> None:
+        self._unless(vm, lambda now: now.is_template, lambda: self._api.post(f"{vm.path}/template"))
+
+    def destroy(self, vm: Vm) -> None:
+        def attempt() -> None:
+            self._api.settle(vm.node, [vm.vmid])
+            now = self.read(vm.node, vm.vmid)
+            if now is None or now.mark != vm.mark:
+                return
+            # No shutdown: a guest can ignore one, and hangs in it once its export is gone.
+            if now.running:
+                self.finish(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))
+            self.finish(self._api.delete(vm.path, purge=True, **{"destroy-unreferenced-disks": True}))
+
+        self._api.persist(attempt)
+
+    def _unless(self, vm: Vm, done: Callable[[Vm], bool], begin: Callable[[], str]) -> None:
+        def attempt() -> None:
+            if done(self.reread(vm)):
+                return
+            try:
+                self.finish(begin())
+            except PassingError:
+                self._api.settle(vm.node, [vm.vmid])
+                raise
+
+        self._api.persist(attempt)
+
+    def _choose_id(self) -> int:
+        """Proxmox reserves nothing, so our own threads must not be offered the same id."""
+        with self._choosing:
+            vmid = max(int(self._api.get("/cluster/nextid")), self._highest_chosen + 1)
+            while not self._api.is_free(vmid):
+                vmid += 1
+            self._highest_chosen = vmid
+            return vmid
+
+    def _make_with(self, node: str, mark: Mark, begin: Callable[[Mark], str], source: Vm | None) -> Vm | None:
+        def attempt() -> Vm | None:
+            if not self._api.is_free(mark.vmid):
+                return self.read(node, mark.vmid)
+            try:
+                self.finish(begin(mark), seconds=1800)
+            except PassingError as error:
+                if error.status != 500:  # the reply was lost, and the task may be running
+                    self._api.settle(source.node if source else node, [source.vmid if source else mark.vmid])
+                raise
+            except ProxmoxError as error:
+                if "already exists" in error.message:
+                    return None  # not ours, so nothing to clean up
+                raise
+            if vm := self.read(node, mark.vmid):
+                return vm
+            raise ProxmoxError(f"The token cannot see VM {mark.vmid}, just made.", "Run `kbfleet doctor`.")
+
+        vm = self._api.persist(attempt)
+        return vm if vm and vm.mark == mark else None

@@ -1,0 +1,91 @@
+"""The promises, and how the findings on one VM bear on each."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from kbfleet.machines.guest import MOUNT_OPTIONS
+
+
+class Findings(BaseModel):
+    """What the probes printed. None: it could not be tried, since the vault is not mounted."""
+
+    mount_options: list[str]
+    runs_code: bool | None
+    platform_changes: list[str] | None
+    mounted_others: list[str]
+    possible_secrets: dict[str, str]
+    reaches_server: bool
+    open_doors: list[str]
+    spoofs: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    findings: Findings
+    credentials: Collection[str]  # digests of the token and of the operator's private keys
+
+    def doors(self, kind: str) -> list[str]:
+        """A VM with no network at all would pass for a fenced one, so that counts as a failure."""
+        if not self.findings.reaches_server:
+            return ["not shown: it does not reach even its NFS server"]
+        return [f"it reaches {door}" for door in self.findings.open_doors if door.startswith(kind)]
+
+
+@dataclass(frozen=True)
+class Promise:
+    text: str
+    breaches: Callable[[Evidence], list[str]]
+
+
+_UNMOUNTED = ["not shown: the vault is not mounted"]
+
+
+def _mount_options(seen: Evidence) -> list[str]:
+    return [
+        f"the mount lacks {option}" for option in sorted(MOUNT_OPTIONS - set(seen.findings.mount_options))
+    ]
+
+
+def _no_execution(seen: Evidence) -> list[str]:
+    if seen.findings.runs_code is None:
+        return _UNMOUNTED
+    return ["a file in it can be loaded as code"] if seen.findings.runs_code else []
+
+
+def _platform_folder(seen: Evidence) -> list[str]:
+    changes = seen.findings.platform_changes
+    return _UNMOUNTED if changes is None else [f"root can {change} there" for change in changes]
+
+
+def _own_vault_only(seen: Evidence) -> list[str]:
+    return [f"it mounts {source}" for source in seen.findings.mounted_others] or seen.doors("nothing")
+
+
+def _own_address_only(seen: Evidence) -> list[str]:
+    return (
+        ["it reaches the NFS server from another address"] if seen.findings.spoofs else seen.doors("nothing")
+    )
+
+
+def _no_credentials(seen: Evidence) -> list[str]:
+    return [
+        f"{path} holds one"
+        for digest, path in seen.findings.possible_secrets.items()
+        if digest in seen.credentials
+    ]
+
+
+PROMISES: Mapping[str, Promise] = {
+    "mount-options": Promise("The vault is mounted noexec, nosuid, nodev and nosymfollow", _mount_options),
+    "no-execution": Promise("No file in the vault can be run as a binary", _no_execution),
+    "platform-folder": Promise("Root on a VM cannot change _workspace/", _platform_folder),
+    "own-vault-only": Promise("A VM cannot mount another workspace's vault", _own_vault_only),
+    "own-address-only": Promise("A VM cannot use another address", _own_address_only),
+    "no-node-access": Promise(
+        "A VM reaches neither SSH nor the API on a node", lambda seen: seen.doors("node")
+    ),
+    "no-neighbours": Promise("A VM does not reach other agents", lambda seen: seen.doors("agent")),
+    "no-credentials": Promise("No Proxmox token or operator's key is on a VM", _no_credentials),
+}

@@ -1,0 +1,124 @@
+"""Runs the probes on every running agent, and checks the node's side as well."""
+
+import hashlib
+import json
+from contextlib import closing
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from kbfleet.concurrency import each
+from kbfleet.config.model import FleetConfig
+from kbfleet.errors import KbfleetError
+from kbfleet.machines.remote import script_text
+from kbfleet.machines.targets import private_key_files
+from kbfleet.observe import observe
+from kbfleet.paths import GUEST_VAULT, vault_path
+from kbfleet.proxmox.token import read_token
+from kbfleet.session import Session, guest_of, reach_nodes
+from kbfleet.state import State
+from kbfleet.text import printable
+from kbfleet.verify.promises import PROMISES, Evidence, Findings
+from kbfleet.world import World
+
+SAMPLE = 3  # of other vaults and of other agents, for each VM
+KNOCK_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    promise: str
+    held: bool
+    breaches: tuple[str, ...]
+
+
+def verify(config: FleetConfig, session: Session) -> list[Verdict]:
+    world = observe(config, session, reach_nodes(config, session.machines), ask_guests=False, settle=False)
+    state = world.state
+    running = [
+        key for key in state.agents() if (vm := world.vm_of(state, key)) and vm.running and not vm.quarantined
+    ]
+    if not running:
+        raise KbfleetError("No agent is running, so there is nothing to verify.", "Run `kbfleet apply`.")
+    secrets = [read_token(config.proxmox.token_file).secret.encode()]
+    secrets += [file.read_bytes().strip() for file in private_key_files(config)]
+    credentials = {hashlib.sha256(secret).hexdigest() for secret in secrets}
+    found = each(lambda key: _probe(config, session, state, key, running), running, config.limits.parallel)
+
+    def judge(name: str) -> Verdict:
+        breaches = [
+            f"{key}: {printable(breach)}"
+            for key, seen in found.items()
+            for breach in (
+                [seen] if isinstance(seen, str) else PROMISES[name].breaches(Evidence(seen, credentials))
+            )
+        ]
+        return Verdict(name, PROMISES[name].text, not breaches, tuple(breaches))
+
+    exposed = _exposed_exports(world)
+    exports = Verdict(
+        "exports", "Each vault is exported only to its own firewalled VMs", not exposed, exposed
+    )
+    return [*map(judge, PROMISES), exports]
+
+
+def _exposed_exports(world: World) -> tuple[str, ...]:
+    state = world.state
+    breaches = [f"not shown on {node}: {cause.message}" for node, cause in world.unreachable.items()]
+    breaches += [] if world.firewall_on else ["the datacenter firewall is off"]
+    for workspace, record in state.workspaces.items():
+        guarded = {
+            agent.address
+            for name, agent in record.agents.items()
+            if (vm := world.vm_of(state, f"{workspace}/{name}")) and vm.stops_spoofing(agent.address)
+        }
+        clients = (
+            world.nodes[record.node].host.exported.get(workspace, {}) if record.node in world.nodes else {}
+        )
+        breaches += [f"{workspace} is exported to {client}" for client in sorted(clients.keys() - guarded)]
+    return tuple(breaches)
+
+
+def _probe(
+    config: FleetConfig, session: Session, state: State, key: str, running: list[str]
+) -> Findings | str:
+    workspace, node = key.partition("/")[0], state.node_of(key)
+    server = state.nodes[node].nfs_address
+    ports = sorted({22, 8006, config.nodes[node].port})
+    doors = {
+        f"node {host}:{port}": (host, port) for host in (server, *state.node_addresses[:8]) for port in ports
+    }
+    # The agents that follow it, so that together the VMs cover each other.
+    others = running[running.index(key) + 1 :] + running[: running.index(key)]
+    doors |= {f"agent {other}": (state.agent(other).address, 22) for other in others[:SAMPLE]}
+    vaults = sorted(
+        (name for name, record in state.workspaces.items() if record.node == node and name != workspace),
+        key=lambda name: (name < workspace, name),
+    )
+    taken = {record.address for record in state.agents().values()}
+    taken |= {
+        address for record in state.nodes.values() for address in (record.builder_address, *record.addresses)
+    }
+    taken |= {str(address) for address in (config.network.gateway, *config.network.nameservers)}
+    spare = (str(config.network.subnet[-offset]) for offset in range(2, config.network.subnet.num_addresses))
+    asked = {
+        "vault": GUEST_VAULT,
+        "server": server,
+        "wait": KNOCK_SECONDS * session.clock.patience,
+        "doors": doors,
+        "other_vaults": [f"{server}:{vault_path(name)}" for name in vaults[:SAMPLE]],
+        "borrowed": next(
+            (address for address in spare if address not in taken), state.nodes[node].builder_address
+        ),
+    }
+    try:
+        with closing(guest_of(session.machines, state, key)) as guest:
+            command = ["python3", "-IS", "-", json.dumps(asked)]
+            return Findings.model_validate_json(
+                guest.shell.run(command, input=script_text("probes.py").encode()).stdout
+            )
+    except KbfleetError as error:
+        return f"not shown: {error.message}"
+    except ValidationError:
+        return "not shown: its answer made no sense"

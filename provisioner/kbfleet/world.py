@@ -1,0 +1,156 @@
+"""What was observed of Proxmox and the nodes, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kbfleet.errors import Problem
+from kbfleet.firewall import GuestFirewall, Rule
+from kbfleet.marks import Mark
+from kbfleet.proxmox.formats import is_on, properties, tag_set
+from kbfleet.state import State
+
+QUARANTINE_TAG = "quarantined"
+
+
+@dataclass(frozen=True)
+class Vm:
+    """A VM that carries the fleet's mark."""
+
+    vmid: int
+    node: str
+    mark: Mark
+    running: bool
+    config: Mapping[str, str]  # with pending values as if in force
+    pending: frozenset[str]
+    firewall: GuestFirewall
+
+    @property
+    def path(self) -> str:
+        return f"/nodes/{self.node}/qemu/{self.vmid}"
+
+    @property
+    def is_copy(self) -> bool:
+        return self.mark.vmid != self.vmid
+
+    @property
+    def is_template(self) -> bool:
+        return is_on(self.config.get("template"))
+
+    @property
+    def quarantined(self) -> bool:
+        return QUARANTINE_TAG in tag_set(self.config.get("tags", ""))
+
+    @property
+    def nic(self) -> dict[str, str]:
+        return properties(self.config.get("net0", ""), "model")
+
+    def stops_spoofing(self, address: str) -> bool:
+        return is_on(self.nic.get("firewall")) and self.firewall.stops_spoofing(address)
+
+
+@dataclass(frozen=True)
+class Storage:
+    kind: str
+    content: frozenset[str]
+    shared: bool
+    free: int
+
+
+@dataclass(frozen=True)
+class Space:
+    size: int
+    free: int
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    """A node's operating system. Keys are workspace names unless stated."""
+
+    time: float = 0
+    release: str = ""  # the digest of the kb that works there
+    addresses: Mapping[str, str] = field(default_factory=dict)  # the interface of each, by address/prefix
+    nfs_running: bool = False
+    nfsv3: bool = False
+    other_exports: bool = False
+    nfs_clients: frozenset[str] = frozenset()
+    export_files: Mapping[str, str] = field(default_factory=dict)
+    exported: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # options by client
+    descriptions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of every fleet
+    mounted: Mapping[str, Space] = field(default_factory=dict)
+    occupied: frozenset[str] = frozenset()  # files lie where the vault would be mounted
+    keepers: frozenset[str] = frozenset()
+    keeper_reports: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    free: Mapping[str, int] = field(default_factory=dict)  # by backing; one that is absent is left out
+
+
+@dataclass(frozen=True)
+class GuestFacts:
+    """What a VM says of itself. Good for reports and repairs, never for access."""
+
+    mounted: bool = False
+    release: str = ""
+    service: bool = False
+    answers: bool = False  # an MCP call succeeded
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    host: HostFacts
+    memory: int
+    memory_used: int
+    storages: Mapping[str, Storage]
+    bridges: frozenset[str]
+    rules: tuple[Rule, ...]
+    network_ready: bool
+
+
+@dataclass(frozen=True)
+class Sdn:
+    zone: bool = False
+    vnet: bool = False
+    subnets: tuple[str, ...] = ()
+    pending: tuple[str, ...] = ()  # the zones and vnets with edits not yet applied
+
+
+@dataclass(frozen=True)
+class World:
+    version: str
+    quorate: bool
+    permissions: Mapping[str, Mapping[str, int]]
+    firewall_on: bool
+    sdn: Sdn
+    cluster_addresses: tuple[str, ...]
+    nodes: Mapping[str, Node]
+    unreachable: Mapping[str, Problem]
+    unknown_nodes: Mapping[str, Problem]  # in the fleet file, but not in the cluster
+    vms: tuple[Vm, ...]
+    hidden_ids: frozenset[int]  # recorded ids that are taken by a VM that we cannot read
+    state: State
+    guests: Mapping[str, GuestFacts] = field(default_factory=dict)  # only of those that were asked
+
+    def vm_of(self, state: State, key: str) -> Vm | None:
+        """An agent's VM: the one marked with its name, or the recorded one while a rename is under way."""
+        recorded = state.agent(key).vmid
+        candidates = [
+            vm
+            for vm in self._by_agent_name.get(key.partition("/")[2], ())
+            if vm.mark.agent == key
+            or (vm.vmid == recorded and vm.mark.agent.partition("/")[0] not in state.workspaces)
+        ]
+        return min(candidates, key=lambda vm: (vm.vmid != recorded, vm.vmid), default=None)
+
+    @cached_property
+    def _by_agent_name(self) -> Mapping[str, list[Vm]]:
+        groups: dict[str, list[Vm]] = {}
+        for vm in self.vms:
+            if vm.mark.agent and not vm.is_copy:
+                groups.setdefault(vm.mark.agent.partition("/")[2], []).append(vm)
+        return groups
+
+    @property
+    def release(self) -> int:
+        return int(self.version.partition(".")[0])
