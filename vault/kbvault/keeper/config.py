@@ -1,5 +1,6 @@
 """What the provisioner tells the host about one workspace."""
 
+import hashlib
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from kbvault.settings import VaultSettings, versioned
 
 VERSION = 1
 WORKSPACES = Path("/etc/kbfleet/workspaces")
+_LONGEST_ACCOUNT_NAME = 32
 _WORKSPACE_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 # Names end up in commit headers and in authorized_keys.
 _NAME = re.compile(r"\w[\w .@'’+-]{0,99}")
@@ -115,6 +117,14 @@ def workspace_file(name: str) -> Path:
         if copy.exists():
             return copy
     return WORKSPACES / f"{name}.json"
+
+
+def people_account(workspace: str) -> str:
+    """The account under which a workspace's people log in."""
+    name = f"kb-{workspace}"
+    if len(name) > _LONGEST_ACCOUNT_NAME:
+        name = f"{name[:23]}-{hashlib.sha256(workspace.encode()).hexdigest()[:8]}"
+    return name
 
 
 def checked_workspace(name: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import IO
 
@@ -74,7 +74,7 @@ class Git:
                 files[path.decode(errors="surrogateescape")] = blob.decode()
         return files
 
-    def blobs(self, ids: Iterable[str]) -> Iterator[bytes | None]:
+    def blobs(self, ids: Iterable[str]) -> Generator[bytes | None, None, None]:
         """The content of each blob in turn, one in memory at a time; None for one that is missing."""
         with subprocess.Popen(
             self.command("cat-file", "--batch"),

@@ -1,6 +1,7 @@
 """The vault's past: a line of commits, each with one author and the evidence for that author."""
 
 import enum
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ VERSION = 1
 MAIN = "refs/heads/main"
 # What people see of `_workspace/`. It changes with every agent session, so it is kept out of MAIN.
 PLATFORM = "refs/heads/platform"
+VERSION_ID = re.compile(r"[0-9a-f]{7,40}(?:\^|~[0-9]{1,6})?")
 
 
 class Evidence(enum.StrEnum):
@@ -83,7 +85,7 @@ class History:
     def commit_at(self, point: int | str) -> str | None:
         """The commit in force at a time (None before the first), or the one that an id names."""
         if isinstance(point, str):
-            commit = self.git.resolve(point) if point.isalnum() else None
+            commit = self.git.resolve(point) if VERSION_ID.fullmatch(point) else None
             if commit is None:
                 raise Refused(f"The history has no version {point!r}.", "See `kbfleet vault log`.")
             return commit

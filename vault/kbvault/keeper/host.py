@@ -1,7 +1,6 @@
 """`kb keeper setup` and `teardown`: what root does on the host for one workspace."""
 
 import grp
-import hashlib
 import os
 import pwd
 import shlex
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from kbvault.files import VaultDir
 from kbvault.keeper import storage
-from kbvault.keeper.config import WORKSPACES, Workspace
+from kbvault.keeper.config import WORKSPACES, Workspace, people_account
 from kbvault.keeper.errors import KeeperError, Refused
 from kbvault.keeper.prepare import prepare_vault
 
@@ -19,15 +18,6 @@ UNITS = Path("/etc/systemd/system")
 # For each workspace: the sandbox's empty root, and the home that holds people's keys.
 HOST_FOLDERS = Path("/var/lib/kb-keeper")
 KB = "/usr/local/bin/kb"
-_LONGEST_ACCOUNT_NAME = 32
-
-
-def people_account(workspace: str) -> str:
-    """The account under which a workspace's people log in."""
-    name = f"kb-{workspace}"
-    if len(name) > _LONGEST_ACCOUNT_NAME:
-        name = f"{name[:23]}-{hashlib.sha256(workspace.encode()).hexdigest()[:8]}"
-    return name
 
 
 def authorized_keys(workspace: Workspace) -> str:

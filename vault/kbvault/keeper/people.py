@@ -29,7 +29,6 @@ from kbvault.keeper.history import (
 from kbvault.keeper.service import Keeper
 
 _FETCH_SECONDS = 1800
-STALE = "it has changed in the vault"
 
 
 def heads(keeper: Keeper, exchange: Exchange) -> None:
@@ -78,7 +77,7 @@ def _apply(editor: Editor, path: str, base: str | None, content: bytes | None) -
         if current == content:
             return None
         if (None if current is None else blob_id(current)) != base:
-            return STALE
+            return rules.STALE
         editor.put(path, content)
     except OSError as error:
         return error.strerror or str(error)

@@ -25,7 +25,14 @@ def socket_path(workspace: str) -> Path:
 
 
 def call(workspace: str, operation: str, person: str | None = None) -> None:
-    with connect(workspace, operation, person) as connection:
+    try:
+        connection = connect(workspace, operation, person)
+    except KeeperError as error:
+        if operation == "fetch":  # Git would not understand a reply
+            raise
+        print(json.dumps({"error": str(error), "hint": error.hint, "refused": False}))
+        return
+    with connection:
         threading.Thread(target=_send_input, args=(connection,), daemon=True).start()
         # A keeper that refuses a request closes without reading all of it; its reply has come first.
         with contextlib.suppress(ConnectionResetError), open(1, "wb", closefd=False) as output:

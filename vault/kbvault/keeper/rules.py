@@ -10,6 +10,7 @@ from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES, MAX_PATH_BYTES
 
 # No agent can write in these, so the guard has nothing to check there.
 PLATFORM_FOLDERS = (layout.WORKSPACE_FOLDER, layout.OBSIDIAN_FOLDER, layout.PLATFORM_STATE)
+STALE = "it has changed in the vault"
 TOO_LARGE = f"over the limit of {MAX_NOTE_BYTES:,} bytes"
 
 _HELD_OPEN = re.compile(r"\.nfs[0-9a-f]+|\..+\.sw[a-px]|\..+\.kate-swp|#.+#")

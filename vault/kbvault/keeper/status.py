@@ -67,7 +67,7 @@ def _warnings(keeper: "Keeper", disk: os.statvfs_result, backup: Any) -> list[st
         (not keeper.watcher.journal_alive, "There is no change journal, so searches are slower."),
         (
             not is_pinned(keeper.vault),
-            "The filesystem has no append-only folders, so agents cannot replace each other's top-level notes.",
+            "With no append-only folders, agents cannot replace each other's top-level notes.",
         ),
         (
             not modes.has_default_acl(keeper.vault.fd),

@@ -1,0 +1,59 @@
+"""Sorting an existing Obsidian vault into what can come in and what cannot."""
+
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbfleet.errors import UsageError
+from kbfleet.vaults.link import Upload
+from kbfleet.vaults.model import LeftOut
+from kbvault import names
+from kbvault.content_rules import secrets
+from kbvault.errors import NotANote
+from kbvault.files import VaultDir, join
+from kbvault.keeper import rules
+from kbvault.markdown.encoding import decode
+
+
+def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
+    """An `Upload` has its path in the vault; a `LeftOut`, its path in the source."""
+    try:
+        folder = VaultDir(source)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot open {source}: {error.strerror}.", "Give the Obsidian vault's folder."
+        ) from None
+
+    def folder_problem(path: str) -> str | None:
+        if not names.is_visible(path):
+            return "a hidden folder"
+        try:
+            folder.names(path)
+        except OSError as error:
+            return error.strerror
+        return rules.folder_problem(join(into, path))
+
+    with folder:
+        for path, status in folder.walk(enter=lambda path: not folder_problem(path)):
+            if not stat.S_ISDIR(status.st_mode):
+                yield _sort_file(folder, path, status.st_mode, join(into, path))
+            elif problem := folder_problem(path):
+                yield LeftOut(path + "/", problem)
+
+
+def _sort_file(folder: VaultDir, path: str, mode: int, target: str) -> Upload | LeftOut:
+    if not stat.S_ISREG(mode):
+        return LeftOut(path, "a link" if stat.S_ISLNK(mode) else "not a plain file")
+    if problem := rules.note_problem(target, None):
+        return LeftOut(path, problem)
+    try:
+        content = folder.read(path).data
+    except NotANote:
+        return LeftOut(path, rules.TOO_LARGE)
+    except OSError as error:
+        return LeftOut(path, error.strerror or str(error))
+    if problem := rules.content_problem(content):
+        return LeftOut(path, problem)
+    if found := secrets(decode(content).text):
+        return LeftOut(path, f"holds {found[0].what}")
+    return Upload(target, None, content)

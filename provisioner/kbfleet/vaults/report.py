@@ -1,0 +1,186 @@
+"""What the agents really search for, read and write. Worked out on the operator's computer."""
+
+import time
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kbfleet.vaults.model import Version
+from kbvault import layout, names
+from kbvault.folding import plain
+from kbvault.markdown.encoding import decode
+from kbvault.markdown.note import parse_note
+from kbvault.markdown.resolve import link_key, resolve
+
+Use = dict[str, Any]
+_COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}
+
+
+@dataclass(frozen=True)
+class FailedSearch:
+    query: str
+    times: int
+    agents: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NoteReads:
+    path: str
+    reads: int
+    readers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Activity:
+    agent: str
+    day: str  # in UTC
+    sessions: int = 0
+    searches: int = 0
+    reads: int = 0
+    writes: int = 0
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A note that one agent wrote and another then read."""
+
+    path: str
+    writer: str
+    reader: str
+    reads: int
+
+
+@dataclass(frozen=True)
+class BrokenLink:
+    path: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Report:
+    workspace: str
+    since: int
+    until: int
+    agents: tuple[str, ...]
+    queries_recorded: bool
+    searches: int
+    searches_without_hits: int
+    failed_searches: tuple[FailedSearch, ...]
+    notes_by_reads: tuple[NoteReads, ...]  # every note, most read first
+    activity: tuple[Activity, ...]
+    handovers: tuple[Handover, ...]
+    issues_without_fix: tuple[str, ...]
+    broken_links: tuple[BrokenLink, ...]
+
+
+def build_report(
+    workspace: str,
+    since: int,
+    usage: dict[str, Any],
+    log: Sequence[Version],
+    notes: Iterable[tuple[str, bytes]],
+) -> Report:
+    targets = {path: [link.target for link in parse_note(decode(data).text).links] for path, data in notes}
+    links, broken = _resolve_links(targets)
+    uses: list[Use] = usage["uses"]
+    searches = [use for use in uses if use["event"] == "search"]
+    failed = [use for use in searches if not use["hits"]]
+    reads = [use for use in uses if use["event"] == "read" and use["path"] in targets]
+    # People and the platform have a colon in their names.
+    by_agents = [version for version in log if version.author and ":" not in version.author]
+    activity = _activity(uses, [version for version in by_agents if version.time >= since])
+    return Report(
+        workspace=workspace,
+        since=since,
+        until=int(time.time()),
+        agents=tuple(sorted({*usage["agents"], *(day.agent for day in activity)})),
+        queries_recorded=usage["queries"],
+        searches=len(searches),
+        searches_without_hits=len(failed),
+        failed_searches=_failed_searches(failed),
+        notes_by_reads=_notes_by_reads([path for path in targets if not names.is_platform_path(path)], reads),
+        activity=activity,
+        handovers=_handovers(by_agents, reads),
+        issues_without_fix=_issues_without_fix(links),
+        broken_links=broken,
+    )
+
+
+def day_of(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(epoch))
+
+
+def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], tuple[BrokenLink, ...]]:
+    named = defaultdict(list)
+    for path in targets:
+        named[link_key(path)].append(path)
+    links: dict[str, set[str]] = {path: set() for path in targets}
+    broken = []
+    for path in sorted(targets):
+        for target in dict.fromkeys(filter(None, targets[path])):
+            if found := resolve(target, path, lambda key: named.get(key, ())):
+                links[path].add(found)
+            elif not names.has_other_file_type(target):  # attachments stay on people's computers
+                broken.append(BrokenLink(path, target))
+    return links, tuple(broken)
+
+
+def _issues_without_fix(links: dict[str, set[str]]) -> tuple[str, ...]:
+    """A link between an issue and a fix counts in either direction."""
+    fixes = {path for path in links if layout.kind_of(path) == "fixes"}
+    fixed = {target for fix in fixes for target in links[fix]}
+    issues = (
+        path for path in links if layout.kind_of(path) == "issues" and not layout.in_archive_folder(path)
+    )
+    return tuple(sorted(path for path in issues if path not in fixed and not links[path] & fixes))
+
+
+def _failed_searches(failed: list[Use]) -> tuple[FailedSearch, ...]:
+    alike = defaultdict(list)
+    for use in failed:
+        if use["query"]:
+            alike[" ".join(plain(use["query"]).split())].append(use)
+    found = (FailedSearch(same[0]["query"], len(same), _agents(same)) for same in alike.values())
+    return tuple(sorted(found, key=lambda search: (-search.times, search.query)))
+
+
+def _notes_by_reads(paths: list[str], reads: list[Use]) -> tuple[NoteReads, ...]:
+    by_note = defaultdict(list)
+    for use in reads:
+        by_note[use["path"]].append(use)
+    notes = (NoteReads(path, len(by_note[path]), _agents(by_note[path])) for path in paths)
+    return tuple(sorted(notes, key=lambda note: (-note.reads, note.path)))
+
+
+def _activity(uses: list[Use], versions: list[Version]) -> tuple[Activity, ...]:
+    """Writes come from the history, so those made without the MCP server count too."""
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for use in uses:
+        if use["event"] in _COUNTED:
+            counts[use["agent"], day_of(use["time"])][_COUNTED[use["event"]]] += 1
+    for version in versions:
+        counts[version.author, day_of(version.time)]["writes"] += len(version.changes)
+    return tuple(Activity(agent, day, **counts[agent, day]) for agent, day in sorted(counts))
+
+
+def _handovers(log: list[Version], reads: list[Use]) -> tuple[Handover, ...]:
+    writes = defaultdict(list)
+    for version in reversed(log):
+        for change in version.changes:
+            if change.kind != "deleted":
+                writes[change.path].append(version)
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for use in reads:
+        versions = writes.get(use["path"], [])
+        if earlier := bisect_right(versions, use["time"], key=lambda version: version.time):
+            counts[use["path"], versions[earlier - 1].author, use["agent"]] += 1
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return tuple(
+        Handover(path, writer, reader, n) for (path, writer, reader), n in ranked if writer != reader
+    )
+
+
+def _agents(uses: list[Use]) -> tuple[str, ...]:
+    return tuple(sorted({use["agent"] for use in uses}))

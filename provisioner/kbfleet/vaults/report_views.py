@@ -1,0 +1,104 @@
+"""A report as tables, for the terminal, and as one HTML page that loads and runs nothing."""
+
+from collections import Counter
+from importlib.resources import files
+from typing import NamedTuple
+
+import jinja2
+
+from kbfleet.vaults.report import Report, day_of
+from kbfleet.vaults.times import shown
+
+_DAY = 86400
+_MOST_BARS = 60
+_PAGE_ROWS = 200
+_RANKING_ROWS = 15
+
+
+class Listing(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str | int, ...]]
+    if_empty: str
+    more: int = 0
+
+
+class Bar(NamedTuple):
+    label: str
+    searches: int
+    reads: int
+    writes: int
+
+    @property
+    def total(self) -> int:
+        return self.searches + self.reads + self.writes
+
+
+def listings(report: Report, most_rows: int) -> list[Listing]:
+    read = [note for note in report.notes_by_reads if note.reads]
+    ranked = min(most_rows, _RANKING_ROWS)
+    unrecorded = f"{report.searches_without_hits} did, but this workspace does not record queries."
+    least = sorted(report.notes_by_reads, key=lambda note: (note.reads, note.path))
+    everything = [
+        Listing(
+            "Searches that found nothing",
+            ("Query", "Times", "Agents"),
+            [(search.query, search.times, ", ".join(search.agents)) for search in report.failed_searches],
+            unrecorded if report.searches_without_hits else "None.",
+        ),
+        Listing(
+            "Most read notes",
+            ("Note", "Reads", "Readers"),
+            [(note.path, note.reads, ", ".join(note.readers)) for note in read[:ranked]],
+            "No note was read.",
+        ),
+        Listing(
+            "Least read notes", ("Note", "Reads"), [(n.path, n.reads) for n in least[:ranked]], "No notes."
+        ),
+        Listing(
+            "Written by one agent, read by another",
+            ("Note", "Writer", "Reader", "Reads"),
+            [(item.path, item.writer, item.reader, item.reads) for item in report.handovers],
+            "None.",
+        ),
+        Listing("Issues with no fix", ("Note",), [(path,) for path in report.issues_without_fix], "None."),
+        Listing("Broken links", ("Note", "Link"), [(b.path, b.target) for b in report.broken_links], "None."),
+    ]
+    return [
+        listing._replace(rows=listing.rows[:most_rows], more=max(0, len(listing.rows) - most_rows))
+        for listing in everything
+    ]
+
+
+def timelines(report: Report, most_bars: int = _MOST_BARS) -> dict[str, list[Bar]]:
+    """For each agent, one bar a day; over a long period, several days to a bar."""
+    last = report.until // _DAY
+    first = max(report.since // _DAY, last - 3660)
+    width = -(-(last - first + 1) // most_bars) or 1
+    starts = {
+        day_of(day * _DAY): day_of((day - (day - first) % width) * _DAY) for day in range(first, last + 1)
+    }
+    counts: Counter[tuple[str, str | None, str]] = Counter()
+    for day in report.activity:
+        for kind in Bar._fields[1:]:
+            counts[day.agent, starts.get(day.day), kind] += getattr(day, kind)
+    return {
+        agent: [
+            Bar(start, *(counts[agent, start, kind] for kind in Bar._fields[1:]))
+            for start in dict.fromkeys(starts.values())
+        ]
+        for agent in report.agents
+    }
+
+
+def render_page(report: Report) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
+    bars = timelines(report)
+    return template.render(
+        report=report,
+        period=f"{shown(report.since)} to {shown(report.until)}",
+        listings=listings(report, _PAGE_ROWS),
+        timelines=bars,
+        tallest=max((bar.total for timeline in bars.values() for bar in timeline), default=0) or 1,
+    )

@@ -1,0 +1,42 @@
+"""Adding to a workspace's `_workspace/task-history.md`."""
+
+import uuid
+
+import stamina
+
+from kbfleet.errors import SshError
+from kbfleet.vaults.link import HostOf, KeeperLink, KeeperSilent
+from kbfleet.vaults.model import TaskEntry
+
+
+class Tasks:
+    """Calls may run at the same time, and one repeated with the same task id adds nothing."""
+
+    def __init__(self, host_of: HostOf) -> None:
+        self._host_of = host_of
+
+    def start(
+        self, workspace: str, agent: str, title: str, *, task_id: str | None = None, summary: str = ""
+    ) -> TaskEntry:
+        """With no `task_id`, one is made up: pass your own if you may have to retry."""
+        task_id = uuid.uuid4().hex[:12] if task_id is None else task_id
+        return self._add(workspace, id=task_id, event="start", agent=agent, title=title, summary=summary)
+
+    def finish(
+        self,
+        workspace: str,
+        task_id: str,
+        *,
+        outcome: str = "done",
+        summary: str = "",
+        agent: str = "",
+        title: str = "",
+    ) -> TaskEntry:
+        """`agent` and `title` are needed only for a task whose start was not recorded."""
+        return self._add(
+            workspace, id=task_id, event="finish", agent=agent, title=title, outcome=outcome, summary=summary
+        )
+
+    @stamina.retry(on=(KeeperSilent, SshError), attempts=3, timeout=None, wait_initial=1.0)
+    def _add(self, workspace: str, **entry: str) -> TaskEntry:
+        return TaskEntry(**KeeperLink(self._host_of(workspace), workspace).call("task", **entry))

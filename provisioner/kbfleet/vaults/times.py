@@ -1,0 +1,50 @@
+"""Times and versions as operators type them."""
+
+import re
+import time
+from datetime import datetime, timedelta
+
+from kbfleet.errors import UsageError
+from kbvault.keeper.history import VERSION_ID
+
+Moment = datetime | timedelta | str
+"""A time, how long ago it was, or either as text: `2026-03-16 10:30`, `90m`."""
+
+_AGO = re.compile(r"(\d{1,9})\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?(?:\s+ago)?", re.IGNORECASE)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_EXAMPLES = (
+    "Write how long ago (90s, 10m, 2h, 3d, 1w) or a time (2026-03-16 10:30, local unless it ends in Z)."
+)
+
+
+def to_epoch(moment: Moment) -> int:
+    if isinstance(moment, str):
+        moment = _parse(moment.strip())
+    try:
+        epoch = time.time() - moment.total_seconds() if isinstance(moment, timedelta) else moment.timestamp()
+    except (ValueError, OverflowError):
+        raise UsageError(f"{moment} is out of range.", _EXAMPLES) from None
+    return max(0, int(epoch))
+
+
+def to_point(point: Moment) -> int | str:
+    """Like `to_epoch`, but the id of a version stays as it is. `ID^` is the version before it."""
+    if isinstance(point, str) and VERSION_ID.fullmatch(text := point.strip().lower()):
+        return text
+    return to_epoch(point)
+
+
+def shown(epoch: float) -> str:
+    """In local time, and in a form that `to_epoch` reads."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
+
+
+def _parse(text: str) -> datetime | timedelta:
+    if text.lower() == "now":
+        return timedelta()
+    try:
+        if (ago := _AGO.fullmatch(text)) and not text.lower().endswith("ms"):
+            return timedelta(seconds=int(ago[1]) * _UNIT_SECONDS[ago[2][0].lower()])
+        return datetime.fromisoformat(re.sub(r"\s*(?:UTC|Z)$", "+00:00", text.upper()))
+    except (ValueError, OverflowError):
+        raise UsageError(f"{text!r} is not a time.", _EXAMPLES) from None

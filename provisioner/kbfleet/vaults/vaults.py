@@ -1,0 +1,230 @@
+"""The operator's side of each vault. All work is done by the workspace's keeper, in its sandbox."""
+
+import io
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any
+
+from kbfleet.errors import UsageError
+from kbfleet.vaults.importing import sort_folder
+from kbfleet.vaults.link import HostOf, KeeperError, KeeperLink, Upload, submit
+from kbfleet.vaults.model import (
+    BackupResult,
+    Change,
+    Conflict,
+    ImportResult,
+    LeftOut,
+    Outcome,
+    PurgeResult,
+    QuarantinedItem,
+    Version,
+)
+from kbfleet.vaults.report import Report, build_report
+from kbfleet.vaults.times import Moment, to_epoch, to_point
+from kbvault.errors import VaultError
+from kbvault.keeper import archive
+from kbvault.keeper.rules import STALE
+from kbvault.names import normalise
+
+
+class Vaults:
+    """A `path` is a note or a folder of the vault; left empty, it means the whole vault."""
+
+    def __init__(self, host_of: HostOf) -> None:
+        self._host_of = host_of
+
+    def log(
+        self,
+        workspace: str,
+        path: str = "",
+        *,
+        author: str = "",
+        since: Moment | None = None,
+        limit: int | None = None,
+    ) -> list[Version]:
+        """Newest first."""
+        asked = {"path": _inside(path), "author": author, "since": _epoch(since), "limit": limit}
+        return [_version(commit) for commit in self._link(workspace).call("log", **asked)]
+
+    def diff(
+        self, workspace: str, path: str = "", *, since: Moment | None = None, until: Moment | None = None
+    ) -> str:
+        """A unified diff between two times or version ids. With no `since`, the latest change."""
+        asked = {"path": _inside(path), "since": _point(since), "until": _point(until)}
+        text = io.BytesIO()
+        self._link(workspace).download("diff", text, **asked)
+        return text.getvalue().decode(errors="replace")
+
+    def restore(self, workspace: str, path: str = "", *, at: Moment, dry_run: bool = False) -> Outcome:
+        """Make the notes what they were at a time or version. That is a new version, so it can be undone."""
+        asked = {"path": _inside(path), "at": to_point(at), "dry_run": dry_run}
+        return _outcome(self._link(workspace).call("restore", **asked))
+
+    def restore_deleted(
+        self, workspace: str, path: str = "", *, since: Moment | None = None, dry_run: bool = False
+    ) -> Outcome:
+        """Bring back deleted notes and change no other. With no `since`, those of the latest deletion."""
+        asked = {"path": _inside(path), "since": _epoch(since), "dry_run": dry_run}
+        return _outcome(self._link(workspace).call("restore", **asked))
+
+    def revert(
+        self,
+        workspace: str,
+        *,
+        agent: str,
+        since: Moment,
+        include_unknown: bool = False,
+        dry_run: bool = False,
+    ) -> Outcome:
+        """Undo one agent's changes, proven or claimed, and keep the others'."""
+        asked = {"agent": agent, "since": to_epoch(since), "include_unknown": include_unknown}
+        return _outcome(self._link(workspace).call("revert", **asked, dry_run=dry_run))
+
+    def prune(self, workspace: str, *, before: Moment) -> int:
+        """Forget, for good, the versions older than a time. Returns the history's new size in bytes."""
+        return int(self._link(workspace).call("prune", before=to_epoch(before))["size"])
+
+    def purge(self, workspace: str, *, text: str = "", path: str = "") -> PurgeResult:
+        """Erase, for good, a text or a note from the vault, its trash, history and quarantine."""
+        path = _inside(path)
+        if bool(text) == bool(path):
+            raise UsageError("Give either a text or the path of a note to purge.")
+        return PurgeResult(**self._link(workspace).call("purge", text=text, path=path))
+
+    def quarantine(self, workspace: str) -> list[QuarantinedItem]:
+        """Oldest first."""
+        return [QuarantinedItem(**item) for item in self._link(workspace).call("quarantine")]
+
+    def read_quarantined(self, workspace: str, item_id: str) -> bytes:
+        """A file's bytes, a link's target, or a folder as a tar archive."""
+        content = io.BytesIO()
+        self._link(workspace).download("quarantined", content, id=item_id)
+        return content.getvalue()
+
+    def release(self, workspace: str, item_id: str, *, path: str = "", replace: bool = False) -> str | None:
+        """Put a quarantined file back. Returns the rule that it still breaks, if any.
+
+        Such a file stays for as long as nobody changes it, and never reaches the history or people.
+        """
+        result = self._link(workspace).call("release", id=item_id, path=_inside(path), replace=replace)
+        return str(result["exempt_from"]) if result["exempt_from"] else None
+
+    def report(self, workspace: str, *, since: Moment = timedelta(days=30)) -> Report:
+        link, start = self._link(workspace), to_epoch(since)
+        with tempfile.TemporaryFile() as notes:
+            link.download("notes", notes)
+            notes.seek(0)
+            usage = link.call("usage", since=start)
+            return build_report(workspace, start, usage, self.log(workspace), _members(notes))
+
+    def backup(self, workspace: str, file: Path) -> BackupResult:
+        """Write notes, history, tasks and usage to a tar file, which appears only once it is checked."""
+        if file.is_dir() or not file.parent.is_dir():
+            raise UsageError(f"Cannot write a backup to {file}.", "Name a file in a folder that exists.")
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".kbfleet-") as scratch:
+            partial = Path(scratch, "backup")
+            with partial.open("w+b") as output:
+                self._link(workspace).download("backup", output)
+                output.seek(0)
+                try:
+                    manifest = archive.verify(output)
+                except VaultError as error:
+                    raise KeeperError(f"The download was damaged. {error}", "Try again.") from None
+                os.fsync(output.fileno())
+            partial.chmod(0o600)
+            partial.replace(file)
+        notes = sum(name.startswith(archive.NOTES) for name in manifest["sha256"])
+        return BackupResult(file, notes, manifest["head"])
+
+    def restore_backup(self, workspace: str, file: Path, *, replace: bool = False) -> BackupResult:
+        """Load a backup into a workspace that has no notes yet, or with `replace` over what it has."""
+        try:
+            source = file.open("rb")
+        except OSError as error:
+            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+        with source:
+            try:
+                archive.verify(source)
+            except VaultError as error:
+                raise UsageError(f"{file}: {error}", getattr(error, "hint", "")) from None
+            source.seek(0)
+            result = self._link(workspace).upload("load-backup", source, replace=replace)
+        left_out = tuple(LeftOut(*item) for item in result["left_out"].items())
+        return BackupResult(file, result["notes"], result["head"], left_out)
+
+    def import_folder(
+        self, workspace: str, source: Path, *, into: str = "", dry_run: bool = False
+    ) -> ImportResult:
+        """Copy in the notes of an Obsidian vault. A note that exists with other text is left as it is."""
+        into = _inside(into)
+        paths: list[str] = []
+        left_out: list[LeftOut] = []
+
+        def uploads() -> Iterator[Upload]:
+            for item in sort_folder(source, into):
+                if isinstance(item, LeftOut):
+                    left_out.append(item)
+                else:
+                    paths.append(item.path)
+                    yield item
+
+        refused: dict[str, str] = {}
+        if dry_run:
+            for _upload in uploads():
+                pass
+        else:
+            refused = submit(self._link(workspace).call, uploads())
+        for path, reason in refused.items():
+            exists = "the vault has another note of that name"
+            left_out.append(LeftOut(path.removeprefix(f"{into}/"), exists if reason == STALE else reason))
+        imported = sorted(path for path in paths if path not in refused)
+        return ImportResult(tuple(imported), tuple(sorted(left_out, key=lambda item: item.path)))
+
+    def _link(self, workspace: str) -> KeeperLink:
+        return KeeperLink(self._host_of(workspace), workspace)
+
+
+def _inside(path: str) -> str:
+    try:
+        return normalise(path)
+    except VaultError as error:
+        raise UsageError(str(error)) from None
+
+
+def _epoch(moment: Moment | None) -> int | None:
+    return None if moment is None else to_epoch(moment)
+
+
+def _point(point: Moment | None) -> int | str | None:
+    return None if point is None else to_point(point)
+
+
+def _version(commit: dict[str, Any]) -> Version:
+    changes = tuple(
+        Change(c["path"], "deleted" if not c["new"] else "changed" if c["old"] else "added")
+        for c in commit["changes"]
+    )
+    return Version(
+        commit["id"], commit["time"], commit["name"], commit["evidence"], commit["action"], changes
+    )
+
+
+def _outcome(result: dict[str, Any]) -> Outcome:
+    conflicts = tuple(Conflict(**conflict) for conflict in result["conflicts"])
+    return Outcome(
+        tuple(result["written"]), tuple(result["removed"]), conflicts, result.get("unknown_kept", 0)
+    )
+
+
+def _members(file: IO[bytes]) -> Iterator[tuple[str, bytes]]:
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            for member in tar:
+                if content := tar.extractfile(member):
+                    yield member.name, content.read()
+    except tarfile.TarError:
+        raise KeeperError("The notes did not arrive whole.", "Try again.") from None

@@ -1,0 +1,166 @@
+"""A real keeper on temporary folders, and the operator's API joined to it."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from io import BytesIO
+from unittest import mock
+
+from kbfleet.ssh import Result
+from kbfleet.vaults import Tasks, Vaults
+from kbvault import spool
+from kbvault.keeper import relay
+from kbvault.keeper.config import Timings, Workspace
+from kbvault.keeper.daemon import running
+
+QUICK = Timings(quiet=0.05, overdue=0.2, commit=0.2, lock=0.3)
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKwqv1Y0dyjyGJ3BDZkpmbmTYjGtW1RcLKKSe0yPQTsB alice@laptop"
+# Only root can make files as other users, so otherwise alpha is whoever runs the tests.
+IS_ROOT = os.geteuid() == 0
+UIDS = {"alpha": 61001 if IS_ROOT else os.geteuid(), "beta": 61002}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def workspace_data(folder, name="lab", **changes):
+    (folder / "vault").mkdir(parents=True, exist_ok=True)
+    return {
+        "version": 1,
+        "fleet": "test",
+        "workspace": name,
+        "vault": str(folder / "vault"),
+        "state": str(folder / "state"),
+        "vault_size": 2**30,
+        "history_size": 2**30,
+        "quarantine_size": 2**26,
+        "uid": os.geteuid(),
+        "gid": os.getegid(),
+        "agents": [{"name": agent, "uid": uid} for agent, uid in UIDS.items()],
+        "people": [{"name": "alice", "key": KEY}],
+        **changes,
+    }
+
+
+class SocketShell:
+    """Does what `kb keeper call` does over SSH, without starting Python for each request."""
+
+    def run(self, argv, *, input=b"", timeout=120, check=True):
+        sink = BytesIO()
+        self.stream(argv, BytesIO(input), sink)
+        return Result(0, sink.getvalue(), "")
+
+    def stream(self, argv, source=None, sink=None, person=None):
+        assert argv[:3] == ["/usr/local/bin/kb", "keeper", "call"]
+        with relay.connect(*argv[3:], person) as connection, connection.makefile("rb") as reader:
+
+            def send():
+                with suppress(OSError):
+                    connection.sendall(source.read())
+                    connection.shutdown(socket.SHUT_WR)
+
+            sender = threading.Thread(target=send)
+            sender.start()
+            with suppress(ConnectionResetError):
+                while chunk := reader.read1():
+                    sink.write(chunk)
+            sender.join()
+        return Result(0, b"", "")
+
+
+class Site:
+    def __init__(self, keeper):
+        self.keeper = keeper
+        self.name = keeper.workspace.name
+        self.root = keeper.workspace.vault
+        self.state = keeper.workspace.state
+        self.vaults = Vaults(lambda _workspace: SocketShell())
+        self.tasks = Tasks(lambda _workspace: SocketShell())
+
+    def write(self, path, content, agent="alpha"):
+        """As an agent's server does: a new file under the agent's uid, renamed into place."""
+        target = self.root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self.keeper.watcher.drain()
+        temporary = target.with_name(f".kb-tmp-{secrets.token_hex(8)}")
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        self.give(temporary, agent)
+        temporary.replace(target)
+        self.keeper.settle()
+
+    def give(self, path, agent):
+        if IS_ROOT:
+            os.chown(path, UIDS[agent], -1)
+        else:
+            # The kernel's stamp cannot be faked, so the keeper's list of uids is turned round instead.
+            agents = [
+                a._replace(uid=os.geteuid() if a.name == agent else -1) for a in self.keeper.workspace.agents
+            ]
+            object.__setattr__(self.keeper.workspace, "agents", tuple(agents))
+
+    def spool(self, agent, session, *events):
+        """Each event is a name, or a name with a dictionary of fields."""
+        path = self.root / ".kb/spool" / f"{session:016x}.jsonl"
+        pairs = [(event, {}) if isinstance(event, str) else event for event in events]
+        lines = [spool.Usage(event, time.time(), "any name", **fields).to_line() for event, fields in pairs]
+        # Held back until the file has its owner, which an NFS server gives from the start.
+        with self.keeper.usage._lock:
+            with path.open("ab") as file:
+                file.write(b"".join(lines))
+            self.give(path, agent)
+            self.keeper.usage.collect()
+
+    def notes(self):
+        return {
+            str(path.relative_to(self.root)): path.read_bytes()
+            for path in self.root.glob("[!._]*/**/*.md")
+            if path.is_file()
+        } | {path.name: path.read_bytes() for path in self.root.glob("*.md") if path.is_file()}
+
+    def quarantined(self):
+        return {item.path: item for item in self.vaults.quarantine(self.name)}
+
+    def authors(self, path):
+        """Oldest first."""
+        return [(version.author, version.evidence) for version in self.vaults.log(self.name, path)][::-1]
+
+    def status(self):
+        return json.loads(
+            SocketShell().run(["/usr/local/bin/kb", "keeper", "call", self.name, "status"]).stdout
+        )["result"]
+
+
+@contextmanager
+def socket_folder():
+    """Short, since a socket's path cannot pass 107 bytes."""
+    if "KB_KEEPER_RUN" in os.environ:
+        yield
+        return
+    folder = tempfile.mkdtemp(prefix="kb-")
+    try:
+        with mock.patch.dict(os.environ, KB_KEEPER_RUN=folder):
+            yield
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def running_keeper(folder, timings=None, **changes):
+    """`timings` holds changes to QUICK; `changes`, to the workspace's file."""
+    workspace = Workspace.from_dict(workspace_data(folder, **changes))
+    with socket_folder(), running(workspace, replace(QUICK, **timings or {})) as keeper:
+        keeper.settle()
+        yield Site(keeper)
+    assert not keeper.crashed
