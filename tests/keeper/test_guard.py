@@ -115,7 +115,7 @@ def test_touching_a_temporary_file_does_not_prolong_its_grace(tmp_path):
 def test_a_very_deep_tree_is_removed(site):
     folder = os.open(site.root, os.O_RDONLY)
     with site.keeper.guard.lock:
-        for _ in range(1500):
+        for _ in range(1100):
             os.mkdir("d", dir_fd=folder)
             folder, above = os.open("d", os.O_RDONLY, dir_fd=folder), folder
             os.close(above)

@@ -162,7 +162,7 @@ def _watch(local: "LocalFolder", remote: "Remote", interval: float, json: bool, 
         while True:
             time.sleep(interval)
             try:
-                result = sync_once(local, remote)
+                result = sync_once(local, remote, hurry=False)
             except KbfleetError as error:
                 if str(error) != trouble:
                     error_console.print(f"{error} Still trying.")

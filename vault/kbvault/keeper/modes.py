@@ -11,7 +11,8 @@ FOLDER_MODE = 0o2775
 NOTE_MODE = 0o664
 READ_ONLY_FOLDER_MODE = 0o2755
 READ_ONLY_NOTE_MODE = 0o644
-SPOOL_MODE = 0o3770  # each agent may add files there, and change only its own
+# Not sticky: a guest sees its own files under a squashed uid, so its kernel would refuse to reopen them.
+SPOOL_MODE = 0o2770
 
 _ACCESS_ACL = "system.posix_acl_access"
 _DEFAULT_ACL = "system.posix_acl_default"
@@ -26,8 +27,11 @@ _SET_FLAGS = 0x40086602
 _APPEND_ONLY = 0x20
 
 
-def repair(fd: int, mode: int, gid: int, *, uid: int | None = None) -> None:
-    """Give an open file or folder its mode and group, touching only what differs."""
+def repair(fd: int, mode: int, gid: int, *, uid: int | None = None, shared: bool = True) -> None:
+    """Give an open file or folder its mode and group, touching only what differs.
+
+    In a `shared` folder that the group may write, the group may also write each new file.
+    """
     found = os.fstat(fd)
     if found.st_gid != gid or uid not in (None, found.st_uid):
         os.fchown(fd, -1 if uid is None else uid, gid)
@@ -36,7 +40,7 @@ def repair(fd: int, mode: int, gid: int, *, uid: int | None = None) -> None:
     if stat.S_IMODE(os.fstat(fd).st_mode) != mode:
         os.fchmod(fd, mode)
     if stat.S_ISDIR(found.st_mode):
-        _set_default_acl(fd, _SHARED_BY_GROUP if mode & stat.S_IWGRP and mode != SPOOL_MODE else None)
+        _set_default_acl(fd, _SHARED_BY_GROUP if shared and mode & stat.S_IWGRP else None)
 
 
 def has_default_acl(folder_fd: int) -> bool:

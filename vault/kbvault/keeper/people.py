@@ -32,7 +32,9 @@ _FETCH_SECONDS = 1800
 
 
 def heads(keeper: Keeper, exchange: Exchange) -> None:
-    keeper.settle()
+    # Hurrying costs a fresh deletion its author's claim, so a sync that keeps polling does not ask for it.
+    if exchange.arguments().get("hurry"):
+        keeper.settle()
     exchange.reply(
         {"main": keeper.history.head(), "platform": _platform_head(keeper), "full": keeper.recorder.full}
     )

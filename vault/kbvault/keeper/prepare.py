@@ -71,7 +71,7 @@ def _repair_folder(workspace: Workspace, vault: VaultDir, path: str, mode: int) 
         status = os.fstat(folder)
         if modes.is_pinned(folder) and (status.st_uid, status.st_gid) != (workspace.uid, workspace.gid):
             modes.set_pinned(folder, False)
-        modes.repair(folder, mode, workspace.gid, uid=workspace.uid)
+        modes.repair(folder, mode, workspace.gid, uid=workspace.uid, shared=path != layout.SPOOL_FOLDER)
 
 
 def _pin(vault: VaultDir) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Collection
 
 from kbvault.files import VaultDir, split
 from kbvault.keeper import modes, tree
@@ -15,6 +16,14 @@ class Publisher:
         self._gid = gid
         self._lock = threading.Lock()
         self._published: dict[str, int] = {}
+
+    def keep_only(self, folder: str, paths: Collection[str]) -> None:
+        """Remove the other files of a folder, which must lie below one of the append-only ones."""
+        with self._lock:
+            for path, _status in tree.entries(self._vault, folder):
+                if path not in paths:
+                    self._vault.remove(path)
+                    self._published.pop(path, None)
 
     def publish(self, path: str, text: str) -> None:
         """Costs nothing when the text is what it was, so call it freely."""

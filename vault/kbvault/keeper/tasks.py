@@ -79,10 +79,15 @@ class TaskLog:
             language = self._workspace.settings.language
             title = pages.word("Task history", language)
             rolled = max(0, len(entries) // ENTRIES_PER_FILE - 1)
+            firsts = entries[: rolled * ENTRIES_PER_FILE : ENTRIES_PER_FILE]
+            paths = [
+                f"{ROLLED_FOLDER}/{_day(first)}-{number:04}.md" for number, first in enumerate(firsts, 1)
+            ]
+            self._publisher.keep_only(ROLLED_FOLDER, set(paths))
             for number in range(self._rolled, rolled):
                 part = entries[number * ENTRIES_PER_FILE :][:ENTRIES_PER_FILE]
                 text = pages.heading(f"{title} {_day(part[0])}", language) + _render(part, language)
-                self._publisher.publish(f"{ROLLED_FOLDER}/{_day(part[0])}-{number + 1:04}.md", text)
+                self._publisher.publish(paths[number], text)
                 self._rolled = number + 1
             earlier = f"{pages.word('Earlier entries', language)}: `{ROLLED_FOLDER}/`\n\n" if rolled else ""
             live = _render(entries[rolled * ENTRIES_PER_FILE :], language)

@@ -48,11 +48,12 @@ def decide(base: str | None, local: str | None, remote: str | None) -> Action:
     return Action.RECEIVE if local is None else Action.RECONCILE
 
 
-def sync(folder: LocalFolder, remote: Remote) -> SyncResult:
+def sync(folder: LocalFolder, remote: Remote, *, hurry: bool = True) -> SyncResult:
+    """Without `hurry`, the agents' changes of the last few seconds are left for the next sync."""
     result = SyncResult()
     try:
         for _ in range(_MOST_PASSES):
-            if not _Pass(folder, remote, result).run():
+            if not _Pass(folder, remote, remote.notes(hurry=hurry), result).run():
                 break
     except VaultError as error:
         raise KeeperError(printable(str(error)), getattr(error, "hint", "")) from None
@@ -60,11 +61,13 @@ def sync(folder: LocalFolder, remote: Remote) -> SyncResult:
 
 
 class _Pass:
-    def __init__(self, folder: LocalFolder, remote: Remote, result: SyncResult) -> None:
+    def __init__(
+        self, folder: LocalFolder, remote: Remote, theirs: dict[str, str], result: SyncResult
+    ) -> None:
         self._folder = folder
         self._remote = remote
         self._result = result
-        self._theirs = remote.notes()
+        self._theirs = theirs
         scan = folder.scan()
         self._ours = scan.notes
         self._unreadable = scan.unreadable

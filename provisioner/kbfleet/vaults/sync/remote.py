@@ -61,9 +61,9 @@ class Remote:
             raise KeeperError(said)
         return result_of(done.stdout)
 
-    def notes(self) -> dict[str, str]:
-        """Path to blob id for every note of the vault as it is now. `git` then holds those blobs."""
-        heads = self.call("heads")
+    def notes(self, *, hurry: bool) -> dict[str, str]:
+        """Path to blob id for every note of the vault. `git` then holds those blobs."""
+        heads = self.call("heads", hurry=hurry)
         if heads["full"]:
             raise KeeperError(
                 "The vault's history is full, so it cannot be synced.", "Tell the fleet's operator."
