@@ -72,6 +72,7 @@ def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
 
 def _purge_quarantine(keeper: Keeper, is_purged: Callable[[str, bytes], bool]) -> int:
     quarantine = keeper.quarantine
+    quarantine.store_held()
     purged = [item.id for item in quarantine.items() if is_purged(item.path, quarantine.find(item.id)[1])]
     for item_id in purged:
         quarantine.delete(item_id)

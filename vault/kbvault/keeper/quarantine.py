@@ -27,6 +27,7 @@ MOST_ITEMS = 2000
 LARGEST_ITEM = 32 * 1024 * 1024
 _ITEM_OVERHEAD = 8192  # two files' worth of disk blocks
 _DEEPEST_KEPT = 32
+_DISCARDED = "discarded-"
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -55,35 +56,24 @@ class Quarantine:
         folder.mkdir(exist_ok=True)
         records = (storage.load(path) for path in folder.glob("*.item"))
         items = sorted((Item(**record) for record in records if record), key=lambda item: item.time)
+        self._taken: dict[str, Item] = {}  # held in the vault, and not yet copied out
         self._items = {item.id: item for item in items}
         self.size = sum(item.size + _ITEM_OVERHEAD for item in items)
         self.dropped = {"count": 0, "time": 0, **storage.load(folder / "dropped.json")}
 
     def take(self, path: str, status: os.stat_result, reason: str, owner: str) -> None:
-        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
-        item = Item(os.urandom(5).hex(), int(time.time()), path, reason, kind, owner)
-        with self._lock:
-            if self._hold(path, status, item.id):
-                log.info("quarantined %a: %s", path[:200], reason)
-                self._items[item.id] = item
-                self.size += _ITEM_OVERHEAD
-                self._save(item)
-                return
-        # The vault is too full even for a rename.
-        folder, name = split(path)
-        with self._vault.folder(folder) as parent:
-            content = self._remove(parent, name, item)
-        with self._lock:
-            self._items[item.id] = item
-            self.size += _ITEM_OVERHEAD
-            self._keep(item, content)
+        item = _new_item(os.urandom(5).hex(), path, status, reason, owner)
+        self._taken[item.id] = item
+        try:
+            self._clear(path, status, item.id, item)
+        except OSError:
+            self._taken.pop(item.id, None)
+            raise
+        log.info("quarantined %a: %s", path[:200], reason)
 
     def discard(self, path: str, status: os.stat_result) -> None:
         """Remove a file or folder and keep nothing of it."""
-        if not self._hold(path, status, os.urandom(5).hex()):
-            folder, name = split(path)
-            with self._vault.folder(folder) as parent:
-                self._remove(parent, name, None)
+        self._clear(path, status, _DISCARDED + os.urandom(5).hex(), None)
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set() and self._work.wait():
@@ -99,22 +89,24 @@ class Quarantine:
         """Copy out and remove all that is held. False if some of it must be tried again."""
         done = True
         with self._storing, self._vault.folder(HOLD_FOLDER) as hold:
+            dropped = self.dropped
             for name in os.listdir(hold):
-                with self._lock:
-                    item = self._items.get(name)
                 try:
-                    content = self._remove(hold, name, item)
-                    with self._lock:
-                        if item and name in self._items:
-                            self._keep(item, content)
+                    item = self._taken.get(name)
+                    if item is None and not name.startswith(_DISCARDED):
+                        status = os.stat(name, dir_fd=hold, follow_symlinks=False)
+                        item = _new_item(name, name, status, "taken just before the keeper stopped", "")
+                    self._move_out(hold, name, item)
                 except OSError as error:
                     log.warning("cannot clear %s yet: %s", name, error)
                     done = False
+            if self.dropped != dropped:
+                storage.save(self._folder / "dropped.json", self.dropped)
         return done
 
     def items(self) -> list[Item]:
         with self._lock:
-            return list(self._items.values())
+            return sorted(self._items.values(), key=lambda item: item.time)
 
     def find(self, item_id: str) -> tuple[Item, bytes]:
         self.store_held()
@@ -133,25 +125,45 @@ class Quarantine:
                 for suffix in ("data", "item"):
                     (self._folder / f"{item_id}.{suffix}").unlink(missing_ok=True)
 
-    def _hold(self, path: str, status: os.stat_result, held_name: str) -> bool:
+    def _clear(self, path: str, status: os.stat_result, held_name: str, item: Item | None) -> None:
         folder, name = split(path)
         with self._vault.folder(folder) as parent, self._vault.folder(HOLD_FOLDER) as hold:
-            tree.unlock(parent, name)
+            if not status.st_mode & stat.S_IWUSR:
+                tree.unlock(parent, name)
             try:
                 os.rename(name, held_name, src_dir_fd=parent, dst_dir_fd=hold)
             except OSError as error:
-                if error.errno in tree.NO_ROOM:
-                    return False
-                raise
-            held = os.stat(held_name, dir_fd=hold, follow_symlinks=False)
-            if held.st_ino != status.st_ino and stat.S_ISREG(held.st_mode):
-                # A new version arrived after the check. It goes back, to be checked in its turn.
-                with suppress(FileExistsError):
+                if error.errno not in tree.NO_ROOM:
+                    raise
+                # The vault is too full even for a rename.
+                self._move_out(parent, name, item)
+                return
+            # Either step fails if the other thread has been quicker, and then the item is safe with it.
+            with suppress(FileExistsError, FileNotFoundError):
+                held = os.stat(held_name, dir_fd=hold, follow_symlinks=False)
+                if held.st_ino != status.st_ino and stat.S_ISREG(held.st_mode):
+                    # A new version arrived after the check. It goes back, to be checked in its turn.
                     os.link(held_name, name, src_dir_fd=hold, dst_dir_fd=parent, follow_symlinks=False)
                     os.unlink(held_name, dir_fd=hold)
                     raise BlockingIOError(f"{path!a} was replaced meanwhile")
         self._work.set()
-        return True
+
+    def _move_out(self, parent: int, name: str, item: Item | None) -> None:
+        content = self._remove(parent, name, item)
+        if item is None:
+            return
+        item.size = len(content)
+        with self._lock:
+            self._taken.pop(item.id, None)
+            while self._items and (
+                self.size + item.size + _ITEM_OVERHEAD > self.cap or len(self._items) >= MOST_ITEMS
+            ):
+                self.delete(next(iter(self._items)))
+                self.dropped = {"count": self.dropped["count"] + 1, "time": int(time.time())}
+            (self._folder / f"{item.id}.data").write_bytes(content)
+            (self._folder / f"{item.id}.item").write_bytes(storage.as_lines([asdict(item)]))
+            self._items[item.id] = item
+            self.size += item.size + _ITEM_OVERHEAD
 
     def _remove(self, parent: int, name: str, item: Item | None) -> bytes:
         """Remove an entry, and return as much of it as the quarantine keeps."""
@@ -187,20 +199,11 @@ class Quarantine:
 
         return add
 
-    def _keep(self, item: Item, content: bytes) -> None:
-        self.size += len(content) - item.size
-        item.size = len(content)
-        (self._folder / f"{item.id}.data").write_bytes(content)
-        self._save(item)
 
-    def _save(self, item: Item) -> None:
-        storage.save(self._folder / f"{item.id}.item", asdict(item))
-        before = len(self._items)
-        while self._items and (self.size > self.cap or len(self._items) > MOST_ITEMS):
-            self.delete(next(iter(self._items)))
-        if gone := before - len(self._items):
-            self.dropped = {"count": self.dropped["count"] + gone, "time": int(time.time())}
-            storage.save(self._folder / "dropped.json", self.dropped)
+def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owner: str) -> Item:
+    return Item(
+        item_id, int(time.time()), path, reason, _KINDS.get(stat.S_IFMT(status.st_mode), "special"), owner
+    )
 
 
 def _start_of(parent: int, name: str, length: int) -> bytes:

@@ -92,6 +92,7 @@ class Keeper:
         try:
             # The evidence of who wrote what lives only in memory.
             self.settle(sweep=False)
+            self.quarantine.store_held()
             with self.guard.lock:
                 self.ledger.save()
         finally:
