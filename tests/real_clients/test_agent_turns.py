@@ -4,12 +4,13 @@ A second server, `other`, stands for the user's own tools, which must gain nothi
 """
 
 import json
+import re
 import shlex
 
 import pytest
 import tomlkit
 
-START_SECONDS = 15
+START_SECONDS = 10
 NOTE = {"path": "essai.md", "content": "Écrit sans invite."}
 
 
@@ -85,15 +86,19 @@ def delay_start(laptop):
     laptop.kb.chmod(0o755)
 
 
-def servers_that_wrote(laptop, model, client, *connections):
+def servers_that_wrote(laptop, model, client, *, taken_back=False):
     other_vault = laptop.home / "other"
     other_vault.mkdir()
     other = {"command": str(laptop.kb.resolve()), "args": ["serve", "--vault", str(other_vault)]}
     arguments, environment = SETUPS[client](laptop, model, other)
-    for option in connections:
-        laptop.connect(client, option)
+    laptop.connect(client, "--unattended")
+    if taken_back:
+        laptop.connect(client, "--no-unattended")
+        # Codex must still wait for the server, or the call would fail for another reason.
+        arguments += ["--config", "mcp_optional_startup_grace_ms=0"] if client == "codex" else []
+    else:
+        delay_start(laptop)
 
-    delay_start(laptop)
     laptop.run(client, *arguments, **environment)
 
     assert model.turns and not model.calls, "the program stopped before the end of the script"
@@ -103,10 +108,12 @@ def servers_that_wrote(laptop, model, client, *connections):
 
 @pytest.mark.parametrize("client", SETUPS)
 def test_unattended_writes_to_the_vault_and_nowhere_else(laptop, model, client):
-    assert servers_that_wrote(laptop, model, client, "--unattended") == ["kb"]
+    assert servers_that_wrote(laptop, model, client) == ["kb"]
     assert NOTE["content"] in (laptop.vault / NOTE["path"]).read_text()
 
 
 @pytest.mark.parametrize("client", [client for client in SETUPS if client != "hermes"])
 def test_the_call_is_refused_once_permission_is_taken_back(laptop, model, client):
-    assert servers_that_wrote(laptop, model, client, "--unattended", "--no-unattended") == []
+    assert servers_that_wrote(laptop, model, client, taken_back=True) == []
+    # A server that had not started would have written nothing either.
+    assert not re.search("No such tool available|unsupported call", json.dumps(model.turns[-1]))

@@ -6,19 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from kbvault.tools import specs
+
 SAMPLES = Path(__file__).parents[1] / "clients" / "samples"
 
-TOOLS = {
-    "search_notes",
-    "list_notes",
-    "read_note",
-    "write_note",
-    "delete_note",
-    "list_tags",
-    "get_links",
-    "move_note",
-    "resume_project",
-}
+TOOLS = set(specs.TOOLS)
 
 
 def test_claude_code(laptop):

@@ -68,7 +68,7 @@ class Hermes(Client):
     name = "hermes"
     syntax = "YAML"
     servers = ("mcp_servers",)
-    startup_wait = ("mcp_discovery_timeout", 30.5)
+    startup_wait = ("mcp_discovery_timeout", 60.5)
 
     def config_path(self) -> Path:
         return path_from("HERMES_HOME", Path.home() / ".hermes") / "config.yaml"
@@ -79,7 +79,7 @@ class Codex(Client):
     syntax = "TOML"
     servers = ("mcp_servers",)
     defaults: ClassVar[dict[str, Any]] = {"startup_timeout_sec": 60, "tool_timeout_sec": 120}
-    startup_wait = ("mcp_optional_startup_grace_ms", 30_500)
+    startup_wait = ("mcp_optional_startup_grace_ms", 60_500)
     variable = None
 
     def config_path(self) -> Path:
