@@ -28,19 +28,20 @@ _RUNNABLE_FENCE = re.compile(
     rf"|class\s*+=[^<>=]{{0,200}}?language-(?:{_RUNNABLE})",
     re.IGNORECASE | re.MULTILINE,
 )
-# Dataview trims a code element's text, then looks for its prefix.
+# Dataview trims a code element's text, then looks for its prefix. Padding too long to see past counts too.
 _INLINE_SCRIPT = re.compile(
-    r"(?:`|<code\b[^<>]*+>|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"
-    r"(?:[\s>\ufeff]|<[^<>]*+>){0,200}+\$=\s*+[^`\s].{0,200}"
-    r"|^(?=[ >*+\d.)-]{0,200}?(?:    |\t))[ \t>*+\d.)-]*+\$=\s*+\S.{0,200}",
+    r"""(?:`|<code\b(?:"[^"]{0,200}+"|'[^']{0,200}+'|[^<>]){0,200}+>?|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"""
+    r"(?:[\s>\ufeff]{0,200}+\$=.{0,200}|[\s>\ufeff]{200})"
+    r"|^(?=[ >*+\d.)-]{0,200}?(?:    |\t))[ \t>*+\d.)-]*+\$=.{0,200}",
     re.IGNORECASE | re.MULTILINE,
 )
+_BARE_PREFIX = re.compile(r"(?<!`)`\$= ?`(?!`)")
+_OTHER_TAG = re.compile(r"<(?!code)[^<>]*+>", re.IGNORECASE)
 _TEMPLATER_ALWAYS = re.compile(r"[-_]?\s*+(?:[*~]?\+|\*)")
 _TEMPLATER_API = re.compile(
     r"\btp\s*+[.\[]|\bapp\.(?:vault|plugins|workspace|commands)|child_process|\b(?:eval|Function|import)\s*+\("
     r"|\brequire\s*+\(|\b(?:window|globalThis|process)\s*+[.\[]"
 )
-_PADDING = re.compile(r"[\s\ufeff]{20,}")
 
 _SECRETS = [
     (name, re.compile(pattern))
@@ -74,18 +75,16 @@ def runnable_code(text: str) -> list[Finding]:
     """What would run as code in a reader's Obsidian, through Dataview, Templater and their like."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     rendered = _decoded(text)
-    findings = list(_templater_commands(text))
-    if rendered != text:
-        findings += [found for found in _templater_commands(rendered) if found not in findings]
+    findings = list(dict.fromkeys([*_templater_commands(text), *_templater_commands(rendered)]))
     if _RUNNABLE_FENCE.search(rendered):
         findings += [
             Finding("a code block that an Obsidian plugin runs", "Label the fence `js` instead.", found[0])
             for found in _RUNNABLE_FENCE.finditer(_decoded(_without_examples(text)))
         ]
-    if "$=" in rendered:
+    for shown in dict.fromkeys([rendered, _OTHER_TAG.sub("", rendered)]):
         findings += [
             Finding("code starting with `$=`, which Dataview runs", "Put a word before the `$=`.", found[0])
-            for found in _INLINE_SCRIPT.finditer(_PADDING.sub("\n    ", rendered))
+            for found in (_INLINE_SCRIPT.finditer(_BARE_PREFIX.sub("`x`", shown)) if "$=" in shown else ())
         ]
     return findings
 
@@ -117,7 +116,7 @@ def _templater_commands(text: str) -> Iterator[Finding]:
                 yield Finding(
                     "a Templater command, which runs even inside a code block",
                     "Describe it in words, or write `< %` with a space.",
-                    command[:200],
+                    command,
                 )
 
 

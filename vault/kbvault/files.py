@@ -14,6 +14,7 @@ from kbvault.errors import NotANote
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES
 
 TEMPORARY_PREFIX = ".kb-tmp-"
+_STALE_ATTEMPTS = 5
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 # Without O_NONBLOCK, opening a FIFO would wait for its other end.
 _FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
@@ -89,8 +90,16 @@ class VaultDir:
             return _open_regular(parent, name, flags, path)
 
     def read(self, path: str, limit: int = MAX_NOTE_BYTES) -> Content:
-        with self._place(path) as (parent, name):
-            return read_at(parent, name, limit, shown=path)
+        attempts_left = _STALE_ATTEMPTS
+        while True:
+            try:
+                with self._place(path) as (parent, name):
+                    return read_at(parent, name, limit, shown=path)
+            except OSError as error:
+                # Over NFS, a file that another machine replaces while we read it is stale.
+                attempts_left -= 1
+                if error.errno != errno.ESTALE or not attempts_left:
+                    raise
 
     def status(self, path: str) -> os.stat_result | None:
         """What is at the path, links not followed, or None."""
@@ -121,7 +130,7 @@ class VaultDir:
                 with self.folder(path) as folder:
                     entries = list(_entries(folder))
             except OSError as error:
-                if is_absent(error) or (path and error.errno == errno.EACCES):
+                if is_absent(error) or (path and error.errno in (errno.EACCES, errno.ESTALE)):
                     continue
                 raise
             for name, status in entries:

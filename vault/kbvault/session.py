@@ -8,6 +8,7 @@ from typing import Any
 from kbvault import layout, spool
 from kbvault.errors import VaultError
 from kbvault.library import Library
+from kbvault.skeleton import read_settings
 
 _MAX_WAITING_RECORDS = 1000
 _MAX_NOTES_REMEMBERED = 1000
@@ -29,7 +30,10 @@ class Session:
         """`details` are fields of `spool.Usage`."""
 
     def end(self) -> None:
-        """May wait a moment for the vault."""
+        """Returns at once."""
+
+    def finish_writing(self) -> None:
+        """Before the process ends. A session that was not ended goes on with the next service."""
 
     def saw(self, path: str, version: str, length: int, spans: list[Span]) -> bool:
         """Note that these parts of a note were shown. Returns whether all of this version now has been."""
@@ -76,10 +80,9 @@ class RecordedSession(Session):
 
     def end(self) -> None:
         self.record("end")
-        self.suspend()
+        self._ending.set()
 
-    def suspend(self) -> None:
-        """Write what is waiting and stop, for a session that goes on with the next service."""
+    def finish_writing(self) -> None:
         self._ending.set()
         self._urgent.set()
         self._thread.join(timeout=3)
@@ -102,7 +105,7 @@ class RecordedSession(Session):
                 if vault.status(layout.JOURNAL_FOLDER) is None:
                     return True  # no keeper listens for heartbeats
                 records = [spool.Usage("heartbeat", round(time.time(), 3), self._agent)]
-            if not self._library.settings().record_queries:
+            if any(record.query for record in records) and not read_settings(vault).record_queries:
                 records = [record._replace(query="") for record in records]
             client = spool.as_label(self.client)
             # A plain folder of notes has no spool, and is not given one.

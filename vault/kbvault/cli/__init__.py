@@ -16,6 +16,9 @@ DELEGATED = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None and sys.getfilesystemencoding() != "utf-8":
+        # Names in a vault are UTF-8 whatever the locale, and Python settles this only as it starts.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     arguments = sys.argv[1:] if argv is None else argv
     try:
         return _dispatch(arguments)

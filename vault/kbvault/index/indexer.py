@@ -52,7 +52,7 @@ class Indexer:
         self._state = threading.Condition()
         self._waiting: dict[str, None] = {}
         self._rounds_asked = self._rounds_done = 0
-        self._working = self._closed = False
+        self._working = self._is_long_round = self._closed = False
         self._working_since = 0.0
         self._notes_left = 0
         self._failure: Exception | None = None
@@ -124,7 +124,7 @@ class Indexer:
                 if self._failure is not None:
                     raise self._failure
                 limit = give_up
-                if self._notes_left > FEW_CHANGES:
+                if self._is_long_round:
                     limit = min(limit, self._working_since + patience.reading)
                 if self._closed or time.monotonic() >= limit:
                     return Freshness(False, self._notes_left)
@@ -138,7 +138,7 @@ class Indexer:
             except Exception as error:
                 with self._state:
                     self._waiting.update(dict.fromkeys(paths))
-                    self._failure, self._working, self._notes_left = error, False, 0
+                    self._failure, self._working = error, False
                     self._state.notify_all()
                 return
         self._save_position()
@@ -151,7 +151,7 @@ class Indexer:
             if paths:
                 self._waiting.clear()
                 self._rounds_asked += 1
-            self._working = bool(paths)
+            self._working, self._is_long_round = bool(paths), False
             self._state.notify_all()
             return paths
 
@@ -163,13 +163,15 @@ class Indexer:
                 folders, stale = [path for path in paths if self._is_folder(vault, path)], list(paths)
             for folder in folders:
                 stale += self._loader.differences(vault, folder, self.feed.entering)
+            self._report(len(stale))
             self._load(vault, stale, self._report)
         while len(stale) >= _WORTH_COMPACTING and not self._closed and self._loader.writer.compact():
-            time.sleep(0)
+            time.sleep(0.001)  # a turn at the database for searches
 
     def _report(self, notes_left: int) -> None:
         with self._state:
             self._notes_left = notes_left
+            self._is_long_round |= notes_left > FEW_CHANGES
             self._state.notify_all()
 
     def _load(self, vault: VaultDir, paths: list[str], report: Callable[[int], None] | None = None) -> None:

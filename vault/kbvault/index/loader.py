@@ -18,8 +18,8 @@ from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
 from kbvault.versions import version_of
 
-_BATCH_FILES = 400
-_BATCH_SECONDS = 0.15  # searches wait for a batch to be saved
+# Searches wait while a batch is saved, and find nothing of it before.
+_BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
 _CLOCK_TICK_SECONDS = 2.0  # the coarsest that a file system has
 _FILE_ERRORS = (errno.EACCES, errno.EPERM, errno.EAGAIN, errno.EIO, errno.ENODEV)
 
@@ -47,6 +47,7 @@ class Loader:
             and indexed.pop(path, None) != files.stamp(status)
             and names.is_visible(path)
         ]
+        vault.revalidate()  # a mount that went stale meanwhile must not pass for an emptier vault
         return [*indexed, *(path for _, path in sorted(changed, reverse=True))]
 
     def holds_folder(self, path: str) -> bool:
@@ -58,11 +59,12 @@ class Loader:
         waiting = list(dict.fromkeys(paths))[::-1]
         while waiting:
             updates: list[Update] = []
-            deadline = time.monotonic() + _BATCH_SECONDS
+            size, deadline = 0, time.monotonic() + _BATCH_SECONDS
             for _ in range(min(len(waiting), _BATCH_FILES)):
                 if update := self._update(vault, waiting.pop()):
                     updates.append(update)
-                if time.monotonic() > deadline:
+                    size += update.entry.size if update.entry and update.entry.passages else 0
+                if size > _BATCH_BYTES or time.monotonic() > deadline:
                     break
             waiting += self.writer.apply(updates)
             yield len(waiting)

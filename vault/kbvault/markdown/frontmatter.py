@@ -11,6 +11,8 @@ from kbvault.markdown.encoding import NEWLINE, without_surrogates
 
 _OPENING = re.compile(r"---[ \t]*+(?:\r\n|\n|\r)")
 _CLOSING = re.compile(r"(?<=[\r\n])---[ \t]*+(?:\r\n|\n|\r|\Z)")
+# As French keyboards and word processors put it after a colon, where YAML needs a plain one.
+_NO_BREAK_SPACE = re.compile(r"^( *+(?:[\w-]++:|-))[\u00a0\u202f]", re.MULTILINE)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 _WORDS = r"\w(?:[\w./'()-]|:(?=\w)| ++(?=[\w(]))*+"
@@ -56,6 +58,7 @@ def parse_frontmatter(text: str) -> Frontmatter:
     block = text[opening.end() : closing.start()]
     if len(block) > MAX_FRONTMATTER_CHARACTERS:
         return Frontmatter(closing.end(), problem=f"it is over {MAX_FRONTMATTER_CHARACTERS:,} characters")
+    block = _NO_BREAK_SPACE.sub(r"\1 ", block)
     try:
         properties = read_simple_yaml(block)
         return Frontmatter(closing.end(), read_yaml(block) if properties is None else properties)

@@ -12,6 +12,7 @@ from kbvault.search.query import Query
 
 SHORT_QUERY = 3  # words; in a longer one, completions would only add noise
 _FAMILY_WEIGHT = 0.9
+_PREFIX_WEIGHT = 0.7  # for a completion of what is no word by itself
 _COMPLETION_WEIGHT = 0.3
 _MAX_FORMS = 16
 _MAX_COMPLETIONS = 4
@@ -76,7 +77,7 @@ class Vocabulary:
         if is_wanted or (len(query.words) <= SHORT_QUERY and len(word) > _MIN_PREFIX and word.isalpha()):
             for form, count in self._completions(bare(word), _MAX_FORMS if is_wanted else _MAX_COMPLETIONS):
                 if form not in forms:
-                    forms[form] = 1.0 if is_wanted else _COMPLETION_WEIGHT
+                    forms[form] = _PREFIX_WEIGHT if is_wanted else _COMPLETION_WEIGHT
                     passages += count if is_wanted else math.ceil(count * _COMPLETION_WEIGHT)
         return Concept(word, forms, passages)
 
@@ -106,7 +107,7 @@ class Vocabulary:
             "AND abs(length(word) - ?2) <= 2 LIMIT ?3",
             (word[:2], len(word), _MAX_WORDS_COMPARED),
         )
-        return next(iter(get_close_matches(word, [row[0] for row in alike], 1, 0.82)), None)
+        return next(iter(get_close_matches(word, [row[0] for row in alike], 1, 0.8)), None)
 
 
 def _one_slip_away(word: str) -> list[str]:

@@ -7,7 +7,7 @@ where they stand out, and those with several of them.
 
 import json
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import accumulate, combinations
 
 from kbvault.index.catalog import Scope
 from kbvault.index.database import PASSAGE_BITS, Database
@@ -20,6 +20,8 @@ MAX_ARCHIVED_COUNT = 1000
 _PER_ROUTE = 150
 _LEADING_WORDS = 6
 _PASSAGES_PER_NOTE = 3
+_ROWS_PER_NOTE = 5
+_MAX_POSTINGS = 30_000
 _COLUMN_WEIGHTS = "3.0, 2.0, 1.0, 0.0"  # name, heading, body, marks
 
 
@@ -38,14 +40,18 @@ class Shortlist:
 
     def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
         """The ids of the best few passages in each of the best `notes` notes."""
-        any_word = _any(_forms(concept) for concept in self._concepts)
+        any_word = _any(map(_forms, self._affordable()))
         sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
         values = [self._live(any_word)]
         if sum(concept.passages for concept in self._concepts) > SCORED_PER_WORD * len(self._concepts):
             # The plus sign keeps SQLite from running the full-text query anew for each id.
             sql += " AND +rowid IN (SELECT value FROM json_each(?))"
             values.append(json.dumps(self._promising()))
-        best = _best_notes(self._database.rows(sql + " ORDER BY 2, 1 DESC", values), notes)
+        sql += " ORDER BY 2, 1 DESC LIMIT ?"
+        scored = self._database.rows(sql, [*values, _ROWS_PER_NOTE * notes])
+        if len(scored) == _ROWS_PER_NOTE * notes and len({row[0] >> PASSAGE_BITS for row in scored}) < notes:
+            scored = self._database.rows(sql, [*values, -1])  # a few long notes took all the room
+        best = _best_notes(scored, notes)
         exact = [self._newest(_phrase(identifier), notes) for identifier in identifiers[:_LEADING_WORDS]]
         return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
 
@@ -61,6 +67,11 @@ class Shortlist:
             (_all([_phrase([ARCHIVED_MARK]), wanted, *self._conditions]),),
         )
         return count
+
+    def _affordable(self) -> list[Concept]:
+        """A question's commonest words cost the most and tell the least: they wait for the second stage."""
+        totals = accumulate(concept.passages for concept in self._concepts)
+        return self._concepts[: max(3, sum(total <= _MAX_POSTINGS for total in totals))]
 
     def _promising(self) -> list[int]:
         leading = self._concepts[:_LEADING_WORDS]

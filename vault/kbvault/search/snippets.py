@@ -26,7 +26,7 @@ def snippet(text: str, weights: dict[str, float]) -> str:
 def _best_start(text: str, weights: dict[str, float]) -> int:
     lower = text.lower()
     matches: list[tuple[int, str]] = []
-    for word in set(words_of(text)):
+    for word in _likely_words(lower, weights):
         if (term := term_of(word)) in weights:
             matches += ((at, term) for at in _places(lower, word))
     matches.sort()
@@ -39,10 +39,18 @@ def _best_start(text: str, weights: dict[str, float]) -> int:
     return best
 
 
+def _likely_words(lower: str, weights: dict[str, float]) -> set[str]:
+    """In plain ASCII a word starts much as its term does, which spares splitting the whole text."""
+    if not lower.isascii():
+        return set(words_of(lower))
+    starts = (at for term in weights for at in _places(lower, term[: max(len(term) - 1, 2)]))
+    return {word[0] for at in starts if (word := WORD.match(lower, at))}
+
+
 def _places(text: str, word: str) -> list[int]:
     places: list[int] = []
     at = text.find(word)
-    while at >= 0 and len(places) < _MAX_MATCHES // 4:
+    while at >= 0 and len(places) < _MAX_MATCHES // 2:
         before = WORD.match(text, at - 1) if at else None
         if before is None or before.end() == at:
             places.append(at)

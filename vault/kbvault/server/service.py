@@ -50,8 +50,7 @@ class _Service:
         server.close()
         await self._finish_changes()
         for session in list(self._connections.values()):
-            if isinstance(session, RecordedSession):
-                session.suspend()
+            session.finish_writing()
         os._exit(0)  # at once: each relay goes on with the next service
 
     async def greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -85,8 +84,9 @@ class _Service:
             await connection.serve()
         finally:
             del self._connections[connection]
+            session.end()
             with suppress(TimeoutError):
-                await self._host.workers.run(session.end, self._config.call_seconds)
+                await self._host.workers.run(session.finish_writing, self._config.call_seconds)
             await self._rest()
 
     async def _index_once_mounted(self) -> None:

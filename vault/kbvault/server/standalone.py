@@ -38,6 +38,7 @@ async def _serve(library: Library) -> None:
             await serving
     finally:
         session.end()
+        session.finish_writing()
 
 
 def _read_input(loop: asyncio.AbstractEventLoop, reader: asyncio.StreamReader) -> None:

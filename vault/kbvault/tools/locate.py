@@ -38,7 +38,7 @@ def load(vault: VaultDir, path: str) -> Stored | None:
             return None
         raise
     if is_binary(data):
-        raise NotANote(f"{path} is not text, so it is left alone.")
+        raise NotANote(f"{path} holds NUL bytes, so it is not taken for text and is left alone.")
     return Stored(path, data, status, version_of(data), decode(data))
 
 

@@ -1,6 +1,8 @@
 """move_note."""
 
-from kbvault import files, layout, names
+import stat
+
+from kbvault import files, names
 from kbvault.errors import Declined, VaultError
 from kbvault.files import VaultDir
 from kbvault.lock import vault_lock
@@ -17,7 +19,7 @@ _REFUSAL = "Not moved"
 
 def move_note(call: Call, path: str, new_path: str) -> Answer:
     typed = locate.writable_path(call, path)
-    if new_path.rstrip().endswith("/") or layout.folder_kind(new_path):
+    if new_path.rstrip().endswith("/") or _is_folder(call, new_path):
         new_path = f"{new_path.strip()}/{files.split(typed)[1]}"
     wanted = locate.writable_path(call, new_path)
     call.refresh()
@@ -48,6 +50,13 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
     if failed:
         lines.append(f"These could not be changed, and still use the old name: {some(failed, 1500)}.")
     return Answer("\n".join(lines), {"path": new, "old_path": old, "updated": updated, "not_updated": failed})
+
+
+def _is_folder(call: Call, typed: str) -> bool:
+    path = locate.typed_path(call, typed)
+    with call.library.open() as vault:
+        status = vault.status(path) if path else None
+    return status is not None and stat.S_ISDIR(status.st_mode)
 
 
 def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:

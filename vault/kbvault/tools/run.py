@@ -14,7 +14,7 @@ from kbvault.tools.specs import TOOLS
 
 _NOTICE_ROOM = 160
 _CUT = "\n… (cut to fit)"
-_FULL = "The vault's disk is full, so nothing was changed. Delete notes that are not needed, or tell the operator."
+_FULL = "The vault's disk is full, so nothing was changed. Tell the operator to grow it."
 _LOST = "The vault's mount is stale or unreachable. Try again in a minute; if it lasts, tell the operator."
 _DENIED = "Permission denied{where}. Check its owner and mode, or tell the operator."
 _EXPLANATIONS = {

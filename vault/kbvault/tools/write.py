@@ -73,9 +73,7 @@ def _check_request(request: Request) -> None:
 
 def _created(path: str, request: Request) -> bytes:
     if request.mode in ("replace", "edit"):
-        raise Declined(
-            f'{_REFUSAL}: {path} does not exist. Use mode "create", or look for it with search_notes.'
-        )
+        raise Declined(f'{_REFUSAL}: {path} does not exist. Use mode "create", or try search_notes.')
     checks.check_new_name(path)
     if request.mode == "create":
         return request.content.encode()
@@ -86,8 +84,8 @@ def _created(path: str, request: Request) -> bytes:
 def _changed(call: Call, stored: Stored, request: Request) -> bytes:
     if request.mode == "create":
         raise Declined(
-            f'{_REFUSAL}: {stored.path} already exists. Read it, then use mode "append", "edit" or "replace"; '
-            "or choose another path."
+            f'{_REFUSAL}: {stored.path} already exists. Read it, then use mode "append", "edit" or '
+            '"replace"; or choose another path.'
         )
     text = stored.decoded.text
     section = None
