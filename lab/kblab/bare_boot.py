@@ -14,6 +14,7 @@ from kblab.state import cache_folder
 from kblab.vms import addresses
 from kblab.vms.backend import QemuBackend
 from kblab.vms.commands import last_lines, new_ssh_key
+from kblab.vms.images import Images
 
 ADDRESS = "192.168.77.100"
 NIC = Nic("net0", "52:54:00:77:01:00", addresses.BRIDGE, firewall=False, link_down=False)
@@ -47,8 +48,8 @@ def cloud_init_files(public_key: str) -> dict[str, str]:
     }
 
 
-def _measure(folder: Path) -> float:
-    backend = QemuBackend(folder, folder, lifecycle.prepare(lambda line: print(line, file=sys.stderr)))
+def _measure(folder: Path, images: Images) -> float:
+    backend = QemuBackend(folder, folder, images)
     backend.download(addresses.IMAGE_URL, "image", "sha256")
     backend.import_disk(VMID, "image")
     files = cloud_init_files(new_ssh_key(folder / "key"))
@@ -73,9 +74,9 @@ def _measure(folder: Path) -> float:
 
 def main() -> None:
     try:
-        lifecycle.prepare(lambda line: print(line, file=sys.stderr))
+        images = lifecycle.prepare(say=lambda line: print(line, file=sys.stderr))
         with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
-            print(f"{_measure(Path(folder)):.1f}")
+            print(f"{_measure(Path(folder), images):.1f}")
     except LabError as error:
         sys.exit(f"{error.message} {error.hint}")
 

@@ -160,7 +160,7 @@ def _answer(lab: Lab, connection: socket.socket) -> None:
 
 
 def serve(state: State, settings: dict[str, Any]) -> None:
-    lab = Lab(state, Images(Path(settings["base"]), Path(settings["disks"])), settings["release"])
+    lab = Lab(state, Images(*map(Path, settings["images"])), settings["release"])
     try:
         info = lab.start(settings["setup_commands"])
         with state.control_socket() as (listener, address):

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import IO, Any
 
 from kblab import prerequisites
@@ -19,7 +19,7 @@ from kblab.vms import images
 from kblab.vms.commands import last_lines
 from kblab.vms.machine import has_kvm
 
-RELEASES = ("8.4", "9")
+RELEASES = tuple(images.NODE_SUITES)
 STOP_TIMEOUT = 30
 POLL_INTERVAL = 0.1
 
@@ -36,12 +36,12 @@ class NotRunningError(LabError):
         super().__init__("The lab is not running.", "Start it with `kbfleet lab up`.")
 
 
-def prepare(say: Callable[[str], None] = print) -> images.Images:
+def prepare(version: str = "9", say: Callable[[str], None] = print) -> images.Images:
     """Install what is missing and build the images, without starting anything."""
     prerequisites.require_root()
     try:
         prerequisites.provide(say)
-        return images.ensure(cache_folder(), say)
+        return images.ensure(cache_folder(), version, say)
     except (BackendError, OSError) as error:
         raise LabError(f"Cannot prepare the lab: {error}") from error
 
@@ -63,7 +63,7 @@ def up(
         return running.info
     prerequisites.require_root()
     say(prerequisites.WHY_ROOT)
-    built = prepare(say)
+    built = prepare(version, say)
     state = State()
     lock = state.lock()
     if lock is None:
@@ -72,8 +72,7 @@ def up(
     settings = {
         "release": version,
         "setup_commands": [list(command) for command in setup_commands],
-        "base": str(built.base),
-        "disks": str(built.disks),
+        "images": [str(folder) for folder in astuple(built)],
     }
     with lock:
         state.prepare()

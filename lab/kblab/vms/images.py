@@ -17,7 +17,8 @@ from kblab.errors import LabError
 from kblab.vms.commands import last_lines, run
 
 RECIPES = Path(__file__).with_name("recipes")
-SUITE = "trixie"
+GUEST_SUITE = "trixie"
+NODE_SUITES = {"8.4": "bookworm", "9": "trixie"}
 DEFAULT_MIRROR = "http://deb.debian.org/debian"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 BASE_PACKAGES = (
@@ -34,8 +35,9 @@ HOST_APT_SETTINGS = ("Acquire::http::Proxy", "Acquire::https::Proxy", "Acquire::
 # Mounts and processes end with the step that made them, however it ends.
 CONTAINED = ("setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--kill-child", "--mount-proc")
 MAKE_DISK = """
-    base=$1 tree=$2 recipe=$3 size=$4
+    base=$1 modules=$2 tree=$3 recipe=$4 size=$5
     cp -a "$base/root" "$tree"
+    cp -a "$modules" "$tree/usr/lib/"
     mount --bind "$base/pool" "$tree/pool"
     mount -t proc proc "$tree/proc"
     env -i PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8 chroot "$tree" sh -c "$recipe"
@@ -50,55 +52,67 @@ MAKE_DISK = """
 
 @dataclass(frozen=True)
 class Images:
-    base: Path
-    disks: Path
+    """Folders of the cache. Every machine boots the kernel of the guests' base system."""
+
+    guest_base: Path
+    node_base: Path
+    guest_folder: Path
+    node_folder: Path
 
     @property
     def kernel(self) -> Path:
-        return self.base / "vmlinux"
+        return self.guest_base / "vmlinux"
 
     @property
-    def repository(self) -> Path:
-        return self.base / "pool"
+    def bases(self) -> dict[str, Path]:
+        """Each base system by its Debian suite. Its `pool` is that suite's package repository."""
+        return {base.name.partition("-")[0]: base for base in (self.guest_base, self.node_base)}
 
     @property
     def guest(self) -> Path:
-        return self.disks / "guest.qcow2"
+        return self.guest_folder / "disk.qcow2"
 
     @property
     def node(self) -> Path:
-        return self.disks / "node.qcow2"
+        return self.node_folder / "disk.qcow2"
 
     @property
     def guest_sha256(self) -> str:
-        return (self.disks / "guest.sha256").read_text()
+        return (self.guest_folder / "disk.sha256").read_text()
 
 
-def locate(cache: Path) -> Images:
+def locate(cache: Path, release: str) -> Images:
     """Where today's recipes put their results. A changed recipe gives a new folder."""
-    base = _digest(SUITE, BASE_PACKAGES, *POOL_PACKAGES, _recipe("base"))
-    disks = _digest(base, MAKE_DISK, str(DISK_SIZES), *map(_recipe, ("common", *DISK_SIZES)))
-    return Images(cache / f"base-{base}", cache / f"disks-{disks}")
+    base = _digest(BASE_PACKAGES, *POOL_PACKAGES, _recipe("base"), _recipe("kernel"))
+
+    def disk(name: str, suite: str) -> Path:
+        return cache / f"{name}-{_digest(base, suite, MAKE_DISK, DISK_SIZES[name], _recipe('common', name))}"
+
+    suite = NODE_SUITES[release]
+    return Images(
+        guest_base=cache / f"{GUEST_SUITE}-{base}",
+        node_base=cache / f"{suite}-{base}",
+        guest_folder=disk("guest", GUEST_SUITE),
+        node_folder=disk("node", suite),
+    )
 
 
-def ensure(cache: Path, say: Callable[[str], None]) -> Images:
-    images = locate(cache)
+def ensure(cache: Path, release: str, say: Callable[[str], None]) -> Images:
+    images = locate(cache, release)
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not images.base.exists():
-            say(f"Building a Debian 13 base system in {cache} (once)")
-            with _building(images.base) as folder:
-                _build_base(folder)
-        if not images.disks.exists():
-            say("Building the node and guest images (once)")
-            with _building(images.disks) as folder:
-                _build_disks(images.base, folder)
+        for suite, base in images.bases.items():
+            if not base.exists():
+                say(f"Building a Debian {suite} base system in {cache} (once)")
+                with _building(base) as folder:
+                    _build_base(folder, suite)
+        _build_missing_disks(images, say)
     return images
 
 
-def _recipe(name: str) -> str:
-    return (RECIPES / f"{name}.sh").read_text()
+def _recipe(*names: str) -> str:
+    return "".join((RECIPES / f"{name}.sh").read_text() for name in names)
 
 
 def _digest(*parts: str) -> str:
@@ -108,7 +122,7 @@ def _digest(*parts: str) -> str:
 @contextmanager
 def _building(result: Path) -> Iterator[Path]:
     """A folder that takes its final name only once it is complete."""
-    folder = result.with_name("unfinished")
+    folder = result.with_name(f"{result.name.partition('-')[0]}.unfinished")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     try:
@@ -149,12 +163,14 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _build_base(folder: Path) -> None:
+def _build_base(folder: Path, suite: str) -> None:
     root = folder / "root"
+    has_kernel = suite == GUEST_SUITE
+    recipe = _recipe("kernel", "base") if has_kernel else _recipe("base")
     apt_settings = [
         line for line in run("apt-config", "dump").splitlines() if line.startswith(HOST_APT_SETTINGS)
     ]
-    customize = shlex.join(["sh", "-c", _recipe("base"), "base", *POOL_PACKAGES])
+    customize = shlex.join(["sh", "-c", recipe, "base", *POOL_PACKAGES])
     mmdebstrap: list[str | Path] = [
         *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", "--architectures=amd64"),
         f"--keyring={KEYRING}",
@@ -163,13 +179,15 @@ def _build_base(folder: Path) -> None:
         *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")),
         "--dpkgopt=force-unsafe-io",
         f'--customize-hook=env -u APT_CONFIG chroot "$1" {customize}',
-        *(SUITE, root, f"deb {os.environ.get('KBLAB_MIRROR', DEFAULT_MIRROR)} {SUITE} main"),
+        *(suite, root, f"deb {os.environ.get('KBLAB_MIRROR', DEFAULT_MIRROR)} {suite} main"),
     ]
-    _run_steps(folder.parent, {"base": mmdebstrap})
+    _run_steps(folder.parent, {suite: mmdebstrap})
     # Machines that may lose power need dpkg's usual care.
     dpkg_settings = root / "etc/dpkg/dpkg.cfg.d/99mmdebstrap"
     dpkg_settings.write_text(dpkg_settings.read_text().replace("force-unsafe-io\n", ""))
-    _unpack_kernel((root / "vmlinuz").rename(folder / "vmlinuz"), folder / "vmlinux")
+    if has_kernel:
+        (root / "usr/lib/modules").rename(folder / "modules")
+        _unpack_kernel((root / "vmlinuz").rename(folder / "vmlinuz"), folder / "vmlinux")
     _index_repository((root / "pool").rename(folder / "pool"))
     (root / "pool").mkdir()
 
@@ -199,15 +217,26 @@ def _index_repository(pool: Path) -> None:
     )
 
 
-def _build_disks(base: Path, folder: Path) -> None:
-    _run_steps(
-        folder.parent,
-        {
-            name: ("sh", "-ec", MAKE_DISK, name, base, folder / name, _recipe("common") + _recipe(name), size)
-            for name, size in DISK_SIZES.items()
-        },
-    )
-    (folder / "guest.sha256").write_text(_sha256(folder / "guest.qcow2"))
+def _build_missing_disks(images: Images, say: Callable[[str], None]) -> None:
+    disks = {
+        "guest": (images.guest_base, images.guest_folder),
+        "node": (images.node_base, images.node_folder),
+    }
+    missing = {name: folders for name, folders in disks.items() if not folders[1].exists()}
+    if not missing:
+        return
+    say(f"Building the disk image of the {' and of the '.join(missing)} (once)")
+    with ExitStack() as stack:
+        trees = {
+            name: stack.enter_context(_building(result)) / "disk" for name, (_, result) in missing.items()
+        }
+        steps: dict[str, Sequence[str | Path]] = {}
+        for name, (base, _) in missing.items():
+            arguments = (base, images.guest_base / "modules", trees[name], _recipe("common", name))
+            steps[name] = ("sh", "-ec", MAKE_DISK, name, *arguments, DISK_SIZES[name])
+        _run_steps(images.guest_base.parent, steps)
+        for tree in trees.values():
+            tree.with_suffix(".sha256").write_text(_sha256(tree.with_suffix(".qcow2")))
 
 
 def _sha256(path: Path) -> str:

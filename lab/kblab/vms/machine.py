@@ -68,6 +68,8 @@ class Machine:
                     stdout=log,
                     stderr=log,
                     pass_fds=list(descriptors.values()),
+                    # A session of its own gives each VM a fair share of a busy machine.
+                    start_new_session=True,
                 )
             )
         for _, theirs in pairs.values():

@@ -35,7 +35,11 @@ class World:
             resolver = self.namespace.socket(socket.SOCK_DGRAM)
             resolver.bind((address, 53))
             _in_background(dns.serve, resolver)
-        files = {f"/debian/{file.name}": file for file in images.repository.iterdir()}
+        files = {
+            f"/{suite}/{file.name}": file
+            for suite, base in images.bases.items()
+            for file in (base / "pool").iterdir()
+        }
         files[urlsplit(addresses.IMAGE_URL).path] = images.guest
         web = self.namespace.call(lambda: WebServer(("0.0.0.0", 80), files))
         _in_background(web.serve_forever)

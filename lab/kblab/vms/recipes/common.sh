@@ -1,6 +1,7 @@
 # Runs first in both images. /pool holds the lab's package repository.
 set -eu
 export DEBIAN_FRONTEND=noninteractive
+. /etc/os-release
 
 # put PATH [MODE]: write standard input to a file
 put() {
@@ -17,9 +18,9 @@ add_packages() {
 }
 
 finish() {
-    put /etc/apt/sources.list.d/debian.sources <<'END'
+    put /etc/apt/sources.list.d/debian.sources <<END
 Types: deb
-URIs: http://deb.lab.test/debian
+URIs: http://deb.lab.test/$VERSION_CODENAME
 Suites: ./
 Trusted: yes
 END
@@ -46,8 +47,7 @@ END
         systemd-random-seed.service systemd-firstboot.service systemd-hostnamed.socket sshd-keygen.service \
         systemd-network-generator.service systemd-udev-load-credentials.service ldconfig.service \
         systemd-hwdb-update.service systemd-journal-catalog-update.service systemd-sysusers.service \
-        systemd-update-done.service kmod-static-nodes.service systemd-tmpfiles-setup-dev-early.service \
-        systemd-tmpfiles-setup-dev.service systemd-remount-fs.service systemd-networkd-persistent-storage.service
+        systemd-update-done.service systemd-networkd-persistent-storage.service
     mkdir -p /etc/systemd/system-generators
     for name in cryptsetup debug getty gpt-auto hibernate-resume integritysetup rc-local run ssh \
         system-update sysv tpm2 veritysetup; do

@@ -19,5 +19,8 @@ END
 # cloud-init skips its advisory schema check without this, and starts seconds sooner.
 rm -r /usr/lib/python3/dist-packages/jsonschema
 printf '[Resolve]\nLLMNR=no\nMulticastDNS=no\n' | put /etc/systemd/resolved.conf.d/lab.conf
+# Only the node relies on these, to mount loop files at boot.
+systemctl mask --quiet systemd-remount-fs.service kmod-static-nodes.service \
+    systemd-tmpfiles-setup-dev.service systemd-tmpfiles-setup-dev-early.service
 
 finish

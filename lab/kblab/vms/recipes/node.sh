@@ -14,10 +14,10 @@ echo 'PermitRootLogin yes' | put /etc/ssh/sshd_config.d/pve.conf
 sed -i 's/^\[nfsd\]$/&\nlease-time=15\ngrace-time=15/' /etc/nfs.conf
 grep -q '^lease-time=15' /etc/nfs.conf
 
-put /etc/apt/sources.list.d/pve-enterprise.sources <<'END'
+put /etc/apt/sources.list.d/pve-enterprise.sources <<END
 Types: deb
 URIs: http://enterprise.lab.test/debian/pve
-Suites: trixie
+Suites: $VERSION_CODENAME
 Components: pve-enterprise
 Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg
 END
@@ -127,7 +127,7 @@ END
 systemctl enable --quiet pve-first-boot.service networking.service pveproxy.socket pve-guests.service
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
 sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
-printf '%s\n' loop dm_thin_pool | put /etc/modules-load.d/pve.conf
+echo dm_thin_pool | put /etc/modules-load.d/pve.conf
 echo 'options loop max_loop=0' | put /etc/modprobe.d/pve.conf
 
 finish
