@@ -35,7 +35,7 @@ def test_all_that_is_no_note_leaves_unprompted(site, tmp_path):
         "code.md": RUNS_CODE.encode(),
         "marked.md": b"\xff\xfe\n" + RUNS_CODE.encode(),
         "huge.md": b"x" * (2 * 1024 * 1024 + 1),
-        ".hidden.md.md.md.rc": b"x",
+        ".hermes.md": b"x",
         "line\nbreak.md": b"x",
         os.fsdecode(b"latin\xe9.md"): b"x",
     }

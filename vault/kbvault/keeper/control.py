@@ -8,7 +8,8 @@ import select
 import socket
 import struct
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from kbvault.errors import VaultError
@@ -28,6 +29,7 @@ class Control:
         self._keeper = keeper
         self._path = path
         self._places = threading.Semaphore(_MOST_AT_ONCE)
+        self._people_places = threading.Semaphore(_MOST_AT_ONCE // 2)
         self._listener = socket.socket(socket.AF_UNIX)
         path.unlink(missing_ok=True)
         self._listener.bind(str(path))
@@ -66,7 +68,8 @@ class Control:
             if header["version"] != relay.VERSION or operation not in OPERATIONS:
                 raise Refused(f"This keeper cannot do {operation!r}.", "`kbfleet apply` upgrades it.")
             self._check_rights(operation, exchange.person, uid)
-            OPERATIONS[operation](self._keeper, exchange)
+            with self._place_for_person() if exchange.person else nullcontext():
+                OPERATIONS[operation](self._keeper, exchange)
         except VaultError as error:
             exchange.fail(error)
         except (json.JSONDecodeError, UnicodeError, KeyError) as error:
@@ -79,6 +82,16 @@ class Control:
             exchange.fail(
                 KeeperError(f"The keeper failed: {error}.", "Make room, then retry." if full else hint)
             )
+
+    @contextmanager
+    def _place_for_person(self) -> Iterator[None]:
+        """People share a part of the places, so that they can never shut the operator out."""
+        if not self._people_places.acquire(blocking=False):
+            raise KeeperError("Too many syncs of this vault are running.", "Try again in a moment.")
+        try:
+            yield
+        finally:
+            self._people_places.release()
 
     def _check_rights(self, operation: str, person: str | None, uid: int) -> None:
         if person is None and uid in (0, os.geteuid()):

@@ -74,7 +74,7 @@ class Guard:
             for _round in range(2):
                 for path in self._pending.due(float("inf")):
                     self._inspect(path, hurry=True)
-            self._recorder.flush()
+        self._recorder.flush()
 
     def _inspect(self, path: str, *, hurry: bool = False, trace: Trace | None = None) -> None:
         from_sweep = trace is not None

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from kbvault.keeper import backup, people, purge, recovery, retention, rules, storage
+from kbvault.keeper.editor import Editor
 from kbvault.keeper.errors import KeeperError, Refused
 from kbvault.keeper.exchange import Exchange
 from kbvault.keeper.history import Author, Evidence, operator_author
@@ -61,7 +62,8 @@ def restore(keeper: Keeper, exchange: Exchange) -> None:
     asked = exchange.arguments()
     history, scope = keeper.history, asked.get("path", "")
     with keeper.editing(operator_author("Restore"), insist=True) as editor:
-        present = set(backup.live_notes(keeper))
+        # A released file is in no version, so removing it could not be undone.
+        present = {path for path in backup.live_notes(keeper) if not _is_exempt(keeper, editor, path)}
         wanted: dict[str, str | None]
         if asked.get("at") is None:
             since = asked.get("since")
@@ -188,6 +190,10 @@ def backup_done(keeper: Keeper, exchange: Exchange) -> None:
     result = {"time": int(time.time()), "error": exchange.arguments()["error"]}
     storage.save(keeper.workspace.state / "backup.json", result)
     exchange.reply(None)
+
+
+def _is_exempt(keeper: Keeper, editor: Editor, path: str) -> bool:
+    return keeper.ledger.is_released(path) and keeper.ledger.is_released(path, editor.read(path) or b"")
 
 
 def _stream_git(keeper: Keeper, exchange: Exchange, *arguments: str) -> None:

@@ -20,7 +20,6 @@ _TEMPORARY = re.compile(
     r"|.+\.(?i:md)\.\w{6,}"  # rsync, patch, write-file-atomic
     r"|4913|.+~"  # Vim
     r"|.+\.(?:tmp|temp|part|crswap)(?:[.-][\w.-]*\d\w*)?|.+\.(?i:md)\.(?:new|bak|orig)|.+___jb_(?:tmp|old)___"
-    r"|\..+\.(?i:md)"
 )
 
 

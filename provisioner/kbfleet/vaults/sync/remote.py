@@ -72,7 +72,6 @@ class Remote:
         if wanted != self._fetched:
             stale = [branch for branch, head in wanted.items() if self.git.resolve(branch) != head]
             if stale:
-                # People get the present only: the past may hold what was since removed on purpose.
                 host = f"[{self._address.host}]" if ":" in self._address.host else self._address.host
                 references = [f"+refs/heads/{branch}:refs/heads/{branch}" for branch in stale]
                 self.git.run("fetch", "--quiet", "--depth=1", "--no-tags", f"{host}:vault", *references)
