@@ -24,6 +24,11 @@
       tags: [template]
     - role: kb_mcp_clients
   tasks:
+    - name: Install the model of a workspace with hybrid search
+      ansible.builtin.include_role:
+        name: kb_search_model
+      when: kb_search_model_name | default("") | length > 0
+
     - name: Gather facts for the operator's roles
       ansible.builtin.setup:
       when: (kbfleet_template_roles + kbfleet_agent_roles) | length > 0

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -33,15 +34,23 @@ def package_digest() -> str:
 
 
 def build(python: str, machine: str) -> Path:
-    folder = cache_folder("bundles")
-    archive = folder / f"{package_digest()}-py{python}-{machine}.tar.gz"
+    def fill(tree: Path) -> None:
+        install_wheels(tree / "lib", python, machine, SOURCE / "requirements.lock")
+        _add_source(tree)
+
+    return packed("bundles", f"{package_digest()}-py{python}-{machine}", fill)
+
+
+def packed(cache: str, name: str, fill: Callable[[Path], None]) -> Path:
+    """A cached archive of the folder that `fill` makes."""
+    folder = cache_folder(cache)
+    archive = folder / f"{name}.tar.gz"
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Ansible asks for each host at once
         if not archive.exists():
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 tree = Path(scratch, "tree")
-                _install_wheels(tree / "lib", python, machine)
-                _add_source(tree)
+                fill(tree)
                 with tarfile.open(Path(scratch, "archive"), "w:gz", compresslevel=3) as tar:
                     tar.add(tree, ".", filter=_owned_by_root)
                 Path(scratch, "archive").rename(archive)
@@ -51,11 +60,11 @@ def build(python: str, machine: str) -> Path:
     return archive
 
 
-def _install_wheels(target: Path, python: str, machine: str) -> None:
+def install_wheels(target: Path, python: str, machine: str, lock: Path) -> None:
     command = [find_uv_bin(), "pip", "install", "--quiet", "--python", sys.executable]
     command += ["--target", str(target), "--python-version", python]
     command += ["--python-platform", f"{machine}-manylinux_2_36", "--only-binary", ":all:"]
-    command += ["--require-hashes", "--link-mode", "copy", "-r", str(SOURCE / "requirements.lock")]
+    command += ["--require-hashes", "--no-deps", "--link-mode", "copy", "-r", str(lock)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise KbfleetError(

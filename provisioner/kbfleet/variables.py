@@ -9,6 +9,7 @@ from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_folder, digest_of
 from kbfleet.machines.remote import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
+from kbvault.meaning.model import is_folder_name
 
 
 def host_variables(config: FleetConfig) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def agent_variables(config: FleetConfig, key: str) -> dict[str, Any]:
         "kbfleet_agent_roles": [str(role) for role in agent.roles],
         "kbfleet_workspace": workspace,
         "kbfleet_agent": name,
+        "kb_search_model_name": config.workspaces[workspace].search_model,
     }
 
 
@@ -66,7 +68,10 @@ class Digests:
 
     def _particular(self, workspace: str, name: str) -> str:
         agent = self._config.agent(workspace, name)
-        return digest_of(list(agent.clients), self._roles(agent.roles), agent.vars)
+        own: list[object] = [list(agent.clients), self._roles(agent.roles), agent.vars]
+        if model := self._config.workspaces[workspace].search_model:
+            own.append(self._folder(Path(model)) if is_folder_name(model) else model)
+        return digest_of(*own)
 
     def _roles(self, folders: tuple[Path, ...]) -> list[str]:
         return [self._folder(folder) for folder in folders]

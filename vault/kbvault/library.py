@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from kbvault import layout
 from kbvault.config import Config
-from kbvault.errors import Unavailable
+from kbvault.errors import BadRequest, Unavailable
 from kbvault.files import VaultDir
 from kbvault.index import database
 from kbvault.index.catalog import Catalog
 from kbvault.index.feeds import EventFeed, Feed, JournalFeed
 from kbvault.index.indexer import USUAL, Freshness, Indexer, Patience
+from kbvault.meaning.engine import Engine, Switch
 from kbvault.mounts import Mount, mount_of
 from kbvault.settings import VaultSettings
 from kbvault.skeleton import read_settings
@@ -31,7 +32,9 @@ class Library:
             os.path.join(config.cache, f"{name}.v{database.FORMAT_VERSION}.sqlite")
         )
         self.catalog = Catalog(self.database)
-        self.on_indexed: list[Callable[[], None]] = []  # called after notes were indexed; must not block
+        self._meaning = Switch(self.database, config.cache)
+        # Called after notes were indexed; must not block.
+        self.on_indexed: list[Callable[[], None]] = [self._meaning.wake]
         self._switching = threading.Lock()
         self._real_path = ""
         self._indexer: Indexer | None = None
@@ -86,7 +89,19 @@ class Library:
                 self._settings = cached = key, read_settings(vault)
         return cached[1]
 
+    def meaning(self) -> Engine | None:
+        """Search by meaning, started if need be. None where the settings do not ask for it."""
+        try:
+            settings = self.settings()
+        except (BadRequest, PermissionError):
+            return None  # damaged settings must not stop a search
+        return self._meaning.to(settings.embedding_model if settings.search == "hybrid" else None)
+
+    def stop_meaning(self) -> None:
+        self._meaning.to(None)
+
     def rebuild_index(self) -> None:
+        self.stop_meaning()
         with self._switching:
             self._close_indexer()
             self.database.discard()
@@ -96,6 +111,7 @@ class Library:
             indexer.rest()
 
     def close(self) -> None:
+        self.stop_meaning()
         with self._switching:
             self._close_indexer()
             self.database.close()

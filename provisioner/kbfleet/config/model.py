@@ -1,10 +1,11 @@
 """What a fleet file declares."""
 
 from ipaddress import IPv4Network
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
 from kbfleet.config.section import Section, section_of
@@ -28,10 +29,12 @@ from kbfleet.config.values import (
     as_list,
     as_words,
     at_least,
+    check_model,
     one_of,
     without_repeats,
 )
 from kbvault.clients import CLIENT_NAMES
+from kbvault.meaning.model import is_folder_name
 from kbvault.settings import VaultSettings
 
 FORMAT_VERSION = 1
@@ -177,7 +180,7 @@ else:
             "language": "The language of the notes that the platform writes.",
             "record_queries": "Whether the words of searches are kept in the usage records.",
             "search": "Search by keywords, or by keywords and meaning.",
-            "embedding_model": "The model that hybrid search uses.",
+            "embedding_model": "The model of hybrid search: OWNER/NAME on the Hugging Face hub, or ./FOLDER.",
             "memory": "The thresholds of upkeep and temperature.",
         },
     )
@@ -205,9 +208,21 @@ class WorkspaceConfig(_VaultConfig):
     renamed_from: Name | None = None
     """The workspace's previous name, so that a rename keeps its vault and its VMs."""
 
+    _check_model = field_validator("embedding_model")(check_model)
+
+    @property
+    def search_model(self) -> str:
+        """The model that its VMs need, if any."""
+        settings = self.model_dump(include={"search", "embedding_model"})
+        return str(settings["embedding_model"]) if settings["search"] == "hybrid" else ""
+
     def vault_settings(self) -> dict[str, Any]:
         """The settings that the keeper and the servers follow, as JSON."""
-        return VaultSettings.from_dict(self.model_dump(include=set(_VaultConfig.model_fields))).to_dict()
+        settings = self.model_dump(include=set(_VaultConfig.model_fields))
+        if is_folder_name(settings["embedding_model"]):
+            # Where it lies differs between operators, and is no business of the agents.
+            settings["embedding_model"] = "./" + Path(settings["embedding_model"]).name
+        return VaultSettings.from_dict(settings).to_dict()
 
 
 class BackupConfig(Section):

@@ -18,6 +18,8 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSc
 
 from kbfleet.config.faults import quoted
 from kbfleet.text import suggest
+from kbvault.meaning.model import TOKENIZER, is_folder_name
+from kbvault.meaning.sources import name_problem
 
 MIB = 1024**2
 GIB = 1024**3
@@ -191,6 +193,20 @@ def _local_path(value: object, info: ValidationInfo) -> Path:
 def _check_role(folder: Path) -> Path:
     if not os.path.isdir(folder):
         raise ValueError(f"There is no folder {folder}. Give the role's path, from the fleet file's folder.")
+    return folder
+
+
+def check_model(name: str, info: ValidationInfo) -> str:
+    """A hub name as it is, and a folder as its absolute path."""
+    if not is_folder_name(name):
+        if problem := name_problem(name):
+            raise ValueError(problem)
+        return name
+    folder = os.path.abspath(_local_path(name, info))
+    if re.search(r"\{[{%#]", folder):
+        raise ValueError(f"Ansible would read the braces in {folder} as a template. Rename that folder.")
+    if not os.path.isfile(os.path.join(folder, TOKENIZER)):
+        raise ValueError(f"There is no {TOKENIZER} in {folder}. Give the folder that holds the model.")
     return folder
 
 

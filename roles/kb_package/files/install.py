@@ -18,8 +18,14 @@ def precompile(release: Path, package: str) -> None:
     sys.dont_write_bytecode = False
     importlib.import_module("kbvault.cli")
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if not module.name.endswith(".__main__"):
+        if module.name.endswith(".__main__"):
+            continue
+        try:
             importlib.import_module(module.name)
+        except ModuleNotFoundError:
+            # Its libraries come later, if at all. The bytecode is written by now.
+            if not module.name.startswith("kbvault.meaning."):
+                raise
 
 
 def point(link: Path, target: Path) -> None:

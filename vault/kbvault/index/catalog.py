@@ -69,6 +69,10 @@ class Catalog:
         )[0]
         return (total, 0) if scope.include_archived else (total - archived, archived)
 
+    def file_ids(self, scope: Scope) -> list[int]:
+        condition, values = _within(scope)
+        return [row[0] for row in self._database.rows(f"SELECT id FROM files WHERE {condition}", values)]
+
     def same_place(self, path: str) -> list[str]:
         """The files whose path is this one but for case, Unicode form or the language of its folders."""
         return self._column("SELECT path FROM files WHERE place = ? ORDER BY path", place_of(path))

@@ -48,8 +48,8 @@ def is_corruption(error: sqlite3.Error) -> bool:
 
 
 class Database:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, schema: str = _SCHEMA) -> None:
+        self.path, self._schema = path, schema
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
@@ -94,7 +94,7 @@ class Database:
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
-            self._connection = _connect(self._usable_path())
+            self._connection = _connect(self._usable_path(), self._schema)
         return self._connection
 
     def _usable_path(self) -> str:
@@ -109,14 +109,14 @@ class Database:
         return self.path if os.access(self.path, os.R_OK | os.W_OK) else ""
 
 
-def _connect(path: str) -> sqlite3.Connection:
+def _connect(path: str, schema: str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         _use_write_ahead_log(connection)
         connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000;")
         if connection.execute("PRAGMA user_version").fetchone()[0] != FORMAT_VERSION:
             connection.executescript(
-                f"BEGIN IMMEDIATE; {_SCHEMA} PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+                f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
             )
     except BaseException:
         connection.close()

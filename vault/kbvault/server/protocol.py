@@ -61,6 +61,7 @@ class Host:
             for tool in TOOLS.values():
                 import_module(tool.module)
             self.library.refresh(NONE)
+            self.library.meaning()
 
         with suppress(Exception):
             await self.workers.run(prepare, self.library.config.call_seconds)

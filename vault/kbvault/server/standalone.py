@@ -39,6 +39,7 @@ async def _serve(library: Library) -> None:
     finally:
         session.end()
         session.finish_writing()
+        library.stop_meaning()
 
 
 def _read_input(loop: asyncio.AbstractEventLoop, reader: asyncio.StreamReader) -> None:

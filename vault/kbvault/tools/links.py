@@ -1,6 +1,7 @@
 """get_links."""
 
 from kbvault.index.catalog import Catalog
+from kbvault.meaning.hybrid import related_notes
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note
 from kbvault.tools.wording import some
@@ -28,6 +29,8 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
         groups[f"{steps} steps away"] = [
             f"{other} (via {via})" for other, (distance, via) in further.items() if distance == steps
         ]
+    if related := related_notes(call, stored.path, [*links, *backlinks]):
+        groups["Related, not linked"] = related
     room = (call.room - len(stored.path) - 300) // max(1, sum(map(bool, groups.values())))
     lines = [f"{label}: {some(items, room) or 'none'}" for label, items in groups.items()]
     if any(sum(map(len, items)) + 2 * len(items) > room for items in groups.values()):
@@ -41,6 +44,7 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
             "backlinks": backlinks,
             "unresolved": unresolved,
             "further": nearby,
+            "related": related,
         },
     )
 

@@ -1,0 +1,76 @@
+"""What the tools ask of search by meaning."""
+
+from collections.abc import Container
+from typing import TYPE_CHECKING
+
+from kbvault.index.catalog import Scope
+from kbvault.index.indexer import ENDLESS
+from kbvault.meaning.engine import Progress
+from kbvault.meaning.fusion import DEPTH, closeness, fuse
+from kbvault.names import is_platform_path
+from kbvault.search.query import MAX_QUERY_CHARACTERS, parse_query
+from kbvault.search.searcher import Results, load_candidates, search
+from kbvault.tools.call import Call
+
+if TYPE_CHECKING:
+    from kbvault.meaning.embedder import Embedder
+
+MAX_RELATED = 5
+_RELATED_ENOUGH = 0.45
+_SERVER_SECONDS, _COMMAND_SECONDS = 2, 10  # how long a call waits for embedding
+
+
+def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> tuple[Results, str]:
+    """By keywords, and by meaning too where that is on and ready. If it is on and not ready, says why."""
+    database = call.library.database
+    embedder, notice = _ready(call)
+    query = parse_query(text) if embedder else None
+    if embedder is None or query is None or not query.words:
+        return search(database, text, scope, limit, hot), notice
+    found = search(database, text, scope, max(DEPTH, limit), hot)
+    likeness = embedder.vectors.likeness(
+        embedder.encoder.query(text[:MAX_QUERY_CHARACTERS]),
+        call.library.catalog.file_ids(scope) if scope.folder or scope.tag else None,
+        include_archived=scope.include_archived,
+    )
+    return fuse(database, query, found, likeness, embedder.encoder.card.baseline, limit), ""
+
+
+def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
+    """The closest notes by meaning, less those that a link already joins to this one."""
+    embedder, _ = _ready(call)
+    if embedder is None:
+        return []
+    database = call.library.database
+    vector = embedder.vectors.of_note(database.value("SELECT id FROM files WHERE path = ?", (path,)) or 0)
+    if vector is None:
+        return []
+    known = {path, *linked}
+    nearest = embedder.vectors.likeness(vector, None, include_archived=False).best(len(known) + DEPTH)
+    baseline = embedder.encoder.card.baseline
+    close = [passage for passage, cosine in nearest.items() if closeness(cosine, baseline) >= _RELATED_ENOUGH]
+    paths = [candidate.note.path for candidate in load_candidates(database, close)]
+    return [other for other in paths if other not in known and not is_platform_path(other)][:MAX_RELATED]
+
+
+def _ready(call: Call) -> tuple["Embedder | None", str]:
+    engine = None if call.session.is_probe else call.library.meaning()
+    if engine is None:
+        return None, ""
+    # A command has no background to leave the work to.
+    is_command = call.patience == ENDLESS
+    if is_command:
+        engine.await_model()
+    progress = engine.catch_up(
+        _COMMAND_SECONDS if is_command else _SERVER_SECONDS,
+        is_index_whole=call.freshness.complete,
+        for_all=is_command,
+    )
+    return (engine.embedder, "") if progress.is_usable else (None, _why_not(progress))
+
+
+def _why_not(progress: Progress) -> str:
+    if progress.problem:
+        return f"Keywords only: search by meaning is off, as {progress.problem}. See `kb meaning status`."
+    left = f", with {progress.left:,} pieces of text to go" if progress.left else ""
+    return f"Keywords only for now: search by meaning is getting ready{left}."
