@@ -29,7 +29,8 @@ SAVED_AS = {
     ids=range(6),
 )
 def test_a_write_changes_only_what_was_asked(vault, saved, arguments, expected):
-    assert vault.put({"a.md": saved(NOTE)}).write("a", "x\ny", **arguments).outcome == "done"
+    vault.put({"a.md": saved(NOTE)}).call("read_note", path="a", section="all")
+    assert vault.write("a", "x\ny", **arguments).outcome == "done"
     assert vault.bytes_of("a.md") == saved(expected)
 
 

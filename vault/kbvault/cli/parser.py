@@ -38,6 +38,9 @@ TOOL_COMMANDS = {
         "list_tags", "list tags with their counts", "kb tags --path fixes/nfs-timeout.md --json"
     ),
     "links": ToolCommand("get_links", "show a note's links and backlinks", "kb links nfs-timeout --depth 2"),
+    "resume": ToolCommand(
+        "resume_project", "show where a project stands", "kb resume apollo --scope deployment"
+    ),
 }
 _EXIT_STATUS = "exit status: 0 done, 1 failed or nothing changed, 2 bad usage, 3 ill health"
 
@@ -86,6 +89,11 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         _add_tool_arguments(command, tool)
         _add_vault(command)
         _add_json(command)
+    tidy = add("tidy", "show or do the upkeep of todos and projects", "kb tidy ~/kb --apply", ("tidy", "run"))
+    tidy.add_argument("directory", nargs="?", metavar="DIR", help="the same as --vault")
+    tidy.add_argument("--apply", action="store_true", help="make the changes; without it, only show the diff")
+    _add_vault(tidy)
+    _add_json(tidy)
     _add_vault(add("serve", "serve a vault over MCP on stdio", "kb serve --vault ~/kb", ("vault", "serve")))
     service = add(
         "service",

@@ -48,19 +48,19 @@ def _show(answer: Answer, options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(answer.data, indent=2, ensure_ascii=False))
     if answer.outcome != "done":
-        print(f"kb: {_harmless(answer.text)}", file=sys.stderr)
+        print(f"kb: {harmless(answer.text)}", file=sys.stderr)
     elif options.json:
         return
     elif options.tool == "read_note":
         # The text alone goes down a pipe.
         content = answer.data["content"]
-        sys.stdout.write(_harmless(content) if sys.stdout.isatty() else content)
+        sys.stdout.write(harmless(content) if sys.stdout.isatty() else content)
         for notice in answer.data["notices"]:
             print(notice, file=sys.stderr)
     else:
-        print(_harmless(answer.text))
+        print(harmless(answer.text))
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """A note must not be able to drive the reader's terminal."""
     return _TERMINAL_CONTROLS.sub("\ufffd", text)

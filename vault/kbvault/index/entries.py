@@ -92,6 +92,8 @@ def _with_parents(path: str) -> list[str]:
 def describe(entry: Entry, note: Note) -> Entry:
     """Fill in what the note's text says."""
     entry.title = " ".join(note.title[:MAX_LABEL_CHARACTERS].split())
+    if entry.path in (layout.INDEX_PAGE, layout.PROFILES_PAGE):
+        return entry  # they only name other notes, and would echo in searches and backlinks
     entry.pinned = note.pinned or ""
     by_folder = layout.in_archive_folder(entry.path) and not is_platform_path(entry.path)
     entry.archived = entry.pinned == "archived" or (by_folder and not entry.pinned)

@@ -53,9 +53,14 @@ def tidy_up(keeper: "Keeper") -> None:
         keeper.ledger.save()
 
 
+def keep_memory(keeper: "Keeper") -> None:
+    keeper.memory.turn()
+
+
 JOBS = (
     Job("workspace", 30, publish_workspace),
     Job("presence", 1, publish_presence),
+    Job("memory", 1, keep_memory),
     Job("tidy", 3600, tidy_up),
     Job("status", 5, write_status),
 )

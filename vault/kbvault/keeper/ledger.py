@@ -24,6 +24,7 @@ class Ledger:
         self._cache = workspace.state / "checked.json"
         self._released_file = workspace.state / "released.json"
         self.blobs = history.notes()
+        self.changes = 0  # to `blobs`: a cheap way to learn that there is news
         # The metadata of each file at its last check, which spares a sweep from reading it again.
         self.stamps: dict[str, str] = {}
         self.expected: dict[tuple[str, str | None], Author] = {}
@@ -40,6 +41,7 @@ class Ledger:
     def reload(self) -> None:
         """After the history was rewritten or replaced."""
         before, self.blobs = self.blobs, self._history.notes()
+        self.changes += 1
         for path in before.keys() | self.blobs.keys():
             if before.get(path) != self.blobs.get(path):
                 self.stamps.pop(path, None)
@@ -76,6 +78,7 @@ class Ledger:
             self.blobs[path] = blob
         else:
             del self.blobs[path]
+        self.changes += 1
         return True
 
     def last_version(self, path: str) -> bytes | None:

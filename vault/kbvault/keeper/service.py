@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from kbvault.errors import LockTimeout
 from kbvault.files import VaultDir
@@ -26,6 +27,9 @@ from kbvault.keeper.tasks import TaskLog
 from kbvault.keeper.usage import UsageLog
 from kbvault.keeper.watcher import Watcher
 from kbvault.lock import vault_lock
+
+if TYPE_CHECKING:
+    from kbvault.memory.job import MemoryJob
 
 log = logging.getLogger(__name__)
 _STOP_SECONDS = 20.0
@@ -58,6 +62,13 @@ class Keeper:
             workspace, vault, timings, self.pending, self.ledger, self.quarantine, self.watcher.drain
         )
         self.guard = Guard(vault, timings, self.pending, self.ledger, inspector, self.recorder)
+
+    @cached_property
+    def memory(self) -> "MemoryJob":
+        """Made by its own job, so that the guard does not wait for it at the start."""
+        from kbvault.memory.job import MemoryJob
+
+        return MemoryJob(self)
 
     def start(self, jobs: Sequence[Job] = JOBS) -> None:
         # Servers reload the settings when a journal starts, so these go first.

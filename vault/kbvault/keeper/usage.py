@@ -62,6 +62,7 @@ class UsageLog:
         self._state_file = workspace.state / "sessions.json"
         self._lock = threading.RLock()
         self._claims: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+        self._listeners: list[Callable[[Use], None]] = []
         saved = storage.load(self._state_file)
         self._sessions = {name: Session(**values) for name, values in saved.get("sessions", {}).items()}
         self.last_seen: dict[str, int] = saved.get("last_seen", {})
@@ -78,6 +79,13 @@ class UsageLog:
         """Oldest first, without heartbeats."""
         for file in self._files:
             yield from (Use(**record) for record in storage.read_lines(file) if record["time"] >= since)
+
+    def subscribe(self, listener: Callable[[Use], None]) -> None:
+        """It is given the records so far, then each as it comes."""
+        with self._lock:
+            for use in self.records():
+                listener(use)
+            self._listeners.append(listener)
 
     def rewrite(self, change: Callable[[list[Use]], list[Use]]) -> None:
         with self._lock:
@@ -184,6 +192,9 @@ class UsageLog:
         )
 
     def _log(self, uses: list[Use]) -> None:
+        for listener in self._listeners:
+            for use in uses:
+                listener(use)
         if uses:
             older, current = self._files
             storage.append_lines(current, map(_as_record, uses))

@@ -29,6 +29,11 @@ class Decoded:
     _odd_byte: bytes = b""  # at the end of a truncated UTF-16 file
 
     @property
+    def is_exact(self) -> bool:
+        """Whether every byte was valid, so that text can be moved without changing it."""
+        return self.text == self._exact
+
+    @property
     def newline(self) -> str:
         found = NEWLINE.search(self.text)
         return found[0] if found else "\n"

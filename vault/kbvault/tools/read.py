@@ -1,9 +1,12 @@
 """read_note."""
 
+import time
+
 from kbvault.errors import Declined
 from kbvault.folding import label_key
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, find_sections, level_named, section_names
+from kbvault.memory import properties
 from kbvault.session import Span
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import PART_MARK, find_note
@@ -29,6 +32,8 @@ def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answ
     notices = []
     if note.frontmatter.problem:
         notices.append(f"Its frontmatter is ignored: {one_line(note.frontmatter.problem)}.")
+    if note.frontmatter.properties and (fate := _fate(call, stored.path, note)):
+        notices.append(fate)
     room = call.room - len(stored.path) - _FRAME_ROOM - sum(map(len, notices))
     if not section and len(view) < len(note.text):
         left_out = [part for part in note.sections if part.declares and part.level != "hot"]
@@ -42,7 +47,8 @@ def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answ
             0, f"Shown up to character {end:,} of {len(view):,}. For more, call again with offset={end}."
         )
 
-    is_whole = call.session.saw(stored.path, stored.version, len(note.text), _within(spans, offset, end))
+    shown = _within(spans, offset, end)
+    is_whole = call.session.saw(stored.path, stored.version, len(note.text), shown, note.sections)
     version = stored.version if is_whole else stored.version + PART_MARK
     call.session.record("read", path=stored.path, note_version=stored.version)
     header = f"{stored.path} · version {version} · {age(stored.status.st_mtime)}"
@@ -67,6 +73,16 @@ def one_section(note: Note, path: str, name: str, refusal: str) -> Section:
     if len(found) > 1:
         raise Declined(f"{refusal}: {path} has several such sections. Pass one of: {_outline(note, found)}")
     return found[0]
+
+
+def _fate(call: Call, path: str, note: Note) -> str:
+    said, now = note.frontmatter.properties, time.time()
+    if properties.is_current(said, now):
+        return ""
+    from kbvault.memory.recall import fate_of
+
+    call.refresh()
+    return str(fate_of(call.library.catalog, path, said, now))
 
 
 def _spans(note: Note, path: str, name: str) -> list[Span]:

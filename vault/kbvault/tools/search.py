@@ -1,9 +1,12 @@
 """search_notes."""
 
+import time
 from typing import Any
 
 from kbvault import layout
 from kbvault.index.catalog import Scope
+from kbvault.meaning.hybrid import find
+from kbvault.memory import recall
 from kbvault.search.ranking import Candidate
 from kbvault.search.searcher import Results, search
 from kbvault.search.shortlist import MAX_ARCHIVED_COUNT
@@ -12,6 +15,7 @@ from kbvault.tools.listing import scope_of, scope_words, titled
 from kbvault.tools.wording import DATA_NOTICE, age, counted, fitting, one_line, some, timestamp
 
 _MAX_FIXES = 3
+_MAX_OFFERED = 3
 _FRAME_ROOM = 400
 
 
@@ -20,11 +24,21 @@ def search_notes(
 ) -> Answer:
     scope = scope_of(call, folder, tag, include_archived)
     call.refresh()
-    results = search(call.library.database, query, scope, limit)
+    now, hot = time.time(), recall.hot_cards(call.library)
+    results, why_only_keywords = find(call, query, scope, limit, {card.path for card in hot})
+    fates = recall.lead_to_successors(call.library, results, query, scope, limit, now)
     call.session.record("search", query=query, hits=len(results.hits))
-    hits = [_describe(call, results, hit) for hit in results.hits]
+    hits = [_describe(call, results, hit, fates) for hit in results.hits]
     notices = _notices(results)
     data = {"hits": hits, "archived": results.archived, "read_as": results.read_as}
+    found = {hit.note.path for hit in results.hits}
+    offered = [card.path for card in recall.touching(hot, f"{query} {tag}", now) if card.path not in found]
+    if offered:
+        notices.append(f"Hot notes in this domain: {some(offered[:_MAX_OFFERED], 300)}.")
+    data["hot"] = offered[:_MAX_OFFERED]
+    if why_only_keywords:
+        notices.append(why_only_keywords)
+        data["keywords_only"] = why_only_keywords
     if not hits:
         return Answer("\n".join([_no_match(call, query, scope), *notices]), data)
     blocks = [_block(number, *pair) for number, pair in enumerate(zip(results.hits, hits, strict=True), 1)]
@@ -37,7 +51,7 @@ def search_notes(
     return Answer("\n".join([header, *shown, *notices]), data)
 
 
-def _describe(call: Call, results: Results, hit: Candidate) -> dict[str, Any]:
+def _describe(call: Call, results: Results, hit: Candidate, fates: dict[str, recall.Fate]) -> dict[str, Any]:
     path = hit.note.path
     fixes = call.library.catalog.backlinks(path, "fixes") if layout.kind_of(path) == "issues" else []
     return {
@@ -49,6 +63,8 @@ def _describe(call: Call, results: Results, hit: Candidate) -> dict[str, Any]:
         "score": round(hit.score, 3),
         "archived": hit.archived,
         "fixes": fixes,
+        **fates.get(path, recall.Fate())._asdict(),
+        "supersedes": [other for other, fate in fates.items() if fate.superseded_by == path],
     }
 
 
@@ -58,6 +74,10 @@ def _block(number: int, hit: Candidate, facts: dict[str, Any]) -> str:
     lines = [f"{number}. {titled(hit.note)}{section} · {age(hit.note.modified)}{archived}"]
     if facts["snippet"]:
         lines.append(f"   > {one_line(facts['snippet'], 300)}")
+    if fate := str(recall.Fate(facts["superseded_by"], facts["expired"])):
+        lines.append(f"   {fate}")
+    if facts["supersedes"]:
+        lines.append(f"   Supersedes {some(facts['supersedes'], 200)}.")
     if facts["fixes"]:
         lines.append(f"   Fixed by: {some(facts['fixes'], 100 * _MAX_FIXES)}")
     return "\n".join(lines)

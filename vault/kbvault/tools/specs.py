@@ -132,5 +132,16 @@ _TOOLS = (
         (Argument("path", required=True), Argument("new_path", required=True)),
         read_only=False,
     ),
+    Tool(
+        "resume_project",
+        "kbvault.memory.resume",
+        "Call it first when you take up a project. Gives its current state, operations, open todos, what "
+        "changed since, and the notes and agent profiles that fit your scope. At a milestone, replace the "
+        'section "Current state" of projects/NAME.md (the old one is filed); keep todos in todo/NAME.md.',
+        (
+            Argument("project", description="NAME in projects/NAME.md", required=True),
+            Argument("scope", description="What you are about to work on, in a few words"),
+        ),
+    ),
 )
 TOOLS = {tool.name: tool for tool in _TOOLS}

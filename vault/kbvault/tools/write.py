@@ -6,10 +6,12 @@ from kbvault.errors import BadRequest, Declined
 from kbvault.index.indexer import BRIEF
 from kbvault.lock import vault_lock
 from kbvault.markdown import edits
-from kbvault.markdown.encoding import Splice, decode
+from kbvault.markdown.encoding import Splice
 from kbvault.markdown.inline import Link
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section
+from kbvault.memory.places import are_companions
+from kbvault.memory.writing import Draft, Intent
 from kbvault.search.similar import similar_notes
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
@@ -49,12 +51,32 @@ def write_note(
             raise Declined(f"{_REFUSAL}: {typed} differs only by case from a name that exists. Use {path}.")
         stored = locate.load(vault, path)
         locate.require_version(stored, path, request.expected_version, _REFUSAL)
-        data = _changed(call, stored, request) if stored else _created(path, request)
+        draft = _drafted(call, path, stored, request)
+        data = draft.data
         checks.check_text(data, stored.decoded.text if stored else "")
         call.require_time_left()
         if stored is None or data != stored.data:
             vault.write(path, data, seen=stored.status if stored else None)
-    return _answer(call, path, data, stored, request)
+        draft.observe(vault, stored)
+    return _answer(call, draft, stored, request)
+
+
+def _drafted(call: Call, path: str, stored: Stored | None, request: Request) -> Draft:
+    data = _changed(call, stored, request) if stored else _created(path, request)
+    checks.check_size(len(data))
+    draft = Draft(path, data, call.library.settings)
+    if stored is None:
+        draft.complete()
+    else:
+        saw_all = _saw_all(call, stored, request)
+        draft.revise(
+            stored, Intent(request.content, request.mode, request.section, request.old_text, saw_all)
+        )
+    return draft
+
+
+def _saw_all(call: Call, stored: Stored, request: Request) -> bool:
+    return request.expected_version == stored.version or call.session.saw_all(stored.path, stored.version)
 
 
 def _check_request(request: Request) -> None:
@@ -95,6 +117,11 @@ def _changed(call: Call, stored: Stored, request: Request) -> bytes:
         splice = edits.append(text, request.content, section)
     elif request.mode == "edit":
         splice = _swap(stored, request, section)
+    elif section and call.session.saw_only_part_of(stored.path, section):
+        raise Declined(
+            f"{_REFUSAL}: you have read only part of that section of {stored.path}, and this would drop the "
+            'rest. Use mode "edit", or first read that section to its end.'
+        )
     elif section:
         splice = edits.replace_section(text, request.content, section)
     elif request.expected_version.endswith(PART_MARK) or call.session.saw_only_part(stored.path):
@@ -122,10 +149,15 @@ def _swap(stored: Stored, request: Request, section: Section | None) -> Splice:
     return Splice(*found[0], request.content)
 
 
-def _answer(call: Call, path: str, data: bytes, before: Stored | None, request: Request) -> Answer:
-    version, note = version_of(data), parse_note(decode(data).text)
+def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -> Answer:
+    path, version, note = draft.path, version_of(draft.data), draft.note
     call.session.record("write", path=path, note_version=version)
     is_part = call.session.saw_only_part(path) or request.expected_version.endswith(PART_MARK)
+    if before and not _saw_all(call, before, request):
+        # A full version vouches that all was read, which a blind write must not earn.
+        is_part = is_part or any(part.level not in (None, "hot") for part in note.sections)
+    elif before:
+        call.session.saw(path, version, len(note.text), [(0, len(note.text))])
     if before is None:
         is_part = not call.session.saw(path, version, len(note.text), [(0, len(note.text))])
     version += PART_MARK if is_part else ""
@@ -138,14 +170,16 @@ def _answer(call: Call, path: str, data: bytes, before: Stored | None, request: 
         if before is None:
             linked = call.library.catalog.links_from(path).resolved
             similar = [
-                other for other in similar_notes(call.library.database, path, note) if other not in linked
+                other
+                for other in similar_notes(call.library.database, path, note)
+                if other not in linked and not are_companions(path, other)
             ][:2]
 
     done = _DONE[request.mode] if before else "Created"
     if before and request.mode == "replace" and request.section:
         done = "Replaced that section of"
-    lines = [f"{done} {path} (version {version}).", *_hints(note, unresolved, similar)]
-    facts = {"path": path, "version": version, "created": before is None}
+    lines = [f"{done} {path} (version {version}).", *draft.notices, *_hints(note, unresolved, similar)]
+    facts = {"path": path, "version": version, "created": before is None, "notices": draft.notices}
     return Answer("\n".join(lines), {**facts, "unresolved": unresolved, "similar": similar})
 
 

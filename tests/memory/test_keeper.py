@@ -1,0 +1,122 @@
+"""A real keeper, with its turns taken by the test and on a clock that the test moves."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+from tests.support.keeper import running_keeper, wait_until
+from tests.support.memory import PROJECT
+from tests.support.vault import ScratchVault
+
+from kbvault.keeper.history import Author, Evidence
+from kbvault.keeper.service import Keeper
+from kbvault.memory import job
+from kbvault.settings import MemorySettings, VaultSettings
+
+TODO = "todo/x.md"
+WROTE = ("write", {"path": TODO})
+SETTINGS = VaultSettings(memory=MemorySettings(project_max_lines=5, experimental_sessions=2)).to_dict()
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    def turns():
+        for _ in range(2):
+            site.keeper.settle()
+            site.job.turn()
+            clock.ahead += 5
+
+    clock = SimpleNamespace(ahead=0, time=lambda: time.time() + clock.ahead, thread_time=lambda: 0)
+    monkeypatch.setattr(Keeper, "memory", SimpleNamespace(turn=lambda: None))
+    monkeypatch.setattr(job, "_CLAIM_SECONDS", 600)
+    with running_keeper(tmp_path, {"silence": 600}, settings=SETTINGS) as site:
+        monkeypatch.setattr(job, "time", clock)
+        site.job, site.turns = job.MemoryJob(site.keeper), turns
+        site.text = lambda path: (site.root / path).read_text()
+        yield site
+
+
+def test_a_todo_stays_while_its_session_lasts_and_leaves_when_it_ends(site):
+    site.spool("beta", 9, "start")
+    site.spool("alpha", 1, "start", WROTE)
+    site.write(TODO, "- [x] a\n- [ ] b\n")
+    site.spool("beta", 2, "start")
+    site.turns()
+    assert site.text(TODO) == "- [x] a\n- [ ] b\n"
+
+    site.job = job.MemoryJob(site.keeper)  # as after a restart
+    site.spool("beta", 2, WROTE)
+    site.write(TODO, "- [x] a\n- [x] b\n", "beta")
+    site.turns()
+    site.spool("alpha", 1, "end")
+    site.turns()
+    assert site.text(TODO) == "- [x] b\n"
+    assert "- [x] a" in site.text("todo/archive/x.md")
+
+
+def test_a_tick_made_in_the_file_waits_for_the_sessions_that_could_have_made_it(site):
+    site.spool("alpha", 1, "start")
+    site.write(TODO, "- [x] a\n")
+    site.turns()
+    assert site.text(TODO) == "- [x] a\n"
+    site.spool("alpha", 1, "end")
+    site.turns()
+    assert site.text(TODO) == ""
+
+
+def test_a_persons_tick_waits_for_the_next_session(site):
+    with site.keeper.editing(Author("person:alice", Evidence.PROVEN)) as editor:
+        editor.put(TODO, b"- [x] a\n")
+    site.turns()
+    assert site.text(TODO) == "- [x] a\n"
+    site.spool("alpha", 1, "start")
+    site.turns()
+    assert site.text(TODO) == ""
+
+
+def test_a_project_is_compressed_once_its_writer_has_gone(site):
+    site.spool("alpha", 1, "start", ("write", {"path": "projects/a.md"}))
+    site.write("projects/a.md", PROJECT.replace("three tiers", "- [x] shipped"))
+    site.turns()
+    assert site.text("projects/a.md").endswith("kickoff held\n")
+    site.spool("alpha", 1, "end")
+    site.turns()
+    assert site.text("projects/a.md").endswith("- [x] shipped\n")
+
+
+def test_use_across_agents_reaches_the_indexes_and_the_servers(site, tmp_path):
+    site.write("skills/nfs.md", "# Mounting shares\n")
+    site.write("projects/a.md", PROJECT)
+    site.write("agents/trial.md", "# 🧪 Trial\n")
+    for session, agent in enumerate(("alpha", "beta", "alpha")):
+        site.spool(agent, session, "start", ("read", {"path": "skills/nfs.md"}), "end")
+    site.turns()
+    assert "## Hot notes\n\n- [[skills/nfs]] — Mounting shares\n" in site.text("_workspace/index.md")
+    assert "sessions.\n\n- [[agents/trial]] 🧪" in site.text("_workspace/profiles.md")
+    server = ScratchVault(tmp_path)
+    try:
+        assert server.call("resume_project", project="a", scope="mount").data["hot_notes"] == [
+            "skills/nfs.md"
+        ]
+        assert server.found("mounting") == ["skills/nfs.md"]
+        assert server.call("get_links", path="nfs").data["backlinks"] == []
+    finally:
+        server.library.close()
+
+
+def test_an_idle_turn_looks_at_nothing(site, monkeypatch):
+    site.write(TODO, "- [x] a\n")
+    site.turns()
+    looks = []
+    monkeypatch.setattr(site.job, "_look", looks.append)
+    site.turns()
+    assert looks == []
+
+
+def test_the_keeper_does_it_unprompted(tmp_path):
+    with running_keeper(tmp_path) as site:
+        site.write(TODO, "- [x] a\n")
+        site.spool("alpha", 1, "start", WROTE, "end")
+        wait_until(lambda: (site.root / TODO).read_text() == "")
+        assert "- [x] a" in (site.root / "todo/archive/x.md").read_text()
+        assert not site.keeper.job_failures

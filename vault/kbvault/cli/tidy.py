@@ -1,0 +1,46 @@
+"""`kb tidy`."""
+
+import argparse
+import json
+import sys
+
+from kbvault.cli import DONE, FAILED
+from kbvault.cli.tools import harmless
+from kbvault.config import load_config
+from kbvault.errors import Unavailable
+from kbvault.library import Library
+from kbvault.memory.tidy import Report, count_as_session, diff_of, tidy
+from kbvault.tools.run import failure
+from kbvault.tools.wording import counted
+
+
+def run(options: argparse.Namespace) -> int:
+    config = load_config(options.directory or options.vault, options.cache)
+    try:
+        with Library(config).open() as vault:
+            if options.apply:
+                count_as_session(vault, config.agent)
+            report = tidy(vault, apply=options.apply)
+    except OSError as error:
+        raise Unavailable(failure(error).text) from None
+    if options.json:
+        facts = {
+            "applied": options.apply,
+            "changes": [{"path": change.path, "diff": diff_of(change)} for change in report.changes],
+            "flags": [{"path": path, "message": text} for path, text in report.flags],
+            "failures": [{"path": path, "message": text} for path, text in report.failures],
+        }
+        print(json.dumps(facts, indent=2, ensure_ascii=False))
+    else:
+        flags = [f"Flag: {path}: {text}" for path, text in report.flags]
+        print(harmless("\n".join([*map(diff_of, report.changes), *flags, _summary(report, options.apply)])))
+    for path, text in report.failures:
+        print(harmless(f"kb: {path}: {text}"), file=sys.stderr)
+    return FAILED if report.failures else DONE
+
+
+def _summary(report: Report, applied: bool) -> str:
+    if not report.changes:
+        return "Nothing was moved." if report.failures else "Nothing to move."
+    notes = counted(len(report.changes), "note")
+    return f"Changed {notes}." if applied else f"This would change {notes}. Run again with --apply to do it."

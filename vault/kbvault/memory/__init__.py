@@ -1,0 +1,1 @@
+"""What keeps a shared memory healthy: sections, lifetimes and temperature."""

@@ -1,0 +1,49 @@
+"""When a note's current state was written, and how long the note was then."""
+
+import re
+from typing import NamedTuple
+
+from kbvault.folding import plain
+from kbvault.markdown.note import Note
+from kbvault.memory import properties, structure
+from kbvault.memory.lifetimes import finished_entries
+from kbvault.versions import version_of
+
+_UPDATED = re.compile(r"\b(?:updated?|as of|mise? a jour|maj|en date du)\b[^\d\r\n]{0,12}(\d[\d/-]{7,9})")
+
+
+class StateMark(NamedTuple):
+    digest: str
+    written: float
+    lines: int  # the fewest that the note has had since
+
+    def growth(self, note: Note) -> int:
+        return len(structure.lines_of(note.text)) - self.lines
+
+
+def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMark | None:
+    """The mark after a look at the note. None if it has no current state."""
+    state = structure.state_section(note)
+    if state is None:
+        return None
+    # Without the finished entries, so that upkeep taking them away is not mistaken for news.
+    parts, at = [], state.body
+    for entry in finished_entries(note):
+        if state.body <= entry.start < state.end:
+            parts.append(note.text[at : entry.start])
+            at = entry.end
+    words = "".join([*parts, note.text[at : state.end]]).split()
+    digest, lines = version_of(" ".join(words).encode()), len(structure.lines_of(note.text))
+    if previous is None:
+        stated = _stated_date(note, note.text[state.start : state.end])
+        return StateMark(digest, min(modified, stated or modified), lines)
+    if previous.digest == digest:
+        return previous._replace(lines=min(previous.lines, lines))
+    return StateMark(digest, modified, lines)
+
+
+def _stated_date(note: Note, state: str) -> float | None:
+    said = _UPDATED.findall(plain(state)) or properties.values(
+        note.frontmatter.properties, "updated", "mis a jour", "mise a jour"
+    )
+    return max(filter(None, map(properties.end_of_day, said)), default=None)

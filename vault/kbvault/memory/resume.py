@@ -1,0 +1,285 @@
+"""resume_project."""
+
+import time
+from typing import Any, NamedTuple
+
+from kbvault import names
+from kbvault.errors import BadRequest, Declined
+from kbvault.files import VaultDir
+from kbvault.folding import label_key
+from kbvault.index.catalog import Scope, below
+from kbvault.limits import MAX_RESULT_CHARACTERS
+from kbvault.markdown.encoding import NEWLINE
+from kbvault.markdown.note import Note, parse_note
+from kbvault.markdown.sections import Section, level_of_heading
+from kbvault.memory import flags, observations, places, recall, structure
+from kbvault.memory.items import Item, list_items
+from kbvault.memory.marks import StateMark, mark_of
+from kbvault.memory.properties import DAY
+from kbvault.session import Span
+from kbvault.tools import locate
+from kbvault.tools.call import Answer, Call
+from kbvault.tools.locate import PART_MARK, Stored
+from kbvault.tools.wording import age, counted, fitting, one_line, quoted_note, some
+from kbvault.versions import version_of
+
+_MOST_CHANGES, _MOST_OFFERS, _MOST_TODOS = 8, 5, 30
+_BUSY_CHANGES = 10  # related notes changed since, past which a state looks out of date
+_FRAME_ROOM = 300
+_PART_FRAME_ROOM = 40
+
+
+class Part(NamedTuple):
+    title: str
+    text: str
+    more: str  # how to get what does not fit
+    weight: int = 1
+
+
+def resume_project(call: Call, project: str, scope: str = "") -> Answer:
+    call.refresh()
+    now, scope = time.time(), scope.strip()
+    with call.library.open() as vault:
+        stored = _project(call, vault, project)
+        todo = _namesake(call, vault, "todo", places.stem(stored.path))
+        known = observations.load(vault)
+    path, note = stored.path, parse_note(stored.decoded.text)
+    mark = mark_of(note, stored.status.st_mtime, known.marks.get(path))
+    written = mark.written if mark else stored.status.st_mtime
+    state, operations = _state(note), _of_level(note, "warm")
+    todos = _open_lines(list_items(parse_note(todo.decoded.text))) if todo else []
+    changed = _changed_since(call, path, todo.path if todo else "", written)
+    offers = _offers(call, path, scope, now)
+
+    more_todos = f"read_note {todo.path}" if todo else ""
+    parts = [
+        Part(f"Current state (written {age(written)})", _text(note, state), "read_note", 4),
+        Part("Operations", _text(note, operations), 'read_note, section "warm"', 2),
+        Part(
+            f"Open todos ({todo.path})" if todo else "Open todos", _listed(todos, _MOST_TODOS), more_todos, 2
+        ),
+        Part(
+            "Changed since the state was written",
+            _changes_text(call, changed, written),
+            "list_notes",
+        ),
+        *(_offered(title, cards, known.unused_profiles) for title, cards in offers.values() if cards),
+    ]
+    warnings = _warnings(call, path, note, mark, len(changed), now)
+    closing = _closing(scope, any(cards for _, cards in offers.values()))
+    room = (
+        min(call.room, MAX_RESULT_CHARACTERS)
+        - _FRAME_ROOM
+        - len(path)
+        - len(closing)
+        - sum(map(len, warnings))
+    )
+    shown = _shared_out(parts, room)
+    body = "\n\n".join(_rendered(part, text) for part, text in zip(parts, shown, strict=True))
+
+    seen = [*_seen(note, state, len(shown[0])), *_seen(note, operations, len(shown[1]))]
+    is_whole = call.session.saw(path, stored.version, len(note.text), seen, note.sections)
+    call.session.record("read", path=path, note_version=stored.version)
+    version = stored.version + ("" if is_whole else PART_MARK)
+    lines = [f"{path} · version {version}", *warnings, quoted_note(body, version_of(body.encode())), closing]
+    data: dict[str, Any] = {
+        "path": path,
+        "version": version,
+        "state": shown[0],
+        "operations": shown[1],
+        "todos": [line.strip() for line in todos[:_MOST_TODOS]],
+        "changed": [other for other, _ in changed[:_MOST_CHANGES]],
+        **{key: [card.path for card in cards] for key, (_, cards) in offers.items()},
+        "warnings": warnings,
+        "needs_scope": not scope,
+    }
+    return Answer("\n".join(filter(None, lines)), data)
+
+
+def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
+    name = locate.typed_path(call, typed.strip().removeprefix("[[").removesuffix("]]"))
+    path = names.with_note_suffix(name)
+    if not name:
+        raise BadRequest(f"project is empty. {_choices(call)}")
+    exact = call.library.catalog.same_place(path if "/" in path else f"projects/{path}")
+    found = locate.load(vault, exact[0]) if exact else _namesake(call, vault, "projects", places.stem(path))
+    if found is None:
+        raise Declined(f"Not found: there is no project {one_line(name, 100)!r}. {_choices(call)}")
+    return found
+
+
+def _choices(call: Call) -> str:
+    notes = call.library.catalog.notes(Scope("projects"), limit=30)
+    projects = [places.stem(note.path) for note in notes if places.is_project(note.path)]
+    return (f"Projects: {some(projects)}. " if projects else "") + "write_note projects/NAME.md starts one."
+
+
+def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | None:
+    """The note of that folder with this name, whatever the case, accents or emoji; or with this title."""
+    paths = call.library.catalog.same_place(f"{kind}/{name}.md")
+    if not paths and (key := label_key(name)):
+        condition, values = below("place", kind)
+        rows = call.library.database.rows(
+            f"SELECT path, title FROM files WHERE {condition} AND is_note AND NOT archived ORDER BY path",
+            values,
+        )
+        paths = [path for path, _ in rows if label_key(places.stem(path)) == key]
+        paths += [path for path, title in rows if label_key(title) == key]
+    return locate.load(vault, paths[0]) if paths else None
+
+
+def _of_level(note: Note, level: str | None) -> list[Span]:
+    """Never Architecture or History, at whatever depth they stand."""
+    parts = [part for part in note.sections if part.level == level and not _is_withheld(part)]
+    is_own = [part.declares and level_of_heading(part.heading) == level for part in parts]
+    return [(part.body if own else part.start, part.own_end) for part, own in zip(parts, is_own, strict=True)]
+
+
+def _is_withheld(part: Section) -> bool:
+    headings = (*part.parents[1:], part.heading) if part.declares else (*part.parents, part.heading)
+    return any(level_of_heading(heading) in ("cold", "archived") for heading in headings)
+
+
+def _state(note: Note) -> list[Span]:
+    """A free-form note's unmarked text stands in for the state that it lacks."""
+    spans = _of_level(note, "hot")
+    return spans if _text(note, spans) else _of_level(note, None)
+
+
+def _text(note: Note, spans: list[Span]) -> str:
+    return NEWLINE.sub("\n", "".join(note.text[start:end] for start, end in spans)).strip()
+
+
+def _seen(note: Note, spans: list[Span], shown: int) -> list[Span]:
+    """All of the spans if they fitted. If not, only that some of them was seen matters."""
+    return (
+        spans if shown >= len(_text(note, spans)) else [(start, (start + end) // 2) for start, end in spans]
+    )
+
+
+def _open_lines(items: list[Item], depth: int = 0) -> list[str]:
+    """At the top, a bullet with no box is a todo too. A parent is shown for the sake of its open steps."""
+    lines = []
+    for item in items:
+        is_bare_todo = (
+            item.state == "plain" and not depth and all(one.state == "plain" for one in item.children)
+        )
+        if item.holds_open or is_bare_todo:
+            lines += ["  " * depth + one_line(item.line, 200), *_open_lines(item.children, depth + 1)]
+    return lines
+
+
+def _listed(lines: list[str], most: int) -> str:
+    return "\n".join(lines[:most] + ([f"… and {len(lines) - most:,} more"] if len(lines) > most else []))
+
+
+def _changed_since(call: Call, path: str, todo: str, written: float) -> list[tuple[str, float]]:
+    """Latest first: the project's notes, those with its tag, and those that a link joins to it."""
+    catalog, name = call.library.catalog, places.stem(path)
+    tagged = catalog.notes(Scope(tag=name.lower().replace(" ", "-")), limit=_BUSY_CHANGES * 5)
+    inside = catalog.notes(Scope(folder=path[:-3]), limit=_BUSY_CHANGES * 5)
+    # `[[apollo]]` resolves to the todo note, whose path is the shorter, and still means the project.
+    linking = [*catalog.backlinks(path), *(catalog.backlinks(todo) if todo else ())]
+    linked = map(catalog.note, {path, todo, *linking, *catalog.links_from(path).resolved})
+    notes = {
+        note.path: note.modified
+        for note in (*tagged, *inside, *linked)
+        if note and note.modified > written and not note.archived and not names.is_platform_path(note.path)
+    }
+    return sorted(notes.items(), key=lambda pair: (-pair[1], pair[0]))
+
+
+def _changes_text(call: Call, related: list[tuple[str, float]], written: float) -> str:
+    """Agents often forget to link, so the latest of the other notes are named too."""
+    known = dict(related)
+    others = [
+        note.path
+        for note in call.library.catalog.notes(Scope(), limit=_BUSY_CHANGES * 3)
+        if note.modified > written and note.path not in known and _is_free_form(note.path)
+    ]
+    lines = [f"- {path} ({age(modified)})" for path, modified in related]
+    elsewhere = f"Latest elsewhere: {some(others[:_MOST_OFFERS], 300)}" if others else ""
+    return f"{_listed(lines, _MOST_CHANGES)}\n{elsewhere}".strip()
+
+
+def _is_free_form(path: str) -> bool:
+    return not (names.is_platform_path(path) or places.is_project(path) or places.is_todo(path))
+
+
+def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[recall.Card]]]:
+    hot = [card for card in recall.touching(recall.hot_cards(call.library), scope, now) if card.path != path]
+    notes = [card for card in hot if not places.is_profile(card.path) and not places.is_todo(card.path)]
+    profiles, title = [card for card in hot if places.is_profile(card.path)], "Agent profiles for this scope"
+    if scope and not profiles:
+        profiles = recall.touching(recall.profile_cards(call.library.database), scope, now)
+        title += " (stable: on request)"
+    return {
+        "hot_notes": ("Hot notes for this scope", notes[:_MOST_OFFERS]),
+        "profiles": (title, profiles[:_MOST_OFFERS]),
+    }
+
+
+def _offered(title: str, cards: list[recall.Card], unused: list[str]) -> Part:
+    lines = [
+        f"- {card.path}"
+        + (
+            f" — {one_line(card.title, 80)}"
+            if label_key(card.title) not in ("", label_key(places.stem(card.path)))
+            else ""
+        )
+        + (" (unused: a candidate for archiving)" if card.path in unused else "")
+        for card in cards
+    ]
+    return Part(title, "\n".join(lines), "search_notes")
+
+
+def _warnings(
+    call: Call, path: str, note: Note, mark: StateMark | None, changes: int, now: float
+) -> list[str]:
+    settings = call.library.settings()
+    warnings = [str(recall.fate_of(call.library.catalog, path, note.frontmatter.properties, now))]
+    if places.is_archived(path, note.pinned):
+        warnings.append("This project is archived.")
+    if mark is None or not structure.body_of(note, structure.state_section(note)).strip():
+        warnings.append("It has no current state yet: write one under `## Current state`.")
+    else:
+        days = int((now - mark.written) // DAY)
+        reasons = [
+            now - mark.written > settings.memory.stale_state_days * DAY
+            and f"it is {counted(days, 'day')} old",
+            flags.stalled(note, mark, settings)
+            and f"the note has grown by {mark.growth(note):,} lines since",
+            changes >= _BUSY_CHANGES and f"{changes:,} related notes have changed since",
+        ]
+        if said := [reason for reason in reasons if isinstance(reason, str) and reason]:
+            warnings.append(
+                f"The current state looks out of date: {'; '.join(said)}. Check it, then rewrite it."
+            )
+    return [f"Warning: {warning}" for warning in warnings if warning]
+
+
+def _closing(scope: str, has_offers: bool) -> str:
+    if not scope:
+        return (
+            'What is the scope of this session? Call again with scope, such as "deployment", to get the hot '
+            "notes and agent profiles for it."
+        )
+    return "" if has_offers else "No hot note or agent profile fits this scope; search_notes finds the rest."
+
+
+def _shared_out(parts: list[Part], room: int) -> list[str]:
+    """The text of each part as far as it fits. What short parts leave goes to the long ones."""
+    room -= sum(len(part.title) + len(part.more) + _PART_FRAME_ROOM for part in parts)
+    shown, weight = [""] * len(parts), sum(part.weight for part in parts)
+    for number, part in sorted(enumerate(parts), key=lambda pair: len(pair[1].text) / pair[1].weight):
+        share = max(room, 0) * part.weight // weight
+        lines = "\n".join(fitting(part.text.split("\n"), share + 1))
+        shown[number] = lines if len(lines) >= share // 2 else part.text[:share]
+        room, weight = room - len(shown[number]), weight - part.weight
+    return shown
+
+
+def _rendered(part: Part, shown: str) -> str:
+    rest = part.text[len(shown) :].strip()
+    cut = f"\n… {counted(structure.line_count(rest), 'more line')}: {part.more}" if rest else ""
+    return f"## {part.title}\n{shown or 'None.'}{cut}"

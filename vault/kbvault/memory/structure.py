@@ -1,0 +1,107 @@
+"""The four sections of a project note, and putting text into them."""
+
+import re
+
+from kbvault.markdown import edits
+from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.encoding import NEWLINE, Splice
+from kbvault.markdown.note import Note
+from kbvault.markdown.sections import LEVEL_HEADINGS, Level, Section, level_of_heading
+
+_FENCE_MARKS = re.compile(r"`{3,}|~{3,}")
+_CLOSERS = ("-->", "$$", "</pre>", "?>", "]]>")
+_DEEPEST = 6
+
+
+def named_section(note: Note, level: Level) -> Section | None:
+    """`## History` for archived, and so on."""
+    named = (part for part in note.sections if part.depth == 2 and level_of_heading(part.heading) == level)
+    return next(named, None)
+
+
+def state_section(note: Note) -> Section | None:
+    hot = [part for part in note.sections if part.declares and part.level == "hot"]
+    return next((part for part in hot if level_of_heading(part.heading) == "hot"), hot[0] if hot else None)
+
+
+def body_of(note: Note, section: Section | None) -> str:
+    return note.text[section.body : section.end] if section else ""
+
+
+def lines_of(text: str) -> list[str]:
+    """Those that hold something."""
+    return [line.rstrip() for line in NEWLINE.split(text) if line.strip()]
+
+
+def line_count(text: str) -> int:
+    return len(NEWLINE.findall(text)) + (not text.endswith(("\n", "\r")) and bool(text))
+
+
+def live_lines(note: Note) -> int:
+    """How long a note is, History aside."""
+    past = (note.text[part.start : part.own_end] for part in note.sections if part.level == "archived")
+    return line_count(note.text) - sum(map(line_count, past))
+
+
+def missing_sections(note: Note, language: str) -> list[Splice]:
+    """What gives a note all four, each before the next that it has."""
+    splices: list[Splice] = []
+    waiting: list[str] = []
+    for level, names in LEVEL_HEADINGS.items():
+        present = named_section(note, level)
+        if present is None:
+            waiting.append(f"## {names[language]}\n")
+        elif waiting:
+            splices.append(before(note.text, present, "\n".join(waiting)))
+            waiting = []
+    return [*splices, at_end(note.text, "\n".join(waiting))] if waiting else splices
+
+
+def into_history(note: Note, entries: str, language: str) -> Splice:
+    history = named_section(note, "archived")
+    if history is None:
+        return at_end(note.text, f"## {LEVEL_HEADINGS['archived'][language]}\n\n{entries}")
+    if history.end == len(note.text):
+        return at_end(note.text, entries)
+    return edits.append(note.text, "\n" + entries, history)
+
+
+def entry(title: str, text: str, depth: int = 3) -> str:
+    """Text under a heading of its own, unable to end the section that it is put in."""
+    text = NEWLINE.sub("\n", text).strip("\n") + "\n"
+    headings = [block for block in scan_blocks(text) if block.kind == "heading" and not block.nested]
+    if headings and (top := min(block.level for block in headings)) < depth:
+        parts, at = [], 0
+        for block in headings:
+            marks = "#" * min(block.level + depth - top, _DEEPEST)
+            parts += [text[at : block.start], f"{marks} {block.text}\n"]
+            at = block.end
+        text = "".join([*parts, text[at:]])
+    return f"{'#' * depth} {title}\n\n{text}{_closer(text)}"
+
+
+def before(text: str, section: Section, addition: str) -> Splice:
+    return Splice(section.start, section.start, _gap(text[: section.start]) + addition + "\n")
+
+
+def at_end(text: str, addition: str) -> Splice:
+    """After a blank line, and outside any code block that was left open."""
+    ending = "\n" if text and not text.endswith(("\n", "\r")) else ""
+    ending += _closer(text + ending)
+    return Splice(len(text), len(text), ending + _gap(text + ending) + addition)
+
+
+def _gap(text: str) -> str:
+    tail = NEWLINE.sub("\n", text[-4:])
+    return "" if not tail or tail.endswith("\n\n") else "\n"
+
+
+def _closer(text: str) -> str:
+    last = scan_blocks(text + "\n\n# end\n")[-1]
+    if last.kind == "heading":
+        return ""
+    block = text[last.start :]
+    marks = _FENCE_MARKS.search(block)
+    closers = (marks[0],) if marks and last.kind == "fence" else _CLOSERS
+    fitting = (one for one in closers if scan_blocks(f"{block}{one}\n\n# end\n")[-1].kind == "heading")
+    return next(fitting, "") + "\n"
