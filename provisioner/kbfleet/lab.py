@@ -90,7 +90,12 @@ def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:
         "defaults": {"cores": 1, "memory": "1G", "disk": "4G"},
         "limits": {"boots": info.cores, "patience": PATIENCE},
         "workspaces": {
-            "atelier": {"language": "fr", "vault_size": "256M", "agents": {"alice": {}, "bob": {}}},
-            "labo": {"vault_size": "256M", "backing": "lvm-thin:pve/data", "agents": {"carol": {}}},
+            "atelier": {"vault_size": "256M", "agents": {"alice": {}, "bob": {}}},
+            "labo": {
+                "language": "fr",
+                "vault_size": "256M",
+                "backing": "lvm-thin:pve/data",
+                "agents": {"carol": {}},
+            },
         },
     }

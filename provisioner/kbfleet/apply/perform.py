@@ -10,7 +10,7 @@ from kbfleet.firewall import nfs_rule
 from kbfleet.network import gateway, sdn_name
 from kbfleet.plan import actions
 from kbfleet.proxmox import quarantine, sdn
-from kbfleet.proxmox.firewall import add_rule, read_rules
+from kbfleet.proxmox.firewall import add_rule, read_rules, remove_rule
 
 
 def perform(run: Run, action: actions.Action, track: Tracker) -> None:
@@ -26,6 +26,8 @@ def perform(run: Run, action: actions.Action, track: Tracker) -> None:
             sdn.make_network(run.api, run.clock, sdn_name(config), subnet, gateway(config), run.world.nodes)
         case actions.RemoveNetwork():
             sdn.remove_network(run.api, sdn_name(config))
+            for node in run.world.nodes:
+                remove_rule(run.api, f"/nodes/{node}", nfs_rule(str(config.network.subnet)))
         case actions.AllowImages():
             run.api.persist(lambda: _allow_images(run))
         case actions.SetUpHost(node, disable_nfsv3):

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from graphlib import TopologicalSorter
 
 from kbfleet.errors import KbfleetError
 from kbfleet.plan.model import Step
@@ -45,6 +46,7 @@ def run_steps(
     steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
 ) -> tuple[Outcome, ...]:
     """Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing."""
+    TopologicalSorter({step.subject: step.needs for step in steps}).prepare()  # a cycle would wait for ever
     ended = {step.subject: threading.Event() for step in steps}
     outcomes: dict[str, Outcome] = {}
     telling = threading.Lock()

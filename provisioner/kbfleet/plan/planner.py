@@ -119,7 +119,7 @@ def _plan_leftovers(draft: Draft) -> None:
         for vm in platform.unfinished_builds(world)
         if f"vm {vm.vmid}" not in planned
     ]
-    clones = tuple(step.subject for step in draft.steps if step.change == "remove")
+    clones = tuple(step.subject for step in draft.steps if step.subject.startswith(("vm ", "agent ")))
     for vm in world.vms:
         if not vm.is_template or vm.is_copy or vm.mark.agent:
             continue

@@ -6,6 +6,8 @@ from kbfleet.errors import ProxmoxError
 from kbfleet.firewall import IP_FILTER, GuestFirewall, Rule
 from kbfleet.proxmox.client import Api
 
+COMMENT = "kbfleet"
+
 
 def read_rules(api: Api, owner: str) -> tuple[Rule, ...]:
     return tuple(Rule.read(listed) for listed in api.get(f"{owner}/firewall/rules"))
@@ -39,7 +41,15 @@ def write_firewall(api: Api, vm_path: str, now: GuestFirewall, address: str, rul
 
 def add_rule(api: Api, owner: str, rule: Rule, *, enabled: bool = True) -> None:
     """Proxmox puts it at the top."""
-    api.post(f"{owner}/firewall/rules", enable=enabled, comment="kbfleet", **dict(rule.fields))
+    api.post(f"{owner}/firewall/rules", enable=enabled, comment=COMMENT, **dict(rule.fields))
+
+
+def remove_rule(api: Api, owner: str, rule: Rule) -> None:
+    """Only one that we added. Positions shift, so the list's digest goes with the deletion."""
+    for listed in api.get(f"{owner}/firewall/rules"):
+        if Rule.read(listed) == rule and listed.get("comment") == COMMENT:
+            api.delete(f"{owner}/firewall/rules/{listed['pos']}", digest=listed["digest"])
+            return
 
 
 def _replace_rules(api: Api, vm_path: str, old: int, rules: tuple[Rule, ...]) -> None:

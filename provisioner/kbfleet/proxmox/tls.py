@@ -13,11 +13,7 @@ CONNECTIONS = 16
 
 class VerifyingAdapter(HTTPAdapter):
     def __init__(self, config: ProxmoxConfig) -> None:
-        self._trust: dict[str, Any] = (
-            {"assert_fingerprint": config.fingerprint}
-            if config.fingerprint
-            else {"ssl_context": _context(config)}
-        )
+        self._trust = {"ssl_context": _context(config), "assert_fingerprint": config.fingerprint}
         super().__init__(pool_maxsize=CONNECTIONS, pool_block=True)
 
     def init_poolmanager(self, *args: Any, **options: Any) -> None:
@@ -29,6 +25,11 @@ class VerifyingAdapter(HTTPAdapter):
 
 
 def _context(config: ProxmoxConfig) -> ssl.SSLContext:
+    if config.fingerprint:
+        # urllib3 compares the fingerprint. Left to itself it would load every public CA for each connection.
+        pinned = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        pinned.check_hostname, pinned.verify_mode = False, ssl.CERT_NONE
+        return pinned
     try:
         context = ssl.create_default_context(cafile=config.ca_file)
     except OSError as error:

@@ -52,6 +52,14 @@ def create_pool(call: Call) -> None:
     call.cluster.access.pools[name] = Pool(call.params.get("comment", ""))
 
 
+@route("DELETE", "/pools", _ALLOCATES, _ID)
+def delete_pool(call: Call) -> None:
+    name, access = call.params["poolid"], call.cluster.access
+    if _pool(call).storages or name in access.pool_of.values():
+        raise failure(f"delete pool failed: pool '{name}' is not empty")
+    del access.pools[name]
+
+
 @route("PUT", "/pools", _ALLOCATES, _ID | {"comment": TEXT, "vms": _VMIDS, "storage": TEXT, "delete": FLAG})
 def update_pool(call: Call) -> None:
     pool, pool_of, leaving = _pool(call), call.cluster.access.pool_of, call.params.get("delete")

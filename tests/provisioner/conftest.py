@@ -1,0 +1,36 @@
+import pytest
+from tests.support.simulated_cluster import Cluster
+
+
+@pytest.fixture(autouse=True)
+def _no_operator_environment(monkeypatch, tmp_path):
+    for name in ("KBFLEET_TOKEN", "KBFLEET_SSH_KEY", "KBFLEET_FILE", "SSH_AUTH_SOCK"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=["8", "9"])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A node with nothing on it yet."""
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def bare_each_version(tmp_path, version):
+    with Cluster(tmp_path, version) as cluster:
+        yield cluster
+        assert not cluster.api_server.faults.unfired
+
+
+@pytest.fixture
+def cluster(bare):
+    """Two workspaces and three agents, applied."""
+    bare.apply()
+    bare.writes.clear()
+    return bare

@@ -1,0 +1,55 @@
+"""Apply is killed after each of its writes in turn, and the next apply converges."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+from tests.support.simulated_cluster import Cluster
+
+from kbfleet.errors import KbfleetError
+
+ONE_AGENT = "workspaces:\n  atelier: {agents: [alice]}\n"
+SHARES = 4  # so that the cores can share the work
+
+
+def build(cluster):
+    cluster.declare(ONE_AGENT)
+    return ["atelier-alice", "studio-template"]
+
+
+def rename_and_replace(cluster):
+    cluster.declare("workspaces:\n  atelier: {agents: [alice, bob]}\n")
+    cluster.apply()
+    cluster.declare("workspaces:\n  studio: {renamed_from: atelier, agents: [alice, dan]}\n")
+    return ["studio-alice", "studio-dan", "studio-template"]
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize(("prepare", "version"), [(build, "8"), (build, "9"), (rename_and_replace, "9")])
+def test_apply_killed_after_each_write(tmp_path, version, prepare, share):
+    for count in itertools.count(1 + share, SHARES):
+        with Cluster(tmp_path, version) as cluster:
+            expected = prepare(cluster)
+            unguarded = []
+
+            def look(cluster=cluster, unguarded=unguarded):
+                try:
+                    cluster.check_exports_are_guarded()
+                except AssertionError as error:
+                    unguarded.append(error)
+
+            cluster.after_write.append(look)
+            cluster.kill_after(count)
+            with suppress(KbfleetError, RuntimeError):
+                cluster.apply()
+            if not cluster.revive():
+                assert count > 20, "apply writes less than it must"
+                return
+            cluster.apply()
+            cluster.api_server.wait_for_tasks()
+            system, where = cluster.nodes["pve"], f"killed after write {count}"
+            assert cluster.names() == expected, where
+            assert cluster.plan() == {}, where
+            assert [len(clients) for clients in system.exported.values()] == [len(expected) - 1], where
+            assert (len(system.volumes), list(system.histories.values())) == (1, ["atelier"]), where
+            assert unguarded == [], where

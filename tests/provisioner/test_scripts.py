@@ -1,0 +1,75 @@
+"""The API that scripts call."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError, StaleFleetFileError, UsageError
+
+
+def test_a_change_keeps_comments_and_applies_nothing_else(cluster):
+    cluster.set("workspaces.atelier.agents.bob.cores", 8)
+    cluster.set("workspaces.atelier.agents.eve", {})
+    cluster.as_admin("POST", "labo-carol", "/status/stop")
+    report = cluster.fleet().add_agent("atelier", "dan", memory="1G")
+    assert [outcome.subject for outcome in report.outcomes] == [
+        "keeper atelier",
+        "vm atelier/dan",
+        "agent atelier/dan",
+    ]
+    assert "# the first team" in cluster.path.read_text()
+    assert {"vm atelier/bob", "vm atelier/eve", "vm labo/carol"} <= cluster.plan().keys()
+    assert [event.kind for event in cluster.events if event.subject == "vm atelier/dan"][-1] == "done"
+
+
+@pytest.mark.parametrize("own_copies", [False, True])
+def test_ten_calls_at_once_all_succeed(cluster, own_copies):
+    names = [f"client-{number}" for number in range(10)]
+    paths = [
+        shutil.copy(cluster.path, cluster.path.with_stem(name)) if own_copies else None for name in names
+    ]
+    with ThreadPoolExecutor(10) as pool:
+        list(
+            pool.map(
+                lambda name, path: cluster.fleet(path).create_workspace(name, agents=["a"]), names, paths
+            )
+        )
+    cluster.fleet().pull()
+    assert set(names) < cluster.fleet().config.workspaces.keys()
+    assert len({cluster.address(f"{name}-a") for name in names}) == 10
+    assert cluster.plan() == {}
+
+
+def test_an_old_copy_cannot_remove_what_a_script_added(cluster):
+    old = cluster.path.with_name("old.yml")
+    old.write_text(cluster.path.read_text() + "# my own edit\n")
+    cluster.fleet().add_agent("labo", "dan")
+    cluster.writes.clear()
+    for call in (lambda fleet: fleet.apply(), lambda fleet: fleet.add_agent("labo", "eve")):
+        with pytest.raises(StaleFleetFileError, match="kbfleet pull"):
+            call(cluster.fleet(old))
+    assert cluster.writes == []
+    assert cluster.fleet(old).status().healthy
+
+    assert "# my own edit" in cluster.fleet(old).pull().read_text()
+    assert not cluster.fleet(old).apply().changed
+
+
+def test_a_refusal_is_typed_and_changes_nothing(cluster):
+    fleet = cluster.fleet()
+    fleet.add_agent("labo", "alice")
+    before = cluster.path.read_bytes()
+    cluster.writes.clear()
+    for error, words, call in [
+        (AlreadyExistsError, "atelier", lambda: fleet.create_workspace("atelier")),
+        (FleetFileError, "Not_A_Host", lambda: fleet.create_workspace("Not_A_Host")),
+        (FleetFileError, "memory", lambda: fleet.add_agent("labo", "dan", memroy="1G")),
+        (NotFoundError, "atelier", lambda: fleet.add_agent("atelir", "dan")),
+        (NotFoundError, "no agent zoe", lambda: fleet.remove_agent("zoe")),
+        (UsageError, "atelier/alice, labo/alice", lambda: fleet.remove_agent("alice")),
+        (NotFoundError, "Did you mean labo", lambda: fleet.apply("labi")),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+    assert (cluster.path.read_bytes(), cluster.writes) == (before, [])

@@ -1,0 +1,49 @@
+"""scripts/test --lab: the demo, then Molecule and the failure tests on the fleet that it made."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.runners.molecule import run_scenario
+
+from kbfleet import lab
+from kbfleet.proxmox.token import TOKEN_VARIABLE
+
+
+def succeeds(*arguments, **environment):
+    return subprocess.run([sys.executable, "-m", *arguments], env=os.environ | environment).returncode == 0
+
+
+def main():
+    if lab.status():
+        sys.exit("A lab is running, and these tests need a fresh one. Stop it with `kbfleet lab down`.")
+    for name in (TOKEN_VARIABLE, "KBFLEET_SSH_KEY", "KBFLEET_FILE"):
+        os.environ.pop(name, None)  # they belong to the developer's own fleet
+    results = []
+
+    def stage(name, work):
+        print(f"\n=== {name}", flush=True)
+        began = time.monotonic()
+        results.append((name, work(), time.monotonic() - began))
+        return results[-1][1]
+
+    passed = False
+    try:
+        if stage("demo", lambda: succeeds("kbfleet", "demo", "--keep")):
+            file = lab.default_fleet_file(lab.status().info)
+            for scenario in ("repair", "default"):
+                stage(f"molecule {scenario}", lambda scenario=scenario: run_scenario(scenario, Path(file)))
+            pytest = ("pytest", "-v", "--timeout=900", "--durations=10", "tests/vms")
+            stage("failures and day two", lambda: succeeds(*pytest, KBFLEET_FILE=str(file)))
+        passed = all(ok for _, ok, _ in results)
+    finally:
+        lab.stop(keep_logs=not passed)
+    for name, ok, seconds in results:
+        print(f"{'passed' if ok else 'FAILED':<8}{name} ({seconds:.0f} s)")
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()

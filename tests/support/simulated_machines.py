@@ -1,0 +1,231 @@
+"""Nodes and guests in memory, standing on the lab's API server with no VMs behind it."""
+
+import json
+import re
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from kbfleet.errors import CommandError, HostKeyError, SshError
+from kbfleet.exports import clients_in
+from kbfleet.paths import history_path
+from kbfleet.world import GuestFacts, HostFacts, Space
+
+
+@dataclass
+class NodeSystem:
+    """What a node's disks hold. Tests change it to make drift."""
+
+    name: str
+    reachable: bool = True
+    state: str = ""
+    release: str = ""
+    nfs_running: bool = False
+    nfsv3: bool = False
+    other_exports: bool = False
+    addresses: dict = field(default_factory=lambda: {"192.0.2.10/24": "vmbr0"})
+    free: dict = field(default_factory=lambda: {"loop": 1 << 42, "lvm-thin:pve/data": 1 << 42})
+    volumes: dict = field(default_factory=dict)
+    mounted: dict = field(default_factory=dict)  # workspace -> volume
+    histories: dict = field(default_factory=dict)  # path -> the workspace that it was started for
+    export_files: dict = field(default_factory=dict)
+    exported: dict = field(default_factory=dict)
+    descriptions: dict = field(default_factory=dict)
+    keepers: set = field(default_factory=set)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass
+class GuestSystem:
+    release: str
+    source: str = ""
+    service: bool = True
+    hangs: bool = False
+    host_key: str = ""
+
+
+class SimulatedMachines:
+    """One operator's connections. `cluster.wrote` hears of each write, and may raise to stop it there."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def host(self, node):
+        return SimulatedHost(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node))
+
+    def guest(self, node, name, address, host_key):
+        return SimulatedGuest(self.cluster, name, address, host_key)
+
+    def own_keys(self):
+        return frozenset([self.cluster.own_key])
+
+    def play_host(self, node, *, disable_nfsv3):
+        system = self.cluster.nodes[node]
+        with self.cluster.writing("play", node):
+            assert disable_nfsv3 or not (system.nfsv3 and system.other_exports)
+            system.release, system.nfs_running, system.nfsv3 = self.cluster.package(), True, False
+
+    def play_template(self, node, address, host_key):
+        with self.cluster.writing("play", "template"):
+            self.cluster.baked_release = self.cluster.package()
+
+    def play_agent(self, state, key, *, from_template):
+        with self.cluster.writing("play", key):
+            if key in self.cluster.failing_plays:
+                raise CommandError(f"The playbook failed on {key}.")
+            if not from_template:
+                inside = self.cluster.inside(state.agent(key).vmid)
+                inside.release, inside.service = self.cluster.package(), True
+
+    def close(self):
+        """There is no connection to close."""
+
+
+class SimulatedHost:
+    def __init__(self, cluster, system):
+        self.cluster, self.system = cluster, system
+
+    @property
+    def shell(self):
+        return self.system
+
+    @contextmanager
+    def lock(self, waiting):
+        if not self.system.lock.acquire(timeout=0.05):
+            waiting("held by another")
+            self.system.lock.acquire()
+        try:
+            yield
+        finally:
+            self.system.lock.release()
+
+    def read_state(self):
+        if not self.system.reachable:
+            raise SshError(f"No root SSH to node {self.system.name}.")
+        return self.system.state
+
+    def save_state(self, text):
+        with self.cluster.writing("state", self.system.name):
+            self.system.state = text
+
+    def survey(self, backings):
+        system, now = self.system, time.time()
+        return HostFacts(
+            time=now,
+            release=system.release,
+            addresses=dict(system.addresses),
+            nfs_running=system.nfs_running,
+            nfsv3=system.nfsv3,
+            other_exports=system.other_exports,
+            nfs_clients=frozenset(self.cluster.mounting_addresses()),
+            export_files=dict(system.export_files),
+            exported={name: dict(clients) for name, clients in system.exported.items()},
+            descriptions=dict(system.descriptions),
+            mounted={name: Space(*[system.volumes[volume]] * 2) for name, volume in system.mounted.items()},
+            keepers=frozenset(system.keepers),
+            keeper_reports={name: {"updated": now} for name in system.keepers},
+            free={backing: system.free[backing] for backing in backings if backing in system.free},
+        )
+
+    def mount_vault(self, workspace, record, size):
+        with self.cluster.writing("mount", workspace):
+            assert record.volume in self.system.volumes or not record.size
+            self.system.volumes[record.volume] = size
+            self.system.mounted[workspace] = record.volume
+
+    def unmount_vault(self, workspace, keep_history_as):
+        system = self.system
+        with self.cluster.writing("unmount", workspace):
+            assert not system.exported.get(workspace)
+            system.keepers.discard(workspace)
+            system.mounted.pop(workspace, None)
+            system.descriptions.pop(workspace, None)
+            if history_path(workspace) in system.histories:
+                system.histories[keep_history_as] = system.histories.pop(history_path(workspace))
+
+    def delete_volume(self, backing, volume):
+        with self.cluster.writing("delete", volume):
+            assert volume not in self.system.mounted.values()
+            self.system.volumes.pop(volume, None)
+
+    def set_up_keeper(self, workspace, description):
+        with self.cluster.writing("keeper", workspace):
+            assert self.system.release and workspace in self.system.mounted
+            self.system.descriptions[workspace] = json.loads(description)
+            self.system.histories.setdefault(history_path(workspace), workspace)
+            self.system.keepers.add(workspace)
+
+    def read_export(self, workspace):
+        return self.system.export_files.get(workspace, "")
+
+    def export(self, workspace, text, clients):
+        system = self.system
+        with self.cluster.writing("export", workspace):
+            system.export_files.pop(workspace, None)
+            system.exported.pop(workspace, None)
+            if text:
+                system.export_files[workspace] = text
+                system.exported[workspace] = {key: ",".join(value) for key, value in clients_in(text).items()}
+
+
+class SimulatedGuest:
+    def __init__(self, cluster, name, address, host_key):
+        self.cluster, self.name, self.address, self.pinned = cluster, name, address, host_key
+
+    def greet(self):
+        inside = self._inside()
+        if self.pinned and self.pinned != inside.host_key:
+            raise HostKeyError(f"The SSH host key of {self.name} is not the pinned one.")
+        return inside.host_key
+
+    def await_cloud_init(self):
+        self.greet()
+
+    def reaches(self, address, port):
+        return self.cluster.api_server.filtered_addresses(self._vmid()) is None
+
+    def mount(self, source):
+        with self.cluster.writing("guest mount", self.name):
+            self._check_exported(source)
+            self._inside().source = source
+
+    def facts(self, source):
+        self.greet()
+        inside = self._inside()
+        if inside.hangs:
+            self.cluster.closing.wait()
+        return GuestFacts(mounted=inside.source == source, release=inside.release, service=inside.service)
+
+    def probe(self):
+        inside = self._inside()
+        self._check_exported(inside.source)
+        if not inside.service:
+            raise CommandError("The service is not running.")
+
+    def seal(self):
+        with self.cluster.writing("seal", self.name):
+            self.greet()
+
+    def close(self):
+        """There is no connection to close."""
+
+    def _vmid(self):
+        holders = self.cluster.holders(self.address)
+        if not holders:
+            raise SshError(f"No root SSH to {self.name}.")
+        assert len(holders) == 1, f"two VMs hold {self.address}"
+        return holders[0]
+
+    def _inside(self):
+        return self.cluster.inside(self._vmid())
+
+    def _check_exported(self, source):
+        workspace = source.rpartition("/")[2]
+        system = self.cluster.nodes[self.cluster.node_of(self._vmid())]
+        if self.address not in system.exported.get(workspace, ()) or workspace not in system.mounted:
+            raise CommandError("access denied by server")
+
+
+def address_of(boot):
+    return re.search(r"address: '?([\d.]+)", boot.cloud_init["network-config"])[1]
