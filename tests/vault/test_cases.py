@@ -1,8 +1,9 @@
 """Cross-checks against the reference data."""
 
 import json
-import runpy
-from pathlib import Path
+
+from bench.relevance import measure
+from bench.small_vault import CASES
 
 from kbvault.cli import main
 
@@ -28,5 +29,6 @@ def test_the_obsidian_cases_pass_through_the_command(shared, tmp_path, capsys):
 
 
 def test_relevance_on_cranfield(shared):
-    measure = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "relevance.py"))["measure"]
-    assert measure(shared / "relevance" / "cranfield")["ndcg_at_10"] >= 0.42
+    scores = measure(shared / "relevance" / "cranfield")
+    assert scores.ndcg >= 0.42
+    assert scores.identifiers_first == len(CASES)
