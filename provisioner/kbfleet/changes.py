@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from kbfleet.config import edit
-from kbfleet.config.model import FleetConfig
 from kbfleet.errors import NotFoundError, UsageError
 from kbfleet.plan.model import Intent
 from kbfleet.text import suggest
@@ -15,12 +14,6 @@ from kbfleet.text import suggest
 class Change:
     intent: Intent
     edit: Callable[[str], str] | None = None
-
-
-def agent_keys(config: FleetConfig) -> list[str]:
-    return [
-        f"{workspace}/{name}" for workspace, declared in config.workspaces.items() for name in declared.agents
-    ]
 
 
 def find_agent(name: str, keys: Collection[str]) -> str:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from kbfleet.apply.perform import perform
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import run_steps
-from kbfleet.changes import Change, agent_keys
+from kbfleet.changes import Change
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import ApplyError, ConsentError, NotFoundError, PreflightError, Problem
+from kbfleet.model.world import World
 from kbfleet.observe import observe
 from kbfleet.plan.model import Intent, Plan
 from kbfleet.plan.planner import make_plan
@@ -19,7 +20,6 @@ from kbfleet.revisions import FleetFile, remember, revised
 from kbfleet.session import Reach, Session, reach_nodes
 from kbfleet.text import suggest
 from kbfleet.variables import Digests
-from kbfleet.world import World
 
 
 def preview(file: FleetFile, session: Session, change: Change) -> Plan:
@@ -31,7 +31,7 @@ def preview(file: FleetFile, session: Session, change: Change) -> Plan:
 def survey(
     config: FleetConfig, session: Session, reach: Reach, intent: Intent, digests: Digests, *, settle: bool
 ) -> tuple[World, Plan]:
-    known = {*config.workspaces, *agent_keys(config), *reach.state.workspaces, *reach.state.agents()}
+    known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
     if intent.only and intent.only not in known:
         raise NotFoundError(f"There is no workspace or agent {intent.only}.", suggest(intent.only, known))
     world = observe(config, session, reach, ask_guests=intent.deep, settle=settle)

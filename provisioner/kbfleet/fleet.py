@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from kbfleet import changes, engine, quarantine
-from kbfleet.changes import Change, agent_keys, find_agent
+from kbfleet.changes import Change, find_agent
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.load import read_fleet_text
 from kbfleet.config.model import FleetConfig
 from kbfleet.doctor import diagnose
 from kbfleet.errors import KbfleetError, NotFoundError, Problem
 from kbfleet.machines.protocols import Guest
+from kbfleet.model.state import State
 from kbfleet.plan.model import Plan
 from kbfleet.progress import Progress, Report, silent
 from kbfleet.revisions import FleetFile
 from kbfleet.session import Connector, guest_of, reach_nodes
 from kbfleet.ssh import Shell
-from kbfleet.state import State
 from kbfleet.status import Status, read_status
 from kbfleet.text import suggest
 from kbfleet.vaults import Tasks, Vaults
@@ -156,7 +156,7 @@ class Fleet:
         return reach_nodes(self.config, self._machines).state
 
     def agent_key(self, agent: str) -> str:
-        declared = agent_keys(self.config)
+        declared = self.config.agent_keys
         try:
             return find_agent(agent, declared)
         except NotFoundError:  # a script may have added it through another copy of the file

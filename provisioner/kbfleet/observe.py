@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 from kbfleet.concurrency import each, within
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import KbfleetError, Problem, ProxmoxError
-from kbfleet.network import sdn_name
+from kbfleet.model.formats import is_on
+from kbfleet.model.network import sdn_name
+from kbfleet.model.state import State
+from kbfleet.model.world import GuestFacts, Node, Sdn, Storage, Vm, World
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.firewall import read_rules
-from kbfleet.proxmox.formats import is_on
 from kbfleet.proxmox.sdn import is_available, read_sdn
 from kbfleet.proxmox.vms import read_vm
 from kbfleet.session import Reach, Session, guest_of
-from kbfleet.state import State
 from kbfleet.text import suggest
-from kbfleet.world import GuestFacts, Node, Sdn, Storage, Vm, World
 
 T = TypeVar("T")
 

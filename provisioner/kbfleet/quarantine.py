@@ -3,13 +3,13 @@
 from kbfleet.changes import find_agent
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import KbfleetError
-from kbfleet.exports import clients_in, without_client
+from kbfleet.model.exports import clients_in, without_client
+from kbfleet.model.state import State
+from kbfleet.model.world import Vm
 from kbfleet.progress import Event, Progress
 from kbfleet.proxmox import quarantine
 from kbfleet.proxmox.vms import Vms
 from kbfleet.session import Session, reach_nodes
-from kbfleet.state import State
-from kbfleet.world import Vm
 
 
 def cut_off(config: FleetConfig, session: Session, name: str, progress: Progress) -> str:

@@ -9,7 +9,7 @@ from kbfleet.config.load import parse_fleet, read_fleet_text
 from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_of
 from kbfleet.errors import StaleFleetFileError
-from kbfleet.state import State
+from kbfleet.model.state import State
 
 REMEMBERED_FILES = 500
 

@@ -9,9 +9,9 @@ from kbfleet.config.model import FleetConfig
 from kbfleet.errors import DeadlineError, HostKeyError, KbfleetError, PreflightError, Problem, SshError
 from kbfleet.machines.over_ssh import SshMachines
 from kbfleet.machines.protocols import Guest, Machines
+from kbfleet.model.state import State, merge_states, parse_state
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.token import read_token
-from kbfleet.state import State, merge_states, parse_state
 from kbfleet.waiting import Clock
 
 

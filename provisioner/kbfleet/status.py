@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from kbfleet import engine
+from kbfleet.model.world import GuestFacts, HostFacts, Space, World
 from kbfleet.plan.model import Intent
 from kbfleet.revisions import FleetFile
 from kbfleet.session import Session, reach_nodes
 from kbfleet.text import printable
 from kbfleet.variables import Digests
-from kbfleet.world import GuestFacts, HostFacts, Space, World
 
 KEEPER_SILENCE_SECONDS = 30
 

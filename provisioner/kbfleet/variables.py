@@ -7,7 +7,7 @@ from typing import Any
 from kbfleet.bundle import package_digest
 from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_folder, digest_of
-from kbfleet.machines.remote import script_text
+from kbfleet.remote import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
 from kbvault.meaning.model import is_folder_name
 
@@ -56,11 +56,7 @@ class Digests:
         self.template = digest_of(
             self.software, self.baked_roles, config.image.checksum, config.storage.vms, script_text("seal.sh")
         )
-        self._agents = {
-            f"{workspace}/{name}": self._particular(workspace, name)
-            for workspace, declared in config.workspaces.items()
-            for name in declared.agents
-        }
+        self._agents = {key: self._particular(*key.split("/")) for key in config.agent_keys}
 
     def roles(self, key: str) -> str:
         """What is particular to one agent."""

@@ -175,7 +175,7 @@ def test_a_new_template_rolls_out_behind_a_canary_and_the_old_one_goes(cluster, 
 
 def test_a_second_operator_replaces_the_key_with_no_restart(cluster):
     cluster.own_key = public_key(2)
-    with pytest.raises(PreflightError, match="not among `ssh.operators`"):
+    with pytest.raises(PreflightError, match="not among"):
         cluster.apply()
     cluster.declare(TWO_WORKSPACES, ssh=f"{{operators: {{second: {public_key(2)}}}}}")
     cluster.apply()

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kbfleet.errors import CommandError, HostKeyError, SshError
-from kbfleet.exports import clients_in
+from kbfleet.model.exports import clients_in
+from kbfleet.model.world import GuestFacts, HostFacts, Space
 from kbfleet.paths import history_path
-from kbfleet.world import GuestFacts, HostFacts, Space
 
 
 @dataclass

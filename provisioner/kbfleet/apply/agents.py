@@ -8,14 +8,14 @@ from kbfleet.apply.shaping import await_ssh, raise_link, shape
 from kbfleet.digests import digest_of
 from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.protocols import Guest
-from kbfleet.marks import Mark
+from kbfleet.model.marks import Mark
+from kbfleet.model.state import AgentRecord
+from kbfleet.model.vm_spec import VmSpec, agent_spec, operator_keys
+from kbfleet.model.world import Vm
 from kbfleet.plan.actions import ConnectAgent, ProvideVm, RemoveAgent
 from kbfleet.plan.platform import current_template
 from kbfleet.proxmox.guest_agent import read_host_key, write_operator_keys
 from kbfleet.session import guest_of
-from kbfleet.state import AgentRecord
-from kbfleet.vm_spec import VmSpec, agent_spec, operator_keys
-from kbfleet.world import Vm
 
 UNFINISHED = "unfinished"  # no digest matches it, so roles that failed half-way run again
 
@@ -137,7 +137,7 @@ def _play(run: Run, action: ConnectAgent, track: Tracker) -> None:
     track.phase("queued")
     with run.setups:
         track.phase("running the roles")
-        run.machines.play_agent(run.store.snapshot(), action.agent, from_template=not action.all_roles)
+        run.machines.play_agent(run.state, action.agent, from_template=not action.all_roles)
 
 
 def _await_answer(run: Run, guest: Guest, key: str) -> None:

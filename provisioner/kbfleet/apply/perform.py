@@ -6,8 +6,8 @@ from kbfleet.apply import agents, workspaces
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.template import build_template
-from kbfleet.firewall import nfs_rule
-from kbfleet.network import gateway, sdn_name
+from kbfleet.model.firewall import nfs_rule
+from kbfleet.model.network import gateway, sdn_name
 from kbfleet.plan import actions
 from kbfleet.proxmox import quarantine, sdn
 from kbfleet.proxmox.firewall import add_rule, read_rules, remove_rule

@@ -8,15 +8,15 @@ from collections.abc import Collection
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.concurrency import each
 from kbfleet.config.model import FleetConfig
-from kbfleet.exports import clients_in, exports_text
-from kbfleet.firewall import FIREWALL_DELAY
 from kbfleet.machines.protocols import Host
+from kbfleet.model.exports import clients_in, exports_text
+from kbfleet.model.firewall import FIREWALL_DELAY
+from kbfleet.model.state import State, StateStore
+from kbfleet.model.world import Vm, World
 from kbfleet.plan.model import Plan
 from kbfleet.proxmox.vms import Vms
 from kbfleet.session import Session
-from kbfleet.state import State, StateStore
 from kbfleet.variables import Digests
-from kbfleet.world import Vm, World
 
 
 class Run:
@@ -79,7 +79,7 @@ class Run:
     def write_export(self, workspace: str, *, again: bool = True) -> None:
         """Without `again`, a write that a neighbour's has already covered is spared."""
         with self._exporting[workspace]:
-            record = self.store.snapshot().workspaces[workspace]
+            record = self.store.snapshot(workspace)
             names = [name for name in record.agents if f"{workspace}/{name}" in self._admitted]
             text = exports_text(self.config.name, workspace, record, names)
             if again or self._exported.get(workspace) != text:

@@ -7,11 +7,11 @@ from kbfleet.apply.scheduler import Tracker
 from kbfleet.config.values import MIB
 from kbfleet.errors import SshError
 from kbfleet.machines.protocols import Guest
+from kbfleet.model.formats import is_on
+from kbfleet.model.vm_spec import DISK, VmSpec
+from kbfleet.model.world import Vm
 from kbfleet.proxmox.firewall import write_firewall
-from kbfleet.proxmox.formats import is_on
 from kbfleet.proxmox.guest_agent import BOOT_SECONDS
-from kbfleet.vm_spec import DISK, VmSpec
-from kbfleet.world import Vm
 
 
 def shape(run: Run, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:

@@ -6,10 +6,10 @@ from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.shaping import await_ssh, raise_link, shape
 from kbfleet.errors import HostKeyError, ProxmoxError
-from kbfleet.marks import Mark
+from kbfleet.model.marks import Mark
+from kbfleet.model.vm_spec import DISK, VmSpec, builder_spec
+from kbfleet.model.world import Vm
 from kbfleet.proxmox.guest_agent import read_host_key
-from kbfleet.vm_spec import DISK, VmSpec, builder_spec
-from kbfleet.world import Vm
 
 
 def build_template(run: Run, node: str, track: Tracker) -> None:

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from kbfleet.apply.run import Run
 from kbfleet.digests import digest_of
+from kbfleet.model.state import Archive
 from kbfleet.paths import ARCHIVE, history_path
-from kbfleet.state import Archive
 
 
 def mount_vault(run: Run, workspace: str, size: int) -> None:

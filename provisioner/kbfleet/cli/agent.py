@@ -62,7 +62,6 @@ def list_agents(
 
     Example: kbfleet agent list acme --json
     """
-    from kbfleet.changes import agent_keys
     from kbfleet.config.values import format_size
 
     with open_fleet(file) as fleet:
@@ -70,7 +69,7 @@ def list_agents(
     if workspace and workspace not in config.workspaces:
         raise NotFoundError(f"There is no workspace {workspace}.", suggest(workspace, config.workspaces))
     content, listed = table("Agent", "VM", "Address", "Cores", "Memory", "Disk", "Clients"), []
-    for key in sorted(agent_keys(config)):
+    for key in sorted(config.agent_keys):
         home, _, name = key.partition("/")
         if workspace in ("", home):
             size, record = config.agent(home, name), records.get(key)

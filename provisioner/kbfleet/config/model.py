@@ -276,6 +276,15 @@ class FleetConfig(Section):
     def pool(self) -> str:
         return self.proxmox.pool or self.name
 
+    @property
+    def agent_keys(self) -> list[str]:
+        """Each as workspace/name."""
+        return [
+            f"{workspace}/{name}"
+            for workspace, declared in self.workspaces.items()
+            for name in declared.agents
+        ]
+
     def agent(self, workspace: str, name: str) -> AgentConfig:
         """An agent's settings, with the defaults filled in."""
         own = self.workspaces[workspace].agents[name]

@@ -4,12 +4,12 @@ import re
 
 from kbfleet.errors import CommandError
 from kbfleet.machines.mcp import McpSession, serve_command
-from kbfleet.machines.remote import script
+from kbfleet.model.world import GuestFacts
 from kbfleet.paths import GUEST_VAULT
+from kbfleet.remote import script
 from kbfleet.resources import render
 from kbfleet.ssh.connection import Connection
 from kbfleet.text import printable
-from kbfleet.world import GuestFacts
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from kbfleet.errors import CommandError, KbfleetError
-from kbfleet.machines.remote import script, script_text
+from kbfleet.model.state import WorkspaceRecord
+from kbfleet.model.world import HostFacts, Space
 from kbfleet.paths import (
     ARCHIVE,
     description_path,
@@ -19,12 +20,11 @@ from kbfleet.paths import (
     vault_path,
     volume_device,
 )
+from kbfleet.remote import script, script_text
 from kbfleet.resources import render
 from kbfleet.ssh.connection import Connection
-from kbfleet.state import WorkspaceRecord
 from kbfleet.text import printable
 from kbfleet.waiting import Clock
-from kbfleet.world import HostFacts, Space
 
 HEARTBEAT_SECONDS = 20
 

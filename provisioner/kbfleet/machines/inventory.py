@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kbfleet.changes import agent_keys
 from kbfleet.config.model import FleetConfig
 from kbfleet.machines.targets import guest_target, node_alias, write_ssh_config
+from kbfleet.model.state import State
 from kbfleet.paths import vm_name
-from kbfleet.state import State
 from kbfleet.variables import agent_variables, host_variables
 
 
@@ -47,7 +46,7 @@ def agent_member(config: FleetConfig, state: State, key: str) -> Member:
 
 def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
     """The nodes that hold a vault, and the agents of the file that have booted."""
-    booted = [key for key in agent_keys(config) if key in state.agents() and state.agent(key).host_key]
+    booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
     nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
     return build_inventory(config, nodes, {key: agent_member(config, state, key) for key in booted})
 

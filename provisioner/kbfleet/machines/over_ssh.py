@@ -9,9 +9,9 @@ from kbfleet.machines.host import SshHost
 from kbfleet.machines.inventory import Member, agent_member, build_inventory
 from kbfleet.machines.playbook import run_playbook
 from kbfleet.machines.targets import guest_target, node_alias, node_target, own_keys
+from kbfleet.model.state import State
 from kbfleet.paths import vm_name
 from kbfleet.ssh.connection import Connection
-from kbfleet.state import State
 from kbfleet.variables import template_variables
 from kbfleet.waiting import Clock
 

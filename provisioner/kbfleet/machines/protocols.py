@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from kbfleet.machines.mcp import McpSession
+from kbfleet.model.state import State, WorkspaceRecord
+from kbfleet.model.world import GuestFacts, HostFacts
 from kbfleet.ssh import Shell
-from kbfleet.state import State, WorkspaceRecord
-from kbfleet.world import GuestFacts, HostFacts
 
 
 class Host(Protocol):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kbfleet.state import Archive
-from kbfleet.world import Vm
+from kbfleet.model.state import Archive
+from kbfleet.model.world import Vm
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from kbfleet.config.values import format_size
 from kbfleet.digests import digest_of
+from kbfleet.model.formats import disk_size, is_on
+from kbfleet.model.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
+from kbfleet.model.world import Vm
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
 from kbfleet.plan.model import Step
 from kbfleet.plan.platform import FIREWALL, NETWORK, template_node
-from kbfleet.proxmox.formats import disk_size, is_on
-from kbfleet.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
-from kbfleet.world import Vm
 
 _LABELS = {"sshkeys": "operators' keys", "description": "ownership mark"}
 

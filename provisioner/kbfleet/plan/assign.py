@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, ip_address
 from itertools import chain
 
-from kbfleet.network import gateway, nfs_address
+from kbfleet.model.network import gateway, nfs_address
+from kbfleet.model.state import AgentRecord, NodeRecord, WorkspaceRecord
 from kbfleet.plan.capacity import Capacity
 from kbfleet.plan.draft import Draft
-from kbfleet.state import AgentRecord, NodeRecord, WorkspaceRecord
 
 
 def assign(draft: Draft) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from kbfleet.config.values import format_size
 from kbfleet.errors import Problem
-from kbfleet.exports import keeper_caps
+from kbfleet.model.exports import keeper_caps
+from kbfleet.model.formats import disk_size, properties
+from kbfleet.model.vm_spec import DISK
+from kbfleet.model.world import Node, Vm
 from kbfleet.plan.draft import Draft
-from kbfleet.proxmox.formats import disk_size, properties
-from kbfleet.vm_spec import DISK
-from kbfleet.world import Node, Vm
 
 MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resource
 

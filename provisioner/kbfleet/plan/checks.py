@@ -4,13 +4,13 @@ import re
 from ipaddress import IPv4Interface
 
 from kbfleet.access import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
-from kbfleet.network import bridge_name
+from kbfleet.model.network import bridge_name
+from kbfleet.model.world import Node
 from kbfleet.paths import vault_path
 from kbfleet.plan.actions import AllowImages, EnableFirewall
 from kbfleet.plan.capacity import Capacity
 from kbfleet.plan.draft import Draft
 from kbfleet.text import suggest
-from kbfleet.world import Node
 
 OLDEST_VERSION = (8, 4)  # the first that imports a disk image through the API
 RIGHTS_HINT = "`kbfleet token` prints the commands that grant this."

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import Problem
+from kbfleet.model.state import State
+from kbfleet.model.world import World
 from kbfleet.plan.model import Consent, Intent, Plan, Step
-from kbfleet.state import State
 from kbfleet.variables import Digests
-from kbfleet.world import World
 
 
 @dataclass

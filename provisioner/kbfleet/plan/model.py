@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from kbfleet.errors import Problem
+from kbfleet.model.state import State
 from kbfleet.plan.actions import Action
-from kbfleet.state import State
 
 
 class Consent(StrEnum):

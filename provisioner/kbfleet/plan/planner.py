@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kbfleet.config.model import FleetConfig
+from kbfleet.model.world import World
 from kbfleet.plan import actions, platform
 from kbfleet.plan.agents import plan_agent, plan_departure
 from kbfleet.plan.assign import assign
@@ -12,7 +13,6 @@ from kbfleet.plan.model import Consent, Intent, Plan, Step
 from kbfleet.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.text import suggest
 from kbfleet.variables import Digests
-from kbfleet.world import World
 
 MASS_REMOVAL_COUNT = 3
 MASS_REMOVAL_SHARE = 0.3

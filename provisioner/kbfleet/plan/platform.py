@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 
-from kbfleet.firewall import nfs_rule
-from kbfleet.network import sdn_name
+from kbfleet.model.firewall import nfs_rule
+from kbfleet.model.network import sdn_name, subnet_id
+from kbfleet.model.world import Vm, World
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
 from kbfleet.plan.model import Consent, Step
-from kbfleet.proxmox.sdn import subnet_id
-from kbfleet.world import Vm, World
 
 FIREWALL, NETWORK, IMAGES = "datacenter firewall", "network", "image storage"
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 
 from kbfleet.config.values import format_size
 from kbfleet.digests import digest_of
-from kbfleet.exports import clients_in, exports_text, keeper_description
+from kbfleet.model.exports import clients_in, exports_text, keeper_description
+from kbfleet.model.world import HostFacts
 from kbfleet.paths import vault_path
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
 from kbfleet.plan.model import Step
-from kbfleet.world import HostFacts
 
 _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
 

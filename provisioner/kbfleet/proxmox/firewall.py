@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from kbfleet.errors import ProxmoxError
-from kbfleet.firewall import IP_FILTER, GuestFirewall, Rule
+from kbfleet.model.firewall import IP_FILTER, GuestFirewall, Rule
 from kbfleet.proxmox.client import Api
 
 COMMENT = "kbfleet"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from kbfleet.config.values import check_public_key
 from kbfleet.errors import HostKeyError, ProxmoxError
+from kbfleet.model.world import Vm
 from kbfleet.proxmox.client import Api
 from kbfleet.waiting import Clock
-from kbfleet.world import Vm
 
 BOOT_SECONDS = 300
 

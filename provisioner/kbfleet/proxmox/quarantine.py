@@ -1,10 +1,10 @@
 """A VM's quarantine is a tag and a cut link, set in one write so that neither is ever there alone."""
 
+from kbfleet.model.formats import tag_set
+from kbfleet.model.vm_spec import nic_text
+from kbfleet.model.world import QUARANTINE_TAG, Vm
 from kbfleet.proxmox.client import Api
-from kbfleet.proxmox.formats import tag_set
 from kbfleet.proxmox.vms import Vms
-from kbfleet.vm_spec import nic_text
-from kbfleet.world import QUARANTINE_TAG, Vm
 
 
 def cut_off(api: Api, vms: Vms, vm: Vm) -> None:

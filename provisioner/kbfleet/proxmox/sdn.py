@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from kbfleet.errors import ProxmoxError
+from kbfleet.model.network import subnet_id
+from kbfleet.model.world import Sdn
 from kbfleet.proxmox.client import Api
 from kbfleet.waiting import Clock
-from kbfleet.world import Sdn
 
 BASE = "/cluster/sdn"
 
@@ -21,10 +22,6 @@ def read_sdn(api: Api, name: str) -> Sdn:
         subnets=tuple(subnet["subnet"] for subnet in subnets),
         pending=tuple(sorted({key for key, state in (*zones.items(), *vnets.items()) if state})),
     )
-
-
-def subnet_id(name: str, subnet: str) -> str:
-    return f"{name}-{subnet.replace('/', '-')}"
 
 
 def is_available(api: Api, node: str, name: str) -> bool:

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 
 from kbfleet.errors import ProxmoxError
-from kbfleet.marks import Mark, read_mark
+from kbfleet.model.marks import Mark, read_mark
+from kbfleet.model.world import Vm
 from kbfleet.proxmox.client import Api, PassingError
 from kbfleet.proxmox.firewall import read_firewall
-from kbfleet.world import Vm
 
 SHUTDOWN_SECONDS = 60
 ID_ATTEMPTS = 20

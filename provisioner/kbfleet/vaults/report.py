@@ -118,7 +118,7 @@ def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], 
         named[link_key(path)].append(path)
     links: dict[str, set[str]] = {path: set() for path in targets}
     broken = []
-    for path in sorted(targets):
+    for path in sorted(path for path in targets if not names.is_platform_path(path)):
         for target in dict.fromkeys(filter(None, targets[path])):
             if found := resolve(target, path, lambda key: named.get(key, ())):
                 links[path].add(found)

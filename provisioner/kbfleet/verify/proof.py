@@ -10,16 +10,16 @@ from pydantic import ValidationError
 from kbfleet.concurrency import each
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import KbfleetError
-from kbfleet.machines.remote import script_text
 from kbfleet.machines.targets import private_key_files
+from kbfleet.model.state import State
+from kbfleet.model.world import World
 from kbfleet.observe import observe
 from kbfleet.paths import GUEST_VAULT, vault_path
 from kbfleet.proxmox.token import read_token
+from kbfleet.remote import script_text
 from kbfleet.session import Session, guest_of, reach_nodes
-from kbfleet.state import State
 from kbfleet.text import printable
 from kbfleet.verify.promises import PROMISES, Evidence, Findings
-from kbfleet.world import World
 
 SAMPLE = 3  # of other vaults and of other agents, for each VM
 KNOCK_SECONDS = 2

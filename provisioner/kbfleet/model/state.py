@@ -144,6 +144,6 @@ class StateStore:
                 self._save(text)
                 self._saved = serial
 
-    def snapshot(self) -> State:
+    def snapshot(self, workspace: str) -> WorkspaceRecord:
         with self._changing:
-            return self.state.model_copy(deep=True)
+            return self.state.workspaces[workspace].model_copy(deep=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 @functools.cache
 def script_text(name: str) -> str:
-    return (Path(__file__).parent / "scripts" / name).read_text(encoding="utf-8")
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
 def script(name: str, *arguments: object) -> list[str]:

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from kbfleet.errors import Problem
-from kbfleet.firewall import GuestFirewall, Rule
-from kbfleet.marks import Mark
-from kbfleet.proxmox.formats import is_on, properties, tag_set
-from kbfleet.state import State
+from kbfleet.model.firewall import GuestFirewall, Rule
+from kbfleet.model.formats import is_on, properties, tag_set
+from kbfleet.model.marks import Mark
+from kbfleet.model.state import State
 
 QUARANTINE_TAG = "quarantined"
 

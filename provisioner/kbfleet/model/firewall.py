@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from kbfleet.config.model import Destination, Egress
-from kbfleet.proxmox.formats import is_on
+from kbfleet.model.formats import is_on
 
 FIREWALL_DELAY = 12  # Proxmox applies writes every 10 s, and does not say when it has
 IP_FILTER = "ipfilter-net0"

@@ -6,13 +6,13 @@ from urllib.parse import quote, unquote
 from kbfleet.config.model import AgentConfig, Egress, FleetConfig
 from kbfleet.config.values import MIB
 from kbfleet.digests import digest_of
-from kbfleet.firewall import Rule, guest_rules
-from kbfleet.marks import Mark
-from kbfleet.network import bridge_name, gateway, surroundings
+from kbfleet.model.firewall import Rule, guest_rules
+from kbfleet.model.formats import disk_size, is_on, join_properties, properties
+from kbfleet.model.marks import Mark
+from kbfleet.model.network import bridge_name, gateway, surroundings
+from kbfleet.model.state import State
+from kbfleet.model.world import Vm
 from kbfleet.paths import vm_name
-from kbfleet.proxmox.formats import disk_size, is_on, join_properties, properties
-from kbfleet.state import State
-from kbfleet.world import Vm
 
 DISK = "scsi0"
 # What a running VM takes up only when Proxmox starts it again.
@@ -83,15 +83,9 @@ def agent_spec(config: FleetConfig, state: State, key: str) -> VmSpec:
 
 def builder_spec(config: FleetConfig, state: State, node: str) -> VmSpec:
     # A clone's disk cannot be smaller than its template's.
-    disks = [config.agent(workspace, name).disk for workspace, name in _declared_agents(config)]
+    disks = [config.agent(*key.split("/")).disk for key in config.agent_keys]
     size = config.defaults.model_copy(update={"disk": min([config.defaults.disk, *disks])})
     return _spec(config, state, node, "", state.nodes[node].builder_address, size, config.template.egress)
-
-
-def _declared_agents(config: FleetConfig) -> list[tuple[str, str]]:
-    return [
-        (workspace, name) for workspace, declared in config.workspaces.items() for name in declared.agents
-    ]
 
 
 def _spec(

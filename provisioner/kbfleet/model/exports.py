@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 from kbfleet.config.model import FleetConfig, WorkspaceConfig
+from kbfleet.model.state import WorkspaceRecord
 from kbfleet.paths import history_path, vault_path
 from kbfleet.resources import render
-from kbfleet.state import WorkspaceRecord
 
 
 def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:

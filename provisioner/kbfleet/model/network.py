@@ -4,14 +4,18 @@ from ipaddress import IPv4Interface
 
 from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_of
-from kbfleet.firewall import Surroundings
-from kbfleet.state import State
-from kbfleet.world import HostFacts
+from kbfleet.model.firewall import Surroundings
+from kbfleet.model.state import State
+from kbfleet.model.world import HostFacts
 
 
 def sdn_name(config: FleetConfig) -> str:
     """Of both the zone and the vnet. Proxmox allows eight characters."""
     return "kb" + digest_of(config.name)[:6]
+
+
+def subnet_id(name: str, subnet: str) -> str:
+    return f"{name}-{subnet.replace('/', '-')}"
 
 
 def bridge_name(config: FleetConfig) -> str:

@@ -1,0 +1,98 @@
+"""What only real VMs can show. It uses the running lab, or starts one and stops it afterwards."""
+
+import argparse
+import re
+import statistics
+import time
+import uuid
+
+from kbfleet import Fleet, changes, lab
+from kbfleet.config.edit import set_value
+from kbfleet.machines.protocols import Guest
+from kbfleet.waiting import Clock
+from kblab.bare_boot import seconds_to_ssh
+
+SEARCHES = 50
+ROUNDS = 21
+FILL = 'mkdir -p "$0"; cd "$0"; for n in $(seq "$1"); do echo "The deploy of service s$n." > "n$n.md"; done'
+
+
+def nfs_calls(guest: Guest) -> int:
+    text = guest.shell.run(["cat", "/proc/self/mountstats"]).stdout.decode()
+    return sum(
+        map(int, re.findall(r"^\s+[A-Z_]+: (\d+) ", text.partition("per-op statistics")[2], re.MULTILINE))
+    )
+
+
+def measure_freshness(fleet: Fleet) -> None:
+    delays = []
+    with fleet.guest("alice") as one, fleet.guest("bob") as other, one.mcp() as writer, other.mcp() as reader:
+        for _ in range(ROUNDS):
+            word = "w" + uuid.uuid4().hex[:10]
+            writer.call("write_note", path=f"memories/{word}.md", content=f"About {word}.")
+            began = time.monotonic()
+            while f"{word}.md" not in reader.call("search_notes", query=word).text:
+                assert time.monotonic() - began < 60, "the note never arrived"
+            delays.append(time.monotonic() - began)
+    print(f"write to hit on another VM: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s")
+
+
+def measure_calls(fleet: Fleet, notes: int) -> None:
+    fleet.host_of("labo").run(["sh", "-c", FILL, "/data/vaults/labo/bench", str(notes)], timeout=600)
+    with fleet.guest("carol") as guest, guest.mcp() as session:
+
+        def indexed() -> bool:
+            answer = session.call("list_notes", folder="bench", limit=1).text
+            return str(notes) in answer.replace(",", "") and "partial" not in answer.lower()
+
+        Clock().wait_for("the index", indexed, seconds=900, every=5)
+        session.call("search_notes", query="deploy")
+        before = nfs_calls(guest)
+        for number in range(SEARCHES):
+            session.call("search_notes", query=f"service s{number + 1}")
+        print(f"NFS calls per search, {notes} notes: {(nfs_calls(guest) - before) / SEARCHES:.1f}")
+
+
+def measure_new_agent(fleet: Fleet, *, usual_way: bool) -> None:
+    print(f"apply with nothing to do: {fleet.apply().seconds:.1f} s")
+    bare = seconds_to_ssh()
+    report = fleet.add_agent("labo", "dan")
+    print(
+        f"bare boot: {bare:.0f} s; add an agent: {report.seconds:.0f} s ({report.seconds / bare:.2f} times)"
+    )
+    for outcome in report.outcomes:
+        print(
+            f"  {outcome.subject}: "
+            + ", ".join(f"{name} {spent:.1f}" for name, spent in outcome.phases.items())
+        )
+    fleet.remove_agent("dan")
+    if usual_way:
+        # A template build is just that: a stock image booted, then given every role.
+        text = fleet.path.read_text()
+        fleet.path.write_text(set_value(text, ["template", "vars", "bench_run"], uuid.uuid4().hex))
+        try:
+            outcomes = fleet.carry_out(changes.build_template()).outcomes
+        finally:
+            fleet.path.write_text(text)
+        (build,) = (outcome for outcome in outcomes if outcome.subject.startswith("template"))
+        spent = build.seconds - build.phases["sealing"] - build.phases["downloading the image"]
+        print(f"the usual way, a stock image and all the roles: {spent:.0f} s, before any mount")
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser("scripts/bench lab", description=__doc__)
+    parser.add_argument("--notes", type=int, nargs="*", default=[100, 1000], help="vault sizes, rising")
+    parser.add_argument("--no-baseline", action="store_true", help="skip the usual way, which takes minutes")
+    options = parser.parse_args(argv)
+    running = lab.status()
+    try:
+        with Fleet.open(lab.write_fleet_file(running.info if running else lab.start())) as fleet:
+            fleet.apply(allow=["firewall", "sdn"])
+            measure_new_agent(fleet, usual_way=not options.no_baseline)
+            measure_freshness(fleet)
+            for notes in options.notes:
+                measure_calls(fleet, notes)
+    finally:
+        if not running:
+            lab.stop()
+    return 0

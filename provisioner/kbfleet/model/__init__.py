@@ -1,0 +1,1 @@
+"""Plain values: what was observed, what the nodes remember, and what should be."""

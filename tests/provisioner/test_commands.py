@@ -1,0 +1,115 @@
+"""The `kbfleet` command, as a script or a person sees it."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import typer
+from tests.support.fleet_text import ROOT
+
+from kbfleet import Fleet
+from kbfleet.cli import main
+from kbfleet.cli.app import app
+
+
+@pytest.fixture
+def kbfleet(bare, monkeypatch, capsys):
+    monkeypatch.setattr(Fleet, "open", lambda path: bare.fleet(path))
+    monkeypatch.setenv("KBFLEET_FILE", str(bare.path))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["kbfleet", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def commands(group=None, path=()):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+def test_every_command_has_an_example_and_is_in_the_manual():
+    manual = (ROOT / "docs/commands.md").read_text()
+    found = dict(commands())
+    assert len(found) > 30
+    assert [name for name, command in found.items() if "Example" not in command.help] == []
+    assert [name for name in found if f"kbfleet {name}" not in manual] == []
+
+
+def test_a_first_apply_from_a_script(kbfleet, bare):
+    status, shown, _ = kbfleet("plan --check")
+    assert (status, "+ vm atelier/alice" in shown, "\x1b" in shown) == (3, True, False)
+    for line, advice in (("apply", "--yes"), ("apply --yes", "--allow firewall,sdn")):
+        status, _, complaint = kbfleet(line)
+        assert (status, advice in complaint) == (1, True)
+    assert kbfleet("apply --yes --allow firewal")[::2] == (
+        2,
+        "--allow does not know firewal.\nDid you mean firewall?\n",
+    )
+    assert bare.writes == []
+
+    status, shown, _ = kbfleet("apply --yes --allow firewall,sdn --timings")
+    assert (status, bool(re.search(r"template pve +[\d.]+ ", shown))) == (0, True)
+    assert kbfleet("plan --check")[:2] == (0, "Nothing to do.\n")
+
+
+def test_a_person_is_asked_for_the_plan_and_for_each_consent(kbfleet, bare, monkeypatch):
+    answers = [True, True, False, True, True, True]
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr(typer, "confirm", lambda *_, **__: answers.pop(0))
+    assert (kbfleet("apply")[0], bare.writes) == (1, [])
+    assert (kbfleet("apply")[0], answers) == (0, [])
+
+
+def test_json_is_all_that_standard_output_holds(kbfleet, cluster):
+    def ask(line, expected_status=0):
+        status, shown, _ = kbfleet(f"{line} --json")
+        assert status == expected_status
+        return json.loads(shown)
+
+    assert ask("workspace create no --agent 007 --language fr --yes")["changed"]
+    assert ask("agent add no/b --memory 1G --client hermes --yes")["changed"]
+    assert [(agent["name"], agent["memory"] >> 30) for agent in ask("agent list no")["agents"]] == [
+        ("007", 2),
+        ("b", 1),
+    ]
+    assert ask("workspace remove labo --yes")["changed"]
+    assert [archive["workspace"] for archive in ask("workspace list")["archives"]] == ["labo"]
+    assert (ask("doctor")["ok"], ask("status")["healthy"], ask("plan")["steps"]) == (True, True, [])
+    cluster.as_admin("POST", "no-b", "/status/stop")
+    assert ask("status", 3)["workspaces"][1]["agents"][1]["power"] == "stopped"
+    assert re.search(r"no/b +\d+ +10\.77\.0\.\d+ +STOPPED", kbfleet("status")[1])
+
+
+def test_the_inventory_has_a_group_per_workspace_and_pins_every_key(kbfleet, cluster):
+    cluster.declare(
+        "workspaces: {atelier: {agents: [alice, bob]}, labo: {agents: {carol: {vars: {key: secret}}}}}\n",
+        nodes=f"{{pve: {{host_key: {cluster.own_key}}}}}",
+    )
+    inventory = json.loads(kbfleet("inventory")[1])
+    assert inventory["workspace_atelier"]["hosts"] == ["atelier-alice", "atelier-bob"]
+    hosts = inventory["_meta"]["hostvars"]
+    assert [name for name, variables in hosts.items() if "key" in variables] == ["labo-carol"]
+    options = hosts["labo-carol"]["ansible_ssh_common_args"].split()
+    shown = subprocess.run(
+        ["ssh", "-G", *options, "labo-carol"], capture_output=True, text=True, check=True
+    ).stdout
+    settings = dict(line.split(" ", 1) for line in shown.splitlines())
+    assert (settings["stricthostkeychecking"], settings["proxyjump"]) == ("true", "pve.node")
+    with open(settings["userknownhostsfile"]) as known:
+        assert f"labo-carol {cluster.backend.host_key(cluster.vm('labo-carol').vmid)}\n" in known.readlines()
+
+
+def test_a_bad_file_exits_2_with_no_traceback(tmp_path):
+    (tmp_path / "fleet.yml").write_text("nmae: é\n", encoding="utf-8")
+    command = [sys.executable, "-m", "kbfleet", "plan"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"LC_ALL": "C"})
+    assert (done.returncode, "line 1" in done.stderr, "Traceback" in done.stderr) == (2, True, False)

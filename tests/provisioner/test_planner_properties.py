@@ -1,0 +1,112 @@
+"""The planner, as a pure function of any fleet file and any history."""
+
+from graphlib import TopologicalSorter
+from ipaddress import IPv4Address
+
+from hypothesis import given
+from hypothesis import strategies as st
+from tests.support.fleet_text import fleet_text, load
+
+from kbfleet.model.formats import join_properties, properties
+from kbfleet.model.marks import Mark, read_mark
+from kbfleet.model.state import State, WorkspaceRecord, merge_states, parse_state
+from kbfleet.model.world import HostFacts, Node, Sdn, Storage, World
+from kbfleet.plan.model import Intent
+from kbfleet.plan.planner import make_plan
+from kbfleet.variables import Digests
+
+names = st.sampled_from(["a", "b", "no", "007", "x9", "zed"])
+fleets = st.dictionaries(names, st.lists(names, unique=True, max_size=4), max_size=4)
+intents = st.builds(Intent, rebuild=st.booleans(), rollout=st.booleans(), destroy=st.booleans())
+
+
+def config_of(teams):
+    listed = ", ".join(f"{name}: {{agents: [{', '.join(agents)}]}}" for name, agents in teams.items())
+    return load(
+        fleet_text(
+            f"workspaces: {{{listed}}}\n",
+            nodes="[p, q]",
+            network="{nameservers: [192.0.2.1], subnet: 10.7.0.0/26}",
+        )
+    )
+
+
+def plan_for(teams, state, intent=None):
+    store = Storage("dir", frozenset({"images", "import"}), shared=False, free=1 << 50)
+    host = HostFacts(free={"loop": 1 << 50})
+    storages = {"local": store, "local-lvm": store}
+    nodes = {name: Node(name, host, 1 << 40, 0, storages, frozenset(), (), False) for name in "pq"}
+    world = World("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, (), frozenset(), state)
+    config = config_of(teams)
+    return make_plan(config, world, Digests(config), intent or Intent())
+
+
+@given(fleets, fleets)
+def test_addresses_and_ids_are_unique_and_never_move(first, second):
+    before = plan_for(first, State()).state
+    after = plan_for(second, before).state
+    agents = after.agents().values()
+    addresses = [agent.address for agent in agents] + [node.builder_address for node in after.nodes.values()]
+    ids = [agent.uid for agent in agents] + [workspace.gid for workspace in after.workspaces.values()]
+    assert (len(set(addresses)), len(set(ids))) == (len(addresses), len(ids))
+    assert all(
+        IPv4Address("10.7.0.1") < IPv4Address(address) < IPv4Address("10.7.0.63") for address in addresses
+    )
+    assert all(after.agent(key) == record for key, record in before.agents().items())
+
+
+@given(fleets, st.randoms())
+def test_the_order_of_the_file_does_not_matter(teams, random):
+    shuffled = {
+        name: random.sample(teams[name], len(teams[name])) for name in random.sample(list(teams), len(teams))
+    }
+    one, other = plan_for(teams, State()), plan_for(shuffled, State())
+    assert (one, one.state) == (other, other.state)
+
+
+@given(fleets, fleets, intents)
+def test_steps_are_distinct_have_no_cycle_and_leave_the_world_untouched(first, second, intent):
+    state = plan_for(first, State()).state
+    untouched = state.model_copy(deep=True)
+    steps = plan_for(second, state, intent).steps
+    order = list(TopologicalSorter({step.subject: step.needs for step in steps}).static_order())
+    assert len({step.subject for step in steps}) == len(steps)
+    assert state == untouched
+    for step in steps:
+        if step.subject.startswith("agent ") and step.change == "add":
+            assert order.index(step.subject.replace("agent", "vm", 1)) < order.index(step.subject)
+
+
+@given(fleets)
+def test_the_state_reads_back_as_written(teams):
+    state = plan_for(teams, State()).state
+    assert parse_state(state.model_dump_json(), "studio", "p") == state
+
+
+def test_each_node_is_believed_about_itself_and_the_newest_about_the_rest():
+    def record(node, gid):
+        return WorkspaceRecord(node=node, gid=gid, backing="loop", volume="v")
+
+    newest = State(
+        serial=9,
+        next_id=5,
+        workspaces={"on-p": record("p", 1), "gone": record("q", 2), "far": record("r", 3)},
+    )
+    own = State(serial=4, next_id=8, workspaces={"on-q": record("q", 7), "stale": record("p", 0)})
+    merged = merge_states({"p": newest, "q": own})
+    assert (sorted(merged.workspaces), merged.next_id) == (["far", "on-p", "on-q"], 8)
+
+
+@given(st.text(), st.text(), st.integers(100, 999_999_999))
+def test_a_mark_is_rewritten_among_an_operators_own_words(above, below, vmid):
+    old, new = Mark("studio", vmid, "abc", "a/b"), Mark("studio", vmid, "abc", "c/b")
+    rewritten = new.written_into(f"{above}\n{old}\n.{below}")
+    assert (read_mark(rewritten), rewritten) == (new, f"{above}\n{new}\n.{below}")
+    assert read_mark(above) is None
+
+
+@given(
+    st.dictionaries(st.from_regex(r"[a-z_]+", fullmatch=True), st.from_regex(r"[\w:/.=]*", fullmatch=True))
+)
+def test_property_strings_read_back(values):
+    assert properties(join_properties(values)) == values

@@ -1,0 +1,117 @@
+"""What goes wrong under a fleet in use. Each test leaves the lab's fleet healthy."""
+
+import threading
+from contextlib import contextmanager
+
+import pytest
+from tests.support.live import eventually
+
+from kbfleet.errors import HostKeyError, KbfleetError
+from kblab import lifecycle
+
+KB = "/home/agent/kb"
+HOLD_THE_LOCK = (
+    "import fcntl, time; lock = open('/home/agent/kb/.kb/lock', 'r+'); fcntl.lockf(lock, fcntl.LOCK_EX);"
+    "print('held', flush=True); time.sleep(900)"
+)
+
+
+def writes(machine, path):
+    return not machine.call("write_note", path=path, content="text", mode="append").is_error
+
+
+@contextmanager
+def appending(machines, path):
+    """Gives the lines whose write has been acknowledged so far."""
+    acknowledged, stop = [], threading.Event()
+
+    def append(machine):
+        number = 0
+        while not stop.is_set():
+            try:
+                with machine.guest.mcp() as session:
+                    while not stop.wait(0.2):
+                        number += 1
+                        line = f"- {machine.key} {number}"
+                        result = session.call("write_note", path=path, content=line, mode="append")
+                        if not result.is_error and not result.text.startswith("Not"):
+                            acknowledged.append(line)
+            except KbfleetError:
+                stop.wait(2)
+
+    writers = [threading.Thread(target=append, args=(machine,), daemon=True) for machine in machines]
+    for writer in writers:
+        writer.start()
+    try:
+        yield acknowledged
+    finally:
+        stop.set()
+        for machine in machines:
+            machine.guest.close()
+        for writer in writers:
+            writer.join()
+
+
+def test_one_full_vault_does_not_affect_another(fleet, node, alice, carol, word):
+    # On the node and where the keeper does not look: through NFS this would take minutes.
+    filler = f"/data/vaults/{alice.workspace}/.obsidian/{word}"
+    node.run(f"mkdir {filler}; fallocate -l 1G {filler}/a; cat /dev/zero > {filler}/b", check=False)
+    try:
+        refused = alice.call("write_note", path=f"{word}.md", content="x" * 200_000)
+        assert (refused.is_error, "full" in refused.text) == (True, True)
+        assert writes(carol, f"{word}.md")
+    finally:
+        node.run(f"rm -f {filler}/*")
+    eventually(lambda: writes(alice, f"{word}.md"))
+
+
+def test_an_unmounted_volume_is_refused_and_nothing_lands_beneath_it(fleet, node, carol, word):
+    path = f"/data/vaults/{carol.workspace}"
+    carol.run("systemctl stop home-agent-kb.timer home-agent-kb.mount")
+    node.run(f"systemctl stop kb-keeper@{carol.workspace}; umount --lazy {path}; exportfs -f")
+    assert not carol.succeeds("systemctl start home-agent-kb.mount")
+    assert not node.succeeds(f"touch {path}/stray.md")
+    assert node.out(f"ls -A {path}") == ""
+    assert f"vault {carol.workspace}" in [step.subject for step in fleet.plan().steps]
+    fleet.apply(deep=True)
+    assert writes(carol, f"{word}.md")
+
+
+def test_a_changed_host_key_is_refused(fleet, bob):
+    key = "/etc/ssh/ssh_host_ed25519_key"
+    bob.run(f"mv {key} {key}.true; ssh-keygen -q -t ed25519 -N '' -f {key} <<< y; systemctl restart ssh")
+    try:
+        with fleet.guest(bob.key) as again, pytest.raises(HostKeyError, match="not the pinned one"):
+            again.greet()
+    finally:
+        bob.run(f"mv {key}.true {key}; ssh-keygen -y -f {key} > {key}.pub; systemctl restart ssh")
+
+
+def test_a_vm_is_killed_while_it_holds_the_lock(fleet, alice, bob, word):
+    holder = bob.shell.start(["python3", "-c", HOLD_THE_LOCK])
+    assert holder.read_line(60) == "held"
+    assert not writes(alice, f"{word}.md")
+    lifecycle.kill_vm(fleet.state().agent(bob.key).vmid)
+    bob.guest.close()
+    eventually(lambda: writes(alice, f"{word}.md"), seconds=300)
+    fleet.apply()
+    assert writes(bob, f"{word}.md")
+
+
+def test_no_acknowledged_write_is_lost_to_an_nfs_restart_and_a_power_cut(
+    fleet, node, alice, bob, carol, word
+):
+    path = f"memories/{word}.md"
+    with appending([alice, bob], path) as acknowledged:
+        eventually(lambda: len(acknowledged) > 5)
+        node.run("systemctl restart nfs-server")
+        before = len(acknowledged)
+        eventually(lambda: len({line.split()[1] for line in acknowledged[before + 5 :]}) == 2, seconds=300)
+        lifecycle.cut_power()
+        fleet.close()
+    carol.guest.close()
+    lifecycle.restore_power()
+    eventually(lambda: all(agent.mcp for team in fleet.status().workspaces for agent in team.agents), 800, 20)
+    status = fleet.status()
+    assert (status.drift, [team.keeper for team in status.workspaces]) == ((), [True, True])
+    assert set(acknowledged) <= set(bob.out(f"cat {KB}/{path}").splitlines())

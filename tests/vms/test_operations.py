@@ -1,0 +1,135 @@
+"""Day two on real VMs. The tests follow one another, and the last destroys the lab's fleet."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from examples.sign_up import sign_up
+from tests.support.fleet_text import public_key
+from tests.support.live import eventually
+
+from kbfleet import changes
+from kbfleet.config.edit import add_workspace, remove_workspace, set_value
+from kbfleet.errors import KbfleetError
+from kblab.vms import addresses
+
+WEB, LAN_HOST = (str(addresses.WEB), 80), (str(addresses.LAN_HOST), 80)
+OWN_ROLE = """
+    - name: Give the agent its key
+      ansible.builtin.copy:
+        content: "{{ model_key }}"
+        dest: /home/agent/.model-key
+        owner: agent
+        mode: "0600"
+      no_log: true
+"""
+
+
+def declare(fleet, dotted, value):
+    fleet.path.write_text(set_value(fleet.path.read_text(), dotted.split("."), value))
+
+
+def kbfleet(*arguments):
+    return subprocess.run([sys.executable, "-m", "kbfleet", *arguments], capture_output=True, text=True)
+
+
+def test_a_second_apply_writes_nothing(fleet):
+    serial = fleet.state().serial
+    result = kbfleet("apply", "--yes")
+    assert (result.returncode, result.stdout) == (0, "Nothing to do.\n")
+    assert fleet.state().serial == serial
+
+
+def test_ssh_is_the_agents_user_unless_root_is_asked_for():
+    assert kbfleet("ssh", "alice", "--", "whoami; pwd").stdout == "agent\n/home/agent\n"
+    assert kbfleet("ssh", "alice", "--root", "--", "whoami").stdout == "root\n"
+
+
+def test_egress(fleet, carol):
+    def reach():
+        return carol.guest.reaches(*WEB), carol.guest.reaches(*LAN_HOST)
+
+    assert reach() == (True, False)
+    assert carol.succeeds("getent hosts www.lab.test")
+    for egress, expected in (([{"to": LAN_HOST[0], "ports": [80]}], (False, True)), ("none", (False, False))):
+        declare(fleet, "workspaces.labo.egress", egress)
+        fleet.apply()
+        eventually(lambda expected=expected: reach() == expected)
+    assert not carol.call("list_notes").is_error
+
+
+def test_quarantine_cuts_open_connections_and_holds_until_release(fleet, node, bob):
+    talker = bob.shell.start(["cat"])
+    talker.send_line("before")
+    assert talker.read_line(30) == "before"
+    fleet.quarantine_agent(bob.key)
+    talker.send_line("after")
+    with pytest.raises(KbfleetError):
+        talker.read_line(2)
+    assert not fleet.apply().changed
+    assert bob.address + "(" not in node.out("cat /var/lib/nfs/etab")
+    bob.guest.close()
+    fleet.release_agent(bob.key)
+    assert not bob.call("list_notes").is_error
+
+
+def test_both_kinds_of_vault_grow_in_use(fleet, alice, carol):
+    for workspace in ("atelier", "labo"):
+        declare(fleet, f"workspaces.{workspace}.vault_size", "400M")
+    fleet.apply()
+    for machine in (alice, carol):
+        assert 350 < int(machine.out("df -BM --output=size /home/agent/kb").split()[1][:-1]) <= 400
+
+
+def test_a_rename_with_a_resize_a_new_key_and_a_role_of_the_operators(fleet, connect, carol, word, tmp_path):
+    """One restart serves them all. The new name and key also make the VM a new cloud-init instance."""
+    assert not carol.call("write_note", path=f"{word}.md", content="Kept across the rename.").is_error
+    before = fleet.state().agent(carol.key)
+    (tmp_path / "tasks").mkdir()
+    (tmp_path / "tasks/main.yml").write_text(textwrap.dedent(OWN_ROLE))
+    os.environ["CAROLS_KEY"] = word
+    own = {"memory": "1280M", "disk": "5G", "roles": [str(tmp_path)], "clients": ["hermes"]}
+    own["vars"] = {"model_key": "{{ lookup('env', 'CAROLS_KEY') }}"}
+    renamed = {"renamed_from": "labo", "vault_size": "400M", "agents": {"carol": own}}
+    fleet.path.write_text(add_workspace(remove_workspace(fleet.path.read_text(), "labo"), "labo-2", renamed))
+    declare(fleet, "ssh.operators.second", public_key(2))
+    carol.guest.close()
+    fleet.apply()
+
+    after, moved = fleet.state().agent("labo-2/carol"), connect("labo-2/carol")
+    assert (after.vmid, after.host_key) == (before.vmid, before.host_key)
+    assert "Kept across the rename" in moved.call("read_note", path=f"{word}.md").text
+    assert fleet.vaults.log("labo-2", f"{word}.md")
+    assert moved.out("hostname; cat /home/agent/.model-key").split() == ["labo-2-carol", word]
+    assert int(moved.out("free -m").split()[7]) > 1100
+    assert int(moved.out("df -BM --output=size /").split()[1][:-1]) > 4500
+    assert moved.succeeds("grep -q /usr/local/bin/kb /home/agent/.hermes/config.yaml")
+    assert public_key(2) in connect("atelier/alice").out("cat /root/.ssh/authorized_keys")
+
+
+def test_a_vm_whose_export_is_gone_is_destroyed_and_its_vault_archived(fleet, node):
+    node.run("rm /etc/exports.d/kbfleet-labo-2.exports; exportfs -ra")
+    vmid = fleet.state().agent("labo-2/carol").vmid
+    fleet.remove_workspace("labo-2")
+    (archive,) = fleet.state().archives
+    assert f"{vmid}" not in kbfleet("lab", "status").stdout.partition("Running VMs")[2].splitlines()[0]
+    assert node.succeeds(f"lvs pve/{archive.volume} && test -d /var/lib/kbfleet/archive/{archive.volume}")
+    assert not node.succeeds("test -e /data/vaults/labo-2")
+
+
+def test_the_sign_up_example(fleet, connect):
+    assert sign_up(Path(fleet.path), "acme").healthy
+    history = connect("acme/assistant").call("read_note", path="_workspace/task-history.md")
+    assert "Welcome acme" in history.text
+
+
+def test_destroy_keeps_the_vaults_that_are_not_named(fleet, node, proxmox):
+    (archive,) = fleet.state().archives
+    fleet.carry_out(changes.destroy(["acme", "labo-2"], remove_network=True), allow=["sdn"])
+    assert proxmox.get("/cluster/resources", type="vm") == []
+    assert node.out("ls /data/vaults; cat /var/lib/nfs/etab; ls /var/lib/kbfleet/archive") == "atelier"
+    assert node.succeeds("test -s /data/vaults/atelier/lessons-learned/nfs-timeout-pendant-deploy.md")
+    assert not node.succeeds(f"lvs pve/{archive.volume}")
