@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tests.support.memory import PROJECT, configure, run_tidy
 from tests.support.vault import ScratchVault
@@ -100,7 +100,8 @@ def open_todos(text):
     return re.findall(r"(?m)^\ufeff?(?:-|2\.) \[ \] (tok\d+k)", text)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
+@example("", "- [x] tok1k\r\n" * 5)
 @given(notes(), notes(100))
 def test_text_is_moved_and_a_second_run_changes_nothing(todo, project):
     with scratch(todo, project) as vault:

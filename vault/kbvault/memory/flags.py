@@ -1,6 +1,5 @@
 """What upkeep cannot settle by itself, worded for whoever can."""
 
-from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import Note, parse_note
 from kbvault.memory import lifetimes, places, properties, structure
 from kbvault.memory.marks import StateMark
@@ -13,7 +12,7 @@ def flags_of(path: str, note: Note, mark: StateMark | None, settings: VaultSetti
     if places.is_archived(path, note.pinned):
         return []
     found = [
-        _too_long(note, settings, now) if places.is_project(path) else "",
+        _too_long(note, settings) if places.is_project(path) else "",
         stalled(note, mark, settings),
         _expiry(note, now),
     ]
@@ -34,11 +33,11 @@ def unused_profile(settings: VaultSettings) -> str:
     return f"Experimental and unused for {sessions} agent sessions: a candidate for archiving."
 
 
-def _too_long(note: Note, settings: VaultSettings, now: float) -> str:
+def _too_long(note: Note, settings: VaultSettings) -> str:
     limit = settings.memory.project_max_lines
     if structure.live_lines(note) <= limit:
         return ""
-    rest = parse_note(decode(lifetimes.compressed(note.text.encode(), day_of(now), settings)).text)
+    rest = parse_note(lifetimes.remainder(note))
     if (lines := structure.live_lines(rest)) <= limit:
         return ""
     live = (part for part in rest.sections if part.depth == 2 and part.level != "archived")

@@ -44,6 +44,7 @@ class MemoryJob:
         self._projects: dict[str, float] = {}  # when each was seen to change
         self._changes_seen = -1
         self._news: object = None
+        self._failure: OSError | None = None
         self._started = time.time()
         self._wake_at = self._publish_at = 0.0
         self._lock = threading.Lock()  # for what follows, which the spool's reader feeds
@@ -65,7 +66,9 @@ class MemoryJob:
         self._wake_at = now + _COOLING_SECONDS
         try:
             self._publish(now)
+            self._failure = None
             self._tidy(now)
+            self._raise_failure()
         except LockTimeout:
             self._wake_by(now)
         except Exception:
@@ -76,6 +79,11 @@ class MemoryJob:
             if state != self._saved:
                 storage.save(self._file, state)
                 self._saved = state
+
+    def _raise_failure(self) -> None:
+        """Only once the other notes have had their turn."""
+        if self._failure:
+            raise self._failure
 
     def _wake_by(self, moment: float) -> None:
         self._wake_at = min(self._wake_at, moment)
@@ -191,4 +199,7 @@ class MemoryJob:
             return False
         except (NotANote, NotADirectoryError) as error:
             log.warning("cannot tidy %a: %s", path[:200], error)
+        except OSError as error:
+            self._failure = error
+            return False
         return True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from kbvault.markdown.encoding import Splice, decode
+from kbvault.markdown.encoding import NEWLINE, Splice, decode
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section
 from kbvault.memory import structure
@@ -65,6 +65,11 @@ def finished_entries(note: Note) -> list[Entry]:
     return outermost
 
 
+def remainder(note: Note) -> str:
+    """The note less what compression would move, at a fraction of its cost."""
+    return decode(note.text.encode()).spliced(_cuts(note.text, finished_entries(note), "")).decode()
+
+
 def without_done_todos(data: bytes, day: str, due: Due = None) -> tuple[bytes, str]:
     """The note, and the text for its archive."""
 
@@ -79,7 +84,8 @@ def without_done_todos(data: bytes, day: str, due: Due = None) -> tuple[bytes, s
 
 def compressed(data: bytes, day: str, settings: VaultSettings) -> bytes:
     """A long project note, with its finished entries under History."""
-    if structure.live_lines(parse_note(decode(data).text)) <= settings.memory.project_max_lines:
+    original = decode(data)
+    if structure.live_lines(parse_note(original.text)) <= settings.memory.project_max_lines:
         return data
     data, entries = _take(data, finished_entries)
     if not entries:
@@ -88,7 +94,8 @@ def compressed(data: bytes, day: str, settings: VaultSettings) -> bytes:
     filing = structure.into_history(
         parse_note(decoded.text), _dated(entries, day, depth=3), settings.language
     )
-    return decoded.spliced([filing])
+    # What is left may have no line ending to go by.
+    return decoded.spliced([filing._replace(text=NEWLINE.sub(original.newline, filing.text))])
 
 
 def without_long_history(data: bytes, link: str, settings: VaultSettings) -> tuple[bytes, str]:

@@ -1,6 +1,7 @@
 """When a note's current state was written, and how long the note was then."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from kbvault.folding import plain
@@ -28,10 +29,10 @@ def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMar
         return None
     # Without the finished entries, so that upkeep taking them away is not mistaken for news.
     parts, at = [], state.body
-    for entry in finished_entries(note):
-        if state.body <= entry.start < state.end:
-            parts.append(note.text[at : entry.start])
-            at = entry.end
+    inside = [part for part in note.sections if state.start <= part.start < state.end]
+    for entry in finished_entries(replace(note, sections=inside)):
+        parts.append(note.text[at : entry.start])
+        at = entry.end
     words = "".join([*parts, note.text[at : state.end]]).split()
     digest, lines = version_of(" ".join(words).encode()), len(structure.lines_of(note.text))
     if previous is None:

@@ -20,6 +20,8 @@ _OPENING_CHARACTERS = 300
 def values(properties: Properties, *keys: str) -> list[str]:
     """Lists are flattened: `[[Note]]` without quotes is, to YAML, a list in a list."""
     wanted = {name: value for name, value in properties.items() if label_key(name) in keys}
+    if not wanted:
+        return []  # asked of every hit of every search
     return [text.strip() for text in Frontmatter(properties=wanted).all_texts() if text.strip()]
 
 

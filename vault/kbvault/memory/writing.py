@@ -41,6 +41,7 @@ class Draft:
     read_settings: Callable[[], VaultSettings]  # most notes need none
     notices: list[str] = field(default_factory=list)
     note: Note = field(init=False)
+    _old: Note | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.note = parse_note(decode(self.data).text)
@@ -60,7 +61,7 @@ class Draft:
 
     def revise(self, stored: Stored, intent: Intent) -> None:
         """For a change to a note. Raises `Declined` if it would rewrite History."""
-        old = parse_note(stored.decoded.text)
+        old = self._old = parse_note(stored.decoded.text)
         if not any(part.declares for part in old.sections):
             return
         if intent.mode == "append" and not intent.section:
@@ -88,9 +89,9 @@ class Draft:
     def _observe(self, vault: VaultDir, stored: Stored | None) -> None:
         now, mark = time.time(), None
         if structure.state_section(self.note):
-            if stored:
+            if stored and self._old:
                 known = observations.load(vault).marks.get(self.path)
-                mark = mark_of(parse_note(stored.decoded.text), stored.status.st_mtime, known)
+                mark = mark_of(self._old, stored.status.st_mtime, known)
             if mark := mark_of(self.note, now, mark):
                 observations.keep_marks(vault, {self.path: mark})
         self.notices += flags.flags_of(self.path, self.note, mark, self.settings, now)
