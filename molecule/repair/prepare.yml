@@ -2,7 +2,7 @@
 - name: Undo the roles' work
   hosts: vault_hosts:agents[0]
   gather_facts: false
-  vars_files: [undone.yml]
+  vars_files: [vars/undone.yml]
   tasks:
     - name: Stop the vault service
       ansible.builtin.systemd_service:

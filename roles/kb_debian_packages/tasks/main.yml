@@ -17,7 +17,7 @@
 
 # The apt module gives up when any repository fails, and Proxmox's enterprise one does with no
 # subscription. The install still fails if a package is really out of reach.
-- name: Install the missing packages
+- name: Install the missing packages  # noqa: command-instead-of-module
   ansible.builtin.shell:
     cmd: |
       apt-get update -qq -o Acquire::Languages=none

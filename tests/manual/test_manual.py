@@ -1,0 +1,64 @@
+"""The manual's commands run as written, and its links lead somewhere."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from kbfleet.cli.app import app
+from tests.support.fleet_text import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def run(script, home):
+    environment = {"HOME": str(home), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    return subprocess.run(["bash", "-ec", script], cwd=home, env=environment, capture_output=True, text=True)
+
+
+def test_one_minute_with_no_vm(tmp_path):
+    (script,) = (block for block in blocks(PAGES[0]) if block.startswith("kb init"))
+    done = run(script, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("lessons-learned/nfs.md") == 2  # written, then found
+    assert str(tmp_path / "kb") in (tmp_path / ".claude.json").read_text()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/first-fleet.md"])
+def test_init_then_doctor_names_what_is_left_to_fill_in(page, tmp_path):
+    (line,) = (line for block in blocks(ROOT / page) for line in block.splitlines() if "kbfleet init" in line)
+    assert "pveum user token add" in run(line, tmp_path).stdout
+    done = run("kbfleet doctor", tmp_path)
+    assert (done.returncode, "proxmox.fingerprint" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_options_exist_and_links_resolve(page):
+    for line in (
+        line for block in blocks(page) for line in block.splitlines() if line.startswith("kbfleet ")
+    ):
+        command, words = (
+            typer.main.get_command(app),
+            shlex.split(line.partition(" -- ")[0], comments=True)[1:],
+        )
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= known, line
+
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
