@@ -1,5 +1,6 @@
 """Day two on real VMs. The tests follow one another, and the last destroys the lab's fleet."""
 
+import json
 import os
 import subprocess
 import sys
@@ -46,6 +47,17 @@ def test_a_second_apply_writes_nothing(fleet):
 def test_ssh_is_the_agents_user_unless_root_is_asked_for():
     assert kbfleet("ssh", "alice", "--", "whoami; pwd").stdout == "agent\n/home/agent\n"
     assert kbfleet("ssh", "alice", "--root", "--", "whoami").stdout == "root\n"
+
+
+def test_verify_notices_a_remount_and_a_planted_token(fleet, bob):
+    token = fleet.config.proxmox.token_file.read_bytes()
+    bob.shell.run(["sh", "-c", "cat > /root/token; mount -o remount,bind,exec /home/agent/kb"], input=token)
+    result = kbfleet("verify", "--json")
+    broken = [promise["name"] for promise in json.loads(result.stdout)["promises"] if not promise["held"]]
+    assert (result.returncode, broken) == (3, ["mount-options", "no-execution", "no-credentials"])
+    bob.run("rm /root/token")
+    fleet.apply(deep=True)
+    assert "noexec" in bob.out("findmnt -no OPTIONS /home/agent/kb").split(",")
 
 
 def test_egress(fleet, carol):

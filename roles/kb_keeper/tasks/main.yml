@@ -13,7 +13,8 @@
   notify: Restart the running keepers
 
 - name: Install restic
-  ansible.builtin.apt:
-    name: restic
-    install_recommends: false
+  ansible.builtin.include_role:
+    name: kb_debian_packages
+  vars:
+    kb_debian_packages_names: [restic]
   when: kb_keeper_restic
