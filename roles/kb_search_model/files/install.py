@@ -2,26 +2,35 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 HOME = Path("/opt/kbsearch")
 KB = Path("/opt/kbvault/current")
+TRIAL = """
+import pathlib, sys
+kb, release = map(pathlib.Path, sys.argv[1:])
+sys.path += [str(kb / "lib"), str(release / "lib")]
+from kbvault.meaning.encoder import Encoder
+from kbvault.meaning.model import read_card
+Encoder(release / "model", read_card(release / "model")).query("a trial")
+"""
 
 
 def try_out(release: Path) -> None:
-    """This also leaves the bytecode, which users could not write."""
-    sys.path += [str(KB.resolve() / "lib"), str(release / "lib")]
-    try:
-        from kbvault.meaning.encoder import Encoder
-        from kbvault.meaning.model import read_card
-
-        Encoder(release / "model", read_card(release / "model")).query("a trial")
-    except Exception as error:
-        sys.exit(
-            f"The search model does not run on this VM: {error}. It needs a `cpu` of x86-64-v2 or later."
-        )
+    """In a process of its own, which may crash. It leaves the bytecode, which users could not write."""
+    command = [sys.executable, "-IS", "-c", TRIAL, str(KB.resolve()), str(release)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        shutil.rmtree(release)
+        reasons = {
+            -signal.SIGILL: "its CPU type lacks an instruction. Set `cpu: host` for this agent",
+            -signal.SIGKILL: "it ran out of memory. Give this agent more `memory`",
+        }
+        last_words = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        sys.exit(f"The search model does not run on this VM: {reasons.get(done.returncode, last_words)}.")
 
 
 def main(archive: str, name: str) -> None:
