@@ -159,3 +159,8 @@ def test_an_existing_bridge_needs_no_sdn(bare):
     assert bare.inside(bare.vm("labo-carol").vmid).source == "10.9.0.3:/data/vaults/labo"
     assert "10.9.0.3" not in {bare.address(name) for name in EVERY_VM}
     assert not [write for write in bare.writes if "sdn" in write[1]]
+
+
+def test_the_cloud_init_drive_shares_the_bus_of_the_disk(cluster):
+    drives = [key for key, value in cluster.vm("atelier-bob").config.items() if "cloudinit" in str(value)]
+    assert drives == ["scsi1"]

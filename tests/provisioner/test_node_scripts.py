@@ -75,3 +75,22 @@ def test_a_zfs_dataset_is_made_once_and_then_grown(mount_zfs, tmp_path):
 def test_a_volume_that_has_vanished_is_not_replaced_by_an_empty_one(mount_zfs):
     done, calls = mount_zfs(1000, "no")
     assert (done.returncode, "is gone" in done.stderr, calls) == (1, True, [])
+
+
+@pytest.mark.parametrize("kind", ["loop", "lvm-thin", "zfs"])
+def test_a_vault_is_mounted_after_any_dataset_that_it_may_lie_in(kind):
+    unit = render("host/vault.mount.j2", workspace="w", device="d", path="/data/vaults/w", kind=kind)
+    assert "After=zfs-import.target zfs-mount.service" in unit.splitlines()
+
+
+def test_a_sealed_template_has_no_machine_id_and_no_first_boot(tmp_path):
+    for name in ("systemctl", "chattr", "cloud-init", "sync"):
+        (tmp_path / name).write_text(RECORDER)
+        (tmp_path / name).chmod(0o755)
+    machine_id = tmp_path / "etc" / "machine-id"
+    machine_id.parent.mkdir()
+    machine_id.write_text("0123456789abcdef0123456789abcdef\n")
+    text = script_text("seal.sh").replace(" /", f" {tmp_path}/")
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CALLS": str(tmp_path / "calls")}
+    subprocess.run(["bash", "-euc", text, "seal", tmp_path / "kb"], env=environment, check=True)
+    assert machine_id.read_text() == ""  # missing or "uninitialized", it would start systemd-firstboot

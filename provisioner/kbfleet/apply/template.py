@@ -72,7 +72,7 @@ def _create(run: Run, node: str, spec: VmSpec, image: str) -> Vm:
     storage = run.config.storage.vms
     hardware = {
         DISK: f"{storage}:0,import-from={image},discard=on",
-        "ide2": f"{storage}:cloudinit",
+        "scsi1": f"{storage}:cloudinit",  # on IDE, a cloud kernel may find it too late, or not at all
         "scsihw": "virtio-scsi-single",
         "boot": f"order={DISK}",
         "serial0": "socket",  # without one, Debian's images can panic after a resize

@@ -5,5 +5,8 @@ mkdir -p "$vault"
 chattr +i "$vault"
 rm -rf /var/cache/kbvault/* /var/cache/apt/archives/*.deb /root/.ansible /home/agent/.ansible
 rm -f /etc/ssh/ssh_host_* /root/.ssh/authorized_keys /var/lib/systemd/random-seed
-cloud-init clean --logs --machine-id
+cloud-init clean --logs
+# Empty, not `--machine-id`: that makes it systemd's first boot, which may stop to ask on the console.
+: > /etc/machine-id
+rm -f /var/lib/dbus/machine-id
 sync
