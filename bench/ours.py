@@ -20,7 +20,7 @@ from kbvault.files import VaultDir
 from kbvault.journal import BEAT_SECONDS, JournalWriter
 
 SESSIONS = 10
-_TURNS, _STARTS, _GREPS = 15, 7, 15
+_TURNS, _STARTS, _GREPS = 15, 5, 15
 _BARE_IMPORT = "import mcp.server.stdio; print(flush=True)"
 
 Timings = dict[str, dict[int, list[float]]]  # by measure, then by number of notes

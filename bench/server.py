@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000], metavar="NOTES")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all")
     parser.add_argument(
-        "--patience", type=float, default=90, metavar="SECONDS", help="for a peer's first index"
+        "--patience", type=float, default=60, metavar="SECONDS", help="for a peer's first index"
     )
     parser.add_argument("--collection", type=Path, metavar="FOLDER", help="the text; see `relevance --help`")
     options = parser.parse_args(argv)
