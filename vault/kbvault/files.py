@@ -6,15 +6,18 @@ Paths are relative to the vault, with `/` between parts; "" is the top folder. F
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from kbvault.errors import NotANote
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES
 
 TEMPORARY_PREFIX = ".kb-tmp-"
 _STALE_ATTEMPTS = 5
+_RECALL_SECONDS = 20.0
+_T = TypeVar("_T")
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 # Without O_NONBLOCK, opening a FIFO would wait for its other end.
 _FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
@@ -87,14 +90,14 @@ class VaultDir:
     def open(self, path: str, flags: int = os.O_RDONLY) -> int:
         """A descriptor of a regular file, which the caller closes. Anything else is `NotANote`."""
         with self._place(path) as (parent, name):
-            return _open_regular(parent, name, flags, path)
+            return patiently(lambda: _open_regular(parent, name, flags, path))
 
     def read(self, path: str, limit: int = MAX_NOTE_BYTES) -> Content:
         attempts_left = _STALE_ATTEMPTS
         while True:
             try:
                 with self._place(path) as (parent, name):
-                    return read_at(parent, name, limit, shown=path)
+                    return patiently(lambda: read_at(parent, name, limit, shown=path))
             except OSError as error:
                 # Over NFS, a file that another machine replaces while we read it is stale.
                 attempts_left -= 1
@@ -181,6 +184,18 @@ class VaultDir:
     def remove(self, path: str) -> None:
         with self._place(path) as (parent, name):
             os.unlink(name, dir_fd=parent)
+
+
+def patiently(opening: Callable[[], _T]) -> _T:
+    """On the NFS server, a non-blocking open fails until a guest has given back its delegation."""
+    deadline = time.monotonic() + _RECALL_SECONDS
+    while True:
+        try:
+            return opening()
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 def is_absent(error: OSError) -> bool:
