@@ -93,7 +93,10 @@ def test_the_platforms_folders_stay_in_place(stage):
             try touch $folder/new.md; try chmod 777 $folder
         done
         for file in _workspace/agents.md .kb/settings.json .kb/journal/changes; do
-            test -f $file; try truncate -s 0 $file; try rm -f $file; try ln $file "$1/alias.md"
+            test -f $file; try truncate -s 0 $file; try rm -f $file
+            # The NFS server allows the link. It must open nothing, before the guard takes it or after.
+            ln $file "$1/alias.md" || true; try dd if=/dev/null of="$1/alias.md" conv=nocreat
+            await gone "$1/alias.md"; try truncate -s 0 $file
         done
         try rm -f .kb/lock; try mv .kb/spool "$1/taken"; try ls .kb/hold; try chmod 777 .
         try touch "$1/control.md"

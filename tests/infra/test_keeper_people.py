@@ -96,7 +96,9 @@ def test_a_persons_key_reaches_that_vault_and_nothing_else(stage, bare):
         return done.stdout + done.stderr
 
     assert "only syncs" in attempt(own, "id")
-    assert "only syncs" in attempt("-s", own, "sftp")
+    sftp_greeting = b"\0\0\0\5\1\0\0\0\3"
+    sftp = subprocess.run([*ssh, "-s", own, "sftp"], input=sftp_greeting, capture_output=True, timeout=120)
+    assert (sftp.returncode, sftp.stdout) == (2, b"")
     assert "administratively prohibited" in attempt("-W", "localhost:22", own)
     for account in ("root", people_account(stage.name)):
         assert "Permission denied" in attempt(f"{account}@{address.host}", "heads")

@@ -2,6 +2,7 @@ import io
 import os
 import stat
 import subprocess
+import sys
 import tarfile
 import threading
 
@@ -72,6 +73,16 @@ def test_a_hard_link_goes_and_its_note_stays(site):
     os.link(site.root / "a.md", site.root / "b.md")
     wait_until(lambda: not (site.root / "b.md").exists())
     assert site.notes() == {"a.md": b"text"}
+
+
+def test_a_link_to_a_platform_file_never_gets_a_notes_mode(site):
+    page = site.root / "_workspace/workspace.md"
+    with site.keeper.guard.lock:
+        os.link(page, site.root / "alias.md")
+        # As if the link had taken the place of a known note, between two looks.
+        site.keeper.ledger.stamps["alias.md"] = f"{page.stat().st_ino}:0:0:0"
+        site.keeper.settle()
+    assert page.stat().st_mode & 0o777 == 0o644
 
 
 def test_writing_through_a_short_lived_link_is_noticed(site):
@@ -223,6 +234,31 @@ def test_a_lock_never_released_stops_neither_guard_nor_recovery(site):
         (site.root / "run.sh").touch()
         assert site.vaults.restore_deleted("lab").written == ("a.md",)
         assert list(site.quarantined()) == ["run.sh"]
+
+
+def test_a_delegation_on_the_lock_or_a_note_is_waited_out(site):
+    """A lease is what the NFS server holds for a guest's delegation. Its holder lets go when told to."""
+    holder = """
+import fcntl, os, signal, sys
+files = [os.open(path, os.O_RDONLY) for path in sys.argv[1:]]
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+for file in files:
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print(flush=True)
+for file in files:
+    signal.sigwait([signal.SIGIO])
+    os.close(file)
+"""
+    site.write("a.md", "one")
+    site.write("a.md", "two")
+    first = site.vaults.log("lab")[1].id
+    command = [sys.executable, "-c", holder, site.root / ".kb/lock", site.root / "a.md"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as guest:
+        try:
+            assert guest.stdout.readline() == b"\n"
+            assert site.vaults.restore("lab", at=first).written == ("a.md",)
+        finally:
+            guest.kill()
 
 
 def test_junk_in_the_lock_and_the_spool_goes(site):

@@ -9,7 +9,6 @@ import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -161,6 +160,6 @@ def _is_ordinary(folder: str) -> bool:
 def _read(keeper: Keeper, paths: Iterable[str]) -> Iterator[tuple[str, bytes, os.stat_result]]:
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, NotANote):
-            content, status = tree.patiently(partial(keeper.vault.read, path))
+            content, status = keeper.vault.read(path)
             if keeper.ledger.is_checked(path, content) or not rules.content_problem(content):
                 yield path, content, status

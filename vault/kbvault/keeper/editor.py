@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from kbvault.errors import NotANote
 from kbvault.files import VaultDir, is_absent, split
-from kbvault.keeper import modes, tree
+from kbvault.keeper import modes
 from kbvault.keeper.git import blob_id
 from kbvault.keeper.history import Author
 from kbvault.keeper.ledger import Ledger
@@ -24,7 +24,7 @@ class Editor:
     def read(self, path: str) -> bytes | None:
         """None when no note is there."""
         try:
-            return tree.patiently(lambda: self._vault.read(path)).data
+            return self._vault.read(path).data
         except NotANote:
             return None
         except OSError as error:

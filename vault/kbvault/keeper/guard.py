@@ -10,7 +10,7 @@ from functools import partial
 
 from kbvault import layout
 from kbvault.errors import VaultError
-from kbvault.files import VaultDir, is_absent
+from kbvault.files import VaultDir, is_absent, patiently
 from kbvault.keeper import rules, tree
 from kbvault.keeper.config import Timings
 from kbvault.keeper.inspector import Inspector
@@ -85,7 +85,7 @@ class Guard:
         trace.due = float("inf")
         try:
             if hurry:
-                again = tree.patiently(partial(self._inspector.inspect, path, trace, hurry=True))
+                again = patiently(partial(self._inspector.inspect, path, trace, hurry=True))
             else:
                 again = self._inspector.inspect(path, trace, hurry=False)
         except BlockingIOError:

@@ -105,10 +105,13 @@ class Inspector:
                 if not status.st_mode & stat.S_IRUSR:
                     tree.unlock(parent, name)
                 limit = LARGEST_ITEM if self._ledger.is_released(path) else MAX_NOTE_BYTES
-                content, status = read_at(parent, name, limit)
+                content, opened = read_at(parent, name, limit)
         except NotANote:
             too_large = status.st_size > MAX_NOTE_BYTES
             return self._expel(path, status, rules.TOO_LARGE) if too_large else self._timings.quiet
+        if opened.st_ino != status.st_ino and opened.st_nlink > 1:
+            return 0.0
+        status = opened
         problem = rules.path_problem(path) or rules.content_problem(content)
         if problem and not self._ledger.is_released(path, content):
             return self._expel(path, status, problem)
@@ -146,14 +149,19 @@ class Inspector:
         try:
             found = os.fstat(descriptor)
             same_kind = stat.S_IFMT(found.st_mode) == stat.S_IFMT(status.st_mode)
-            if same_kind and found.st_ino == status.st_ino:
+            # Over NFS a guest can link to a file that it may not write, such as the platform's own.
+            is_linked = stat.S_ISREG(found.st_mode) and found.st_nlink > 1
+            if same_kind and found.st_ino == status.st_ino and not is_linked:
                 modes.repair(descriptor, mode, self._workspace.gid)
         finally:
             os.close(descriptor)
 
     def _empty_lock(self, status: os.stat_result) -> float | None:
         if status.st_size:
-            os.close(self._vault.open(layout.LOCK_FILE, os.O_WRONLY | os.O_TRUNC))
+            # Not `VaultDir.open`, which would make the guard wait for a guest's delegation.
+            folder, name = split(layout.LOCK_FILE)
+            with self._vault.folder(folder) as parent:
+                os.close(os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK, dir_fd=parent))
         return DONE
 
     def _spool_file(self, path: str, status: os.stat_result) -> float | None:

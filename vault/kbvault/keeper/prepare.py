@@ -4,7 +4,6 @@ import logging
 import os
 import stat
 from contextlib import suppress
-from functools import partial
 
 from kbvault import layout
 from kbvault.files import VaultDir
@@ -62,7 +61,7 @@ def _repair_platform(workspace: Workspace, vault: VaultDir) -> None:
         status = vault.status(path)
         wanted = (mode, workspace.uid, workspace.gid)
         if status and (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) != wanted:
-            with open(tree.patiently(partial(vault.open, path)), "rb") as file:
+            with open(vault.open(path), "rb") as file:
                 modes.repair(file.fileno(), mode, workspace.gid, uid=workspace.uid)
 
 

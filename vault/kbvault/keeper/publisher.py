@@ -33,7 +33,7 @@ class Publisher:
                 return
             self._published.pop(path, None)
             with self._vault.folder(split(path)[0], create=True):
-                descriptor = tree.patiently(lambda: self._vault.open(path, os.O_RDWR | os.O_CREAT))
+                descriptor = self._vault.open(path, os.O_RDWR | os.O_CREAT)
             with open(descriptor, "r+b") as file:
                 modes.repair(descriptor, modes.READ_ONLY_NOTE_MODE, self._gid)
                 if file.read() != data:

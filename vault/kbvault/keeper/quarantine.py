@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from kbvault import layout
-from kbvault.files import VaultDir, split
+from kbvault.files import VaultDir, patiently, split
 from kbvault.keeper import storage, tree
 from kbvault.keeper.errors import Refused
 
@@ -209,6 +209,6 @@ def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owne
 def _start_of(parent: int, name: str, length: int) -> bytes:
     tree.unlock(parent, name)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-    with open(tree.patiently(lambda: os.open(name, flags, dir_fd=parent)), "rb") as file:
+    with open(patiently(lambda: os.open(name, flags, dir_fd=parent)), "rb") as file:
         status = os.fstat(file.fileno())
         return file.read(min(length, status.st_size)) if stat.S_ISREG(status.st_mode) else b""

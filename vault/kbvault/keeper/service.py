@@ -126,7 +126,7 @@ class Keeper:
             try:
                 with ExitStack() as stack:
                     with suppress(*([LockTimeout] if insist else [])):
-                        stack.enter_context(vault_lock(self.vault, self.timings.lock))
+                        self._take_lock(stack)
                     self.settle()
                     yield editor
             finally:
@@ -134,6 +134,12 @@ class Keeper:
                     self.settle()
                 for key in editor.announced:
                     self.ledger.expected.pop(key, None)
+
+    def _take_lock(self, stack: ExitStack) -> None:
+        try:
+            stack.enter_context(vault_lock(self.vault, self.timings.lock))
+        except BlockingIOError:  # a guest keeps its delegation on the lock's file
+            raise LockTimeout("A VM will not let go of the vault's lock. Try again in two minutes.") from None
 
     def _repeat(self, job: Job, stop: threading.Event) -> None:
         self._run_once(job)

@@ -5,16 +5,12 @@ import errno
 import os
 import stat
 import struct
-import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from kbvault.files import VaultDir, is_absent, join
 
-T = TypeVar("T")
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_RECALL_SECONDS = 20.0
 _STATX_BTIME = 0x800
 _STATX_BTIME_OFFSET = 80
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -90,18 +86,6 @@ def birth_time(folder: int, name: str) -> float | None:
         return None
     seconds, nanoseconds = struct.unpack_from("qI", answer, _STATX_BTIME_OFFSET)
     return float(seconds + nanoseconds / 1e9)
-
-
-def patiently(opening: Callable[[], T]) -> T:
-    """Repeat a non-blocking open while the NFS server recalls a guest's delegation on the file."""
-    deadline = time.monotonic() + _RECALL_SECONDS
-    while True:
-        try:
-            return opening()
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
 
 
 def unlock(parent: int, name: str) -> None:

@@ -151,7 +151,7 @@ class UsageLog:
 
     def _read(self, path: str, session_id: str, session: Session) -> bool:
         """Take in the file's new lines. False if it holds junk."""
-        with open(tree.patiently(lambda: self._vault.open(path)), "rb") as file:
+        with open(self._vault.open(path), "rb") as file:
             data = os.pread(file.fileno(), _LARGEST_SPOOL_FILE, session.offset)
             arrived = os.fstat(file.fileno()).st_ctime
         *lines, unfinished = data.split(b"\n")
