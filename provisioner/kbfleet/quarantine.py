@@ -1,5 +1,7 @@
 """Cutting an agent off at once, and letting it back."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from kbfleet.changes import find_agent
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import KbfleetError
@@ -33,11 +35,16 @@ def lift(config: FleetConfig, session: Session, name: str) -> str:
 
 def _sever(config: FleetConfig, session: Session, state: State, key: str) -> None:
     workspace, host = key.partition("/")[0], session.machines.host(state.node_of(key))
-    try:
-        quarantine.cut_off(session.api, *_find_vm(config, session, state, key))
-    finally:  # the vault is closed to it even if Proxmox does not answer
+
+    def withdraw() -> None:
         text = without_client(host.read_export(workspace), state.agent(key).address)
         host.export(workspace, text, clients_in(text).keys())
+
+    # Neither waits for the other: Proxmox may be silent, or have the VM locked for a backup.
+    with ThreadPoolExecutor(1) as pool:
+        withdrawal = pool.submit(withdraw)
+        quarantine.cut_off(session.api, *_find_vm(config, session, state, key))
+        withdrawal.result()
 
 
 def _find_vm(config: FleetConfig, session: Session, state: State, key: str) -> tuple[Vms, Vm]:

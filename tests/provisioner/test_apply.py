@@ -5,6 +5,7 @@ import logging
 import pytest
 from tests.support.schema_check import check_requests
 from tests.support.simulated_cluster import CONSENTS, TWO_WORKSPACES, Cluster
+from tests.support.simulated_machines import SimulatedGuest
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
@@ -87,6 +88,17 @@ def test_no_vault_is_exported_while_the_firewall_is_not_being_applied(bare):
     bare.api_server.faults.resume_firewall()
     bare.apply()
     assert len(bare.exported("atelier")) == 2
+
+
+def test_a_node_that_closes_its_own_api_does_not_pass_for_the_firewall_of_a_vm(bare, monkeypatch):
+    reaches = SimulatedGuest.reaches
+    monkeypatch.setattr(
+        SimulatedGuest, "reaches", lambda guest, address, port: port == 2049 and reaches(guest, address, port)
+    )
+    bare.api_server.faults.stall_firewall()
+    with pytest.raises(ApplyError, match="pve-firewall status"):
+        bare.apply()
+    assert bare.exported("atelier") == set()
 
 
 @pytest.mark.parametrize("withheld", ["firewall", "sdn", "nfsv3"])

@@ -121,9 +121,13 @@ def connect_agent(run: Run, action: ConnectAgent, track: Tracker) -> None:
 def _await_fence(run: Run, guest: Guest, key: str) -> None:
     """Proxmox accepts firewall writes even while nothing applies them, so look at the effect too."""
     node = run.state.node_of(key)
+    record = run.state.nodes[node]
+    # The node's own firewall may close the API. It opens NFS on every address, so only the VM's closes that.
+    others = [address for address in record.addresses if address in run.state.node_addresses]
+    doors = [(record.nfs_address, 8006), *((address, 2049) for address in others[:1])]
     run.clock.wait_for(
-        f"the firewall of {key}, which still reaches the node's API",
-        lambda: not guest.reaches(run.state.nodes[node].nfs_address, 8006),
+        f"the firewall of {key}, which still reaches the node",
+        lambda: not any(guest.reaches(*door) for door in doors),
         seconds=60 * run.clock.pace,
         hint=f"Its vault was not exported to it. Check `pve-firewall status` on {node}.",
     )

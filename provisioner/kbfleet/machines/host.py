@@ -2,13 +2,14 @@
 
 import getpass
 import json
+import os
 import re
 import socket
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from kbfleet.errors import CommandError, KbfleetError
+from kbfleet.errors import CommandError, DeadlineError, KbfleetError
 from kbfleet.model.state import WorkspaceRecord
 from kbfleet.model.world import HostFacts, Space
 from kbfleet.paths import (
@@ -37,7 +38,7 @@ class SshHost:
 
     @contextmanager
     def lock(self, waiting: Callable[[str], None]) -> Iterator[None]:
-        holder = f"{getpass.getuser()}@{socket.gethostname()}"
+        holder = f"{_user()}@{socket.gethostname()}"
         command = script("lock", f"/run/kbfleet-{self._fleet}.lock", holder)
         released = threading.Event()
         with closing(self.shell.start(command)) as process:
@@ -52,10 +53,20 @@ class SshHost:
                     while not released.wait(HEARTBEAT_SECONDS):
                         process.send_line("")
 
-            threading.Thread(target=beat, daemon=True).start()
+            def watch() -> None:
+                """The node lets go while this computer sleeps, and the connection can outlive that."""
+                with suppress(CommandError):
+                    while not released.is_set():
+                        with suppress(DeadlineError):
+                            process.read_line(HEARTBEAT_SECONDS)
+                if not released.is_set():
+                    self.shell.close()
+
             try:
                 # A new connection would not hold the lock, so nothing may be written through one.
                 with self.shell.unbroken():
+                    for work in (beat, watch):
+                        threading.Thread(target=work, daemon=True).start()
                     yield
             finally:
                 released.set()
@@ -116,6 +127,13 @@ class SshHost:
     def _write(self, path: str, text: str, *, keep_previous: bool = False) -> None:
         data = text.encode()
         self.shell.run(script("write", path, len(data), ".previous" if keep_previous else ""), input=data)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's uid often has no name
+        return str(os.getuid())
 
 
 def _mount_unit(workspace: str) -> str:

@@ -1,6 +1,7 @@
 """Just enough of an MCP client to call tools on a VM as its agent would."""
 
 import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,7 @@ class McpSession:
     def _request(self, method: str, /, **params: Any) -> dict[str, Any]:
         self._requests += 1
         self._send(id=self._requests, method=method, params=params)
+        deadline = time.monotonic() + ANSWER_SECONDS
         for _ in range(MAX_UNRELATED_MESSAGES):
             line = self._process.read_line(ANSWER_SECONDS)
             try:
@@ -73,6 +75,8 @@ class McpSession:
                     return dict(message["result"])
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                 raise _nonsense(line) from error
+            if time.monotonic() > deadline:  # else a trickle of them would hold an apply for hours
+                break
         raise _nonsense(line)
 
 

@@ -39,7 +39,8 @@ def plan_departure(draft: Draft, key: str) -> bool:
         draft.notices.append(f"{key} has left the file. `kbfleet apply --only {key}` destroys it.")
         return False
     detail = f"destroy VM {vm.vmid} and its disk" if vm else "forget it: its VM is gone"
-    needs = (f"export {key.partition('/')[0]}",)
+    workspace = key.partition("/")[0]
+    needs = (f"export {workspace}", f"rename {workspace}")  # until a rename, the old export holds the address
     action = actions.RemoveAgent(key, vm)
     draft.steps.append(Step(f"agent {key}", "remove", (detail,), action, needs, destroys=vm is not None))
     return True
@@ -129,8 +130,11 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
         or bool(inside and not inside.mounted and not inside.error),
         f"install server {digests.package}": all_roles,
         "run its own roles": own_roles and not all_roles,
-        f"find out why it fails ({inside.error if inside else ''})": bool(inside and inside.error),
+        "find out why it fails": bool(inside and inside.error),
     }
+    if inside and inside.error:
+        # Not in the step: a guest that varied its words would void every plan that was reviewed.
+        draft.notices.append(f"{key} fails: {inside.error}")
     details = tuple(reason for reason, holds in reasons.items() if holds)
     if details or check:
         node = draft.state.node_of(key)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from kbfleet.errors import ProxmoxError
+from kbfleet.errors import KbfleetError, ProxmoxError
 from kbfleet.model.marks import Mark, read_mark
 from kbfleet.model.world import Vm
 from kbfleet.proxmox.client import Api, PassingError
@@ -86,6 +86,10 @@ class Vms:
             now = self.read(vm.node, vm.vmid)
             if now is None or now.mark != vm.mark:
                 return
+            if now.quarantined and not vm.quarantined:
+                raise KbfleetError(
+                    f"VM {vm.vmid} was put in quarantine after the plan was made, so its disk is kept."
+                )
             # No shutdown: a guest can ignore one, and hangs in it once its export is gone.
             if now.running:
                 self.finish(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))

@@ -15,7 +15,7 @@ from typing import IO
 
 import paramiko
 
-from kbfleet.errors import CommandError, DeadlineError, HostKeyError, SshError
+from kbfleet.errors import CommandError, DeadlineError, HostKeyError, KbfleetError, SshError
 from kbfleet.ssh.shell import Process, Result
 from kbfleet.text import printable
 
@@ -112,7 +112,9 @@ class Connection:
                 banner_timeout=wait,
                 auth_timeout=wait,
             )
-        except (*BROKEN, ValueError) as error:
+        except KbfleetError:  # the jump host's
+            raise
+        except Exception as error:  # paramiko passes on whatever a malformed packet made it raise
             client.close()
             raise self._explain(error) from error
         return client
@@ -139,8 +141,9 @@ class Connection:
         )
 
     def _open(self, argv: Sequence[str]) -> paramiko.Channel:
+        transport = self._transport()
         try:
-            channel = self._transport().open_session(timeout=30 * self._patience)
+            channel = transport.open_session(timeout=30 * self._patience)
             # paramiko waits for the reply with no deadline, and a hostile guest need never send it.
             watchdog = threading.Timer(30 * self._patience, channel.close)
             watchdog.start()
@@ -148,7 +151,7 @@ class Connection:
                 channel.exec_command(shlex.join(argv))
             finally:
                 watchdog.cancel()
-        except BROKEN as error:
+        except Exception as error:  # as when connecting, it can be of any kind
             self.close()
             raise self._explain(error) from error
         return channel

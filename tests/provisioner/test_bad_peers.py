@@ -1,0 +1,89 @@
+"""Machines that break the protocol, or let go of the lock. Each is a stand-in made here."""
+
+import getpass
+import socket
+import struct
+import threading
+from contextlib import contextmanager
+from unittest.mock import Mock
+
+import pytest
+
+from kbfleet.errors import CommandError, SshError
+from kbfleet.machines import mcp
+from kbfleet.machines.host import SshHost
+from kbfleet.ssh.connection import Connection, Target
+from kbfleet.waiting import Clock
+
+EMPTY_PACKET = struct.pack(">IB", 12, 11) + bytes(11)
+
+
+def test_a_malformed_ssh_packet_is_an_ordinary_error():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def answer():
+            with server.accept()[0] as peer:
+                peer.sendall(b"SSH-2.0-broken\r\n" + EMPTY_PACKET)
+                while peer.recv(4096):
+                    pass
+
+        threading.Thread(target=answer, daemon=True).start()
+        with pytest.raises(SshError, match=r"No root SSH to the guest.*index out of range"):
+            Connection(Target("the guest", *server.getsockname(), [], None), patience=4).run(["true"])
+
+
+def test_a_trickle_of_notifications_does_not_extend_the_wait(monkeypatch):
+    monkeypatch.setattr(mcp, "ANSWER_SECONDS", -1)
+    process = Mock(**{"read_line.return_value": '{"method": "notifications/message"}'})
+    with pytest.raises(CommandError, match="no usable answer"):
+        mcp.McpSession(process).call("list_notes")
+    assert process.read_line.call_count == 1
+
+
+class LockShell:
+    """A connection, and the lock's script on it."""
+
+    def __init__(self):
+        self.command, self.closed, self.ended = [], threading.Event(), threading.Event()
+        self._lines = ["locked"]
+
+    def start(self, command):
+        self.command = command
+        return Mock(read_line=self._read_line, close=self.ended.set)
+
+    def _read_line(self, _timeout):
+        if self._lines:
+            return self._lines.pop()
+        self.ended.wait()
+        raise CommandError("It ended.")
+
+    @contextmanager
+    def unbroken(self):
+        yield
+
+    def close(self):
+        self.closed.set()
+
+
+def test_a_lock_that_the_node_has_let_go_closes_the_connection():
+    shell = LockShell()
+    with SshHost(shell, "studio", Clock()).lock(print):
+        assert not shell.closed.is_set()
+        shell.ended.set()
+        assert shell.closed.wait(60)
+
+
+def test_a_lock_given_back_leaves_the_connection_open():
+    shell, before = LockShell(), set(threading.enumerate())
+    with SshHost(shell, "studio", Clock()).lock(print):
+        started = set(threading.enumerate()) - before
+    for thread in started:
+        thread.join(60)
+    assert not shell.closed.is_set()
+
+
+def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", Mock(side_effect=KeyError))
+    shell = LockShell()
+    with SshHost(shell, "studio", Clock()).lock(print):
+        assert shell.command[-1].partition("@")[0].isdigit()
