@@ -9,9 +9,10 @@ from tests.support.keeper import running_keeper, wait_until
 
 from kbfleet.errors import UsageError
 from kbvault.content_rules import runnable_code
-from kbvault.keeper import pages, tasks
+from kbvault.keeper import tasks
 from kbvault.keeper.jobs import Job
 from kbvault.markdown.note import parse_note
+from kbvault.phrases import page_heading
 
 PIECES = [
     "\n",
@@ -111,7 +112,7 @@ def test_a_wrong_task_adds_nothing(site, call, message):
 @given(HOSTILE, HOSTILE, HOSTILE)
 def test_a_tasks_text_stays_text(title, outcome, summary):
     entry = tasks.Entry("id", "finish", 0, "alpha", *map("".join, (title, outcome, summary)))
-    text = pages.heading("Tasks", "en") + tasks._render([entry, entry], "en")
+    text = page_heading("Tasks", "en") + tasks._render([entry, entry], "en")
     note = parse_note(text)
     assert [section.depth for section in note.sections if section.heading] == [1, 2, 2]
     assert (runnable_code(text), note.links, dict(note.tags)) == ([], [], {})

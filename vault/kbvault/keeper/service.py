@@ -29,7 +29,7 @@ from kbvault.keeper.watcher import Watcher
 from kbvault.lock import vault_lock
 
 if TYPE_CHECKING:
-    from kbvault.memory.job import MemoryJob
+    from kbvault.keeper.memory_job import MemoryJob
 
 log = logging.getLogger(__name__)
 _STOP_SECONDS = 20.0
@@ -66,7 +66,7 @@ class Keeper:
     @cached_property
     def memory(self) -> "MemoryJob":
         """Made by its own job, so that the guard does not wait for it at the start."""
-        from kbvault.memory.job import MemoryJob
+        from kbvault.keeper.memory_job import MemoryJob
 
         return MemoryJob(self)
 

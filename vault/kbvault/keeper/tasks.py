@@ -12,6 +12,8 @@ from kbvault.keeper import pages, storage
 from kbvault.keeper.config import Workspace
 from kbvault.keeper.errors import Refused
 from kbvault.keeper.publisher import Publisher
+from kbvault.markdown.escaping import inline
+from kbvault.phrases import page_heading, phrase
 
 PAGE = f"{layout.WORKSPACE_FOLDER}/task-history.md"
 ROLLED_FOLDER = f"{layout.WORKSPACE_FOLDER}/task-history"
@@ -77,7 +79,7 @@ class TaskLog:
                 return
             entries = self.entries()
             language = self._workspace.settings.language
-            title = pages.word("Task history", language)
+            title = phrase("Task history", language)
             rolled = max(0, len(entries) // ENTRIES_PER_FILE - 1)
             firsts = entries[: rolled * ENTRIES_PER_FILE : ENTRIES_PER_FILE]
             paths = [
@@ -86,12 +88,12 @@ class TaskLog:
             self._publisher.keep_only(ROLLED_FOLDER, set(paths))
             for number in range(self._rolled, rolled):
                 part = entries[number * ENTRIES_PER_FILE :][:ENTRIES_PER_FILE]
-                text = pages.heading(f"{title} {_day(part[0])}", language) + _render(part, language)
+                text = page_heading(f"{title} {_day(part[0])}", language) + _render(part, language)
                 self._publisher.publish(paths[number], text)
                 self._rolled = number + 1
-            earlier = f"{pages.word('Earlier entries', language)}: `{ROLLED_FOLDER}/`\n\n" if rolled else ""
+            earlier = f"{phrase('Earlier entries', language)}: `{ROLLED_FOLDER}/`\n\n" if rolled else ""
             live = _render(entries[rolled * ENTRIES_PER_FILE :], language)
-            self._publisher.publish(PAGE, pages.heading(title, language) + earlier + live)
+            self._publisher.publish(PAGE, page_heading(title, language) + earlier + live)
             self._stale = False
 
     def _load(self, entries: list[Entry]) -> None:
@@ -129,11 +131,11 @@ def _day(entry: Entry) -> str:
 def _render(entries: Sequence[Entry], language: str) -> str:
     blocks = []
     for entry in reversed(entries):
-        outcome = pages.inline(entry.outcome) if entry.event == "finish" else pages.word("started", language)
+        outcome = inline(entry.outcome) if entry.event == "finish" else phrase("started", language)
         blocks.append(
-            f"## {pages.moment(entry.time)} · {pages.inline(entry.agent)} · {pages.inline(entry.title)}\n\n"
-            f"- {pages.word('Task', language)}: `{entry.id}`\n"
-            f"- {pages.word('Outcome', language)}: {outcome}\n"
+            f"## {pages.moment(entry.time)} · {inline(entry.agent)} · {inline(entry.title)}\n\n"
+            f"- {phrase('Task', language)}: `{entry.id}`\n"
+            f"- {phrase('Outcome', language)}: {outcome}\n"
             + (f"\n{pages.quoted(entry.summary)}" if entry.summary.strip() else "")
         )
     return "\n".join(blocks)
