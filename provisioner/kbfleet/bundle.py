@@ -7,6 +7,7 @@ import argparse
 import fcntl
 import functools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -98,6 +99,9 @@ def main() -> None:
     parser.add_argument("machine", help="the target's processor, such as x86_64")
     parser.add_argument("--build", action="store_true", help="make the archive, and print its path too")
     options = parser.parse_args()
+    # An untrusted VM chose both, and they go into a path and a command.
+    if not re.fullmatch(r"3\.\d{1,3} \w{1,20}", f"{options.python} {options.machine}", re.ASCII):
+        parser.error("the target gave no usable Python version and processor")
     answer = {"digest": package_digest(), "release": f"{package_digest()}-py{options.python}"}
     try:
         if options.build:

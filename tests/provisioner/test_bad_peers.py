@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from kbfleet import bundle
 from kbfleet.errors import CommandError, SshError
 from kbfleet.machines import mcp
 from kbfleet.machines.host import SshHost
@@ -87,3 +88,11 @@ def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
     shell = LockShell()
     with SshHost(shell, "studio", Clock()).lock(print):
         assert shell.command[-1].partition("@")[0].isdigit()
+
+
+@pytest.mark.parametrize("answer", [("../3.13", "x86_64"), ("3.13", "--offline"), ("3.13", "a/b")])
+def test_what_a_vm_says_of_its_python_is_checked(monkeypatch, capsys, answer):
+    monkeypatch.setattr("sys.argv", ["bundle", "--", *answer])
+    with pytest.raises(SystemExit):
+        bundle.main()
+    assert "no usable Python version" in capsys.readouterr().err

@@ -173,6 +173,37 @@ def test_a_new_template_rolls_out_behind_a_canary_and_the_old_one_goes(cluster, 
     assert cluster.names().count("studio-template") == 1
 
 
+@pytest.mark.parametrize("failing", ["qmclone", "qmstart"])
+def test_a_rerun_of_a_failed_rollout_risks_no_second_vm(cluster, new_version, failing):
+    cluster.apply()
+    cluster.fleet().carry_out(changes.build_template())
+    macs = {name: cluster.vm(name).config["net0"] for name in ("atelier-bob", "labo-carol")}
+    cluster.api_server.faults.task_failure(failing, "it is broken", times=None)
+    for _ in range(2):
+        with pytest.raises(ApplyError, match="it is broken"):
+            cluster.fleet().carry_out(changes.roll_out_template())
+        assert {name: cluster.vm(name).config["net0"] for name in macs} == macs
+
+
+def test_naming_a_workspace_that_stays_spares_its_quarantined_vm(cluster):
+    fleet = cluster.fleet()
+    fleet.quarantine_agent("bob")
+    cluster.declare(TWO_WORKSPACES.replace("      bob: {}\n", ""))
+    fleet.carry_out(changes.grow_vault("atelier", "3G"))
+    assert "atelier-bob" in cluster.names()
+    cluster.apply("atelier/bob")
+    assert "atelier-bob" not in cluster.names()
+
+
+def test_naming_a_workspace_that_stays_is_no_yes_to_mass_removal(cluster):
+    cluster.fleet().add_agent("atelier", "dave")
+    cluster.set("workspaces.atelier.agents", {})
+    with pytest.raises(ConsentError, match="Destroy 3 of 4 VMs"):
+        cluster.apply("atelier")
+    cluster.fleet().remove_workspace("atelier")
+    assert cluster.names() == ["labo-carol", "studio-template"]
+
+
 def test_a_second_operator_replaces_the_key_with_no_restart(cluster):
     cluster.own_key = public_key(2)
     with pytest.raises(PreflightError, match="not among"):

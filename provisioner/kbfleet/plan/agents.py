@@ -34,7 +34,7 @@ def plan_agent(draft: Draft, key: str) -> None:
 def plan_departure(draft: Draft, key: str) -> bool:
     """Whether the agent leaves."""
     vm = draft.world.vm_of(draft.state, key)
-    if vm and vm.quarantined and not (draft.intent.only or draft.intent.destroy):
+    if vm and vm.quarantined and not (draft.removes_by_name() or draft.intent.destroy):
         _plan_quarantine(draft, key, vm)
         draft.notices.append(f"{key} has left the file. `kbfleet apply --only {key}` destroys it.")
         return False

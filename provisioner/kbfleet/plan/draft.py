@@ -40,6 +40,11 @@ class Draft:
         declared = self.config.workspaces.get(workspace)
         return declared is not None and name in declared.agents
 
+    def removes_by_name(self) -> bool:
+        """Whether the scope itself has left the file. Naming a workspace that stays names no removal."""
+        only = self.intent.only
+        return bool(only) and not (only in self.config.workspaces or self.is_declared(only))
+
     def finish(self) -> Plan:
         return Plan(
             tuple(self.steps),

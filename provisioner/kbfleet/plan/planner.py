@@ -81,6 +81,7 @@ def _choose_canary(draft: Draft) -> None:
             for s in draft.steps
             if isinstance(s.action, actions.ProvideVm) and s.action.rebuild
         ]
+        moving = _on_new_template(draft)[:1] + moving  # a canary that failed is tried again, not another
     else:
         proven = any(record.software == digests.software for record in state.agents().values())
         moving = [
@@ -96,6 +97,13 @@ def _choose_canary(draft: Draft) -> None:
         replace(step, needs=(*step.needs, canary)) if step.subject in held else step for step in draft.steps
     ]
     draft.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
+
+
+def _on_new_template(draft: Draft) -> list[str]:
+    """The agents to be connected that have no old VM to lose."""
+    keys = (step.action.agent for step in draft.steps if isinstance(step.action, actions.ConnectAgent))
+    vms = {key: draft.world.vm_of(draft.state, key) for key in keys}
+    return [key for key, vm in vms.items() if vm is None or vm.mark.template == draft.digests.template]
 
 
 def _plan_leftovers(draft: Draft) -> None:
@@ -157,7 +165,7 @@ def _plan_destruction(draft: Draft) -> None:
 
 
 def _guard_mass_removal(draft: Draft) -> None:
-    if draft.intent.only or draft.intent.destroy:
+    if draft.removes_by_name() or draft.intent.destroy:
         return  # the operator has named what goes
     removed = sum(step.change == "remove" and step.destroys for step in draft.steps)
     total = sum(bool(vm.mark.agent) and not vm.is_copy for vm in draft.world.vms)
