@@ -4,11 +4,11 @@ import pytest
 from tests.support.tiny_model import write_model
 from tests.support.vault import ScratchVault
 
-from kbvault.meaning import hybrid
 from kbvault.meaning.encoder import Encoder
 from kbvault.meaning.model import cached_folder
 from kbvault.meaning.prepare import prepare
 from kbvault.settings import VaultSettings
+from kbvault.tools import hybrid
 
 
 @pytest.fixture(autouse=True)

@@ -84,6 +84,6 @@ def test_the_package_compiles_on_a_machine_without_the_libraries():
     code = (
         "import runpy, sys, pathlib; sys.modules.update(numpy=None, onnx=None, onnxruntime=None);"
         "runpy.run_path(sys.argv[1])['precompile'](pathlib.Path('absent'), 'kbvault.meaning');"
-        "assert 'kbvault.meaning.hybrid' in sys.modules"
+        "assert 'kbvault.meaning.fusion' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, ROOT / "roles/kb_package/files/install.py"], check=True)

@@ -30,7 +30,7 @@ _RUNNABLE_FENCE = re.compile(
 )
 # Dataview trims a code element's text, then looks for its prefix. Padding too long to see past counts too.
 _INLINE_SCRIPT = re.compile(
-    r"""(?:`|<code\b(?:"[^"]{0,200}+"|'[^']{0,200}+'|[^<>]){0,200}+>?|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"""
+    r"""(?:`|<code\b(?>(?:"[^"]{0,200}+"|'[^']{0,200}+'|[^<>]){0,200})>?|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"""
     r"(?:[\s>\ufeff]{0,200}+\$=.{0,200}|[\s>\ufeff]{200})"
     r"|^(?=[ >*+\d.)-]{0,200}?(?:    |\t))[ \t>*+\d.)-]*+\$=.{0,200}",
     re.IGNORECASE | re.MULTILINE,
@@ -49,7 +49,7 @@ _SECRETS = [
         (
             "a private key",
             r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-            r"(?:[\s>]|\\[rn]|[\w-]++: [^\n]{0,80}){0,200}+"
+            r"(?>(?:[\s>]|\\[rn]|[\w-]++: [^\n]{0,80}){0,200})"
             r"([A-Za-z0-9+/]{40,}+)(?!\.\.\.|…)",
         ),
         ("an AWS access key", r"\b(?:AKIA|ASIA)([A-Z2-7]{16})\b"),

@@ -11,8 +11,8 @@ _ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
 _BLANK = f"[ \t{_ODD_SPACES}]"
 _AS_SPACES = str.maketrans(dict.fromkeys(_ODD_SPACES, " "))
 # The part of a line that is structure. Spaces inside a value, as French has them, are left alone.
-_STRUCTURE = re.compile(rf"({_BLANK}*+)((?:-{_BLANK}++)*+(?:[\w.-]++{_BLANK}*+:{_BLANK}++)?)")
-_BEFORE_COMMENT = re.compile(rf"""("(?:[^"\\]|\\.)*+"?|'[^']*+'?)|[{_ODD_SPACES}](?=# )""")
+_STRUCTURE = re.compile(rf"({_BLANK}*+)((?>(?:-{_BLANK}++)*)(?:[\w.-]++{_BLANK}*+:{_BLANK}++)?)")
+_BEFORE_COMMENT = re.compile(rf"""("(?>(?:[^"\\]|\\.)*)"?|'[^']*+'?)|[{_ODD_SPACES}](?=# )""")
 # The URL of a page of Proxmox ends with colons, which YAML would take for those of a key.
 _BROWSER_URL = re.compile(r"^([ \t]+url:[ \t]+(?i:https)://[^\s#]++)(#v1\S*:)(?=\s|$)", re.MULTILINE)
 _OPENS_TEXT_BLOCK = re.compile(r"[|>][-+1-9]{0,2}\s*(#.*)?")

@@ -7,8 +7,8 @@ from kbfleet.config.document import as_table
 from kbfleet.config.tree import Entry, Node, Scalar, Table
 from kbfleet.config.writing import block, inline
 
-_COMMA_AHEAD = re.compile(r"(?:\s|#.*)*+(, ?)")
-_STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*+([ \t]+)", re.MULTILINE)
+_COMMA_AHEAD = re.compile(r"(?>(?:\s|#.*)*)(, ?)")
+_STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?>(?:[ \t]*(?:#.*)?\n)*)([ \t]+)", re.MULTILINE)
 
 
 def written_entries(root: Node, keys: tuple[str, ...]) -> list[tuple[Table, Entry]]:

@@ -12,7 +12,7 @@ _INTERRUPTED = 130
 DELEGATED = {
     "connect": ("kbvault.clients.cli", "register the server with an agent program"),
     "keeper": ("kbvault.keeper.cli", "guard a vault and keep its history, on the host"),
-    "meaning": ("kbvault.meaning.cli", "turn search by meaning on or off, on this computer"),
+    "meaning": ("kbvault.cli.meaning", "turn search by meaning on or off, on this computer"),
 }
 
 

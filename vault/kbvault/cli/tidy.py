@@ -11,7 +11,7 @@ from kbvault.errors import Unavailable
 from kbvault.library import Library
 from kbvault.memory.tidy import Report, count_as_session, diff_of, tidy
 from kbvault.tools.run import failure
-from kbvault.tools.wording import counted
+from kbvault.wording import counted
 
 
 def run(options: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kbvault.errors import LockTimeout, NotANote
 from kbvault.files import ChangedMeanwhile
-from kbvault.keeper import storage, tree
+from kbvault.keeper import storage
 from kbvault.keeper.usage import Use
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
@@ -123,7 +123,7 @@ class MemoryJob:
 
     def _read(self, path: str) -> tuple[str, float]:
         with suppress(OSError, NotANote):
-            if content := tree.patiently(lambda: read_if_present(self._keeper.vault, path)):
+            if content := read_if_present(self._keeper.vault, path):
                 return decode(content.data).text, content.status.st_mtime
         return "", 0.0
 

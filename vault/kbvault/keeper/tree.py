@@ -8,7 +8,6 @@ import struct
 from collections.abc import Callable, Iterator
 
 from kbvault.files import VaultDir, is_absent, join
-from kbvault.files import patiently as patiently
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

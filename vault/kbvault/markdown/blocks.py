@@ -14,7 +14,7 @@ LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|$)")
 _ATX = re.compile(r"(#{1,6})(?: |$)")
 _FENCE = re.compile(r"(`{3,})(?!`)([^`]*)$|(~{3,})(.*)")
 _UNDERLINE = re.compile(r"(=+|-+) *$")
-_RULE = re.compile(r"([-*_])(?: *\1){2,}+ *$")
+_RULE = re.compile(r"([-*_])(?>(?: *\1){2,}) *$")
 _ITEM = re.compile(r"([-+*]|([0-9]{1,9})[.)])( +|$)")
 _SPACES = re.compile(" *")
 _MARKUP_STARTS = frozenset(" \t#`~=-*_+><$0123456789")
@@ -39,7 +39,7 @@ _HTML_BLOCKS = [
 ]
 _LONE_TAG = re.compile(
     r"""(?:<[a-zA-Z][a-zA-Z0-9-]*+"""
-    r"""(?: ++[a-zA-Z_:][\w.:-]*+(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?+)*+"""
+    r"""(?>(?: ++[a-zA-Z_:][\w.:-]*+(?>(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?))*)"""
     r" *+/?>|</[a-zA-Z][a-zA-Z0-9-]*+ *+>) *$"
 )
 _MATH_END = re.compile(r"\$\$")

@@ -15,7 +15,7 @@ _CLOSING = re.compile(r"(?<=[\r\n])---[ \t]*+(?:\r\n|\n|\r|\Z)")
 _NO_BREAK_SPACE = re.compile(r"^( *+(?:[\w-]++:|-))[\u00a0\u202f]", re.MULTILINE)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
-_WORDS = r"\w(?:[\w./'()-]|:(?=\w)| ++(?=[\w(]))*+"
+_WORDS = r"\w(?>(?:[\w./'()-]|:(?=\w)| ++(?=[\w(]))*)"
 _SIMPLE_VALUE = re.compile(rf'({_WORDS})|"([\w ./#|:,\'()\[\]-]*+)"')
 _SIMPLE_ENTRY = re.compile(r"(\w[\w-]{0,100}):(?: ++(.*))?")
 _SIMPLE_ITEM = re.compile(r"( *+)- ++(.*)")

@@ -10,7 +10,7 @@ from kbvault.markdown.frontmatter import Frontmatter, parse_frontmatter
 from kbvault.markdown.inline import Link, is_tag, scan_inline, tag_key
 from kbvault.markdown.sections import Level, Section, level_named, split_sections
 
-_QUOTED_LINK = re.compile(r"""(?<=")\[[^"\r\n]*+(?=")|(?<=')\[(?:[^'\r\n]|''){0,1100}+(?=')""")
+_QUOTED_LINK = re.compile(r"""(?<=")\[[^"\r\n]*+(?=")|(?<=')\[(?>(?:[^'\r\n]|''){0,1100})(?=')""")
 _TAG_SEPARATORS = re.compile(r"[,\s]+")
 _YES = frozenset({"true", "yes", "oui", "vrai"})
 

@@ -3,9 +3,9 @@
 from kbvault.markdown.note import Note, parse_note
 from kbvault.memory import lifetimes, places, properties, structure
 from kbvault.memory.marks import StateMark
-from kbvault.memory.phrases import day_of
+from kbvault.phrases import day_of
 from kbvault.settings import VaultSettings
-from kbvault.tools.wording import one_line
+from kbvault.wording import one_line
 
 
 def flags_of(path: str, note: Note, mark: StateMark | None, settings: VaultSettings, now: float) -> list[str]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from kbvault import layout, names
 from kbvault.content_rules import runnable_code
 from kbvault.folding import label_key
-from kbvault.keeper.pages import heading, inline
+from kbvault.markdown.escaping import inline
 from kbvault.markdown.note import Note
 from kbvault.memory import places, properties
-from kbvault.memory.phrases import phrase
+from kbvault.phrases import page_heading, phrase
 from kbvault.settings import VaultSettings
 
 _MOST_FOLDERS = 15
@@ -66,7 +66,7 @@ def index_page(
         phrase("Archived notes: {}", language).format(f"{archived:,}") + "\n",
         f"[[{layout.PROFILES_PAGE[:-3]}|{phrase('Agent profiles', language)}]]\n",
     ]
-    return heading("Index", language) + "\n".join(filter(None, blocks))
+    return page_heading("Index", language) + "\n".join(filter(None, blocks))
 
 
 def profiles_page(
@@ -89,7 +89,7 @@ def profiles_page(
             title, lines, len(profiles), language, remark, optional=title not in ("Active", "Stable")
         )
     ordered = (blocks[title] for title in ("Active", "Stable", "Candidates for archiving"))
-    return heading(phrase("Agent profiles", language), language) + "\n".join(filter(None, ordered))
+    return page_heading(phrase("Agent profiles", language), language) + "\n".join(filter(None, ordered))
 
 
 def _block(

@@ -16,8 +16,10 @@ _BULLET = re.compile(r"(?:[-+*]|[0-9]{1,9}[.)])[ \t]++|(?=✅\ufe0f?[ \t]*+[^\s=
 _BOX = re.compile(r"\[(.)\](?!\S)")
 _OPEN_SIGNS = ("⬜", "☐", "🔲", "⏳", "🚧")
 # At either end; a date, a remark, tags or a block id may follow.
-_TICK = re.compile(r"^[*_]{0,3}✅|✅\ufe0f?(?:\s*+(?:[0-9][0-9/.-]++|\([^()]{0,80}\)|[#^@]\S++))*+[\s.*_]*+$")
-_STRUCK = re.compile(r"~~(?:(?!~~).)++~~(?:[\s.]*+$|\s*+(?:[(→—–]|->|- ))")
+_TICK = re.compile(
+    r"^[*_]{0,3}✅|✅\ufe0f?(?>(?:\s*+(?:[0-9][0-9/.-]++|\([^()]{0,80}\)|[#^@]\S++))*)[\s.*_]*+$"
+)
+_STRUCK = re.compile(r"~~(?>(?:(?!~~).)+)~~(?:[\s.]*+$|\s*+(?:[(→—–]|->|- ))")
 _ENDED = r"(?:done|finished|completed|superseded|obsolete|cancell?ed|fait|(?:termine|remplace|annule)e?)"
 _SAID_ENDED = re.compile(
     rf"^[*_]{{0,2}}{_ENDED}[*_]{{0,2}} ?:"

@@ -12,14 +12,14 @@ from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section
 from kbvault.memory import structure
 from kbvault.memory.items import Item, finished, list_items, state_of, text_of
-from kbvault.memory.phrases import phrase
+from kbvault.phrases import phrase
 from kbvault.settings import VaultSettings
 from kbvault.versions import version_of
 
 Due = Mapping[str, int] | None
 """The todos that may leave, by `key_of`, with how many copies of each are known. None stands for all."""
 
-_BLANK_LINES = re.compile(r"(?:[ \t]*+(?:\r\n|\n|\r))*+")
+_BLANK_LINES = re.compile(r"(?>(?:[ \t]*+(?:\r\n|\n|\r))*)")
 _ENDS_BLANK = re.compile(r"(?:\A|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r)\Z")
 _ARCHIVE_LINK = re.compile(
     r"(?<![^\r\n])(?:Earlier history|Historique antérieur) ?: \[[^\r\n]*+(?:\r\n|\n|\r|\Z)"

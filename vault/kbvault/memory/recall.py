@@ -12,11 +12,11 @@ from kbvault.index.words import STOP_TERMS, family_of, term_of, words_of
 from kbvault.library import Library
 from kbvault.markdown.resolve import resolve
 from kbvault.memory import observations, places, properties
-from kbvault.memory.phrases import day_of
 from kbvault.memory.tally import MOST_HOT_NOTES
+from kbvault.phrases import day_of
 from kbvault.search.ranking import Candidate
 from kbvault.search.searcher import Results, load_candidates, search
-from kbvault.tools.wording import one_line
+from kbvault.wording import one_line
 
 _LONGEST_SUCCESSION = 10
 _MOST_PROFILES = 1000

@@ -17,7 +17,7 @@ from kbvault.markdown.encoding import NEWLINE, decode
 from kbvault.markdown.note import parse_note
 from kbvault.markdown.sections import LEVEL_HEADINGS
 from kbvault.memory import lifetimes, places, structure
-from kbvault.memory.phrases import day_of, phrase
+from kbvault.phrases import day_of, phrase
 from kbvault.settings import VaultSettings
 from kbvault.versions import version_of
 

@@ -16,10 +16,10 @@ from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, level_of_heading
 from kbvault.memory import flags, observations, places, structure
 from kbvault.memory.marks import mark_of
-from kbvault.memory.phrases import day_of, phrase
+from kbvault.phrases import day_of, phrase
 from kbvault.settings import VaultSettings
-from kbvault.tools.locate import Stored
-from kbvault.tools.wording import one_line, some
+from kbvault.stored import Stored
+from kbvault.wording import one_line, some
 
 _LOOSE_HEADING = "Notes"  # the same in both languages
 

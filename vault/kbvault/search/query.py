@@ -10,7 +10,7 @@ MAX_QUERY_CHARACTERS = 2000
 MAX_WORDS = 40
 _QUOTED = re.compile(r'"([^"]*)"|“([^“”]*)”|«([^«»]*)»')
 _CAPITALS = re.compile(r"\b[A-Z]{2,}\b")
-_IDENTIFIER = re.compile(r"[^\W_]++(?:[_./:@=-]++[^\W_]++)++")
+_IDENTIFIER = re.compile(r"[^\W_]++(?>(?:[_./:@=-]++[^\W_]++)+)")
 _PLAIN_COMPOUND = re.compile(r"[^\W\d_]+(?:[-/][^\W\d_]+)+")
 
 Phrase = tuple[str, ...]  # of terms

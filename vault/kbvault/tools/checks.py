@@ -8,7 +8,7 @@ from kbvault.errors import Forbidden
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.encoding import decode
-from kbvault.tools.wording import one_line
+from kbvault.wording import one_line
 
 
 def check_new_name(path: str) -> None:

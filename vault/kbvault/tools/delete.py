@@ -9,7 +9,7 @@ from kbvault.files import VaultDir
 from kbvault.lock import vault_lock
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.wording import counted, some
+from kbvault.wording import counted, some
 
 _REFUSAL = "Not deleted"
 

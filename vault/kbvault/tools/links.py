@@ -1,10 +1,10 @@
 """get_links."""
 
 from kbvault.index.catalog import Catalog
-from kbvault.meaning.hybrid import related_notes
 from kbvault.tools.call import Answer, Call
+from kbvault.tools.hybrid import related_notes
 from kbvault.tools.locate import find_note
-from kbvault.tools.wording import some
+from kbvault.wording import some
 
 _MAX_FURTHER_NOTES = 200
 

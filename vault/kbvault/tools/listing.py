@@ -8,7 +8,7 @@ from kbvault.markdown.inline import tag_key
 from kbvault.markdown.note import parse_note
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
-from kbvault.tools.wording import age, counted, fitting, one_line, some, timestamp
+from kbvault.wording import age, counted, fitting, one_line, some, timestamp
 
 _FRAME_ROOM = 700
 

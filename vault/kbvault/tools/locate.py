@@ -3,43 +3,20 @@
 import os
 import stat
 import unicodedata
-from typing import NamedTuple
 
 from kbvault import files, layout, names
-from kbvault.content_rules import is_binary
-from kbvault.errors import BadRequest, Declined, Forbidden, NotANote
+from kbvault.errors import BadRequest, Declined, Forbidden
 from kbvault.files import VaultDir
 from kbvault.folding import name_key
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
-from kbvault.markdown.encoding import Decoded, decode
 from kbvault.markdown.resolve import resolve
+from kbvault.stored import Stored, load
 from kbvault.tools.call import Call
-from kbvault.tools.wording import one_line, some
-from kbvault.versions import version_of
+from kbvault.wording import one_line, some
 
 PART_MARK = "-part"  # after the version of a note that was not read whole
 _LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names
-
-
-class Stored(NamedTuple):
-    path: str
-    data: bytes
-    status: os.stat_result
-    version: str
-    decoded: Decoded
-
-
-def load(vault: VaultDir, path: str) -> Stored | None:
-    try:
-        data, status = vault.read(path)
-    except OSError as error:
-        if files.is_absent(error):
-            return None
-        raise
-    if is_binary(data):
-        raise NotANote(f"{path} holds NUL bytes, so it is not taken for text and is left alone.")
-    return Stored(path, data, status, version_of(data), decode(data))
 
 
 def typed_path(call: Call, typed: str) -> str:

@@ -9,10 +9,11 @@ from kbvault.lock import vault_lock
 from kbvault.markdown.note import parse_note
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
+from kbvault.stored import load
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.wording import counted, some
 from kbvault.versions import version_of
+from kbvault.wording import counted, some
 
 _REFUSAL = "Not moved"
 
@@ -81,7 +82,7 @@ def _plan(call: Call, old: str, new: str, own_targets: list[str]) -> tuple[Move,
 
 
 def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -> bool:
-    stored = locate.load(vault, now_at)
+    stored = load(vault, now_at)
     splices = move.splices(source, parse_note(stored.decoded.text).links) if stored else []
     if stored is None or not splices:
         return False

@@ -10,7 +10,7 @@ from kbvault.memory import properties
 from kbvault.session import Span
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import PART_MARK, find_note
-from kbvault.tools.wording import age, one_line, quoted_note, some, timestamp
+from kbvault.wording import age, one_line, quoted_note, some, timestamp
 
 _EVERYTHING = ("all", "tout")
 _OUTLINE_ROOM = 900

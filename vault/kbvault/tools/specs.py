@@ -134,7 +134,7 @@ _TOOLS = (
     ),
     Tool(
         "resume_project",
-        "kbvault.memory.resume",
+        "kbvault.tools.resume",
         "Call it first when you take up a project. Gives its current state, operations, open todos, what "
         "changed since, and the notes and agent profiles that fit your scope. At a milestone, replace the "
         'section "Current state" of projects/NAME.md (the old one is filed); keep todos in todo/NAME.md.',

@@ -13,12 +13,13 @@ from kbvault.markdown.sections import Section
 from kbvault.memory.places import are_companions
 from kbvault.memory.writing import Draft, Intent
 from kbvault.search.similar import similar_notes
+from kbvault.stored import Stored, load
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.locate import PART_MARK, Stored
+from kbvault.tools.locate import PART_MARK
 from kbvault.tools.read import one_section
-from kbvault.tools.wording import one_line, some
 from kbvault.versions import version_of
+from kbvault.wording import one_line, some
 
 _REFUSAL = "Not written"
 _DONE = {"append": "Appended to", "replace": "Replaced", "edit": "Edited"}
@@ -49,7 +50,7 @@ def write_note(
         path = locate.on_disk(call, vault, typed)
         if locate.differs_in_case(typed, path):
             raise Declined(f"{_REFUSAL}: {typed} differs only by case from a name that exists. Use {path}.")
-        stored = locate.load(vault, path)
+        stored = load(vault, path)
         locate.require_version(stored, path, request.expected_version, _REFUSAL)
         draft = _drafted(call, path, stored, request)
         data = draft.data

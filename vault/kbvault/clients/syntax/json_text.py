@@ -8,11 +8,11 @@ from kbvault.clients.syntax import MAX_DEPTH, KeyPath, Malformed
 from kbvault.clients.syntax.splice import Brackets, Item, drop_item, put_item, skip
 
 BLANKS = re.compile(r"[ \t\r\n]*")
-BLANKS_AND_COMMENTS = re.compile(r"(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
-JSON5_GAP = re.compile(r"(?:[\s\ufeff]+|//[^\r\n\u2028\u2029]*|/\*.*?\*/)*+", re.DOTALL)
+BLANKS_AND_COMMENTS = re.compile(r"(?>(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*)", re.DOTALL)
+JSON5_GAP = re.compile(r"(?>(?:[\s\ufeff]+|//[^\r\n\u2028\u2029]*|/\*.*?\*/)*)", re.DOTALL)
 GAPS = {"JSON": BLANKS, "JSONC": BLANKS_AND_COMMENTS, "JSON5": JSON5_GAP}
 
-JSON5_STRING = re.compile(r"""(["'])((?:\\\r\n|\\.|(?!\1)[^\\\r\n])*+)\1""", re.DOTALL)
+JSON5_STRING = re.compile(r"""(["'])((?>(?:\\\r\n|\\.|(?!\1)[^\\\r\n])*))\1""", re.DOTALL)
 JSON5_NAME = re.compile(r"(?!\d)(?:[\w$\u0300-\u036f]|\\u[0-9a-fA-F]{4})+")
 JSON5_NUMBER = re.compile(
     r"[+-]?(?:(?P<hex>0[xX][0-9a-fA-F]+)|Infinity|NaN|(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)"

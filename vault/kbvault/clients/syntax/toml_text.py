@@ -13,7 +13,7 @@ from kbvault.clients.syntax import KeyPath, Malformed
 from kbvault.clients.syntax.splice import inline, line_start, next_line, with_lines
 
 TOKEN = re.compile(
-    r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*+"'''
+    r'''"""(?:\\.|[^\\])*?"{3,5}|"(?>(?:\\.|[^"\\])*)"'''
     r"""|'''.*?'{3,5}|'[^']*'"""
     r"""|\#[^\n]*|[\[\]{}=\n]|[^\s\[\]{}="'\#]+""",
     re.DOTALL,

@@ -20,7 +20,7 @@ from kbvault.clients.syntax.splice import (
     with_lines,
 )
 
-GAP = re.compile(r"(?:\s+|#[^\n]*)*+")
+GAP = re.compile(r"(?>(?:\s+|#[^\n]*)*)")
 MAX_VALUES = 100_000
 
 

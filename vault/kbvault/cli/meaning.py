@@ -16,7 +16,7 @@ from kbvault.library import Library
 from kbvault.meaning.model import EXTRA_HINT, MULTILINGUAL_MODEL, cached_folder, is_folder_name
 from kbvault.settings import DEFAULT_EMBEDDING_MODEL, VaultSettings
 from kbvault.skeleton import read_settings
-from kbvault.tools.wording import counted
+from kbvault.wording import counted
 
 _COMMANDS = {
     "on": ("fetch the model, turn hybrid search on, and embed the notes", f"--model {MULTILINGUAL_MODEL}"),

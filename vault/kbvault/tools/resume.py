@@ -17,11 +17,12 @@ from kbvault.memory.items import Item, list_items
 from kbvault.memory.marks import StateMark, mark_of
 from kbvault.memory.properties import DAY
 from kbvault.session import Span
+from kbvault.stored import Stored, load
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.locate import PART_MARK, Stored
-from kbvault.tools.wording import age, counted, fitting, one_line, quoted_note, some
+from kbvault.tools.locate import PART_MARK
 from kbvault.versions import version_of
+from kbvault.wording import age, counted, fitting, one_line, quoted_note, some
 
 _MOST_CHANGES, _MOST_OFFERS, _MOST_TODOS = 8, 5, 30
 _BUSY_CHANGES = 10  # related notes changed since, past which a state looks out of date
@@ -102,7 +103,7 @@ def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
     if not name:
         raise BadRequest(f"project is empty. {_choices(call)}")
     exact = call.library.catalog.same_place(path if "/" in path else f"projects/{path}")
-    found = locate.load(vault, exact[0]) if exact else _namesake(call, vault, "projects", places.stem(path))
+    found = load(vault, exact[0]) if exact else _namesake(call, vault, "projects", places.stem(path))
     if found is None:
         raise Declined(f"Not found: there is no project {one_line(name, 100)!r}. {_choices(call)}")
     return found
@@ -125,7 +126,7 @@ def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | Non
         )
         paths = [path for path, _ in rows if label_key(places.stem(path)) == key]
         paths += [path for path, title in rows if label_key(title) == key]
-    return locate.load(vault, paths[0]) if paths else None
+    return load(vault, paths[0]) if paths else None
 
 
 def _of_level(note: Note, level: str | None) -> list[Span]:

@@ -3,6 +3,22 @@
 import time
 
 _FRENCH = {
+    "Workspace": "Espace de travail",
+    "Written by the platform; read-only.": "Écrit par la plateforme, en lecture seule.",
+    "Fleet": "Flotte",
+    "Language": "Langue",
+    "Vault size": "Taille du coffre",
+    "People": "Personnes",
+    "Status": "État",
+    "Sessions": "Sessions",
+    "Since": "Depuis",
+    "active": "actif",
+    "idle": "inactif",
+    "Task history": "Historique des tâches",
+    "Earlier entries": "Entrées précédentes",
+    "Task": "Tâche",
+    "Outcome": "Résultat",
+    "started": "démarrée",
     "Previous state": "État précédent",
     "Earlier history": "Historique antérieur",
     "history": "historique",
@@ -26,6 +42,10 @@ _FRENCH = {
 
 def phrase(english: str, language: str) -> str:
     return _FRENCH.get(english, english) if language == "fr" else english
+
+
+def page_heading(title: str, language: str) -> str:
+    return f"# {title}\n\n*{phrase('Written by the platform; read-only.', language)}*\n\n"
 
 
 def day_of(epoch: float) -> str:

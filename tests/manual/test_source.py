@@ -1,0 +1,29 @@
+"""Rules on the source that no linter checks."""
+
+import re
+
+import pytest
+
+from tests.support.fleet_text import ROOT
+
+POSSESSIVE_GROUP = re.compile(r"(?<!\\)(?:\\\\)*\)(?:[*+?]|\{[\d,{}]+\})\+")
+
+
+@pytest.mark.parametrize("repeat", ["*", "+", "?", "{2,}", "{{0,9}}"])
+def test_possessive_groups_are_recognised(repeat):
+    assert POSSESSIVE_GROUP.search(f"(?:a|b){repeat}+")
+    assert not POSSESSIVE_GROUP.search(rf"(?>(?:a|b){repeat})[ab]{repeat}+\){repeat}+")
+
+
+def test_no_group_is_repeated_possessively():
+    """Debian 12's Python, 3.11.2, mismatches them. An atomic group around the plain repeat works there."""
+    tops = ("vault", "provisioner", "lab", "roles", "bench")
+    sources = [path for top in tops for path in (ROOT / top).rglob("*.py")]
+    found = [
+        f"{path.relative_to(ROOT)}:{number}"
+        for path in sources
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
+        if POSSESSIVE_GROUP.search(line)
+    ]
+    assert len(sources) > 100
+    assert found == []
