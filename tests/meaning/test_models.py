@@ -118,7 +118,7 @@ def hub(published):
                 file.read_bytes() if is_known and file.is_file() and "Pooling" not in self.path else b""
             )
             self.send_response(200 if self.body else 404)
-            if not self.body:
+            if not self.body and "Pooling" not in self.path:  # that one, as a plain mirror would
                 self.send_header("X-Error-Code", "EntryNotFound" if is_known else "RepoNotFound")
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", f'"{hashlib.sha256(self.body).hexdigest()}"')

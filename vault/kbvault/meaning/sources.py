@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from kbvault.errors import BadRequest, Unavailable
-from kbvault.meaning.model import is_folder_name
+from kbvault.meaning.model import TOKENIZER, is_folder_name
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w.-]{0,95})?", re.ASCII)
 
@@ -37,6 +37,10 @@ def _local_file(folder: Path, file: str) -> Path | None:
     return folder / file if (folder / file).is_file() else None
 
 
+def _status(error: BaseException | None) -> object:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 class _Hub:
     def __init__(self, name: str) -> None:
         self._repository, _, revision = name.partition("@")
@@ -52,8 +56,11 @@ class _Hub:
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # its HTTP client's errors have no common root with its own
-            reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            # A mirror may not say what is missing. The tokenizer is asked for first, so the model exists.
+            if file != TOKENIZER and 404 in (_status(error), _status(error.__cause__)):
+                return None
+            reason = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
             raise Unavailable(
-                f"Could not fetch {file} of {self._repository} from the model hub: {reason} "
+                f"Could not fetch {file} of {self._repository} from the model hub: {reason}. "
                 "Check the name and the network. HF_ENDPOINT names a mirror; a folder's path works offline."
             ) from None
