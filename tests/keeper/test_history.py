@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import threading
 import time
 
 import pytest
@@ -49,6 +50,18 @@ def test_an_edit_before_the_first_look_cancels_the_proof(site):
         site.give(site.root / "a.md", "alpha")
         append(site, "a.md", "by someone else\n")
     assert site.authors("a.md") == [NOBODY]
+
+
+def test_a_sweep_that_comes_first_does_not_cost_a_note_its_author(site, monkeypatch):
+    guard, watcher = site.keeper.guard, site.keeper.watcher
+    site.write("first.md", "text")
+    monkeypatch.setattr(watcher, "_lock", threading.RLock())
+    with guard.lock, watcher._lock:
+        (site.root / "a.md").write_text("text")
+        site.give(site.root / "a.md", "alpha")
+        site.keeper.pending.want_sweep()
+        guard.catch_up(sweep=True)
+    assert site.authors("a.md") == [ALPHA]
 
 
 def test_a_note_moved_into_a_new_folder_is_not_its_makers_doing(site):

@@ -119,6 +119,8 @@ class Inspector:
         if not problem and not rules.is_trash(path):
             # An edit that came in while we were reading must count against the evidence.
             complete = self._drain_events()
+            if (self._pending.get(path) or trace) is not trace:
+                return DONE  # a sweep got here first; the file's own events know more about its author
             unsettled = trace.writing or trace.serial != serial
             if unsettled and not hurry and time.monotonic() < trace.first + self._timings.open_file:
                 return self._timings.quiet
