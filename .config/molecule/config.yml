@@ -21,4 +21,5 @@ verifier:
   options:
     ansible-inventory: ${MOLECULE_PROJECT_DIRECTORY}/inventory/kbfleet
     junit-xml: ${MOLECULE_PROJECT_DIRECTORY}/build/testinfra-${MOLECULE_SCENARIO_NAME}.xml
-    durations: 10
+    durations: "10"
+    timeout: "900"
