@@ -103,3 +103,11 @@ def test_a_huge_project_fits_one_result_with_every_part(vault, line):
     assert "cut to fit" not in text
     for wanted in ("v1 is live", "make deploy", "- [ ] task", "## Hot notes", 'read_note, section "warm"'):
         assert wanted in text
+
+
+def test_an_archived_project_is_found_last_and_said_to_be_archived(vault):
+    vault.put({"projets/archives/Apollo.md": PROJECT, "todo/archive/apollo.md": "- old"})
+    answer = resume(vault)
+    assert (answer.data["path"], answer.data["todos"]) == ("projets/archives/Apollo.md", [])
+    assert "This project is archived" in answer.text
+    assert resume(vault.put({"projets/moon.md": "# Apollo\n"})).data["path"] == "projets/moon.md"

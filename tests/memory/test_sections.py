@@ -137,3 +137,8 @@ def test_growth_beside_a_still_state_is_flagged_until_the_state_changes(vault):
     assert "grown by 50 lines while its current state stood still" in grow()
     vault.write("memories/a.md", "v2", mode="replace", section="hot")
     assert "stood still" not in grow()
+
+
+def test_a_level_can_be_declared_in_obsidians_own_kind_of_comment(vault):
+    vault.put({"a.md": "## A\n%% froid %%\none\n## B\n%% a remark %%\ntwo\n## C\n%%%%\n"})
+    assert vault.call("read_note", path="a", section="cold").data["content"] == "## A\n%% froid %%\none\n"

@@ -76,12 +76,13 @@ def test_drift_is_reported_and_repaired(cluster, kind):
     assert kind == "VM deleted" or cluster.vm(BOB).config["net0"].startswith(mac)
 
 
-def test_a_vm_that_can_spoof_leaves_the_export_before_anything_else(cluster):
-    cluster.as_admin("PUT", BOB, "/firewall/options", ipfilter=0)
+@pytest.mark.parametrize("kind", ["VM switch", "NIC switch", "IP filter", "MAC filter", "wider IP set"])
+def test_a_vm_that_can_spoof_leaves_the_export_before_anything_else(cluster, kind):
+    DRIFTS[kind][0](cluster)
     history = []
     cluster.after_write.append(lambda: history.append(cluster.address(BOB) in cluster.exported("atelier")))
     cluster.apply()
-    repair = next(index for index, write in enumerate(cluster.writes) if write[0] == "PUT")
+    repair = next(index for index, write in enumerate(cluster.writes) if write[0] in ("PUT", "DELETE"))
     assert (history[repair], history[-1]) == (False, True)
 
 

@@ -88,11 +88,19 @@ kbvault.cli.main(["write", "a", "--mode", "replace", "--content", "new"])
     assert vault.write("a", "more", mode="append").outcome == "done"
 
 
-def test_a_lock_held_too_long_fails_the_write_only(vault, monkeypatch):
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("write_note", {"content": "x", "mode": "append"}),
+        ("move_note", {"new_path": "b"}),
+        ("delete_note", {}),
+    ],
+)
+def test_a_lock_held_too_long_fails_the_change_only(vault, monkeypatch, tool, arguments):
     monkeypatch.setattr(call, "LOCK_SECONDS", 0.05)
     vault.put({"a.md": "walrus"})
     with vault.library.open() as folder, vault_lock(folder):
-        answer = vault.write("a", "x", mode="append")
+        answer = vault.call(tool, path="a", **arguments)
         assert vault.found("walrus") == ["a.md"]
     assert answer.is_error
     assert "lock" in answer.text

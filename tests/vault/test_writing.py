@@ -96,6 +96,8 @@ FORBIDDEN = {
         "./_workspace/x",
         "a/../_workspace/x.md",
         "_WORKSPACE/x",
+        "_workspace./x",
+        "_workspace /x",
         "_workspace\\x",
     ],
     "outside the vault": ["../x.md", "a/../../x.md", "/x.md"],
@@ -218,3 +220,62 @@ def test_move_never_overwrites_but_may_change_case_or_folder(vault):
     vault.call("move_note", path="a", new_path="A")
     vault.call("move_note", path="b", new_path="old/")
     assert vault.snapshot() == {"A.md": b"1", "old/b.md": b"2"}
+
+
+def test_a_folder_answers_to_its_name_in_either_language(vault):
+    vault.put({"problemes/a.md": "", "correctifs/b.md": "", "Leçons apprises/c.md": ""})
+    assert vault.write("issues/nfs", "walrus").data["path"] == "problemes/nfs.md"
+    answer = vault.write("fixes/cure", "[[issues/nfs]] [c](../lessons-learned/c.md) [[skills/nfs]]")
+    assert answer.data["unresolved"] == ["skills/nfs"]
+    assert "Write [[problemes/nfs]] for [[issues/nfs]], [[Leçons apprises/c]] for" in answer.text
+    assert vault.call("get_links", path="fixes/cure").data["links"] == [
+        "problemes/nfs.md",
+        "Leçons apprises/c.md",
+    ]
+    assert "correctifs/cure.md" in vault.call("search_notes", query="walrus", folder="issues").text
+    assert vault.call("list_notes", folder="issues").data["total"] == 2
+    assert "Obsidian" not in vault.write("fixes/other", "[[problemes/nfs]]").text
+    vault.call("move_note", path="issues/nfs", new_path="issues/mount")
+    assert vault.text_of("correctifs/cure.md").startswith("[[problemes/mount]]")
+
+
+def test_a_move_between_twin_folders_leaves_links_that_obsidian_follows(vault):
+    vault.put({"issues/a.md": "", "problemes/b.md": "", "n.md": "[[issues/a]]"})
+    vault.call("move_note", path="issues/a", new_path="problemes/a")
+    assert vault.text_of("n.md") == "[[problemes/a]]"
+
+
+@pytest.mark.parametrize(
+    ("new_path", "expected"),
+    [
+        ("skills", "competences/a.md"),
+        ("COMPETENCES", "competences/a.md"),
+        ("new\\", "new/a.md"),
+        ("/", "a.md"),
+        (".", "a.md"),
+        ("skills.md", "skills.md"),
+        ("other", "other.md"),
+    ],
+)
+def test_a_note_moves_into_a_folder_however_that_is_named(vault, new_path, expected):
+    vault.put({"old/a.md": "1", "competences/b.md": "2"})
+    assert vault.call("move_note", path="old/a", new_path=new_path).data["path"] == expected
+
+
+def test_an_empty_note_is_read_whole_and_can_be_replaced(vault):
+    version = vault.put({"Untitled.md": ""}).call("read_note", path="Untitled").data["version"]
+    assert vault.write("Untitled", "x", mode="replace", expected_version=version).outcome == "done"
+
+
+def test_a_name_that_starts_with_a_space_is_reached_as_listed(vault):
+    vault.put({" a.md": "spaced", "b.md": "plain"})
+    assert vault.call("read_note", path=" a.md").data["content"] == "spaced"
+    assert vault.call("read_note", path=" b.md").data["content"] == "plain"
+    vault.call("move_note", path=" a.md", new_path="a.md")
+    assert vault.snapshot() == {"a.md": b"spaced", "b.md": b"plain"}
+
+
+def test_what_is_there_but_is_no_note_is_called_by_its_name(vault):
+    vault.put({"img/a.png": b"png", "archive/b.md": ""})
+    assert "img/a.png is an attachment" in vault.call("read_note", path="![[a.png]]").text
+    assert "is a folder" in vault.call("delete_note", path="archive").text

@@ -46,7 +46,7 @@ class Session:
         """Note that these parts of a note were shown. Returns whether all of this version now has been."""
         known_version, unseen = self._unseen.pop(path, ("", []))
         if known_version != version:
-            unseen = [(0, length)]
+            unseen = [(0, length)] if length else []
         for start, end in spans:
             pieces = (
                 piece for low, high in unseen for piece in ((low, min(high, start)), (max(low, end), high))

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.inline import Link
-from kbvault.markdown.resolve import FilesNamed, link_key, resolve
+from kbvault.markdown.resolve import FilesNamed, link_key, resolve, resolve_as_obsidian
 from kbvault.names import has_note_suffix
 
 _UNSAFE_IN_URL = re.compile(r"[\s%()<>#\"']")
@@ -23,7 +23,7 @@ class Move:
         splices = []
         for link in links:
             meant = resolve(link.target, source, self._before)
-            if meant and resolve(link.target, source_after, self._after) != self._moved(meant):
+            if meant and resolve_as_obsidian(link.target, source_after, self._after) != self._moved(meant):
                 target = self._target(link, self._moved(meant), source_after)
                 splices.append(Splice(link.start, link.end, _written(target, link)))
         return splices
@@ -52,7 +52,7 @@ class Move:
         forms.append(path)
         if has_note_suffix(path) and not has_note_suffix(link.target):
             forms = [form[:-3] for form in forms]
-        return next((form for form in forms if resolve(form, source, self._after) == path), path)
+        return next((form for form in forms if resolve_as_obsidian(form, source, self._after) == path), path)
 
 
 def _written(target: str, link: Link) -> str:

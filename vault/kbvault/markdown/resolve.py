@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 
 from kbvault.folding import name_key
+from kbvault.layout import folder_kind
 
 FilesNamed = Callable[[str], Iterable[str]]
 """The paths of the vault's files whose `link_key` is the one given."""
@@ -19,14 +20,29 @@ def link_key(path: str) -> str:
 
 
 def resolve(target: str, source: str, files_named: FilesNamed) -> str | None:
-    """The path that `target` leads to from the note at `source`."""
-    candidates = {path: name_key(path) for path in files_named(link_key(target))}
+    """The path that `target` leads to from the note at `source`; `[[issues/x]]` may be `problemes/x.md`."""
+    found = resolve_as_obsidian(target, source, files_named)
+    return _best(target, source, files_named, _in_english) if found is None and "/" in target else found
+
+
+def resolve_as_obsidian(target: str, source: str, files_named: FilesNamed) -> str | None:
+    """Obsidian knows a folder by its real name only."""
+    return _best(target, source, files_named, name_key)
+
+
+def _in_english(path: str) -> str:
+    *folders, name = name_key(path).split("/")
+    return "/".join([*(folder_kind(folder) or folder for folder in folders), name])
+
+
+def _best(target: str, source: str, files_named: FilesNamed, key_of: Callable[[str], str]) -> str | None:
+    candidates = {path: key_of(path) for path in files_named(link_key(target))}
     folder = posixpath.dirname(source)
     is_anchored = target.startswith(("./", "../", "/"))
     if is_anchored:
         target = posixpath.normpath(posixpath.join(folder, target)).lstrip("/")
     for wanted in (target, target + ".md"):
-        key = name_key(wanted)
+        key = key_of(wanted)
         fitting = [path for path, path_key in candidates.items() if path_key == key]
         if not fitting and not is_anchored:
             fitting = [path for path, path_key in candidates.items() if path_key.endswith("/" + key)]

@@ -25,7 +25,7 @@ _LEVEL_WORDS: dict[Level, tuple[str, ...]] = {
 }
 _BY_HEADING = {label_key(name): level for level, names in LEVEL_HEADINGS.items() for name in names.values()}
 _BY_WORD = {word: level for level, words in _LEVEL_WORDS.items() for word in words}
-_COMMENT = re.compile(r"\s*+<!--(.{0,500}?)-->[ \t]*+(?:\r\n|\n|\r|\Z)", re.DOTALL)
+_COMMENT = re.compile(r"\s*+(?:<!--(.{0,500}?)-->|%%(.{0,500}?)%%)[ \t]*+(?:\r\n|\n|\r|\Z)", re.DOTALL)
 _COMMENT_LABEL = re.compile(r"[—–:,;(]| - ")
 _NUMBERED = re.compile(r"(.*) \((\d{1,4})\)", re.DOTALL)
 
@@ -78,7 +78,7 @@ def split_sections(text: str, body: int, blocks: list[Block]) -> list[Section]:
 
 def _set_level(section: Section, text: str, inherited: Level | None) -> None:
     comment = _COMMENT.match(text, section.body)
-    commented = level_named(_COMMENT_LABEL.split(comment[1])[0]) if comment else None
+    commented = level_named(_COMMENT_LABEL.split(comment[1] or comment[2] or "")[0]) if comment else None
     if comment and commented:
         section.body = comment.end()
     declared = (level_of_heading(section.heading) if section.depth == 2 else None) or commented

@@ -20,7 +20,12 @@ _LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names
 
 
 def typed_path(call: Call, typed: str) -> str:
-    return names.normalise(typed.strip().removeprefix("~/kb/"), call.library.config.vault)
+    path = names.normalise(typed.strip().removeprefix("~/kb/"), call.library.config.vault)
+    if path and typed.lstrip(" ") == path != typed and names.is_note_path(typed):
+        # A person can start a name with a space, and it is then listed so.
+        with call.library.open() as vault:
+            return typed if vault.status(typed) else path
+    return path
 
 
 def find_note(call: Call, typed: str) -> tuple[Stored, str]:
@@ -29,7 +34,7 @@ def find_note(call: Call, typed: str) -> tuple[Stored, str]:
     is_link = name.removeprefix("!").startswith("[[") and name.endswith("]]")
     if is_link:
         name, _, heading = name.removeprefix("!")[2:-2].partition("|")[0].rstrip("\\").partition("#")
-    path = typed_path(call, name)
+    path = typed_path(call, name if is_link else typed)
     if not path:
         raise BadRequest("path is empty. Give a note's path, as search_notes or list_notes shows it.")
     with call.library.open() as vault:
@@ -44,9 +49,12 @@ def find_note(call: Call, typed: str) -> tuple[Stored, str]:
 def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
     call.refresh()
     catalog = call.library.catalog
-    for found in (resolve(path, "", catalog.files_named), *catalog.same_place(names.with_note_suffix(path))):
+    linked = resolve(path, "", catalog.files_named)
+    for found in (linked, *catalog.same_place(names.with_note_suffix(path))):
         if found and names.is_note_path(found):
             return load(vault, found)
+    if linked:
+        raise Declined(f"Not found: {one_line(linked, 300)} is an attachment, and only .md notes are read.")
     return None
 
 
@@ -55,7 +63,7 @@ def suggestion(call: Call, path: str) -> str:
     from kbvault.search.searcher import search
 
     with call.optional_index():
-        if call.library.catalog.notes(Scope(folder=path), limit=1):
+        if call.library.catalog.notes(Scope(path.removesuffix(".md"), include_archived=True), limit=1):
             return "That is a folder: list_notes shows what it holds."
         name = files.split(path)[1].removesuffix(".md").replace("-", " ")
         if hits := search(call.library.database, name, Scope(include_archived=True), 3).hits:

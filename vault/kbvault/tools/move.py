@@ -20,8 +20,8 @@ _REFUSAL = "Not moved"
 
 def move_note(call: Call, path: str, new_path: str) -> Answer:
     typed = locate.writable_path(call, path)
-    if new_path.rstrip().endswith("/") or _is_folder(call, new_path):
-        new_path = f"{new_path.strip()}/{files.split(typed)[1]}"
+    if (folder := _folder_named(call, new_path.strip())) is not None:
+        new_path = files.join(folder, files.split(typed)[1])
     wanted = locate.writable_path(call, new_path)
     call.refresh()
     if not call.freshness.complete:
@@ -53,11 +53,19 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
     return Answer("\n".join(lines), {"path": new, "old_path": old, "updated": updated, "not_updated": failed})
 
 
-def _is_folder(call: Call, typed: str) -> bool:
+def _folder_named(call: Call, typed: str) -> str | None:
+    """None if what was typed is meant as the note's own path."""
+    if typed in ("/", "."):
+        return ""
     path = locate.typed_path(call, typed)
+    if typed.endswith(("/", "\\")):
+        return path
+    if not path or names.has_note_suffix(path):
+        return None
     with call.library.open() as vault:
-        status = vault.status(path) if path else None
-    return status is not None and stat.S_ISDIR(status.st_mode)
+        folder = files.split(locate.on_disk(call, vault, f"{path}/note.md"))[0]
+        status = vault.status(folder)
+    return folder if status and stat.S_ISDIR(status.st_mode) else None
 
 
 def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:

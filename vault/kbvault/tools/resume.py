@@ -121,11 +121,16 @@ def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | Non
     if not paths and (key := label_key(name)):
         condition, values = below("place", kind)
         rows = call.library.database.rows(
-            f"SELECT path, title FROM files WHERE {condition} AND is_note AND NOT archived ORDER BY path",
+            f"SELECT path, title, archived FROM files WHERE {condition} AND is_note",
             values,
         )
-        paths = [path for path, _ in rows if label_key(places.stem(path)) == key]
-        paths += [path for path, title in rows if label_key(title) == key]
+        ranked = [
+            (archived, label_key(places.stem(path)) != key, path)
+            for path, title, archived in rows
+            if key in (label_key(places.stem(path)), label_key(title))
+            and (kind == "projects" or not archived)
+        ]
+        paths = [path for *_, path in sorted(ranked)]
     return load(vault, paths[0]) if paths else None
 
 

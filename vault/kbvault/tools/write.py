@@ -9,6 +9,7 @@ from kbvault.markdown import edits
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.inline import Link
 from kbvault.markdown.note import Note, parse_note
+from kbvault.markdown.resolve import resolve, resolve_as_obsidian
 from kbvault.markdown.sections import Section
 from kbvault.memory.places import are_companions
 from kbvault.memory.writing import Draft, Intent
@@ -167,7 +168,9 @@ def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -
     with call.optional_index():
         is_current = locate.index_is_current(call)
         call.library.indexer().update([path])
-        unresolved = _unresolved(call, path, note.links, request, is_current)
+        targets = _just_written(note.links, request)
+        unresolved = _unresolved(call, path, targets, is_current)
+        draft.notices += _lost_on_obsidian(call, path, targets)
         if before is None:
             linked = call.library.catalog.links_from(path).resolved
             similar = [
@@ -184,12 +187,24 @@ def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -
     return Answer("\n".join(lines), {**facts, "unresolved": unresolved, "similar": similar})
 
 
-def _unresolved(call: Call, path: str, links: list[Link], request: Request, is_current: bool) -> list[str]:
-    """Among the links just written."""
+def _just_written(links: list[Link], request: Request) -> list[str]:
     written = {link.target for link in parse_note(request.content).links} if links else set()
-    targets = list(dict.fromkeys(link.target for link in links if link.target in written))[
-        :_MAX_LINKS_CHECKED
+    return list(dict.fromkeys(link.target for link in links if link.target in written))[:_MAX_LINKS_CHECKED]
+
+
+def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
+    """The tools follow a link through a folder's name in the other language. A person's click does not."""
+    files_named = call.library.catalog.resolver()
+    swaps = [
+        f"[[{found.removesuffix('.md')}]] for [[{target}]]"
+        for target in targets
+        if not resolve_as_obsidian(target, path, files_named)
+        and (found := resolve(target, path, files_named))
     ]
+    return [f"Obsidian knows a folder by its real name only. Write {some(swaps)}."] if swaps else []
+
+
+def _unresolved(call: Call, path: str, targets: list[str], is_current: bool) -> list[str]:
     unresolved = call.library.catalog.resolve_all(targets, path).unresolved
     if unresolved and not is_current:
         # Perhaps only the index lacks them. Say nothing rather than something false.
