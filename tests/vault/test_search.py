@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support.vault import ScratchVault
 
 from kbvault.index.catalog import Scope
-from kbvault.search import shortlist
+from kbvault.search import searcher, shortlist
 from kbvault.search.searcher import search
 
 NOTES = {
@@ -142,13 +142,16 @@ def test_a_hot_note_wins_a_tie(vault):
         assert search(vault.library.database, "walrus", Scope(), 5, hot={hot}).hits[0].note.path == hot
 
 
-def test_among_very_common_words_the_best_notes_are_found_however_old(vault, monkeypatch):
+@pytest.mark.parametrize("matches_per_read", [0, 10**6], ids=["by reading", "by the index"])
+def test_among_very_common_words_the_best_notes_are_found_however_old(vault, monkeypatch, matches_per_read):
+    monkeypatch.setattr(shortlist, "_MATCHES_PER_READ", matches_per_read)
+    monkeypatch.setattr(searcher, "_RERANKED_FOR_WORDS", 1)
     monkeypatch.setattr(shortlist, "SCORED_PER_WORD", 5)
     monkeypatch.setattr(shortlist, "_PER_ROUTE", 5)
     vault.put({"titled.md": "# Disk quota\nSee there.", "dense.md": "disk quota, disk quota, disk quota"})
     vault.found("disk")
     vault.put({f"n{number}.md": "a disk and much later on a quota" for number in range(40)})
-    assert set(vault.found("disk quota")[:2]) == {"titled.md", "dense.md"}
+    assert set(vault.found("disk quota", limit=2)) == {"titled.md", "dense.md"}
 
 
 def test_one_long_note_does_not_crowd_out_the_others(vault):

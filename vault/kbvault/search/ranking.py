@@ -14,7 +14,7 @@ from kbvault.index.words import STOP_TERMS
 from kbvault.search.concepts import SHORT_QUERY, Concept, Vocabulary
 from kbvault.search.query import Query
 
-_SATURATION, _LENGTH_EFFECT = 1.2, 0.75  # BM25's usual k1 and b
+SATURATION, LENGTH_EFFECT = 1.2, 0.75  # BM25's usual k1 and b
 _NAME_WEIGHT, _HEADING_WEIGHT = 3.0, 2.0
 _OTHER_SECTIONS_WEIGHT = 0.6
 _NEARNESS_WEIGHT = 0.3
@@ -82,9 +82,7 @@ class Ranker:
                 candidate.exactness += 1 + (plain(literal) in written)
 
     def _presence(self, candidate: Candidate, forms: list[tuple[str, float]]) -> float:
-        length = (
-            1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(candidate.body_terms) / self._vocabulary.mean_length
-        )
+        length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * len(candidate.body_terms) / self._vocabulary.mean_length
         count = best_share = 0.0
         for form, share in forms:
             found = (
@@ -139,7 +137,7 @@ def _best_passage(passages: list[Candidate]) -> Candidate:
 
 
 def _saturated(count: float) -> float:
-    return count * (_SATURATION + 1) / (count + _SATURATION)
+    return count * (SATURATION + 1) / (count + SATURATION)
 
 
 def _nearness(terms: str, first: list[tuple[str, float]], second: list[tuple[str, float]]) -> float:

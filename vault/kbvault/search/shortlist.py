@@ -8,12 +8,14 @@ where they stand out, and those with several of them.
 import json
 from collections.abc import Iterable
 from itertools import accumulate, combinations
+from operator import itemgetter
 
 from kbvault.index.catalog import Scope
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, tag_mark
-from kbvault.search.concepts import Concept
+from kbvault.search.concepts import Concept, Vocabulary
 from kbvault.search.query import Phrase
+from kbvault.search.ranking import LENGTH_EFFECT, SATURATION
 
 SCORED_PER_WORD = 500  # with fewer matches than this for each word, all are scored
 MAX_ARCHIVED_COUNT = 1000
@@ -22,6 +24,7 @@ _LEADING_WORDS = 6
 _PASSAGES_PER_NOTE = 3
 _ROWS_PER_NOTE = 5
 _MAX_POSTINGS = 30_000
+_MATCHES_PER_READ = 40  # reading one passage takes as long as stepping through this many matches
 _COLUMN_WEIGHTS = "3.0, 2.0, 1.0, 0.0"  # name, heading, body, marks
 
 
@@ -40,17 +43,12 @@ class Shortlist:
 
     def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
         """The ids of the best few passages in each of the best `notes` notes."""
-        any_word = _any(map(_forms, self._affordable()))
-        sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
-        values = [self._live(any_word)]
-        if sum(concept.passages for concept in self._concepts) > SCORED_PER_WORD * len(self._concepts):
-            # The plus sign keeps SQLite from running the full-text query anew for each id.
-            sql += " AND +rowid IN (SELECT value FROM json_each(?))"
-            values.append(json.dumps(self._promising()))
-        sql += " ORDER BY 2, 1 DESC LIMIT ?"
-        scored = self._database.rows(sql, [*values, _ROWS_PER_NOTE * notes])
-        if len(scored) == _ROWS_PER_NOTE * notes and len({row[0] >> PASSAGE_BITS for row in scored}) < notes:
-            scored = self._database.rows(sql, [*values, -1])  # a few long notes took all the room
+        is_common = _matches(self._concepts) > SCORED_PER_WORD * len(self._concepts)
+        promising = self._promising() if is_common else None
+        if promising is not None and _matches(self._affordable()) > _MATCHES_PER_READ * len(promising):
+            scored = self._scored_by_reading(promising)
+        else:
+            scored = self._scored_by_index(promising, notes)
         best = _best_notes(scored, notes)
         exact = [self._newest(_phrase(identifier), notes) for identifier in identifiers[:_LEADING_WORDS]]
         return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
@@ -67,6 +65,43 @@ class Shortlist:
             (_all([_phrase([ARCHIVED_MARK]), wanted, *self._conditions]),),
         )
         return count
+
+    def _scored_by_index(self, among: list[int] | None, notes: int) -> list[tuple[int, float]]:
+        """Best first, which here is lowest. The index steps through every match, wanted or not."""
+        sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
+        values = [self._live(_any(map(_forms, self._affordable())))]
+        if among is not None:
+            # The plus sign keeps SQLite from running the full-text query anew for each id.
+            sql += " AND +rowid IN (SELECT value FROM json_each(?))"
+            values.append(json.dumps(among))
+        sql += " ORDER BY 2, 1 DESC LIMIT ?"
+        scored = self._database.rows(sql, [*values, _ROWS_PER_NOTE * notes])
+        if len(scored) == _ROWS_PER_NOTE * notes and len({row[0] >> PASSAGE_BITS for row in scored}) < notes:
+            return self._database.rows(sql, [*values, -1])  # a few long notes took all the room
+        return scored
+
+    def _scored_by_reading(self, passages: list[int]) -> list[tuple[int, float]]:
+        """Much the same BM25, at a cost that does not grow with the vault."""
+        vocabulary = Vocabulary(self._database)
+        words = [
+            ([f" {form} " for form in concept.forms], vocabulary.rarity(concept.passages))
+            for concept in self._concepts
+        ]
+        rows = self._database.rows(
+            "SELECT p.id, name_terms, heading_terms, body_terms FROM json_each(?) "
+            "CROSS JOIN passages p ON p.id = value",
+            (json.dumps(sorted(passages, reverse=True)),),
+        )
+        scored = []
+        for passage, name, heading, body in rows:
+            terms = f" {name} | {name} | {name} | {heading} | {heading} | {body} "
+            half_way = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(body) / vocabulary.mean_length)
+            score = 0.0
+            for forms, rarity in words:
+                count = sum(map(terms.count, forms))
+                score -= rarity * count / (count + half_way)
+            scored.append((passage, score))
+        return sorted(scored, key=itemgetter(1))
 
     def _affordable(self) -> list[Concept]:
         """A question's commonest words cost the most and tell the least: they wait for the second stage."""
@@ -101,6 +136,10 @@ class Shortlist:
     def _live(self, expression: str) -> str:
         scoped = _all([expression, *self._conditions])
         return scoped if self._scope.include_archived else f"{scoped} NOT {_phrase([ARCHIVED_MARK])}"
+
+
+def _matches(concepts: list[Concept]) -> int:
+    return sum(concept.passages for concept in concepts)
 
 
 def _best_notes(scored: list[tuple[int, float]], notes: int) -> list[int]:

@@ -30,6 +30,8 @@ def _best_start(text: str, weights: dict[str, float]) -> int:
         if (term := term_of(word)) in weights:
             matches += ((at, term) for at in _places(lower, word))
     matches.sort()
+    if len({term for _, term in matches}) == 1:
+        return matches[0][0]
     best, best_weight = 0, 0.0
     for number, (start, _) in enumerate(matches[:_MAX_MATCHES]):
         reach = start + SNIPPET_CHARACTERS - _LEAD_CHARACTERS
