@@ -122,6 +122,13 @@ def test_quarantine_holds_until_release(cluster):
     assert fleet.status().healthy
 
 
+def test_quarantine_cuts_a_second_nic_too(cluster):
+    cluster.as_admin("PUT", "atelier-bob", "/config", net1="virtio,bridge=vmbr0")
+    assert "another NIC (net1)" in cluster.fleet().plan().notices[0]
+    cluster.fleet().quarantine_agent("bob")
+    assert "link_down=1" in cluster.vm("atelier-bob").config["net1"]
+
+
 def test_quarantine_does_not_wait_for_the_lock(cluster):
     address, fleet, lock = cluster.address("atelier-bob"), cluster.fleet(), cluster.nodes["pve"].lock
     while_waiting = []

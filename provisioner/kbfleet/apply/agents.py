@@ -5,6 +5,7 @@ from contextlib import closing
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.shaping import await_ssh, raise_link, shape
+from kbfleet.concurrency import each
 from kbfleet.digests import digest_of
 from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.protocols import Guest
@@ -35,7 +36,7 @@ def provide_vm(run: Run, action: ProvideVm, track: Tracker) -> None:
         if action.restart:
             track.phase("shutting down")
             run.vms.shut_down(vm)
-        if action.restart or not vm.running:
+        if boots := action.restart or not vm.running:
             with run.store.change() as state:
                 record = state.agent(key)
                 record.keys = (
@@ -44,11 +45,10 @@ def provide_vm(run: Run, action: ProvideVm, track: Tracker) -> None:
                 record.vmid, record.booted = vm.vmid, spec.boot_digest
             track.phase("booting")
             run.vms.start(vm)
-            run.just_started.add(key)
         raise_link(run, vm, spec, track)
         track.phase("booting")
         _pin_and_trust(run, key, vm, keys)
-        if key in run.just_started:
+        if boots:
             with closing(guest_of(run.machines, run.state, key)) as guest:
                 await_ssh(run, guest, key, booting=True)
 
@@ -127,7 +127,7 @@ def _await_fence(run: Run, guest: Guest, key: str) -> None:
     doors = [(record.nfs_address, 8006), *((address, 2049) for address in others[:1])]
     run.clock.wait_for(
         f"the firewall of {key}, which still reaches the node",
-        lambda: not any(guest.reaches(*door) for door in doors),
+        lambda: not any(each(lambda door: guest.reaches(*door), doors).values()),
         seconds=60 * run.clock.pace,
         hint=f"Its vault was not exported to it. Check `pve-firewall status` on {node}.",
     )

@@ -37,7 +37,6 @@ class Run:
         self.vms = Vms(self.api, config.name, self.clock.patience, self.warnings.append)
         self.store = StateStore(plan.state, self._save)
         self.built_templates: dict[str, Vm] = {}
-        self.just_started: set[str] = set()
         self.setups = threading.Semaphore(config.limits.parallel)
         self.boots = threading.Semaphore(config.limits.boots)
         self._locked = locked

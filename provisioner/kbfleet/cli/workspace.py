@@ -84,6 +84,7 @@ def grow(
     size: Annotated[str, typer.Argument(help="The vault's new cap, such as 5G.")],
     file: FileOption = DEFAULT_FILE,
     yes: YesOption = False,
+    allow: AllowOption = None,
     json: JsonOption = False,
 ) -> None:
     """Grow a vault while it is in use.
@@ -93,7 +94,7 @@ def grow(
     from kbfleet import changes
 
     with open_fleet(file) as fleet:
-        run_change(fleet, changes.grow_vault(name, size), yes=yes, json=json)
+        run_change(fleet, changes.grow_vault(name, size), yes=yes, allow=allow, json=json)
 
 
 @app.command()

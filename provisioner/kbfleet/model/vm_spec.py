@@ -49,7 +49,9 @@ class VmSpec:
         wired = nic.get("bridge") == self.bridge and is_on(nic.get("firewall"))
         if wired and is_on(nic.get("link_down")) == link_down:
             return {}
-        return {"net0": nic_text(vm, bridge=self.bridge, firewall="1", link_down="1" if link_down else "")}
+        return {
+            "net0": nic_text(vm, "net0", bridge=self.bridge, firewall="1", link_down="1" if link_down else "")
+        }
 
     def must_grow(self, vm: Vm) -> bool:
         return disk_size(vm.config.get(DISK, "")) < self.disk
@@ -64,11 +66,10 @@ class VmSpec:
         return faults
 
 
-def nic_text(vm: Vm, **changes: str) -> str:
-    """The NIC with its MAC kept, since sending one without makes a new MAC. An empty value removes a key."""
-    return join_properties(
-        {key: value for key, value in ((vm.nic or {"model": "virtio"}) | changes).items() if value}
-    )
+def nic_text(vm: Vm, name: str, **changes: str) -> str:
+    """Keeps the MAC, since a NIC sent without one gets a new one. An empty value removes a key."""
+    nic = properties(vm.config.get(name, "virtio"), "model") | changes
+    return join_properties({key: value for key, value in nic.items() if value})
 
 
 def operator_keys(config: FleetConfig) -> list[str]:

@@ -46,6 +46,10 @@ class Vm:
     def nic(self) -> dict[str, str]:
         return properties(self.config.get("net0", ""), "model")
 
+    @property
+    def nic_names(self) -> list[str]:
+        return sorted(name for name in self.config if name[:3] == "net" and name[3:].isdigit())
+
     def stops_spoofing(self, address: str) -> bool:
         return is_on(self.nic.get("firewall")) and self.firewall.stops_spoofing(address)
 

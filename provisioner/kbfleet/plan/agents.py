@@ -88,9 +88,7 @@ def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
         details.append(f"disk {format_size(size)} → {format_size(spec.disk)}")
     elif size > spec.disk:
         draft.notices.append(f"The disk of {key} stays at {format_size(size)}: it cannot shrink.")
-    if extra := sorted(
-        name for name in vm.config if name[:3] == "net" and name[3:].isdigit() and name != "net0"
-    ):
+    if extra := [name for name in vm.nic_names if name != "net0"]:
         draft.notices.append(f"{key} has another NIC ({', '.join(extra)}), on which nothing stops spoofing.")
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
     restart = vm.running and (due or size < spec.disk or draft.intent.restart)

@@ -11,7 +11,8 @@ def cut_off(api: Api, vms: Vms, vm: Vm) -> None:
     def attempt() -> None:
         now = vms.reread(vm)
         tags = ";".join(sorted(tag_set(now.config.get("tags", "")) | {QUARANTINE_TAG}))
-        api.put(f"{now.path}/config", net0=nic_text(now, link_down="1"), tags=tags)
+        nics = {name: nic_text(now, name, link_down="1") for name in now.nic_names}
+        api.put(f"{now.path}/config", tags=tags, **nics)
 
     api.persist(attempt)
 
