@@ -13,6 +13,7 @@ from kbvault.memory import upkeep
     [
         ("- [x] a\n- [ ] b\n", "- [ ] b\n"),
         ("* [X] a\n\t- note\n\n\tmore\n+ [ ] b", "+ [ ] b"),
+        ("-\u00a0[x]\u00a0a\n- [ ] b\n", "- [ ] b\n"),
         ("1. [ ] a\n2) [x] b", "1. [ ] a\n"),
         ("- ✅ a\n- b ✅ 2026-01-02\n✅\ufe0f c\n- d\n", "- d\n"),
         ("- [x] a\n  ```\n  - [ ] code\n  ```\n- [ ] b\n", "- [ ] b\n"),
@@ -33,6 +34,8 @@ def test_done_todos_leave(vault, before, after):
     [
         "- [x] a\n  - [x] b\n    - [ ] c\n",
         "- ✅ a\n\t- [/] b\n",
+        "- [x] a\n  - [] b\n",
+        "- [x] a\n\u00a0\u00a0-\u202f[\u00a0] b\n",
         "- [ ] a\n  - [x] a step\n",
         "- [ ] add a ✅\n- show ✅ when saved\n✅ = done\n- [x](https://example.org)\n",
         "```\n- [x] a\n```\n\n    - [x] b\n\n<!--\n- [x] c\n-->\n",

@@ -142,3 +142,27 @@ def test_growth_beside_a_still_state_is_flagged_until_the_state_changes(vault):
 def test_a_level_can_be_declared_in_obsidians_own_kind_of_comment(vault):
     vault.put({"a.md": "## A\n%% froid %%\none\n## B\n%% a remark %%\ntwo\n## C\n%%%%\n"})
     assert vault.call("read_note", path="a", section="cold").data["content"] == "## A\n%% froid %%\none\n"
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+@pytest.mark.parametrize("section", ["Current state", "## état courant", "hot"])
+def test_a_project_gets_a_missing_section_when_it_is_written_to(vault, mode, section):
+    text = "# A\r\nmine\r\n\r\n## Historique\r\nold\r\n"
+    configure(vault, "fr").put({PATH: text, "memories/a.md": text})
+    assert vault.write(PATH, "new", mode=mode, section=section).outcome == "done"
+    assert vault.text_of(PATH) == text.replace("## H", "## État courant\r\nnew\r\n\r\n## H")
+    assert "no section" in vault.write("memories/a.md", "new", mode=mode, section=section).text
+
+
+def test_a_heading_that_ends_the_section_written_to_is_pointed_out(vault):
+    vault.put({PATH: PROJECT})
+    inside = vault.write(PATH, "## Current state\n### Next\nx", mode="replace", section="hot")
+    outside = vault.write(PATH, "y\n## Next\nx", mode="replace", section="Current state")
+    assert "ends that section" not in inside.text
+    assert '"Next" ends that section' in outside.text
+
+
+def test_a_copy_of_the_heading_in_the_other_language_is_not_doubled(vault):
+    vault.put({PATH: "## État courant\nold\n"})
+    vault.write(PATH, "## Current state\nnew", mode="replace", section="Current state")
+    assert vault.text_of(PATH).startswith("## État courant\nnew\n")

@@ -3,10 +3,9 @@
 import re
 import unicodedata
 
-from kbvault.folding import label_key
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.encoding import NEWLINE, Splice
-from kbvault.markdown.sections import Section, split_sections
+from kbvault.markdown.sections import Section, heading_key, split_sections
 
 _LINE_ENDS = ("\n", "\r")
 _MAX_COUNTED = 100
@@ -67,7 +66,7 @@ def _content_end(text: str, section: Section) -> int:
 def _without_heading(content: str, section: Section) -> str:
     content = content.lstrip("\r\n")
     first = split_sections(content, 0, scan_blocks(content))[0]
-    is_copy = first.depth and label_key(first.heading) == label_key(section.heading)
+    is_copy = first.depth and heading_key(first.heading) == heading_key(section.heading)
     return content[first.body :] if is_copy else content
 
 

@@ -55,6 +55,12 @@ def level_of_heading(heading: str) -> Level | None:
     return _BY_HEADING.get(label_key(heading))
 
 
+def heading_key(heading: str) -> str:
+    """The same for `Current state` and `🔴 État courant`."""
+    level = level_of_heading(heading)
+    return label_key(LEVEL_HEADINGS[level]["en"] if level else heading)
+
+
 def split_sections(text: str, body: int, blocks: list[Block]) -> list[Section]:
     """In the order of the text; their own parts cover all of it from `body`."""
     headings = [block for block in blocks if block.kind == "heading" and not block.nested][:MAX_SECTIONS]

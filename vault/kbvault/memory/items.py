@@ -12,8 +12,9 @@ from kbvault.markdown.sections import Section
 
 State = Literal["open", "done", "dropped", "plain"]
 
-_BULLET = re.compile(r"(?:[-+*]|[0-9]{1,9}[.)])[ \t]++|(?=✅\ufe0f?[ \t]*+[^\s=:])")
-_BOX = re.compile(r"\[(.)\](?!\S)")
+_BLANKS = " \t\u00a0\u202f"  # French keyboards slip in no-break spaces
+_BULLET = re.compile(rf"(?:[-+*]|[0-9]{{1,9}}[.)])[{_BLANKS}]++|(?=✅\ufe0f?[{_BLANKS}]*+[^\s=:])")
+_BOX = re.compile(r"\[(.?)\](?!\S)")
 _OPEN_SIGNS = ("⬜", "☐", "🔲", "⏳", "🚧")
 # At either end; a date, a remark, tags or a block id may follow.
 _TICK = re.compile(
@@ -50,7 +51,7 @@ class Item:
 def state_of(label: str) -> State:
     """Of an item's text after its bullet, or of a heading."""
     if box := _BOX.match(label):
-        return "done" if box[1] in "xX" else "dropped" if box[1] == "-" else "open"
+        return "done" if box[1] in ("x", "X") else "dropped" if box[1] == "-" else "open"
     if label.startswith(_OPEN_SIGNS):
         return "open"
     if len(label) > _JUDGED_CHARACTERS:
@@ -84,7 +85,7 @@ def finished(items: list[Item], states: tuple[State, ...]) -> Iterator[Item]:
 def text_of(item: Item, text: str) -> str:
     """Brought to the margin."""
     lines = [line[1] for line in LINE.finditer(text, item.start, item.end) if line[0]]
-    margin = lines[0][: len(lines[0]) - len(lines[0].lstrip(" \t"))]
+    margin = lines[0][: len(lines[0]) - len(lines[0].lstrip(_BLANKS))]
     return "".join(line.removeprefix(margin) + "\n" for line in lines)
 
 
@@ -93,7 +94,7 @@ def _items_of(text: str, section: Section, verbatim: dict[int, int]) -> list[Ite
     above: list[Item] = []
     code_end = 0
     for line in LINE.finditer(text, section.body, section.own_end):
-        words = line[1].lstrip(" \t")
+        words = line[1].lstrip(_BLANKS)
         if line.start() < code_end or not words:
             continue
         indent = len(line[1][: -len(words)].expandtabs(4))

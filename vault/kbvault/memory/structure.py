@@ -43,15 +43,15 @@ def live_lines(note: Note) -> int:
     return line_count(note.text) - sum(map(line_count, past))
 
 
-def missing_sections(note: Note, language: str) -> list[Splice]:
-    """What gives a note all four, each before the next that it has."""
+def missing_sections(note: Note, language: str, only: Level | None = None) -> list[Splice]:
+    """What gives a note all four, or `only` one, each before the next that it has."""
     splices: list[Splice] = []
     waiting: list[str] = []
     for level, names in LEVEL_HEADINGS.items():
         present = named_section(note, level)
-        if present is None:
+        if present is None and only in (None, level):
             waiting.append(f"## {names[language]}\n")
-        elif waiting:
+        elif present and waiting:
             splices.append(before(note.text, present, "\n".join(waiting)))
             waiting = []
     return [*splices, at_end(note.text, "\n".join(waiting))] if waiting else splices

@@ -11,9 +11,10 @@ from kbvault.errors import Declined, VaultError
 from kbvault.files import VaultDir
 from kbvault.folding import label_key
 from kbvault.markdown import edits
+from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.encoding import Splice, decode
 from kbvault.markdown.note import Note, parse_note
-from kbvault.markdown.sections import Section, level_of_heading
+from kbvault.markdown.sections import Section, find_sections, heading_key, level_named, level_of_heading
 from kbvault.memory import flags, observations, places, structure
 from kbvault.memory.marks import mark_of
 from kbvault.phrases import day_of, phrase
@@ -75,6 +76,7 @@ class Draft:
                 'section "History".'
             )
         self._file_state(old, intent)
+        self._notice_overflow(old, intent)
 
     def observe(self, vault: VaultDir, stored: Stored | None) -> None:
         """Once written, and still under the lock. Trouble here must not read as a failed write."""
@@ -130,14 +132,30 @@ class Draft:
             is_inside = bool(kept) and part.start < kept[-1].end
             if part.declares and is_owed and not is_inside and structure.body_of(old, part).strip():
                 kept.append(part)
-        present = {_identity(part) for part in self.note.sections}
-        kept = [part for part in kept if _identity(part) not in present]
+        present = {heading_key(part.heading) for part in self.note.sections}
+        kept = [part for part in kept if heading_key(part.heading) not in present]
         if kept:
             text = "\n".join(old.text[part.start : part.end].rstrip("\r\n") + "\n" for part in kept)
             self._splice([structure.at_end(self.note.text, text)])
             self.notices.append(
                 f"Kept what your text left out: {some([part.heading for part in kept], 200)}."
             )
+
+    def _notice_overflow(self, old: Note, intent: Intent) -> None:
+        """Text below a heading as high as its section's own is not loaded with that section."""
+        name, level = intent.section, level_named(intent.section)
+        by_level = (part for part in old.sections if part.declares and part.level == level)
+        section = next(iter(find_sections(old.sections, name) or by_level), None) if name else None
+        if section is None or section.level is None:
+            return
+        for block in scan_blocks(intent.content):
+            is_as_high = block.kind == "heading" and not block.nested and block.level <= section.depth
+            if is_as_high and heading_key(block.text) != heading_key(section.heading):
+                self.notices.append(
+                    f'Your heading "{one_line(block.text)}" ends that section, so what follows is not part '
+                    f"of it. To keep it inside, write it with {'#' * (section.depth + 1)}."
+                )
+                return
 
     def _file_state(self, old: Note, intent: Intent) -> None:
         if not places.is_project(self.path) and not structure.named_section(old, "archived"):
@@ -159,8 +177,16 @@ class Draft:
         )
 
 
-def _identity(part: Section) -> str:
-    return level_of_heading(part.heading) or label_key(part.heading) if part.depth else ""
+def with_section(stored: Stored, name: str, read_settings: Callable[[], VaultSettings]) -> Stored:
+    """A project note gets one of its four sections when that is first written to."""
+    level = level_of_heading(name) or level_named(name)
+    if level is None or not places.is_project(stored.path):
+        return stored
+    note = parse_note(stored.decoded.text)
+    if find_sections(note.sections, name) or any(part.level == level for part in note.sections):
+        return stored
+    data = stored.decoded.spliced(structure.missing_sections(note, read_settings().language, level))
+    return stored._replace(data=data, decoded=decode(data))
 
 
 def _past(note: Note) -> list[str]:

@@ -12,7 +12,7 @@ from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.resolve import resolve, resolve_as_obsidian
 from kbvault.markdown.sections import Section
 from kbvault.memory.places import are_companions
-from kbvault.memory.writing import Draft, Intent
+from kbvault.memory.writing import Draft, Intent, with_section
 from kbvault.search.similar import similar_notes
 from kbvault.stored import Stored, load
 from kbvault.tools import checks, locate
@@ -111,6 +111,8 @@ def _changed(call: Call, stored: Stored, request: Request) -> bytes:
             f'{_REFUSAL}: {stored.path} already exists. Read it, then use mode "append", "edit" or '
             '"replace"; or choose another path.'
         )
+    if request.mode != "edit":
+        stored = with_section(stored, request.section, call.library.settings)
     text = stored.decoded.text
     section = None
     if request.section and (request.section.lower(), request.mode) != ("all", "replace"):
