@@ -9,6 +9,7 @@ from tests.support.simulated_machines import SimulatedGuest
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
+from kbfleet.waiting import Clock
 from kblab.api import REALISTIC
 
 EVERY_VM = ["atelier-alice", "atelier-bob", "labo-carol", "studio-template"]
@@ -78,6 +79,27 @@ def test_a_vm_has_no_link_until_its_firewall_has_had_a_full_cycle(tmp_path):
         cluster.after_write.append(look)
         cluster.apply()
         assert unfiltered == []
+
+
+def test_the_link_waits_for_the_firewall_however_fast_the_rest_is(cluster, monkeypatch):
+    """On a slow machine the cycle passes by itself, so here only a pause lets time go by."""
+    pause, paused, links = Clock.pause, [], []
+    monkeypatch.setattr(Clock, "since", lambda clock, moment: 0)
+    monkeypatch.setattr(
+        Clock, "pause", lambda clock, seconds: (paused.append(seconds), pause(clock, seconds))
+    )
+
+    def look():
+        for vm in cluster.vms().values():
+            is_down = "link_down=1" in vm.config.get("net0", "")
+            if vm.config.get("name") == "labo-dave" and (is_down or links):
+                links.append((not is_down, max(paused, default=0) > 10))
+
+    cluster.after_write.append(look)
+    cluster.set("workspaces.labo.agents.dave", {})
+    cluster.apply()
+    assert (links[0], links[-1]) == ((False, False), (True, True))
+    assert all(has_waited for is_up, has_waited in links if is_up)
 
 
 def test_no_vault_is_exported_while_the_firewall_is_not_being_applied(bare):
