@@ -17,6 +17,10 @@ ROUNDS = 21
 FILL = 'mkdir -p "$0"; cd "$0"; for n in $(seq "$1"); do echo "The deploy of service s$n." > "n$n.md"; done'
 
 
+def carols_workspace(fleet: Fleet) -> str:
+    return fleet.agent_key("carol").partition("/")[0]
+
+
 def nfs_calls(guest: Guest) -> int:
     text = guest.shell.run(["cat", "/proc/self/mountstats"]).stdout.decode()
     return sum(
@@ -38,7 +42,10 @@ def measure_freshness(fleet: Fleet) -> None:
 
 
 def measure_calls(fleet: Fleet, notes: int) -> None:
-    fleet.host_of("labo").run(["sh", "-c", FILL, "/data/vaults/labo/bench", str(notes)], timeout=600)
+    workspace = carols_workspace(fleet)
+    fleet.host_of(workspace).run(
+        ["sh", "-c", FILL, f"/data/vaults/{workspace}/bench", str(notes)], timeout=600
+    )
     with fleet.guest("carol") as guest, guest.mcp() as session:
 
         def indexed() -> bool:
@@ -56,7 +63,7 @@ def measure_calls(fleet: Fleet, notes: int) -> None:
 def measure_new_agent(fleet: Fleet, *, usual_way: bool) -> None:
     print(f"apply with nothing to do: {fleet.apply().seconds:.1f} s")
     bare = seconds_to_ssh()
-    report = fleet.add_agent("labo", "dan")
+    report = fleet.add_agent(carols_workspace(fleet), "dan")
     print(
         f"bare boot: {bare:.0f} s; add an agent: {report.seconds:.0f} s ({report.seconds / bare:.2f} times)"
     )

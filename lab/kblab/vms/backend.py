@@ -29,6 +29,7 @@ class QemuBackend:
         self._disks = Disks(folder)
         self._switch = Switch()
         self._machines: dict[int, Machine] = {}
+        self._sizes_due: dict[int, int] = {}
         self._firewall = Firewall(FirewallFile(), FirewallFile(), {}, {})
         self._firewall_lock = threading.Lock()
         self.world = World(self._switch, images)
@@ -50,11 +51,12 @@ class QemuBackend:
 
     def resize_disk(self, vmid: int, size: int) -> None:
         if self.is_running(vmid):
-            self._machine(vmid).command("block_resize", device="root", size=size)
+            self._sizes_due[vmid] = size  # QEMU cannot resize an NVMe disk that is in use
         else:
             self._disks.resize(vmid, size)
 
     def delete_disk(self, vmid: int) -> None:
+        self._sizes_due.pop(vmid, None)
         self._disks.delete(vmid)
 
     def start(self, boot: Boot) -> None:
@@ -89,6 +91,8 @@ class QemuBackend:
         if machine := self._machines.get(vmid):
             machine.kill()
             self._machines.pop(vmid, None)
+        if size := self._sizes_due.pop(vmid, None):
+            self._disks.resize(vmid, size)
 
     def press_power_button(self, vmid: int) -> None:
         with suppress(BackendError):  # it has just stopped by itself

@@ -110,7 +110,7 @@ class Database:
 
 
 def _connect(path: str, schema: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         _use_write_ahead_log(connection)
         connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000;")
