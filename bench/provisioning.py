@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.simulated_cluster import CONSENTS, Cluster
-
 from kblab.api import REALISTIC, NodeSpec
+from tests.support.simulated_cluster import CONSENTS, Cluster
 
 LATENCY = 0.02
 BOOT_SECONDS = 15  # an estimate for a clone with KVM

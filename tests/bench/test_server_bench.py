@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from bench import survey
 from bench.__main__ import main
 from bench.contenders import OURS, Contender

@@ -6,10 +6,10 @@ import pytest
 import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from tests.support.fleet_text import EXAMPLE, fleet_text, load
 
 from kbfleet.config.edit import add_agent, add_workspace, remove_agent, remove_workspace, set_value
 from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
+from tests.support.fleet_text import EXAMPLE, fleet_text, load
 
 
 def with_agents(agents):

@@ -8,13 +8,13 @@ import jsonschema
 import pytest
 import typer
 import yaml
-from tests.support.fleet_text import CHECKSUM, EXAMPLE, ROOT, fleet_text, load, problems, public_key
 from typer.testing import CliRunner
 
 from kbfleet.access import pveum_commands
 from kbfleet.cli.init import init, schema
 from kbfleet.config.schema import fleet_schema
 from kbfleet.errors import UsageError
+from tests.support.fleet_text import CHECKSUM, EXAMPLE, ROOT, fleet_text, load, problems, public_key
 
 ANSWERS = shlex.split(
     f"--name no --url pve.example.org --node 007 --fingerprint {'1' * 64} --storage tank "

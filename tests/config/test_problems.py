@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.support.fleet_text import CHECKSUM, EXAMPLE, fleet_text, load, problems, public_key
 
 from kbfleet.errors import FleetFileError
+from tests.support.fleet_text import CHECKSUM, EXAMPLE, fleet_text, load, problems, public_key
 
 SECRET = "3f2b8c1e-7a4d-4e9b-b6c2-91d05e7f8a34"
 URL = "url: https://pve"

@@ -4,12 +4,12 @@ import os
 import re
 
 import pytest
-from tests.support.fleet_text import EXAMPLE, fleet_text, load
 
 from kbfleet.config.edit import set_value, write_fleet_text
 from kbfleet.config.load import read_fleet_text
 from kbfleet.config.storage import MAX_BYTES
 from kbfleet.errors import FleetFileError
+from tests.support.fleet_text import EXAMPLE, fleet_text, load
 
 CLEAN = EXAMPLE.read_text("utf-8")
 

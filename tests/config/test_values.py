@@ -6,11 +6,11 @@ import sys
 from ipaddress import IPv4Address, IPv4Network
 
 import pytest
-from tests.support.fleet_text import CHECKSUM, EXAMPLE, fleet_text, load, public_key
 
 from kbfleet.config.model import Destination
 from kbfleet.config.values import GIB, MIB
 from kbvault.settings import MemorySettings, VaultSettings
+from tests.support.fleet_text import CHECKSUM, EXAMPLE, fleet_text, load, public_key
 
 
 def test_the_example_loads():

@@ -1,9 +1,9 @@
 """What root on a VM cannot do."""
 
 import pytest
-from tests.support.live import eventually, vm_path
 
 from kbfleet.verify.promises import PROMISES
+from tests.support.live import eventually, vm_path
 
 # The VM's own mount goes first: the kernel would reuse its connection, and with it its true address.
 TAKE_ADDRESS_AND_MOUNT = """

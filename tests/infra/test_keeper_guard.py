@@ -1,6 +1,7 @@
 """Root on a VM writes straight over NFS, and the host holds the vault's rules all the same."""
 
 import pytest
+
 from tests.support.keeper_lab import bash, staged
 
 FILE_CAPABILITIES = 0b1011  # CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER

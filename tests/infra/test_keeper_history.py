@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
+
 from tests.support.keeper import wait_until
 from tests.support.keeper_lab import staged
 

@@ -6,11 +6,11 @@ import tarfile
 from types import SimpleNamespace
 
 import pytest
-from tests.support.keeper_lab import bash, scratch_workspace, staged
 
 from kbfleet.machines.targets import node_target
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
 from kbvault.keeper.config import people_account
+from tests.support.keeper_lab import bash, scratch_workspace, staged
 
 pytestmark = pytest.mark.disruptive
 

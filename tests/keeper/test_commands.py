@@ -8,13 +8,13 @@ from datetime import timedelta
 from html.parser import HTMLParser
 
 import pytest
-from tests.support.keeper import socket_folder, wait_until, workspace_data
 from typer.testing import CliRunner
 
 from kbfleet.cli import task, vault, vault_history, vault_people, vault_quarantine, vault_transfer
 from kbfleet.errors import UsageError
 from kbfleet.vaults.link import KeeperError, result_of
 from kbfleet.vaults.times import to_epoch, to_point
+from tests.support.keeper import socket_folder, wait_until, workspace_data
 
 SCRIPT = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 KB_KEEPER = [sys.executable, "-c", "import sys, kbvault.keeper.cli as c; sys.exit(c.main(sys.argv[1:]))"]

@@ -7,13 +7,13 @@ import tarfile
 import threading
 
 import pytest
-from tests.support.keeper import running_keeper, wait_until
 
 from kbfleet.errors import UsageError
 from kbvault.files import VaultDir
 from kbvault.journal import JournalReader
 from kbvault.keeper import pending
 from kbvault.lock import vault_lock
+from tests.support.keeper import running_keeper, wait_until
 
 RUNS_CODE = "```dataviewjs\nrequire('child_process')\n```\n"
 

@@ -7,7 +7,6 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.keeper import running_keeper, wait_until
 
 from kbfleet.errors import UsageError
 from kbvault.keeper import retention
@@ -15,6 +14,7 @@ from kbvault.keeper.git import blob_id
 from kbvault.keeper.history import UNKNOWN, Change, Commit, History
 from kbvault.keeper.merge import merge
 from kbvault.versions import version_of
+from tests.support.keeper import running_keeper, wait_until
 
 ALPHA, BETA, NOBODY = ("alpha", "proven"), ("beta", "proven"), ("", "unknown")
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.keeper import running_keeper, wait_until
 
 from kbfleet.errors import UsageError
 from kbvault.content_rules import runnable_code
@@ -13,6 +12,7 @@ from kbvault.keeper import tasks
 from kbvault.keeper.jobs import Job
 from kbvault.markdown.note import parse_note
 from kbvault.phrases import page_heading
+from tests.support.keeper import running_keeper, wait_until
 
 PIECES = [
     "\n",

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from tests.support.keeper import KEY, SocketShell, workspace_data
 from typer.testing import CliRunner
 
 from kbfleet.cli.vault import app
@@ -16,6 +15,7 @@ from kbfleet.vaults.sync.engine import Action, decide
 from kbvault.keeper.config import Workspace, people_account
 from kbvault.keeper.errors import Refused
 from kbvault.keeper.host import authorized_keys
+from tests.support.keeper import KEY, SocketShell, workspace_data
 
 RUNS_CODE = "`$= dv.current()`"
 # In sshd's place: whatever is asked for, the key's forced command runs.

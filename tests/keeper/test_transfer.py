@@ -3,9 +3,9 @@ import subprocess
 import tarfile
 
 import pytest
-from tests.support.keeper import running_keeper
 
 from kbfleet.errors import UsageError
+from tests.support.keeper import running_keeper
 
 NOTES = {"Leçons/été.md": b"\xef\xbb\xbfun\r\ndeux\xe9", "top.md": b"", "fixes/a.md": b"second"}
 

@@ -3,9 +3,9 @@
 import shlex
 
 import pytest
-from tests.support.lab_api import IMAGE, open_lab, refused
 
 from kblab.api import CommandError
+from tests.support.lab_api import IMAGE, open_lab, refused
 
 
 @pytest.fixture

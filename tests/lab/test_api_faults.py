@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 import requests
-from tests.support.lab_api import eventually, open_lab, refused
 
 from kblab.api import INSTANT, REALISTIC, STOCK_STORAGES, NodeSpec, StorageSpec
+from tests.support.lab_api import eventually, open_lab, refused
 
 # Nothing moves until a test asks for it.
 HELD = replace(INSTANT, task_deferral=3600, statistics_cycle=3600)

@@ -9,10 +9,10 @@ import threading
 
 import pytest
 import requests
-from tests.support.lab_api import eventually, open_lab, refused
 
 from kblab.api import ApiError, ApiServer, Hangup, NodeSpec
 from kblab.novm import NoVmBackend
+from tests.support.lab_api import eventually, open_lab, refused
 
 
 def raw(lab, method, path, body=None, **headers):

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from tests.support.lab_api import eventually, open_lab, refused
 
 from kblab.api import INSTANT
 from kblab.backend import Vnet
+from tests.support.lab_api import eventually, open_lab, refused
 
 
 @pytest.fixture

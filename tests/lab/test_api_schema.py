@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.schema_check import check_requests, load_schema
 
 from kblab.api import ApiError, Request
 from kblab.api.endpoints import ROUTES
@@ -11,6 +10,7 @@ from kblab.api.formats import parse_size, print_size
 from kblab.api.model import devices, vm_keys
 from kblab.api.params import verify
 from kblab.api.routing import Needs
+from tests.support.schema_check import check_requests, load_schema
 
 both_versions = pytest.mark.parametrize("version", ["8", "9"])
 

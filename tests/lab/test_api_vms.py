@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 import pytest
 from ruamel.yaml import YAML
-from tests.support.lab_api import IMAGE, open_lab, refused
 
 from kblab.api import STOCK_STORAGES, NodeSpec, StorageSpec
 from kblab.novm import BOOT_FINISHED, HOST_KEY
+from tests.support.lab_api import IMAGE, open_lab, refused
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINKd5vw5siFp9NiE4dEjI1P2+A7HCbZbGztnRhgYsZpU a@b"
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import typer
-from tests.support.fleet_text import ROOT
 
 from kbfleet.cli.app import app
+from tests.support.fleet_text import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

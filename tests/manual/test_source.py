@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from tests.support.fleet_text import ROOT
 
 POSSESSIVE_GROUP = re.compile(r"(?<!\\)(?:\\\\)*\)(?:[*+?]|\{[\d,{}]+\})\+")

@@ -4,10 +4,10 @@ import subprocess
 import sys
 import zipfile
 
-from tests.support.fleet_text import ROOT
 from uv import find_uv_bin
 
 from kbfleet.digests import source_files
+from tests.support.fleet_text import ROOT
 
 PLACES = {
     "provisioner/kbfleet": "kbfleet",

@@ -1,14 +1,14 @@
 import os
 
 import pytest
-from tests.support.tiny_model import write_model
-from tests.support.vault import ScratchVault
 
 from kbvault.meaning.encoder import Encoder
 from kbvault.meaning.model import cached_folder
 from kbvault.meaning.prepare import prepare
 from kbvault.settings import VaultSettings
 from kbvault.tools import hybrid
+from tests.support.tiny_model import write_model
+from tests.support.vault import ScratchVault
 
 
 @pytest.fixture(autouse=True)

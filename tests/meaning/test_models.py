@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.support import tiny_model
-from tests.support.vault import KB, ScratchVault
 
 from kbvault.cli import main
 from kbvault.errors import BadRequest
@@ -19,6 +17,8 @@ from kbvault.meaning.encoder import Encoder
 from kbvault.meaning.model import read_card
 from kbvault.meaning.pieces import pieces_of
 from kbvault.meaning.prepare import prepare
+from tests.support import tiny_model
+from tests.support.vault import KB, ScratchVault
 
 
 def reference(tensors, ids):

@@ -2,8 +2,6 @@ import subprocess
 import sys
 import threading
 
-from tests.support.vault import RawClient, eventually
-
 from kbvault.meaning import engine
 from kbvault.meaning.encoder import Encoder
 from kbvault.meaning.model import cached_folder
@@ -11,6 +9,7 @@ from kbvault.meaning.prepare import prepare
 from kbvault.settings import VaultSettings
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
+from tests.support.vault import RawClient, eventually
 
 NOTES = {
     "memories/garage.md": "# Garage\n\nThe automobile needs new tyres. #home\n",

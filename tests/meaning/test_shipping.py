@@ -4,13 +4,13 @@ import sys
 import tarfile
 
 import pytest
-from tests.support.fleet_text import ROOT, fleet_text, load, problems
-from tests.support.tiny_model import weights, write_model
 
 from kbfleet import search_model
 from kbfleet.errors import KbfleetError
 from kbfleet.variables import Digests, agent_variables
 from kbvault.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support.fleet_text import ROOT, fleet_text, load, problems
+from tests.support.tiny_model import weights, write_model
 
 
 def fleet(folder, settings=""):

@@ -4,14 +4,14 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from tests.support.keeper import running_keeper, wait_until
-from tests.support.memory import PROJECT
-from tests.support.vault import ScratchVault
 
 from kbvault.keeper import memory_job
 from kbvault.keeper.history import Author, Evidence
 from kbvault.keeper.service import Keeper
 from kbvault.settings import MemorySettings, VaultSettings
+from tests.support.keeper import running_keeper, wait_until
+from tests.support.memory import PROJECT
+from tests.support.vault import ScratchVault
 
 TODO = "todo/x.md"
 WROTE = ("write", {"path": TODO})

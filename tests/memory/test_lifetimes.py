@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from tests.support.memory import PROJECT, TODAY, configure, run_tidy
 
 from kbvault import cli, spool
 from kbvault.files import VaultDir
 from kbvault.memory import upkeep
+from tests.support.memory import PROJECT, TODAY, configure, run_tidy
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from unittest import mock
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from tests.support.memory import PROJECT, configure, run_tidy
-from tests.support.vault import ScratchVault
 
 from kbvault.markdown.note import parse_note
 from kbvault.memory import upkeep
+from tests.support.memory import PROJECT, configure, run_tidy
+from tests.support.vault import ScratchVault
 
 SHAPES = [
     *(

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from tests.support.memory import PROJECT, backdate, configure, run_tidy
 from tests.support.vault import RawClient
 

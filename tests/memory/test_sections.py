@@ -1,6 +1,7 @@
 import re
 
 import pytest
+
 from tests.support.memory import PROJECT, configure
 
 PATH = "projects/apollo.md"

@@ -1,7 +1,6 @@
 import time
 
 import pytest
-from tests.support.memory import backdate
 
 from kbvault import layout, spool
 from kbvault.content_rules import runnable_code
@@ -9,6 +8,7 @@ from kbvault.files import VaultDir
 from kbvault.memory.survey import Survey
 from kbvault.memory.tally import Tally
 from kbvault.settings import MemorySettings, VaultSettings
+from tests.support.memory import backdate
 
 DAY = 86400
 

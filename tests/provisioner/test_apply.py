@@ -3,14 +3,14 @@
 import logging
 
 import pytest
-from tests.support.schema_check import check_requests
-from tests.support.simulated_cluster import CONSENTS, TWO_WORKSPACES, Cluster
-from tests.support.simulated_machines import SimulatedGuest
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
 from kbfleet.waiting import Clock
 from kblab.api import REALISTIC
+from tests.support.schema_check import check_requests
+from tests.support.simulated_cluster import CONSENTS, TWO_WORKSPACES, Cluster
+from tests.support.simulated_machines import SimulatedGuest
 
 EVERY_VM = ["atelier-alice", "atelier-bob", "labo-carol", "studio-template"]
 

@@ -1,11 +1,11 @@
 """More than one node."""
 
 import pytest
-from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster
 
 from kbfleet.errors import PreflightError
 from kbfleet.move import move_workspace
 from kblab.api import STOCK_STORAGES, NodeSpec, StorageSpec
+from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster
 
 NODES = (NodeSpec("a", memory_mib=8192), NodeSpec("b", memory_mib=9216), NodeSpec("c", memory_mib=2048))
 

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 import typer
-from tests.support.fleet_text import ROOT
 
 from kbfleet import Fleet
 from kbfleet.cli import main
 from kbfleet.cli.app import app
+from tests.support.fleet_text import ROOT
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 """Changing a fleet that is in use."""
 
 import pytest
-from tests.support.fleet_text import public_key
-from tests.support.simulated_cluster import TWO_WORKSPACES
 
 from kbfleet import changes, variables
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
+from tests.support.fleet_text import public_key
+from tests.support.simulated_cluster import TWO_WORKSPACES
 
 
 def flags(cluster, change):

@@ -1,9 +1,9 @@
 """Everything that would stop an apply is listed at once."""
 
 import pytest
-from tests.support.simulated_cluster import TWO_WORKSPACES
 
 from kbfleet.errors import KbfleetError, PreflightError
+from tests.support.simulated_cluster import TWO_WORKSPACES
 
 
 def problems(cluster):

@@ -1,9 +1,9 @@
 """Faults injected in the API, as Proxmox 8.4 and as 9."""
 
 import pytest
-from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster
 
 from kbfleet.errors import ApplyError, PreflightError, ProxmoxError, UsageError
+from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster
 
 EVERY_VM = ["atelier-alice", "atelier-bob", "labo-carol", "studio-template"]
 

@@ -4,9 +4,9 @@ import itertools
 from contextlib import suppress
 
 import pytest
-from tests.support.simulated_cluster import Cluster
 
 from kbfleet.errors import KbfleetError
+from tests.support.simulated_cluster import Cluster
 
 ONE_AGENT = "workspaces:\n  atelier: {agents: [alice]}\n"
 SHARES = 4  # so that the cores can share the work

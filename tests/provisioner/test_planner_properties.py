@@ -5,7 +5,6 @@ from ipaddress import IPv4Address
 
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.fleet_text import fleet_text, load
 
 from kbfleet.model.formats import join_properties, properties
 from kbfleet.model.marks import Mark, read_mark
@@ -14,6 +13,7 @@ from kbfleet.model.world import HostFacts, Node, Sdn, Storage, World
 from kbfleet.plan.model import Intent
 from kbfleet.plan.planner import make_plan
 from kbfleet.variables import Digests
+from tests.support.fleet_text import fleet_text, load
 
 names = st.sampled_from(["a", "b", "no", "007", "x9", "zed"])
 fleets = st.dictionaries(names, st.lists(names, unique=True, max_size=4), max_size=4)

@@ -4,11 +4,11 @@ import itertools
 import threading
 
 import pytest
-from tests.support.simulated_cluster import TWO_WORKSPACES
-from tests.support.simulated_machines import SimulatedGuest, SimulatedHost
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, CommandError, ProxmoxError
+from tests.support.simulated_cluster import TWO_WORKSPACES
+from tests.support.simulated_machines import SimulatedGuest, SimulatedHost
 
 
 @pytest.mark.parametrize("change", [changes.rebuild_agent, changes.remove_agent])

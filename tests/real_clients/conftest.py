@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from tests.real_clients.scripted_model import ScriptedModel
 
 PROGRAMS = {

@@ -6,10 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from tests.runners.molecule import run_scenario
-
 from kbfleet import lab
 from kbfleet.proxmox.token import TOKEN_VARIABLE
+from tests.runners.molecule import run_scenario
 
 
 def succeeds(*arguments, **environment):

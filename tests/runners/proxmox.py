@@ -13,8 +13,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.runners.molecule import ROOT, report_path, run_scenario
-
 from kbfleet import Fleet, KbfleetError
 from kbfleet.cli.changing import consents_in
 from kbfleet.cli.common import console
@@ -22,6 +20,7 @@ from kbfleet.cli.display import live_progress
 from kbfleet.proxmox.token import TOKEN_VARIABLE, read_token
 from kbfleet.revisions import FleetFile
 from kbfleet.session import Connector
+from tests.runners.molecule import ROOT, report_path, run_scenario
 
 REPORT = ROOT / "build" / "proxmox-report.txt"
 

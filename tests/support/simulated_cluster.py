@@ -5,9 +5,6 @@ import json
 import threading
 from contextlib import contextmanager
 
-from tests.support.fleet_text import fleet_text, public_key
-from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
-
 from kbfleet import variables
 from kbfleet.access import pveum_commands
 from kbfleet.config.edit import set_value
@@ -16,6 +13,8 @@ from kbfleet.session import Connector
 from kbfleet.waiting import Clock
 from kblab.api import INSTANT, ApiServer, Hangup, NodeSpec
 from kblab.novm import NoVmBackend
+from tests.support.fleet_text import fleet_text, public_key
+from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
 
 IMAGE = "https://images.example.org/debian.qcow2"
 CONSENTS = ("firewall", "sdn")

@@ -4,7 +4,6 @@ import json
 
 from bench.relevance import measure
 from bench.small_vault import CASES
-
 from kbvault.cli import main
 
 

@@ -6,7 +6,6 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.vault import KB
 
 from kbvault import spool
 from kbvault.cli import DELEGATED, main
@@ -14,6 +13,7 @@ from kbvault.cli.parser import build_parser
 from kbvault.config import load_config
 from kbvault.errors import BadRequest
 from kbvault.settings import MemorySettings, VaultSettings
+from tests.support.vault import KB
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import shutil
 import threading
 
 import pytest
-from tests.support.vault import eventually
 
 from kbvault import inotify, journal
 from kbvault.files import VaultDir
@@ -14,6 +13,7 @@ from kbvault.index.indexer import Patience
 from kbvault.journal import JournalReader, JournalWriter
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
+from tests.support.vault import eventually
 
 
 @pytest.fixture

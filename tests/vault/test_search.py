@@ -3,11 +3,11 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.vault import ScratchVault
 
 from kbvault.index.catalog import Scope
 from kbvault.search import searcher, shortlist
 from kbvault.search.searcher import search
+from tests.support.vault import ScratchVault
 
 NOTES = {
     "english.md": "The deployment of the cluster was postponed.",

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
-from tests.support.vault import ENVELOPE, HANDSHAKE, KB, RawClient, eventually
 
 from kbvault import spool
 from kbvault.cli import main
@@ -22,6 +21,7 @@ from kbvault.server.probe import probe
 from kbvault.server.protocol import Connection, Host
 from kbvault.session import Session
 from kbvault.settings import VaultSettings
+from tests.support.vault import ENVELOPE, HANDSHAKE, KB, RawClient, eventually
 
 pytestmark = pytest.mark.timeout(600)
 

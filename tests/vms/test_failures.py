@@ -4,10 +4,10 @@ import threading
 from contextlib import contextmanager
 
 import pytest
-from tests.support.live import eventually
 
 from kbfleet.errors import HostKeyError, KbfleetError
 from kblab import lifecycle
+from tests.support.live import eventually
 
 KB = "/home/agent/kb"
 HOLD_THE_LOCK = (

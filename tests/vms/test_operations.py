@@ -8,14 +8,14 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from examples.sign_up import sign_up
-from tests.support.fleet_text import public_key
-from tests.support.live import eventually
 
+from examples.sign_up import sign_up
 from kbfleet import changes
 from kbfleet.config.edit import add_workspace, remove_workspace, set_value
 from kbfleet.errors import KbfleetError
 from kblab.vms import addresses
+from tests.support.fleet_text import public_key
+from tests.support.live import eventually
 
 WEB, LAN_HOST = (str(addresses.WEB), 80), (str(addresses.LAN_HOST), 80)
 OWN_ROLE = """
