@@ -9,8 +9,11 @@ import time
 import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
+from kbfleet.apply import run
 from kblab.api import REALISTIC, NodeSpec
 from tests.support.simulated_cluster import CONSENTS, Cluster
 
@@ -49,40 +52,22 @@ def measure_plan(agents: int) -> None:
     print(f"plan, {agents} agents: {seconds:.1f} s, {requests} requests, peak {peak / 1e6:.1f} MB")
 
 
-def measure_creation(agents: int, scale: float, *, one_at_a_time: bool) -> float:
+def creation_seconds(agents: int, scale: float, *, one_at_a_time: bool = False, delay: bool = True) -> float:
     """Simulated seconds. Our own CPU time is not scaled, so it weighs 1/scale times too much."""
-    with large_cluster(timing=REALISTIC.scaled(scale), pace=scale, boot_time=BOOT_SECONDS * scale) as cluster:
+    timing = (REALISTIC if delay else replace(REALISTIC, firewall_cycle=0)).scaled(scale)
+    with (
+        large_cluster(timing=timing, pace=scale, boot_time=BOOT_SECONDS * scale) as cluster,
+        mock.patch.object(run, "FIREWALL_DELAY", run.FIREWALL_DELAY if delay else 0),
+    ):
         cluster.declare(workspaces(agents), limits="{overcommit: 100}")
         fleet = cluster.fleet()
         fleet.apply("w0/a0", allow=CONSENTS)  # network, node and template are not what is measured
         fleet.remove_agent("w0/a0")
         cluster.declare(f"revision: 1\n{workspaces(agents)}", limits="{overcommit: 100}")
-        waits: list[tuple[float, float]] = []
-        waiting: dict[str, float] = {}
-
-        def watch(event) -> None:
-            if event.subject in waiting:
-                waits.append((waiting.pop(event.subject), time.monotonic()))
-            if event.message == "waiting for the firewall":
-                waiting[event.subject] = time.monotonic()
-
-        fleet.progress = watch
         began = time.monotonic()
         for only in fleet.config.agent_keys if one_at_a_time else [""]:
             fleet.apply(only)
-        seconds = (time.monotonic() - began) / scale
-    delay = f"{union(waits) / scale:.0f} s with some VM waiting for the firewall"
-    how = "one at a time" if one_at_a_time else "in one apply"
-    print(f"create {agents} agents {how}: {seconds:.0f} s; {delay}")
-    return seconds
-
-
-def union(intervals: list[tuple[float, float]]) -> float:
-    total = reached = 0.0
-    for start, end in sorted(intervals):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
+        return (time.monotonic() - began) / scale
 
 
 def main(argv: list[str]) -> int:
@@ -94,7 +79,11 @@ def main(argv: list[str]) -> int:
     for agents in options.plan:
         measure_plan(agents)
     if options.create:
-        together = measure_creation(options.create, options.scale, one_at_a_time=False)
-        apart = measure_creation(options.create, options.scale, one_at_a_time=True)
-        print(f"one apply is {apart / together:.1f} times faster")
+        together = creation_seconds(options.create, options.scale)
+        undelayed = creation_seconds(options.create, options.scale, delay=False)
+        print(
+            f"create {options.create} agents: {together:.0f} s, or {undelayed:.0f} s with no firewall delay"
+        )
+        apart = creation_seconds(options.create, options.scale, one_at_a_time=True)
+        print(f"one at a time: {apart:.0f} s, {apart / together:.1f} times as long")
     return 0

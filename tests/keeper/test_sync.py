@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from kbfleet.vaults.sync.engine import Action, decide
 from kbvault.keeper.config import Workspace, people_account
 from kbvault.keeper.errors import Refused
 from kbvault.keeper.host import authorized_keys
-from tests.support.keeper import KEY, SocketShell, workspace_data
+from tests.support.keeper import KEY, SocketShell, wait_until, workspace_data
 
 RUNS_CODE = "`$= dv.current()`"
 # In sshd's place: whatever is asked for, the key's forced command runs.
@@ -100,6 +101,22 @@ def test_edits_flow_both_ways_and_the_rest_stays_where_it_is(site, laptop):
     assert sorted(site.notes()) == ["fixes/été.md", "trap.md"]
     with pytest.raises(UsageError, match="is a copy of lab"):
         laptop.run(workspace="other")
+
+
+def test_watching_carries_later_edits_both_ways_until_ctrl_c(site, laptop):
+    site.write("first.md", "text")
+    options = ["lab", str(laptop.root), "--host", "pve.test", "--watch", "--interval", "1"]
+    # A job started in the background inherits an ignored Ctrl-C.
+    start = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import kbfleet.__main__"
+    with subprocess.Popen([sys.executable, "-c", start, "vault", "sync", *options]) as watcher:
+        try:
+            wait_until((laptop.root / "first.md").exists)
+            site.write("theirs.md", "from an agent")
+            laptop.write("mine.md", "from a person")
+            wait_until(lambda: (laptop.root / "theirs.md").exists() and "mine.md" in site.notes())
+        finally:
+            watcher.send_signal(signal.SIGINT)
+    assert (watcher.returncode, laptop.read("theirs.md")) == (0, "from an agent")
 
 
 def test_both_sides_are_kept(site, laptop):
