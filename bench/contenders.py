@@ -1,6 +1,7 @@
 """The servers that are compared: how each is installed, started and asked.
 
-Each peer runs in its fastest offline setup for keyword search, with telemetry and update checks off.
+Each peer runs in its fastest offline setup for keyword search that still sees outside edits,
+with telemetry and update checks off.
 """
 
 import os
@@ -90,7 +91,6 @@ _PEERS = (
             "MARKDOWN_VAULT_MCP_INDEX_PATH": "{home}/index.db",
             "MARKDOWN_VAULT_MCP_READ_ONLY": "false",
             "MARKDOWN_VAULT_MCP_LOG_LEVEL": "WARNING",
-            "MARKDOWN_VAULT_MCP_FILE_WATCHER_DEBOUNCE_S": "0.1",
         },
         search_tool="search",
         registry="pypi",
