@@ -104,7 +104,7 @@ class Cluster(Connector):
         return self._clocks[-1]
 
     def machines(self, config, clock):
-        return SimulatedMachines(self)
+        return SimulatedMachines(self, config.name)
 
     def package(self):
         return variables.package_digest()

@@ -19,7 +19,7 @@ class NodeSystem:
 
     name: str
     reachable: bool = True
-    state: str = ""
+    states: dict = field(default_factory=dict)  # by fleet
     release: str = ""
     nfs_running: bool = False
     nfsv3: bool = False
@@ -48,11 +48,11 @@ class GuestSystem:
 class SimulatedMachines:
     """One operator's connections. `cluster.wrote` hears of each write, and may raise to stop it there."""
 
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, fleet):
+        self.cluster, self.fleet = cluster, fleet
 
     def host(self, node):
-        return SimulatedHost(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node))
+        return SimulatedHost(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node), self.fleet)
 
     def guest(self, node, name, address, host_key):
         return SimulatedGuest(self.cluster, name, address, host_key)
@@ -83,8 +83,8 @@ class SimulatedMachines:
 
 
 class SimulatedHost:
-    def __init__(self, cluster, system):
-        self.cluster, self.system = cluster, system
+    def __init__(self, cluster, system, fleet):
+        self.cluster, self.system, self.fleet = cluster, system, fleet
 
     @property
     def shell(self):
@@ -103,11 +103,11 @@ class SimulatedHost:
     def read_state(self):
         if not self.system.reachable:
             raise SshError(f"No root SSH to node {self.system.name}.")
-        return self.system.state
+        return self.system.states.get(self.fleet, "")
 
     def save_state(self, text):
         with self.cluster.writing("state", self.system.name):
-            self.system.state = text
+            self.system.states[self.fleet] = text
 
     def survey(self, backings):
         system, now = self.system, time.time()
