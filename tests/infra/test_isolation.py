@@ -68,7 +68,7 @@ def test_a_neighbours_address_opens_its_vault_only_when_the_firewall_is_off(
         assert not lists_the_vault()
         proxmox.put(options, enable=0)
         eventually(lambda: carol.guest.reaches(node.address, 22))
-        assert lists_the_vault()
+        eventually(lists_the_vault)  # the neighbour may win its address back in mid-attempt
         node.run(f"ip neighbour flush {alice.address}")
         broken = {verdict.name for verdict in fleet.verify() if not verdict.held}
         assert {"own-address-only", "no-node-access", "exports"} <= broken
