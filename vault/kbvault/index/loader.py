@@ -94,7 +94,7 @@ def _read_entry(vault: VaultDir, path: str, known_version: str) -> Entry | None:
         return entry
     if is_binary(data):
         entry.problem, data = "not text", b""
-    return describe(entry, parse_note(decode(data).text))
+    return describe(entry, parse_note(decode(data).text, path))
 
 
 def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> Entry | None:

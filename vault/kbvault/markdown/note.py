@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from kbvault import layout
 from kbvault.folding import label_key
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.frontmatter import Frontmatter, parse_frontmatter
@@ -48,7 +49,8 @@ class Note:
         return "archived" if by_status or by_flag else None
 
 
-def parse_note(text: str) -> Note:
+def parse_note(text: str, path: str | None = None) -> Note:
+    """Parse a note's text. `path` decides whether `## History` is archived: with none, as in a project."""
     frontmatter = parse_frontmatter(text)
     blocks = scan_blocks(text, frontmatter.end)
     tags = Counter(_property_tags(frontmatter))
@@ -59,7 +61,13 @@ def parse_note(text: str) -> Note:
             if more_tags:
                 tags.update(more_tags)
             links += more_links
-    return Note(text, frontmatter, split_sections(text, frontmatter.end, blocks), tags, links)
+    sections = split_sections(text, frontmatter.end, blocks, is_project=path is None or _is_project(path))
+    return Note(text, frontmatter, sections, tags, links)
+
+
+def _is_project(path: str) -> bool:
+    """An archived project counts, and so does the note to which a project's long History was moved."""
+    return layout.kind_of(path) == "projects" and (path.count("/") == 1 or layout.in_archive_folder(path))
 
 
 def _property_tags(frontmatter: Frontmatter) -> list[str]:

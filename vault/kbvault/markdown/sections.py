@@ -61,8 +61,11 @@ def heading_key(heading: str) -> str:
     return label_key(LEVEL_HEADINGS[level]["en"] if level else heading)
 
 
-def split_sections(text: str, body: int, blocks: list[Block]) -> list[Section]:
-    """In the order of the text; their own parts cover all of it from `body`."""
+def split_sections(text: str, body: int, blocks: list[Block], *, is_project: bool = True) -> list[Section]:
+    """Split the text from `body` into sections, in order. Their own parts cover all of it.
+
+    `## History` is archived in a project, and in a note where another heading declares another level.
+    """
     headings = [block for block in blocks if block.kind == "heading" and not block.nested][:MAX_SECTIONS]
     sections = []
     if not headings or headings[0].start > body:
@@ -76,21 +79,35 @@ def split_sections(text: str, body: int, blocks: list[Block]) -> list[Section]:
             above.pop().end = block.start
         parents = tuple(parent.heading for parent in above)
         section = Section(block.text, block.level, block.start, block.end, len(text), len(text), parents)
-        _set_level(section, text, above[-1].level if above else None)
         sections.append(section)
         above.append(section)
+    _set_levels([section for section in sections if section.depth], text, is_project)
     return sections
 
 
-def _set_level(section: Section, text: str, inherited: Level | None) -> None:
+def _set_levels(sections: list[Section], text: str, is_project: bool) -> None:
+    by_heading = [level_of_heading(section.heading) if section.depth == 2 else None for section in sections]
+    by_comment = [_take_level_comment(section, text) for section in sections]
+    levels = list(zip(by_heading, by_comment, strict=True))
+    if not is_project and all((named or commented) in (None, "archived") for named, commented in levels):
+        levels = [(None, commented) for commented in by_comment]
+    above: list[Section] = []
+    for section, (named, commented) in zip(sections, levels, strict=True):
+        del above[len(section.parents) :]
+        inherited = above[-1].level if above else None
+        # A state filed under History still carries its old comment.
+        section.declares = bool(named or commented) and inherited != "archived"
+        section.level = (named or commented) if section.declares else inherited
+        above.append(section)
+
+
+def _take_level_comment(section: Section, text: str) -> Level | None:
+    """Return the level that a comment under the heading declares, and start the body after that comment."""
     comment = _COMMENT.match(text, section.body)
-    commented = level_named(_COMMENT_LABEL.split(comment[1] or comment[2] or "")[0]) if comment else None
-    if comment and commented:
+    level = level_named(_COMMENT_LABEL.split(comment[1] or comment[2] or "")[0]) if comment else None
+    if comment and level:
         section.body = comment.end()
-    declared = (level_of_heading(section.heading) if section.depth == 2 else None) or commented
-    # A state filed under History still carries its old comment.
-    section.declares = declared is not None and inherited != "archived"
-    section.level = declared if section.declares else inherited
+    return level
 
 
 def find_sections(sections: list[Section], name: str) -> list[Section]:

@@ -45,7 +45,7 @@ class Draft:
     _old: Note | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.note = parse_note(decode(self.data).text)
+        self.note = parse_note(decode(self.data).text, self.path)
 
     @cached_property
     def settings(self) -> VaultSettings:
@@ -62,14 +62,18 @@ class Draft:
 
     def revise(self, stored: Stored, intent: Intent) -> None:
         """For a change to a note. Raises `Declined` if it would rewrite History."""
-        old = self._old = parse_note(stored.decoded.text)
+        old = self._old = parse_note(stored.decoded.text, self.path)
         if not any(part.declares for part in old.sections):
             return
         if intent.mode == "append" and not intent.section:
             self._keep_out_of_history(stored, old, intent.content)
         if intent.mode == "replace":
             self._keep_omitted(old, intent.saw_all)
-        if not _is_extended(_past(old), _past(self.note)):
+        past = _past(old)
+        # Read as a project too: without its last other level, the note's History is an ordinary heading.
+        if not (
+            _is_extended(past, _past(self.note)) or _is_extended(past, _past(parse_note(self.note.text)))
+        ):
             raise Declined(
                 f"Not written: this would change the History of {self.path}, which can only be added to. "
                 'Leave its text as it is, close any code fence, and add corrections with mode "append" and '
@@ -100,7 +104,7 @@ class Draft:
 
     def _splice(self, splices: list[Splice]) -> None:
         self.data = decode(self.data).spliced(splices)
-        self.note = parse_note(decode(self.data).text)
+        self.note = parse_note(decode(self.data).text, self.path)
 
     def _keep_out_of_history(self, stored: Stored, old: Note, content: str) -> None:
         """The end of a project note is its History, where new text would be hidden and locked."""

@@ -19,7 +19,7 @@ _FRAME_ROOM = 400  # for the lines around the text, beside the path and the outl
 
 def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answer:
     stored, linked_heading = find_note(call, path)
-    note = parse_note(stored.decoded.text)
+    note = parse_note(stored.decoded.text, stored.path)
     if not section and not linked_heading.startswith("^"):
         section = linked_heading
     spans = _spans(note, stored.path, section.strip())

@@ -116,7 +116,7 @@ def _changed(call: Call, stored: Stored, request: Request) -> bytes:
     text = stored.decoded.text
     section = None
     if request.section and (request.section.lower(), request.mode) != ("all", "replace"):
-        section = one_section(parse_note(text), stored.path, request.section, _REFUSAL)
+        section = one_section(parse_note(text, stored.path), stored.path, request.section, _REFUSAL)
     if request.mode == "append":
         splice = edits.append(text, request.content, section)
     elif request.mode == "edit":
