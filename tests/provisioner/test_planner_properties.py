@@ -1,16 +1,22 @@
 """The planner, as a pure function of any fleet file and any history."""
 
-from graphlib import TopologicalSorter
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from ipaddress import IPv4Address
 
-from hypothesis import given
+import pytest
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from kbfleet.model.exports import exports_text
+from kbfleet.model.firewall import GuestFirewall
 from kbfleet.model.formats import join_properties, properties
 from kbfleet.model.marks import Mark, read_mark
 from kbfleet.model.state import State, WorkspaceRecord, merge_states, parse_state
-from kbfleet.model.world import HostFacts, Node, Sdn, Storage, World
-from kbfleet.plan.model import Intent
+from kbfleet.model.world import HostFacts, Node, Sdn, Storage, Vm, World
+from kbfleet.plan import actions
+from kbfleet.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
+from kbfleet.plan.model import Intent, Step
 from kbfleet.plan.planner import make_plan
 from kbfleet.variables import Digests
 from tests.support.fleet_text import fleet_text, load
@@ -31,12 +37,12 @@ def config_of(teams):
     )
 
 
-def plan_for(teams, state, intent=None):
+def plan_for(teams, state, intent=None, vms=(), exports=None):
     store = Storage("dir", frozenset({"images", "import"}), shared=False, free=1 << 50)
-    host = HostFacts(free={"loop": 1 << 50})
+    host = HostFacts(free={"loop": 1 << 50}, export_files=exports or {})
     storages = {"local": store, "local-lvm": store}
     nodes = {name: Node(name, host, 1 << 40, 0, storages, frozenset(), (), False) for name in "pq"}
-    world = World("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, (), frozenset(), state)
+    world = World("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, vms, frozenset(), state)
     config = config_of(teams)
     return make_plan(config, world, Digests(config), intent or Intent())
 
@@ -75,6 +81,77 @@ def test_steps_are_distinct_have_no_cycle_and_leave_the_world_untouched(first, s
     for step in steps:
         if step.subject.startswith("agent ") and step.change == "add":
             assert order.index(step.subject.replace("agent", "vm", 1)) < order.index(step.subject)
+
+
+def plan_over_unguarded_vms(first, second, intent):
+    """Every agent of `first` is exported to and has a VM with no firewall. One more VM is an orphan."""
+    state = plan_for(first, State()).state
+    no_firewall = GuestFirewall({}, (), None)
+    vms = tuple(
+        Vm(vmid, "p", Mark("studio", vmid, "old", key), True, {}, frozenset(), no_firewall)
+        for vmid, key in enumerate(["gone/orphan", *state.agents()], 100)
+    )
+    vms = vms[:1] + tuple(replace(vm, node=state.node_of(vm.mark.agent)) for vm in vms[1:])
+    exports = {name: exports_text("studio", name, ws, ws.agents) for name, ws in state.workspaces.items()}
+    return plan_for(second, state, intent, vms, exports)
+
+
+def waits_for(plan, step):
+    """The actions that must have succeeded before this step starts."""
+    before = [other for other in plan.steps if other.key in step.after]
+    return [action for other in before for action in (other.action, *waits_for(plan, other))]
+
+
+@given(fleets, fleets, intents)
+@example({"a": ["b"]}, {"a": ["b"]}, Intent())  # a repair, which waits for no template
+def test_a_vault_is_exported_to_a_vm_only_after_its_firewall(first, second, intent):
+    plan = plan_over_unguarded_vms(first, second, intent)
+    connected = [step for step in plan.steps if isinstance(step.action, actions.ConnectAgent)]
+    assert len(connected) == (0 if intent.destroy else sum(map(len, second.values())))
+    for step in connected:
+        before = waits_for(plan, step)
+        assert actions.EnableFirewall() in before
+        assert step.action.agent in [action.agent for action in before if type(action) is actions.ProvideVm]
+
+
+@given(fleets, fleets, intents)
+def test_an_address_leaves_the_export_before_its_vm_goes_and_the_vault_goes_last(first, second, intent):
+    plan = plan_over_unguarded_vms(first, second, intent)
+    assert any(step.destroys for step in plan.steps)
+    for step in plan.steps:
+        before = waits_for(plan, step)
+        match step.action:
+            case actions.RemoveAgent(key) | actions.ProvideVm(key, rebuild=True):
+                assert actions.WriteExport(key.partition("/")[0]) in before
+            case actions.RemoveVm():
+                assert all(actions.WriteExport(name) in before for name in first if first[name])
+            case actions.RetireVault(name):
+                gone = {action.agent for action in before if type(action) is actions.RemoveAgent}
+                assert gone == {f"{name}/{agent}" for agent in first[name]}
+
+
+@given(fleets, fleets, intents)
+def test_the_plan_that_destroys_a_vm_gives_its_address_to_no_other(first, second, intent):
+    held = {agent.address: key for key, agent in plan_for(first, State()).state.agents().items()}
+    after = plan_over_unguarded_vms(first, second, intent).state.agents()
+    assert held.items() <= {agent.address: key for key, agent in after.items()}.items()
+    assert len({agent.address for agent in after.values()}) == len(after)
+
+
+def test_a_need_of_no_known_kind_a_cycle_and_a_repeated_key_are_errors():
+    def step(key, *after):
+        return Step(key, "add", (), actions.MakeNetwork(), after)
+
+    export, plan = StepKind.EXPORT.of("a"), plan_for({}, State())
+    assert (step(export).subject, step(export, FIREWALL).needs) == ("export a", ("datacenter firewall",))
+    with pytest.raises(TypeError, match="no known kind"):
+        step(NETWORK, "export a")
+    with pytest.raises(TypeError, match="no known kind"):
+        StepKey("exports", "a")
+    with pytest.raises(CycleError):
+        replace(plan, steps=(step(export, NETWORK), step(NETWORK, export)))
+    with pytest.raises(ValueError, match="same key"):
+        replace(plan, steps=(step(export), step(export)))
 
 
 @given(fleets)

@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from graphlib import TopologicalSorter
 
 from kbfleet.errors import KbfleetError
+from kbfleet.plan.keys import StepKey
 from kbfleet.plan.model import Step
 from kbfleet.progress import Event, Outcome, Progress
 from kbfleet.text import printable
@@ -46,9 +46,8 @@ def run_steps(
     steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
 ) -> tuple[Outcome, ...]:
     """Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing."""
-    TopologicalSorter({step.subject: step.needs for step in steps}).prepare()  # a cycle would wait for ever
-    ended = {step.subject: threading.Event() for step in steps}
-    outcomes: dict[str, Outcome] = {}
+    ended = {step.key: threading.Event() for step in steps}
+    outcomes: dict[StepKey, Outcome] = {}
     telling = threading.Lock()
 
     def tell(event: Event) -> None:
@@ -56,7 +55,7 @@ def run_steps(
             progress(event)
 
     def attempt(step: Step) -> Outcome:
-        for need in filter(ended.__contains__, step.needs):
+        for need in filter(ended.__contains__, step.after):
             ended[need].wait()
             if (before := outcomes[need]).result != "done":
                 cause = before.message if before.result == "skipped" else f"Not tried, as {need} failed."
@@ -77,10 +76,10 @@ def run_steps(
 
     def work(step: Step) -> None:
         try:
-            outcomes[step.subject] = outcome = attempt(step)
+            outcomes[step.key] = outcome = attempt(step)
             tell(Event(step.subject, outcome.result, outcome.message, outcome.seconds))
         finally:
-            ended[step.subject].set()
+            ended[step.key].set()
 
     try:
         for step in steps:
@@ -93,4 +92,4 @@ def run_steps(
         for event in ended.values():
             event.wait(max(0, deadline - time.monotonic()))
         raise
-    return tuple(outcomes[step.subject] for step in steps)
+    return tuple(outcomes[step.key] for step in steps)

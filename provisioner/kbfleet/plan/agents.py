@@ -7,8 +7,9 @@ from kbfleet.model.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_k
 from kbfleet.model.world import Vm
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
+from kbfleet.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.plan.model import Step
-from kbfleet.plan.platform import FIREWALL, NETWORK, template_node
+from kbfleet.plan.platform import template_node
 
 _LABELS = {"sshkeys": "operators' keys", "description": "ownership mark"}
 
@@ -40,21 +41,26 @@ def plan_departure(draft: Draft, key: str) -> bool:
         return False
     detail = f"destroy VM {vm.vmid} and its disk" if vm else "forget it: its VM is gone"
     workspace = key.partition("/")[0]
-    needs = (f"export {workspace}", f"rename {workspace}")  # until a rename, the old export holds the address
+    # Until a rename, the old export holds the address.
+    needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace))
     action = actions.RemoveAgent(key, vm)
-    draft.steps.append(Step(f"agent {key}", "remove", (detail,), action, needs, destroys=vm is not None))
+    draft.steps.append(
+        Step(StepKind.AGENT.of(key), "remove", (detail,), action, needs, destroys=vm is not None)
+    )
     return True
 
 
 def _plan_quarantine(draft: Draft, key: str, vm: Vm) -> None:
     draft.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
     if not is_on(vm.nic.get("link_down")):
-        draft.steps.append(Step(f"vm {key}", "change", ("cut its link again",), actions.HoldQuarantine(vm)))
+        draft.steps.append(
+            Step(StepKind.VM.of(key), "change", ("cut its link again",), actions.HoldQuarantine(vm))
+        )
 
 
-def _vm_needs(key: str) -> tuple[str, ...]:
+def _vm_needs(key: str) -> tuple[StepKey, ...]:
     workspace = key.partition("/")[0]
-    return FIREWALL, NETWORK, f"export {workspace}", f"rename {workspace}"
+    return FIREWALL, NETWORK, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
 
 
 def _plan_new_vm(draft: Draft, spec: VmSpec, old: Vm | None) -> None:
@@ -68,9 +74,11 @@ def _plan_new_vm(draft: Draft, spec: VmSpec, old: Vm | None) -> None:
     elif lost := draft.state.agent(key).vmid:
         details.insert(0, f"VM {lost} is gone")
     action = actions.ProvideVm(key, old, source, rebuild=old is not None, restart=False)
-    needs = (*_vm_needs(key), f"template {source}")
+    needs = (*_vm_needs(key), StepKind.TEMPLATE.of(source))
     draft.steps.append(
-        Step(f"vm {key}", "change" if old else "add", tuple(details), action, needs, destroys=bool(old))
+        Step(
+            StepKind.VM.of(key), "change" if old else "add", tuple(details), action, needs, destroys=bool(old)
+        )
     )
     _plan_connection(draft, key, None, check=True)
 
@@ -103,7 +111,7 @@ def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
     if details:
         action = actions.ProvideVm(key, vm, "", rebuild=False, restart=restart)
         draft.steps.append(
-            Step(f"vm {key}", "change", tuple(details), action, _vm_needs(key), restarts=restart)
+            Step(StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(key), restarts=restart)
         )
     return restart or not vm.running
 
@@ -136,9 +144,15 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
     details = tuple(reason for reason, holds in reasons.items() if holds)
     if details or check:
         node = draft.state.node_of(key)
-        needs = (f"vm {key}", f"vault {workspace}", f"keeper {workspace}", f"node {node}", f"nfs rule {node}")
+        needs = (
+            StepKind.VM.of(key),
+            StepKind.VAULT.of(workspace),
+            StepKind.KEEPER.of(workspace),
+            StepKind.NODE.of(node),
+            StepKind.NFS_RULE.of(node),
+        )
         action = actions.ConnectAgent(key, all_roles, own_roles)
         details += ("check that MCP answers",)
         draft.steps.append(
-            Step(f"agent {key}", "change" if vm else "add", details, action, needs + _vm_needs(key))
+            Step(StepKind.AGENT.of(key), "change" if vm else "add", details, action, needs + _vm_needs(key))
         )

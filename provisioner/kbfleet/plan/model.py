@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from graphlib import TopologicalSorter
 from typing import Any, Literal
 
 from kbfleet.errors import Problem
 from kbfleet.model.state import State
 from kbfleet.plan.actions import Action
+from kbfleet.plan.keys import StepKey
 
 
 class Consent(StrEnum):
@@ -49,13 +51,28 @@ class Intent:
 
 @dataclass(frozen=True)
 class Step:
-    subject: str  # unique in a plan, such as "vm atelier/alice"
+    key: StepKey  # unique in a plan
     change: Literal["add", "change", "remove"]
     details: tuple[str, ...]
     action: Action = field(compare=False, repr=False)
-    needs: tuple[str, ...] = ()  # subjects that must succeed first, if the plan has them
+    after: tuple[StepKey, ...] = ()  # steps that must succeed first, if the plan has them
     restarts: bool = False
     destroys: bool = False
+
+    def __post_init__(self) -> None:
+        for key in (self.key, *self.after):
+            if not isinstance(key, StepKey):
+                raise TypeError(f"{key!r} names no known kind of step.")
+
+    @property
+    def subject(self) -> str:
+        """The key as it is displayed, such as "vm atelier/alice"."""
+        return str(self.key)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The subjects of `after`."""
+        return tuple(map(str, self.after))
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,12 @@ class Plan:
     notices: tuple[str, ...]
     state: State = field(compare=False, repr=False)  # with the new names, ids and addresses
     admitted: frozenset[str] = field(compare=False, repr=False)  # agents that may stay in their export
+
+    def __post_init__(self) -> None:
+        order = {step.key: step.after for step in self.steps}
+        if len(order) < len(self.steps):
+            raise ValueError("Two steps of the plan have the same key.")
+        TopologicalSorter(order).prepare()  # raises CycleError: such steps would wait for ever
 
     def to_dict(self) -> dict[str, Any]:
         shown = ("subject", "change", "details", "restarts", "destroys")

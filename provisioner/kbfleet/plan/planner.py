@@ -9,6 +9,7 @@ from kbfleet.plan.agents import plan_agent, plan_departure
 from kbfleet.plan.assign import assign
 from kbfleet.plan.checks import check
 from kbfleet.plan.draft import Draft
+from kbfleet.plan.keys import NETWORK, StepKind
 from kbfleet.plan.model import Consent, Intent, Plan, Step
 from kbfleet.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.text import suggest
@@ -91,10 +92,10 @@ def _choose_canary(draft: Draft) -> None:
         ]
     if proven or len(moving) < 2:
         return
-    canary = f"agent {moving[0]}"
-    held = {f"{'vm' if draft.intent.rollout else 'agent'} {key}" for key in moving[1:]}
+    canary = StepKind.AGENT.of(moving[0])
+    held = {(StepKind.VM if draft.intent.rollout else StepKind.AGENT).of(key) for key in moving[1:]}
     draft.steps = [
-        replace(step, needs=(*step.needs, canary)) if step.subject in held else step for step in draft.steps
+        replace(step, after=(*step.after, canary)) if step.key in held else step for step in draft.steps
     ]
     draft.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
 
@@ -109,9 +110,9 @@ def _on_new_template(draft: Draft) -> list[str]:
 def _plan_leftovers(draft: Draft) -> None:
     world, state = draft.world, draft.state
     claimed = {vm.vmid for key in state.agents() if (vm := world.vm_of(state, key))}
-    planned = {step.subject for step in draft.steps}
+    planned = {step.key for step in draft.steps}
     in_use = {vm.mark.template for vm in world.vms if vm.mark.agent}
-    exports = tuple(subject for subject in planned if subject.startswith("export "))
+    exports = tuple(step.key for step in draft.steps if step.key.kind is StepKind.EXPORT)
     orphans = []
     for vm in world.vms:
         if vm.is_copy:
@@ -120,14 +121,14 @@ def _plan_leftovers(draft: Draft) -> None:
                 "Give it another address before you start it."
             )
         elif vm.mark.agent and vm.vmid not in claimed and not draft.intent.build_template:
-            orphans.append(platform.removal(vm, f"an orphan, once {vm.mark.agent}", tuple(sorted(exports))))
+            orphans.append(platform.removal(vm, f"an orphan, once {vm.mark.agent}", exports))
     draft.steps += orphans
     draft.steps += [
         platform.removal(vm, "an unfinished template")
         for vm in platform.unfinished_builds(world)
-        if f"vm {vm.vmid}" not in planned
+        if StepKind.VM.of(vm.vmid) not in planned
     ]
-    clones = tuple(step.subject for step in draft.steps if step.subject.startswith(("vm ", "agent ")))
+    clones = tuple(step.key for step in draft.steps if step.key.kind in (StepKind.VM, StepKind.AGENT))
     for vm in world.vms:
         if not vm.is_template or vm.is_copy or vm.mark.agent:
             continue
@@ -144,7 +145,7 @@ def _plan_destruction(draft: Draft) -> None:
             details = (f"delete the archived notes and history of {archive.workspace}",)
             draft.steps.append(
                 Step(
-                    f"archive {archive.volume}",
+                    StepKind.ARCHIVE.of(archive.volume),
                     "remove",
                     details,
                     actions.DeleteArchive(archive),
@@ -158,9 +159,11 @@ def _plan_destruction(draft: Draft) -> None:
     for name in sorted(intent.delete_vaults - known):
         draft.notices.append(f"There is no vault {name} to delete. {suggest(name, known)}")
     if draft.world.sdn.zone and intent.remove_network:
-        users = [f"agent {key}" for key in state.agents()] + [f"vm {vm.vmid}" for vm in draft.world.vms]
+        users = [StepKind.AGENT.of(key) for key in state.agents()] + [
+            StepKind.VM.of(vm.vmid) for vm in draft.world.vms
+        ]
         details = ("remove the SDN zone and vnet",)
-        draft.steps.append(Step(platform.NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
+        draft.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
         platform.ask_sdn_consent(draft)
 
 

@@ -7,9 +7,8 @@ from kbfleet.model.network import sdn_name, subnet_id
 from kbfleet.model.world import Vm, World
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
+from kbfleet.plan.keys import FIREWALL, IMAGES, NETWORK, StepKey, StepKind
 from kbfleet.plan.model import Consent, Step
-
-FIREWALL, NETWORK, IMAGES = "datacenter firewall", "network", "image storage"
 
 
 def plan_platform(draft: Draft, nodes: Collection[str]) -> None:
@@ -50,7 +49,7 @@ def _plan_node(draft: Draft, name: str) -> None:
     host = node.host
     if nfs_rule(subnet) not in node.rules:
         draft.steps.append(
-            Step(f"nfs rule {name}", "add", (f"accept NFS from {subnet}",), actions.AllowNfs(name))
+            Step(StepKind.NFS_RULE.of(name), "add", (f"accept NFS from {subnet}",), actions.AllowNfs(name))
         )
     installed = draft.state.nodes[name].software
     outdated = installed != draft.digests.host or host.release != draft.digests.package
@@ -69,7 +68,7 @@ def _plan_node(draft: Draft, name: str) -> None:
         draft.consents[Consent.NFSV3] = (
             "Turn off NFSv3 on a node with other exports: their v3 clients lose them."
         )
-    draft.steps.append(Step(f"node {name}", "change", details, actions.SetUpHost(name, in_use)))
+    draft.steps.append(Step(StepKind.NODE.of(name), "change", details, actions.SetUpHost(name, in_use)))
 
 
 def current_template(world: World, digest: str, node: str) -> Vm | None:
@@ -106,14 +105,18 @@ def plan_templates(draft: Draft, nodes: Collection[str]) -> None:
         # An unfinished build holds the address that the new one needs.
         unfinished = [vm for vm in unfinished_builds(draft.world) if vm.node == node]
         draft.steps += [removal(vm, "an unfinished template") for vm in unfinished]
-        needs = (FIREWALL, NETWORK, IMAGES, *(f"vm {vm.vmid}" for vm in unfinished))
+        needs = (FIREWALL, NETWORK, IMAGES, *(StepKind.VM.of(vm.vmid) for vm in unfinished))
         details = (f"build {digest} from {draft.config.image.url.rpartition('/')[2]}",)
-        draft.steps.append(Step(f"template {node}", "add", details, actions.BuildTemplate(node), needs))
+        draft.steps.append(
+            Step(StepKind.TEMPLATE.of(node), "add", details, actions.BuildTemplate(node), needs)
+        )
 
 
 def unfinished_builds(world: World) -> list[Vm]:
     return [vm for vm in world.vms if not (vm.is_copy or vm.mark.agent or vm.is_template)]
 
 
-def removal(vm: Vm, why: str, needs: tuple[str, ...] = ()) -> Step:
-    return Step(f"vm {vm.vmid}", "remove", (why,), actions.RemoveVm(vm), needs, destroys=bool(vm.mark.agent))
+def removal(vm: Vm, why: str, needs: tuple[StepKey, ...] = ()) -> Step:
+    return Step(
+        StepKind.VM.of(vm.vmid), "remove", (why,), actions.RemoveVm(vm), needs, destroys=bool(vm.mark.agent)
+    )

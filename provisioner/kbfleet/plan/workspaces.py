@@ -10,6 +10,7 @@ from kbfleet.model.world import HostFacts
 from kbfleet.paths import vault_path
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
+from kbfleet.plan.keys import StepKind
 from kbfleet.plan.model import Step
 
 _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
@@ -34,7 +35,9 @@ def plan_export(draft: Draft, workspace: str) -> None:
     if written != wanted or not _is_in_force(host, workspace, wanted):
         strangers = sorted({*listed, *host.exported.get(workspace, ())} - clients_in(wanted).keys())
         detail = f"withdraw {', '.join(strangers)}" if strangers else "undo changes"
-        draft.steps.append(Step(f"export {workspace}", "change", (detail,), actions.WriteExport(workspace)))
+        draft.steps.append(
+            Step(StepKind.EXPORT.of(workspace), "change", (detail,), actions.WriteExport(workspace))
+        )
 
 
 def _is_in_force(host: HostFacts, workspace: str, text: str) -> bool:
@@ -55,7 +58,9 @@ def plan_vault(draft: Draft, workspace: str) -> None:
     host, size = draft.world.nodes[record.node].host, max(declared.vault_size, record.size)
     if record.moving_from:
         details = (f"from {record.moving_from}, with its vault, history and VMs",)
-        draft.steps.append(Step(f"rename {workspace}", "change", details, actions.RenameVault(workspace)))
+        draft.steps.append(
+            Step(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace))
+        )
     if declared.vault_size < record.size:
         draft.notices.append(
             f"The vault of {workspace} stays at {format_size(record.size)}: it cannot shrink."
@@ -72,9 +77,12 @@ def plan_vault(draft: Draft, workspace: str) -> None:
         detail = f"mount at {vault_path(workspace)}"
     else:
         return
-    action, needs = actions.MountVault(workspace, size), (f"rename {workspace}", f"export {workspace}")
+    action, needs = (
+        actions.MountVault(workspace, size),
+        (StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace)),
+    )
     draft.steps.append(
-        Step(f"vault {workspace}", "change" if record.size else "add", (detail,), action, needs)
+        Step(StepKind.VAULT.of(workspace), "change" if record.size else "add", (detail,), action, needs)
     )
 
 
@@ -92,13 +100,23 @@ def plan_keeper(draft: Draft, workspace: str, leaving: Collection[str]) -> None:
         detail = "start"
     else:
         return
-    action, needs = actions.SetUpKeeper(workspace, text), (f"node {record.node}", f"vault {workspace}")
-    draft.steps.append(Step(f"keeper {workspace}", "change" if found else "add", (detail,), action, needs))
+    action, needs = (
+        actions.SetUpKeeper(workspace, text),
+        (StepKind.NODE.of(record.node), StepKind.VAULT.of(workspace)),
+    )
+    draft.steps.append(
+        Step(StepKind.KEEPER.of(workspace), "change" if found else "add", (detail,), action, needs)
+    )
 
 
 def plan_retirement(draft: Draft, workspace: str, *, delete: bool) -> None:
     record = draft.state.workspaces[workspace]
     detail = "delete its notes and history" if delete else f"archive on {record.node} as {record.volume}"
-    needs = (f"export {workspace}", *(f"agent {workspace}/{name}" for name in record.agents))
+    needs = (
+        StepKind.EXPORT.of(workspace),
+        *(StepKind.AGENT.of(f"{workspace}/{name}") for name in record.agents),
+    )
     action = actions.RetireVault(workspace, delete)
-    draft.steps.append(Step(f"vault {workspace}", "remove", (detail,), action, needs, destroys=delete))
+    draft.steps.append(
+        Step(StepKind.VAULT.of(workspace), "remove", (detail,), action, needs, destroys=delete)
+    )
