@@ -7,6 +7,7 @@ from typing import Any
 from kbfleet.bundle import package_digest
 from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_folder, digest_of
+from kbfleet.model.vm_spec import TEMPLATE_HARDWARE
 from kbfleet.remote import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
 from kbvault.meaning.model import is_folder_name
@@ -54,7 +55,12 @@ class Digests:
         # What an agent with nothing of its own would need, which the template already holds.
         self.baked_roles = digest_of(list(config.defaults.clients), [], {})
         self.template = digest_of(
-            self.software, self.baked_roles, config.image.checksum, config.storage.vms, script_text("seal.sh")
+            self.software,
+            self.baked_roles,
+            config.image.checksum,
+            config.storage.vms,
+            script_text("seal.sh"),
+            TEMPLATE_HARDWARE,
         )
         self._agents = {key: self._particular(*key.split("/")) for key in config.agent_keys}
 

@@ -7,7 +7,7 @@ from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.shaping import await_ssh, raise_link, shape
 from kbfleet.errors import HostKeyError, ProxmoxError
 from kbfleet.model.marks import Mark
-from kbfleet.model.vm_spec import DISK, VmSpec, builder_spec
+from kbfleet.model.vm_spec import TEMPLATE_HARDWARE, VmSpec, builder_spec
 from kbfleet.model.world import Vm
 from kbfleet.proxmox.guest_agent import read_host_key
 
@@ -69,16 +69,9 @@ def _download(run: Run, node: str) -> str:
 
 
 def _create(run: Run, node: str, spec: VmSpec, image: str) -> Vm:
-    storage = run.config.storage.vms
     hardware = {
-        DISK: f"{storage}:0,import-from={image},discard=on",
-        "scsi1": f"{storage}:cloudinit",  # on IDE, a cloud kernel may find it too late, or not at all
-        "scsihw": "virtio-scsi-single",
-        "boot": f"order={DISK}",
-        "serial0": "socket",  # without one, Debian's images can panic after a resize
-        "vga": "serial0",
-        "ostype": "l26",
-        "net0": f"virtio,bridge={spec.bridge},firewall=1,link_down=1",
+        key: value.format(storage=run.config.storage.vms, image=image, bridge=spec.bridge)
+        for key, value in TEMPLATE_HARDWARE.items()
     }
 
     def begin(mark: Mark) -> str:

@@ -15,6 +15,16 @@ from kbfleet.model.world import Vm
 from kbfleet.paths import vm_name
 
 DISK = "scsi0"
+# What every clone inherits. The display stays Proxmox's default, because the image's GRUB draws on one.
+TEMPLATE_HARDWARE = {
+    DISK: "{storage}:0,import-from={image},discard=on",
+    "scsi1": "{storage}:cloudinit",  # on IDE, a cloud kernel may find it too late, or not at all
+    "scsihw": "virtio-scsi-single",
+    "boot": f"order={DISK}",
+    "serial0": "socket",  # without one, Debian's images can panic after a resize
+    "ostype": "l26",
+    "net0": "virtio,bridge={bridge},firewall=1,link_down=1",
+}
 # What a running VM takes up only when Proxmox starts it again.
 AT_START = ("name", "cores", "cpu", "memory", "ipconfig0", "nameserver", "agent")
 _DEFAULT_KEYS = {"agent": "enabled", "cpu": "cputype", "memory": "current"}
