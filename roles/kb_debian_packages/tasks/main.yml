@@ -17,14 +17,22 @@
 
 # The apt module gives up when any repository fails, and Proxmox's enterprise one does with no
 # subscription. The install still fails if a package is really out of reach.
+# apt's timers may hold the lock on the package lists, and apt waits only for dpkg's.
 - name: Install the missing packages  # noqa: command-instead-of-module
   ansible.builtin.shell:
     cmd: |
       apt-get update -qq -o Acquire::Languages=none
-      apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300 \
+      apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=20 \
         -o Dpkg::Options::=--force-confold {{ kb_debian_packages_missing | map('quote') | join(' ') }}
   environment:
     DEBIAN_FRONTEND: noninteractive
+    LC_ALL: C.UTF-8
+  register: __kb_debian_packages_install
+  until: >-
+    __kb_debian_packages_install is succeeded
+    or 'Could not get lock' not in __kb_debian_packages_install.stderr | default('')
+  retries: 60
+  delay: 5
   when: kb_debian_packages_missing | length > 0 and not ansible_check_mode
   changed_when: true
 
