@@ -3,16 +3,17 @@
 import os
 import stat
 import unicodedata
+from functools import partial
 
 from kbvault import files, layout, names
 from kbvault.errors import BadRequest, Declined, Forbidden
 from kbvault.files import VaultDir
-from kbvault.folding import name_key
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
 from kbvault.markdown.resolve import resolve
 from kbvault.stored import Stored, load
 from kbvault.tools.call import Call
+from kbvault.twins import existing_parts
 from kbvault.wording import one_line, some
 
 PART_MARK = "-part"  # after the version of a note that was not read whole
@@ -90,16 +91,11 @@ def on_disk(call: Call, vault: VaultDir, path: str) -> str:
     Differences that no one can see or that mean nothing (Unicode form, `projets` for `projects`) are
     settled here. So is letter case, which callers then find by comparing.
     """
-    found = ""
-    parts = unicodedata.normalize("NFC", path).split("/")
     if vault.status(path):
         return path
-    for number, part in enumerate(parts):
-        spelt = _existing_name(call, vault, found, part, is_folder=number < len(parts) - 1)
-        if spelt is None:
-            return "/".join(filter(None, [found, *parts[number:]]))
-        found = files.join(found, spelt)
-    return found
+    composed = unicodedata.normalize("NFC", path)
+    found = existing_parts(composed, partial(_candidates, call, vault))
+    return "/".join([*found, *composed.split("/")[len(found) :]])
 
 
 def differs_in_case(typed: str, actual: str) -> bool:
@@ -111,28 +107,16 @@ def differs_in_case(typed: str, actual: str) -> bool:
     )
 
 
-def _existing_name(call: Call, vault: VaultDir, folder: str, name: str, *, is_folder: bool) -> str | None:
+def _candidates(call: Call, vault: VaultDir, folder: str, name: str, is_folder: bool) -> list[str]:
     if vault.status(files.join(folder, name)):
-        return name
+        return [name]
     status = vault.status(folder) if folder else os.fstat(vault.fd)
     if status is None or not stat.S_ISDIR(status.st_mode):
-        return None
+        return []
     if not is_folder and status.st_size > _LARGE_FOLDER_BYTES and index_is_current(call):
         alike = map(files.split, call.library.catalog.same_place(files.join(folder, name)))
-        present = [other for other_folder, other in alike if other_folder == folder]
-    else:
-        present = sorted(vault.names(folder))
-    key = name_key(name)
-    kind = layout.folder_kind(name) if is_folder and not folder else None
-    return next(
-        (
-            other
-            for other in present
-            if name_key(other) == key
-            or (kind and names.is_visible(other) and layout.folder_kind(other) == kind)
-        ),
-        None,
-    )
+        return [other for other_folder, other in alike if other_folder == folder]
+    return sorted(vault.names(folder))
 
 
 def index_is_current(call: Call) -> bool:
