@@ -93,5 +93,9 @@ class HostKeyError(KbfleetError):
     """A machine showed a host key other than the pinned one, or none is pinned."""
 
 
+class KeeperError(KbfleetError):
+    """The keeper is not running, or could not do what was asked."""
+
+
 class CommandError(KbfleetError):
     """A command failed on a node or a VM."""

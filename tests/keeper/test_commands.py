@@ -11,10 +11,11 @@ import pytest
 from typer.testing import CliRunner
 
 from kbfleet.cli import task, vault, vault_history, vault_people, vault_quarantine, vault_transfer
-from kbfleet.errors import UsageError
-from kbfleet.vaults.link import KeeperError, result_of
+from kbfleet.errors import KeeperError, UsageError
+from kbfleet.vaults.link import KeeperLink, result_of
 from kbfleet.vaults.times import to_epoch, to_point
-from tests.support.keeper import socket_folder, wait_until, workspace_data
+from kbvault.keeper.operations import OPERATIONS
+from tests.support.keeper import SocketShell, socket_folder, wait_until, workspace_data
 
 SCRIPT = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 KB_KEEPER = [sys.executable, "-c", "import sys, kbvault.keeper.cli as c; sys.exit(c.main(sys.argv[1:]))"]
@@ -99,6 +100,27 @@ def test_the_commands_tell_a_whole_story(site, run, tmp_path):
     assert json.loads(run("finish", "lab", "job-1", "--json", app=task.app))["outcome"] == "done"
     with pytest.raises(UsageError, match="Say what to restore"):
         run("restore", "lab")
+
+
+def test_a_diff_that_git_cannot_make_is_an_error(site):
+    site.write("a.md", "one\n")
+    site.keeper.history.git.environment["GIT_EXTERNAL_DIFF"] = "false"
+    with pytest.raises(KeeperError, match="git diff failed"):
+        site.vaults.diff("lab")
+
+
+def test_a_diff_that_is_cut_short_is_an_error(site, monkeypatch):
+    monkeypatch.setitem(OPERATIONS, "diff", lambda _keeper, exchange: exchange.reply({"size": 10}))
+    with pytest.raises(KeeperError, match="did not arrive whole"):
+        site.vaults.diff("lab")
+
+
+def test_only_a_missing_argument_is_a_bad_request(site, monkeypatch):
+    with pytest.raises(UsageError, match="lacks 'before'"):
+        KeeperLink(SocketShell(), "lab").call("prune")
+    monkeypatch.setitem(OPERATIONS, "log", lambda _keeper, _exchange: {}["inner"])
+    with pytest.raises(KeeperError, match="keeper failed: KeyError"):
+        site.vaults.log("lab")
 
 
 @pytest.mark.parametrize(

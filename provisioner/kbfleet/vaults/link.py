@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from kbfleet.errors import KbfleetError, UsageError
+from kbfleet.errors import KeeperError as KeeperError
+from kbfleet.errors import UsageError
 from kbfleet.ssh import Shell
 from kbfleet.text import printable
 
@@ -19,10 +20,6 @@ _CALL_SECONDS = 3600
 # Each batch holds the vault's lock, so agents wait for no longer than one batch.
 _BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_NOTES = 200
-
-
-class KeeperError(KbfleetError):
-    """The keeper is not running, or could not do what was asked."""
 
 
 class KeeperSilent(KeeperError):

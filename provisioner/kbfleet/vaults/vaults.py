@@ -9,9 +9,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from kbfleet.errors import UsageError
+from kbfleet.errors import KeeperError, UsageError
 from kbfleet.vaults.importing import sort_folder
-from kbfleet.vaults.link import HostOf, KeeperError, KeeperLink, Upload, submit
+from kbfleet.vaults.link import HostOf, KeeperLink, Upload, submit
 from kbfleet.vaults.model import (
     BackupResult,
     Change,
@@ -56,7 +56,9 @@ class Vaults:
         """A unified diff between two times or version ids. With no `since`, the latest change."""
         asked = {"path": _inside(path), "since": _point(since), "until": _point(until)}
         text = io.BytesIO()
-        self._link(workspace).download("diff", text, **asked)
+        announced = self._link(workspace).download("diff", text, **asked)
+        if announced and announced["size"] != text.tell():
+            raise KeeperError("The diff did not arrive whole.", "Try again.")
         return text.getvalue().decode(errors="replace")
 
     def restore(self, workspace: str, path: str = "", *, at: Moment, dry_run: bool = False) -> Outcome:

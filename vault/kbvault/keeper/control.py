@@ -1,7 +1,6 @@
 """The keeper's socket. Whatever operators and people ask for is done here, inside the sandbox."""
 
 import errno
-import json
 import logging
 import os
 import select
@@ -72,16 +71,15 @@ class Control:
                 OPERATIONS[operation](self._keeper, exchange)
         except VaultError as error:
             exchange.fail(error)
-        except (json.JSONDecodeError, UnicodeError, KeyError) as error:
+        except UnicodeEncodeError as error:
             log.exception("a request was not understood")
             exchange.fail(Refused(f"The keeper did not understand the request: {error!r}."))
         except Exception as error:
             log.exception("a request failed")
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
             hint = f"Read `journalctl -u kb-keeper@{self._keeper.workspace.name}` on the host."
-            exchange.fail(
-                KeeperError(f"The keeper failed: {error}.", "Make room, then retry." if full else hint)
-            )
+            what = f"The keeper failed: {type(error).__name__}: {error}."
+            exchange.fail(KeeperError(what, "Make room, then retry." if full else hint))
 
     @contextmanager
     def _place_for_person(self) -> Iterator[None]:

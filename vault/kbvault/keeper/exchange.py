@@ -10,6 +10,13 @@ from kbvault.keeper.errors import Refused
 LONGEST_LINE = 16 * 1024 * 1024
 
 
+class _Fields(dict[str, Any]):
+    """A request's fields. One that is missing is the sender's fault, unlike any other `KeyError`."""
+
+    def __missing__(self, name: str) -> Any:
+        raise Refused(f"The request lacks {name!r}.", "Use the `kbfleet` command.")
+
+
 class Exchange:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -56,4 +63,4 @@ def _as_object(line: bytes) -> dict[str, Any]:
         value = None
     if not isinstance(value, dict):
         raise Refused("The request is not a line of JSON.", "Use the `kbfleet` command.")
-    return value
+    return _Fields(value)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ _SETTINGS = {
     "core.fsync": "committed,derived-metadata",
     "core.logAllRefUpdates": "false",
     "core.protectNTFS": "false",
+    "core.quotePath": "false",
     "fastimport.unpackLimit": "0",
     "gc.auto": "0",
     "maintenance.auto": "false",
@@ -56,6 +58,17 @@ class Git:
         if done.returncode:
             raise KeeperError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
+
+    def stream(self, *arguments: str, sink: IO[bytes]) -> None:
+        """Run a command whose output may be large. Its complaints go to the keeper's log."""
+        with subprocess.Popen(self.command(*arguments), stdout=subprocess.PIPE, env=self.environment) as git:
+            assert git.stdout
+            shutil.copyfileobj(git.stdout, sink)
+        if git.returncode:
+            raise KeeperError(
+                f"git {arguments[0]} failed with status {git.returncode}.",
+                "Read `journalctl -u 'kb-keeper@*'` on the host.",
+            )
 
     def resolve(self, name: str) -> str | None:
         """The id of the commit that a branch or an abbreviated id names."""

@@ -1,7 +1,6 @@
 """What can be asked of a running keeper. Each operation reads its arguments and replies."""
 
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from kbvault.keeper.status import status_of
 from kbvault.keeper.tasks import Entry
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_DIFF_BYTES_IN_MEMORY = 8 * 1024 * 1024
 
 
 def status(keeper: Keeper, exchange: Exchange) -> None:
@@ -53,9 +53,13 @@ def diff(keeper: Keeper, exchange: Exchange) -> None:
         scope = ["--", path] if path else []
         end = end and history.git.run("rev-list", "-1", end, *scope).decode().strip()
         start = history.git.resolve(f"{end}~1") if end else None
-    command = ["-c", "core.quotePath=false", "diff", "--text", start or _EMPTY_TREE, end or _EMPTY_TREE]
-    exchange.reply(None)
-    _stream_git(keeper, exchange, *command, "--", *([path] if path else []))
+    command = ["diff", "--text", start or _EMPTY_TREE, end or _EMPTY_TREE, "--", *([path] if path else [])]
+    # The reply comes before the body, so Git must have finished for a failure to be told.
+    with tempfile.SpooledTemporaryFile(_DIFF_BYTES_IN_MEMORY, dir=str(keeper.workspace.state)) as output:
+        history.git.stream(*command, sink=output)
+        exchange.reply({"size": output.tell()})
+        output.seek(0)
+        shutil.copyfileobj(output, exchange.writer)
 
 
 def restore(keeper: Keeper, exchange: Exchange) -> None:
@@ -194,13 +198,6 @@ def backup_done(keeper: Keeper, exchange: Exchange) -> None:
 
 def _is_exempt(keeper: Keeper, editor: Editor, path: str) -> bool:
     return keeper.ledger.is_released(path) and keeper.ledger.is_released(path, editor.read(path) or b"")
-
-
-def _stream_git(keeper: Keeper, exchange: Exchange, *arguments: str) -> None:
-    git = keeper.history.git
-    with subprocess.Popen(git.command(*arguments), stdout=subprocess.PIPE, env=git.environment) as process:
-        assert process.stdout
-        shutil.copyfileobj(process.stdout, exchange.writer)
 
 
 OPERATIONS: dict[str, Callable[[Keeper, Exchange], None]] = {
