@@ -23,6 +23,20 @@ class Nic:
 
 
 @dataclass(frozen=True)
+class Devices:
+    """The virtual hardware that a VM's configuration names, in Proxmox's words."""
+
+    firmware: str  # seabios
+    cpu: str  # x86-64-v2-AES
+    display: str  # std
+    has_serial_port: bool
+    scsi_controller: str  # virtio-scsi-single
+    disk_slot: str | None  # scsi0
+    cloud_init_slot: str | None  # ide2
+    boot_order: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Boot:
     """Everything that is fixed when a VM starts."""
 
@@ -33,6 +47,7 @@ class Boot:
     agent: bool
     nics: Sequence[Nic]
     cloud_init: Mapping[str, str]  # file name on the NoCloud disc -> text; empty with no cloud-init drive
+    devices: Devices | None = None
 
 
 @dataclass(frozen=True)

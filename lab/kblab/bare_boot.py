@@ -1,4 +1,4 @@
-"""Times the stock guest image from power-on to an SSH login: the floor under any provisioning time."""
+"""Times the trimmed guest image from power-on to an SSH login: the floor under any provisioning time."""
 
 import json
 import subprocess

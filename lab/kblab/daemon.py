@@ -96,7 +96,7 @@ class Lab:
             key_file=str(key_file),
             public_key=public_key,
             known_hosts_file=str(known_hosts),
-            image_url=addresses.IMAGE_URL,
+            image_url=self._images.guest_url,
             image_sha256=self._images.guest_sha256,
             nameserver=addresses.NAMESERVER,
             cores=len(os.sched_getaffinity(0)),

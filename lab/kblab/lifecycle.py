@@ -15,7 +15,7 @@ from kblab import prerequisites
 from kblab.backend import BackendError
 from kblab.errors import LabError
 from kblab.state import LabInfo, State, cache_folder
-from kblab.vms import images
+from kblab.vms import addresses, images
 from kblab.vms.commands import last_lines
 from kblab.vms.machine import has_kvm
 
@@ -36,22 +36,27 @@ class NotRunningError(LabError):
         super().__init__("The lab is not running.", "Start it with `kbfleet lab up`.")
 
 
-def prepare(version: str = "9", say: Callable[[str], None] = print) -> images.Images:
+def prepare(version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False) -> images.Images:
     """Install what is missing and build the images, without starting anything."""
     prerequisites.require_root()
     try:
         prerequisites.provide(say)
-        return images.ensure(cache_folder(), version, say)
+        return images.ensure(cache_folder(), version, say, stock=stock)
     except (BackendError, OSError) as error:
         raise LabError(f"Cannot prepare the lab: {error}") from error
 
 
 def up(
-    version: str = "9", setup_commands: Sequence[Sequence[str]] = (), say: Callable[[str], None] = print
+    version: str = "9",
+    setup_commands: Sequence[Sequence[str]] = (),
+    say: Callable[[str], None] = print,
+    *,
+    stock: bool = False,
 ) -> LabInfo:
     """Start the lab, run the `pveum` commands in it, and return once its node has booted.
 
-    A lab of that version that is already running is returned as it is.
+    With `stock` it serves the untrimmed guest image, which boots through firmware.
+    A lab of that version and image that is already running is returned as it is.
     """
     if version not in RELEASES:
         raise LabError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
@@ -60,10 +65,15 @@ def up(
             raise LabError(
                 f"A Proxmox {running.info.release} lab is running.", "Run `kbfleet lab down` first."
             )
+        if (running.info.image_url == addresses.STOCK_IMAGE_URL) != stock:
+            raise LabError(
+                f"A lab with the {'trimmed' if stock else 'stock'} guest image is running.",
+                "Run `kbfleet lab down` first.",
+            )
         return running.info
     prerequisites.require_root()
     say(prerequisites.WHY_ROOT)
-    built = prepare(version, say)
+    built = prepare(version, say, stock=stock)
     state = State()
     lock = state.lock()
     if lock is None:

@@ -29,13 +29,17 @@ def _as_kbfleet_errors() -> Iterator[None]:
         raise KbfleetError(error.message, error.hint) from error
 
 
-def start(version: str = "9", say: Callable[[str], None] = print) -> LabInfo:
-    """Start the lab, unless it is running. Its token is the one that the manual has operators make."""
+def start(version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False) -> LabInfo:
+    """Start the lab, unless it is running. Its token is the one that the manual has operators make.
+
+    With `stock` its guest image is the untrimmed one, which boots through firmware and GRUB.
+    """
     if version not in RELEASES:
         raise UsageError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
     storage = StorageConfig()
+    commands = pveum_commands(version, FLEET_NAME, storage.vms, storage.images)
     with _as_kbfleet_errors():
-        return lifecycle.up(version, pveum_commands(version, FLEET_NAME, storage.vms, storage.images), say)
+        return lifecycle.up(version, commands, say, stock=stock)
 
 
 def stop(*, keep_logs: bool = False) -> bool:

@@ -17,6 +17,7 @@ from kbfleet.errors import UsageError
 from kblab import lifecycle, prerequisites
 from kblab.errors import LabError
 from kblab.state import LabInfo, State
+from kblab.vms import addresses
 
 SECRET = "11111111-2222-3333-4444-555555555555"
 
@@ -120,3 +121,14 @@ def test_a_folder_in_other_use_is_left_alone(state):
         state.lock()
     assert lifecycle.down() is False
     assert [path.name for path in state.folder.iterdir()] == ["logs"]
+
+
+@pytest.mark.parametrize(
+    ("served", "stock"), [(addresses.IMAGE_URL, True), (addresses.STOCK_IMAGE_URL, False)]
+)
+def test_a_running_lab_does_not_pass_for_one_with_the_other_image(info, monkeypatch, served, stock):
+    running = replace(info, image_url=served)
+    monkeypatch.setattr(lifecycle, "status", lambda: lifecycle.Status(running, True, []))
+    assert lifecycle.up(stock=not stock) == running
+    with pytest.raises(LabError, match="guest image is running"):
+        lifecycle.up(stock=stock)

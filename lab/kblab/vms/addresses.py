@@ -16,6 +16,7 @@ WEB = "198.51.100.10"
 NAMESERVER = "198.51.100.53"
 
 IMAGE_URL = f"http://cloud.{DOMAIN}/debian-13-genericcloud-amd64.qcow2"
+STOCK_IMAGE_URL = f"http://cloud.{DOMAIN}/stock/debian-13-genericcloud-amd64.qcow2"
 ENTERPRISE_HOST = f"enterprise.{DOMAIN}"
 NAMES = {
     f"cloud.{DOMAIN}": WEB,

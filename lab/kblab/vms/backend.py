@@ -50,10 +50,12 @@ class QemuBackend:
         self._disks.clone(source, vmid, linked=linked)
 
     def resize_disk(self, vmid: int, size: int) -> None:
-        if self.is_running(vmid):
-            self._sizes_due[vmid] = size  # QEMU cannot resize an NVMe disk that is in use
-        else:
+        if not self.is_running(vmid):
             self._disks.resize(vmid, size)
+        elif (machine := self._machine(vmid)).hardware.devices:
+            machine.command("block_resize", device="root", size=size)
+        else:
+            self._sizes_due[vmid] = size  # QEMU cannot resize an NVMe disk that is in use
 
     def delete_disk(self, vmid: int) -> None:
         self._sizes_due.pop(vmid, None)
@@ -73,6 +75,7 @@ class QemuBackend:
             cards=[Card(port_name(boot.vmid, nic), nic.mac) for nic in boot.nics],
             second_disk=self._disks.cloud_init_disc(boot.vmid, boot.cloud_init) if boot.cloud_init else None,
             serial_ports=[AGENT_PORT] if boot.agent else [],
+            devices=boot.devices if self._disks.has_boot_sector(boot.vmid) else None,
         )
         machine = Machine(hardware, self._switch.namespace, self._logs / f"vm-{boot.vmid}.log")
         self._machines[boot.vmid] = machine

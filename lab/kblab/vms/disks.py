@@ -9,6 +9,8 @@ from urllib.parse import quote
 from kblab.backend import BackendError
 from kblab.vms.commands import run
 
+BOOT_SIGNATURE = b"\x55\xaa"
+
 
 class Disks:
     def __init__(self, folder: Path) -> None:
@@ -36,6 +38,22 @@ class Disks:
             run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", "base.qcow2", disk)
         else:
             run("qemu-img", "convert", "--force-share", "-f", "qcow2", "-O", "qcow2", original, disk)
+
+    def has_boot_sector(self, vmid: int) -> bool:
+        disk = self.disk(vmid)
+        sector = disk.with_name("first-sector")
+        run(
+            "qemu-img",
+            "dd",
+            "--force-share",
+            "-f",
+            "qcow2",
+            "bs=512",
+            "count=1",
+            f"if={disk}",
+            f"of={sector}",
+        )
+        return sector.read_bytes()[510:512] == BOOT_SIGNATURE
 
     def resize(self, vmid: int, size: int) -> None:
         run("qemu-img", "resize", "-f", "qcow2", self.disk(vmid), str(size))

@@ -1,4 +1,4 @@
-"""Builds and caches the kernel, the two disk images and the package repository."""
+"""Builds and caches the kernel, the disk images and the package repository."""
 
 import fcntl
 import hashlib
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kblab.errors import LabError
+from kblab.vms import addresses
 from kblab.vms.commands import last_lines, run
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -28,6 +29,12 @@ BASE_PACKAGES = (
 POOL_PACKAGES = (
     *("cloud-init", "netplan.io", "systemd-resolved", "sudo", "lvm2", "nftables"),  # for the images
     *("qemu-guest-agent", "nfs-common", "nfs-kernel-server", "git", "acl", "restic", "rsync"),
+)
+# What Debian's genericcloud image adds to the base packages, less its manuals and interactive tools.
+STOCK_PACKAGES = (
+    "apparmor,apt-utils,cloud-guest-utils,cloud-init,cloud-initramfs-growroot,dosfstools,grub-cloud-amd64,"
+    "init,iptables,libnss-myhostname,libnss-resolve,linux-image-cloud-amd64,linux-sysctl-defaults,netplan.io,"
+    "polkitd,sudo,systemd-resolved,systemd-timesyncd,unattended-upgrades,uuid-runtime,zstd"
 )
 DISK_SIZES = {"guest": "3G", "node": "32G"}
 HOST_APT_SETTINGS = ("Acquire::http::Proxy", "Acquire::https::Proxy", "Acquire::Check-")
@@ -48,11 +55,19 @@ MAKE_DISK = """
     qemu-img convert -f raw -O qcow2 "$tree.raw" "$tree.qcow2"
     rm -r "$tree" "$tree.raw"
 """
+MAKE_STOCK_DISK = """
+    tree=$1 recipe=$2 size=$3
+    mount -t devtmpfs dev "$tree/dev"
+    mount -t proc proc "$tree/proc"
+    mount -t sysfs -o ro sys "$tree/sys"
+    env -i PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8 chroot "$tree" sh -c "$recipe" stock "$size"
+    qemu-img convert -f raw -O qcow2 "$tree/tmp/disk.raw" "$tree.qcow2"
+"""
 
 
 @dataclass(frozen=True)
 class Images:
-    """Folders of the cache. Every machine boots the kernel of the guests' base system."""
+    """Folders of the cache. Every trimmed image boots the kernel of the guests' base system."""
 
     guest_base: Path
     node_base: Path
@@ -73,6 +88,15 @@ class Images:
         return self.guest_folder / "disk.qcow2"
 
     @property
+    def is_stock(self) -> bool:
+        """Whether the guest image is the untrimmed one, which has its own boot loader and kernel."""
+        return self.guest_folder.name.startswith("stock-")
+
+    @property
+    def guest_url(self) -> str:
+        return addresses.STOCK_IMAGE_URL if self.is_stock else addresses.IMAGE_URL
+
+    @property
     def node(self) -> Path:
         return self.node_folder / "disk.qcow2"
 
@@ -81,24 +105,25 @@ class Images:
         return (self.guest_folder / "disk.sha256").read_text()
 
 
-def locate(cache: Path, release: str) -> Images:
+def locate(cache: Path, release: str, *, stock: bool = False) -> Images:
     """Where today's recipes put their results. A changed recipe gives a new folder."""
     base = _digest(BASE_PACKAGES, *POOL_PACKAGES, _recipe("base"), _recipe("kernel"))
 
     def disk(name: str, suite: str) -> Path:
         return cache / f"{name}-{_digest(base, suite, MAKE_DISK, DISK_SIZES[name], _recipe('common', name))}"
 
+    stock_recipe = (STOCK_PACKAGES, MAKE_STOCK_DISK, DISK_SIZES["guest"], _recipe("common", "stock"))
     suite = NODE_SUITES[release]
     return Images(
         guest_base=cache / f"{GUEST_SUITE}-{base}",
         node_base=cache / f"{suite}-{base}",
-        guest_folder=disk("guest", GUEST_SUITE),
+        guest_folder=cache / f"stock-{_digest(base, *stock_recipe)}" if stock else disk("guest", GUEST_SUITE),
         node_folder=disk("node", suite),
     )
 
 
-def ensure(cache: Path, release: str, say: Callable[[str], None]) -> Images:
-    images = locate(cache, release)
+def ensure(cache: Path, release: str, say: Callable[[str], None], *, stock: bool = False) -> Images:
+    images = locate(cache, release, stock=stock)
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -107,6 +132,10 @@ def ensure(cache: Path, release: str, say: Callable[[str], None]) -> Images:
                 say(f"Building a Debian {suite} base system in {cache} (once)")
                 with _building(base) as folder:
                     _build_base(folder, suite)
+        if stock and not images.guest_folder.exists():
+            say("Building the stock guest image (once)")
+            with _building(images.guest_folder) as folder:
+                _build_stock_disk(folder)
         _build_missing_disks(images, say)
     return images
 
@@ -163,25 +192,30 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
+def _bootstrap(suite: str, root: Path, packages: str, *options: str) -> list[str | Path]:
+    """The command that installs a Debian system into a folder."""
+    apt_settings = [
+        line for line in run("apt-config", "dump").splitlines() if line.startswith(HOST_APT_SETTINGS)
+    ]
+    return [
+        *("mmdebstrap", "--mode=root", "--format=directory", "--architectures=amd64"),
+        f"--keyring={KEYRING}",
+        f"--include={packages}",
+        *(f"--aptopt={setting}" for setting in ['Acquire::Languages "none"', *apt_settings]),
+        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")),
+        "--dpkgopt=force-unsafe-io",
+        *options,
+        *(suite, root, f"deb {os.environ.get('KBLAB_MIRROR', DEFAULT_MIRROR)} {suite} main"),
+    ]
+
+
 def _build_base(folder: Path, suite: str) -> None:
     root = folder / "root"
     has_kernel = suite == GUEST_SUITE
     recipe = _recipe("kernel", "base") if has_kernel else _recipe("base")
-    apt_settings = [
-        line for line in run("apt-config", "dump").splitlines() if line.startswith(HOST_APT_SETTINGS)
-    ]
     customize = shlex.join(["sh", "-c", recipe, "base", *POOL_PACKAGES])
-    mmdebstrap: list[str | Path] = [
-        *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", "--architectures=amd64"),
-        f"--keyring={KEYRING}",
-        f"--include={BASE_PACKAGES}",
-        *(f"--aptopt={setting}" for setting in ['Acquire::Languages "none"', *apt_settings]),
-        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")),
-        "--dpkgopt=force-unsafe-io",
-        f'--customize-hook=env -u APT_CONFIG chroot "$1" {customize}',
-        *(suite, root, f"deb {os.environ.get('KBLAB_MIRROR', DEFAULT_MIRROR)} {suite} main"),
-    ]
-    _run_steps(folder.parent, {suite: mmdebstrap})
+    hook = f'--customize-hook=env -u APT_CONFIG chroot "$1" {customize}'
+    _run_steps(folder.parent, {suite: _bootstrap(suite, root, BASE_PACKAGES, "--variant=apt", hook)})
     # Machines that may lose power need dpkg's usual care.
     dpkg_settings = root / "etc/dpkg/dpkg.cfg.d/99mmdebstrap"
     dpkg_settings.write_text(dpkg_settings.read_text().replace("force-unsafe-io\n", ""))
@@ -237,6 +271,16 @@ def _build_missing_disks(images: Images, say: Callable[[str], None]) -> None:
         _run_steps(images.guest_base.parent, steps)
         for tree in trees.values():
             tree.with_suffix(".sha256").write_text(_sha256(tree.with_suffix(".qcow2")))
+
+
+def _build_stock_disk(folder: Path) -> None:
+    tree = folder / "disk"
+    bootstrap = _bootstrap(GUEST_SUITE, tree, f"{BASE_PACKAGES},{STOCK_PACKAGES}", "--variant=minbase")
+    _run_steps(folder.parent, {"stock-system": bootstrap})
+    arguments = (tree, _recipe("common", "stock"), DISK_SIZES["guest"])
+    _run_steps(folder.parent, {"stock": ("sh", "-ec", MAKE_STOCK_DISK, "stock", *arguments)})
+    shutil.rmtree(tree)
+    tree.with_suffix(".sha256").write_text(_sha256(tree.with_suffix(".qcow2")))
 
 
 def _sha256(path: Path) -> str:

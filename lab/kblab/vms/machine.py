@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kblab.backend import BackendError
+from kblab.backend import BackendError, Devices
+from kblab.vms import firmware
 from kblab.vms.channel import Channel
 from kblab.vms.commands import last_lines
 from kblab.vms.namespace import Namespace
@@ -42,6 +43,7 @@ class Hardware:
     cards: Sequence[Card]
     second_disk: Path | None  # .iso or .qcow2
     serial_ports: Sequence[str]
+    devices: Devices | None = None  # with these the firmware boots the disk, and `kernel` is not used
 
 
 def has_kvm() -> bool:
@@ -55,6 +57,7 @@ class Machine:
     """Starts paused, so that its cards can be plugged in before it runs."""
 
     def __init__(self, hardware: Hardware, namespace: Namespace, console: Path) -> None:
+        self.hardware = hardware
         pairs = {name: socket.socketpair() for name in ("monitor", *hardware.serial_ports)}
         self.ports = {name: ours for name, (ours, _) in pairs.items()}
         descriptors = {name: theirs.fileno() for name, (_, theirs) in pairs.items()}
@@ -104,17 +107,17 @@ def command_line(hardware: Hardware, descriptors: dict[str, int], console: Path,
     argv = [
         *("qemu-system-x86_64", "-S", "-nodefaults", "-no-user-config", "-display", "none"),
         *("-machine", "pc,smm=off,vmport=off", "-m", str(hardware.memory_mib), "-smp", str(hardware.cores)),
-        # The plainest CPU is the quickest to emulate: libraries keep away from vector instructions.
-        *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", "tcg", "-cpu", "qemu64,+rdrand")),
-        *("-kernel", str(hardware.kernel), "-append", " ".join(KERNEL_ARGUMENTS)),
-        *("-chardev", f"file,id=console,append=on,path={_escaped(console)}", "-serial", "chardev:console"),
+        *("-accel", "kvm" if kvm else "tcg"),
+        *("-chardev", f"file,id=console,append=on,path={_escaped(console)}"),
         *("-chardev", f"socket,id=monitor,fd={descriptors['monitor']}", "-mon", "monitor,mode=control"),
-        # NVMe is the one disk driver built into Debian's cloud kernel.
-        *("-drive", _drive("root", hardware.disk), "-device", "nvme,drive=root,serial=root"),
-        *("-device", "virtio-serial-pci,max_ports=4"),
+        *("-drive", _drive("root", hardware.disk)),
+        *(("-drive", _drive("second", hardware.second_disk)) if hardware.second_disk else ()),
     ]
-    if hardware.second_disk:
-        argv += ["-drive", _drive("second", hardware.second_disk), "-device", "virtio-blk-pci,drive=second"]
+    if devices := hardware.devices:
+        argv += ["-cpu", firmware.cpu_model(devices, kvm=kvm), *firmware.device_arguments(devices)]
+    else:
+        argv += _direct_boot(hardware, kvm=kvm)
+    argv += ["-device", "virtio-serial-pci,max_ports=4"]
     for number, name in enumerate(hardware.serial_ports):
         argv += ["-chardev", f"socket,id=port{number},fd={descriptors[name]}"]
         argv += ["-device", f"virtserialport,chardev=port{number},name={name}"]
@@ -122,6 +125,18 @@ def command_line(hardware: Hardware, descriptors: dict[str, int], console: Path,
         argv += ["-netdev", f"tap,id={card.port},ifname={card.port},script=no,downscript=no"]
         argv += ["-device", f"virtio-net-pci,netdev={card.port},mac={card.mac},romfile="]
     return argv
+
+
+def _direct_boot(hardware: Hardware, *, kvm: bool) -> list[str]:
+    return [
+        # The plainest CPU is the quickest to emulate: libraries keep away from vector instructions.
+        *("-cpu", "host" if kvm else "qemu64,+rdrand"),
+        *("-kernel", str(hardware.kernel), "-append", " ".join(KERNEL_ARGUMENTS)),
+        *("-serial", "chardev:console"),
+        # NVMe is the one disk driver built into Debian's cloud kernel.
+        *("-device", "nvme,drive=root,serial=root"),
+        *(("-device", "virtio-blk-pci,drive=second") if hardware.second_disk else ()),
+    ]
 
 
 def _drive(name: str, path: Path) -> str:

@@ -40,7 +40,7 @@ class World:
             for suite, base in images.bases.items()
             for file in (base / "pool").iterdir()
         }
-        files[urlsplit(addresses.IMAGE_URL).path] = images.guest
+        files[urlsplit(images.guest_url).path] = images.guest
         web = self.namespace.call(lambda: WebServer(("0.0.0.0", 80), files))
         _in_background(web.serve_forever)
 

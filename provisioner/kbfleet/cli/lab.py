@@ -22,6 +22,9 @@ def up(
         typer.Option("--file", "-f", help="Where to write the fleet file. By default, in the lab's folder."),
     ] = None,
     json: JsonOption = False,
+    stock: Annotated[
+        bool, typer.Option("--stock", help="Use an untrimmed guest image that boots through GRUB. Slower.")
+    ] = False,
 ) -> None:
     """Start the lab and write a fleet file for it. Needs root.
 
@@ -31,7 +34,7 @@ def up(
 
     if file:
         lab.check_replaceable(file)
-    fleet_file = lab.write_fleet_file(lab.start(version, error_console.print), file).absolute()
+    fleet_file = lab.write_fleet_file(lab.start(version, error_console.print, stock=stock), file).absolute()
     _show(lab.status(), fleet_file, json)
     if not json:
         console.print(f"\nNext: kbfleet apply -f {fleet_file}")

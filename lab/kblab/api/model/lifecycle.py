@@ -5,6 +5,7 @@ import time
 from kblab.api.errors import ApiError, failure
 from kblab.api.model import cloud_init
 from kblab.api.model.cluster import Cluster
+from kblab.api.model.hardware import devices_of
 from kblab.api.model.storage import Storage, Volume
 from kblab.api.model.vm import Vm
 from kblab.backend import Boot
@@ -18,9 +19,8 @@ def power_on(cluster: Cluster, vm: Vm) -> None:
     for nic in vm.nics:
         if nic.bridge not in node.vnets and nic.bridge not in node.spec.bridges:
             raise failure(f"bridge '{nic.bridge}' does not exist")
-    boot = Boot(
-        vm.vmid, vm.name, vm.cores, vm.memory_mib, vm.has_agent, vm.nics, cloud_init.disc(cluster, vm)
-    )
+    disc = cloud_init.disc(cluster, vm)
+    boot = Boot(vm.vmid, vm.name, vm.cores, vm.memory_mib, vm.has_agent, vm.nics, disc, devices_of(vm))
     with cluster.machines() as backend:
         backend.start(boot)
     vm.started = time.time()

@@ -10,6 +10,9 @@ from kblab.api.params import COUNT, FLAG, TEXT, Rule, find_rule, one_of, require
 
 AGENT_OPTIONS = {"enabled": required(FLAG), "fstrim_cloned_disks": FLAG, "type": one_of("virtio", "isa")}
 MEMORY_OPTIONS = {"current": Rule("integer", required=True, minimum=16)}
+CPU_OPTIONS = {"cputype": TEXT, "flags": TEXT, "hidden": FLAG}
+VGA_OPTIONS = {"type": one_of("std", "none", "qxl", "virtio", "serial0"), "memory": COUNT}
+BOOT_OPTIONS = {"legacy": Rule(pattern="[acdn]{1,4}"), "order": TEXT}
 SNIPPET_OPTIONS = dict.fromkeys(
     ("user", "network", "meta", "vendor"),
     Rule(format=matching(r"[\w.-]+:.+", "unable to parse volume ID '{}'")),
@@ -34,7 +37,7 @@ _CPU = {
     "cores": _POSITIVE,
     "sockets": _POSITIVE,
     "vcpus": _POSITIVE,
-    "cpu": options_rule({"cputype": TEXT, "flags": TEXT, "hidden": FLAG}, "cputype"),
+    "cpu": options_rule(CPU_OPTIONS, "cputype"),
     "cpulimit": Rule("number", minimum=0, maximum=128),
     "cpuunits": Rule("integer", minimum=1, maximum=262144),
     "numa": FLAG,
@@ -53,14 +56,14 @@ _OPTIONS = {
 }
 _HARDWARE = {
     "scsihw": one_of("lsi", "lsi53c810", "virtio-scsi-pci", "virtio-scsi-single", "megasas", "pvscsi"),
-    "vga": options_rule({"type": one_of("std", "none", "qxl", "virtio", "serial0"), "memory": COUNT}, "type"),
+    "vga": options_rule(VGA_OPTIONS, "type"),
     "machine": options_rule({"type": Rule(pattern=r"q35|pc(-[\w.+-]+)?")}, "type"),
     "serial[n]": Rule(pattern=r"/dev/.+|socket", slots=4),
     "kvm": FLAG,
     "tablet": FLAG,
 }
 _DISKS = {
-    "boot": options_rule({"legacy": Rule(pattern="[acdn]{1,4}"), "order": TEXT}, "legacy"),
+    "boot": options_rule(BOOT_OPTIONS, "legacy"),
     "ide[n]": options_rule(devices.IDE_OPTIONS, "file", slots=4),
     "sata[n]": options_rule(devices.IDE_OPTIONS, "file", slots=6),
     "scsi[n]": options_rule(devices.SCSI_OPTIONS, "file", slots=31),

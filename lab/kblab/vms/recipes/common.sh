@@ -1,4 +1,4 @@
-# Runs first in both images. /pool holds the lab's package repository.
+# Runs first in every image. In the trimmed ones, /pool holds the lab's package repository.
 set -eu
 export DEBIAN_FRONTEND=noninteractive
 . /etc/os-release
@@ -17,23 +17,31 @@ add_packages() {
     rm -rf /usr/sbin/policy-rc.d /etc/apt/sources.list /var/lib/apt/lists/* /var/cache/apt/*.bin
 }
 
-finish() {
+use_lab_repository() {
     put /etc/apt/sources.list.d/debian.sources <<END
 Types: deb
 URIs: http://deb.lab.test/$VERSION_CODENAME
 Suites: ./
 Trusted: yes
 END
-    echo '/dev/nvme0n1 / ext4 defaults 0 0' > /etc/fstab
-    echo 'LANG=C.UTF-8' > /etc/locale.conf
+}
 
-    # Emulated machines on busy cores miss systemd's usual deadlines.
+# Emulated machines on busy cores miss systemd's usual deadlines.
+allow_slow_machines() {
     put /etc/systemd/system.conf.d/lab.conf <<'END'
 [Manager]
 DefaultTimeoutStartSec=15min
 DefaultDeviceTimeoutSec=15min
 END
     printf '[Service]\nWatchdogSec=0\n' | put /etc/systemd/system/service.d/lab.conf
+}
+
+finish() {
+    use_lab_repository
+    allow_slow_machines
+    echo '/dev/nvme0n1 / ext4 defaults 0 0' > /etc/fstab
+    echo 'LANG=C.UTF-8' > /etc/locale.conf
+
     # The post-quantum key exchanges cost an emulated CPU most of a second for each connection.
     printf 'LoginGraceTime 10m\nKexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n' |
         put /etc/ssh/sshd_config.d/lab.conf
