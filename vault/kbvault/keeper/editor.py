@@ -47,3 +47,11 @@ class Editor:
             with self._vault.folder(folder) as parent:
                 os.rmdir(name, dir_fd=parent)
         self._vault.write(path, content, mode=modes.NOTE_MODE)
+
+    def rename(self, old: str, new: str, blobs: dict[str, str]) -> None:
+        """Move a note or a folder in one step. `blobs` has the blob of each note in it, by its old path."""
+        for path, blob in blobs.items():
+            for key in ((path, None), (new + path.removeprefix(old), blob)):
+                self._ledger.expected[key] = self._author
+                self.announced.append(key)
+        self._vault.rename(old, new)

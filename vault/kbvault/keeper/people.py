@@ -7,13 +7,14 @@ of changes and not as a push, so nothing unchecked enters the repository.
 import base64
 import binascii
 import json
+import re
+import stat
 import subprocess
 import time
 from typing import Any
 
 from kbvault import layout
 from kbvault.keeper import backup, rules
-from kbvault.keeper.editor import Editor
 from kbvault.keeper.errors import Refused
 from kbvault.keeper.exchange import Exchange
 from kbvault.keeper.git import blob_id
@@ -27,17 +28,20 @@ from kbvault.keeper.history import (
     operator_author,
 )
 from kbvault.keeper.service import Keeper
+from kbvault.keeper.submission import Submission
 
 _FETCH_SECONDS = 1800
+_BLOB = re.compile("[0-9a-f]{40}")
 
 
 def heads(keeper: Keeper, exchange: Exchange) -> None:
+    """Reply with the commits to fetch, and with whatever else was asked that a fetch cannot tell."""
     # Hurrying costs a fresh deletion its author's claim, so a sync that keeps polling does not ask for it.
-    if exchange.arguments().get("hurry"):
+    asked = exchange.arguments()
+    if asked.get("hurry"):
         keeper.settle()
-    exchange.reply(
-        {"main": keeper.history.head(), "platform": _platform_head(keeper), "full": keeper.recorder.full}
-    )
+    reply = {"main": keeper.history.head(), "platform": _platform_head(keeper), "full": keeper.recorder.full}
+    exchange.reply(reply | _answers(keeper, asked))
 
 
 def fetch(keeper: Keeper, exchange: Exchange) -> None:
@@ -51,14 +55,49 @@ def fetch(keeper: Keeper, exchange: Exchange) -> None:
 
 
 def submit(keeper: Keeper, exchange: Exchange) -> None:
-    """Each change names the blob that it replaces, and is refused if the note is no longer that."""
-    changes = [_decoded(change) for change in exchange.arguments()["changes"]]
+    """Apply renames, then changes. A change is refused unless the note is still the blob that it names."""
+    asked = exchange.arguments()
+    changes = [_decoded(change) for change in asked["changes"]]
+    renames = dict(zip(_texts(asked, "old_paths"), _texts(asked, "new_paths"), strict=False))
     author = operator_author("Import")
     if exchange.person:
         author = Author(f"person:{exchange.person}", Evidence.PROVEN, "Sync")
     with keeper.editing(author) as editor:
-        refusals = {path: _apply(editor, path, base, content) for path, base, content in changes}
-    exchange.reply({"refused": {path: reason for path, reason in refusals.items() if reason}})
+        submission = Submission(keeper.vault, editor)
+        refusals = {new: submission.rename(old, new) for old, new in renames.items()}
+        renamed = [new for new, reason in refusals.items() if not reason]
+        # Deletions come first, since they may free a name.
+        for path, base, content in sorted(changes, key=lambda change: change[2] is not None):
+            refusals[path] = submission.change(path, base, content)
+    refused = {path: reason for path, reason in refusals.items() if reason}
+    exchange.reply({"refused": refused, "renamed": renamed})
+
+
+def _answers(keeper: Keeper, asked: dict[str, Any]) -> dict[str, list[str]]:
+    def is_folder(path: str) -> bool:
+        status = None if not path or rules.folder_problem(path) else keeper.vault.status(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
+
+    answers = {}
+    if asked.get("standard_folders"):
+        standard = (
+            name for name in keeper.vault.names() if layout.folder_kind(name) in layout.SKELETON_KINDS
+        )
+        answers["standard_folders"] = sorted(filter(is_folder, standard))
+    if folders := _texts(asked, "folders"):
+        answers["absent_folders"] = [folder for folder in folders if not is_folder(folder)]
+    if blobs := _texts(asked, "blobs"):
+        lines = "".join(f"{blob}\n" for blob in blobs if _BLOB.fullmatch(blob))
+        found = keeper.history.git.run("cat-file", "--batch-check", input=lines.encode()).decode()
+        answers["known_blobs"] = [line.split()[0] for line in found.splitlines() if " blob " in line]
+    return answers
+
+
+def _texts(asked: dict[str, Any], key: str) -> list[str]:
+    texts = asked.get(key, [])
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise Refused(f"`{key}` is malformed: {json.dumps(texts)[:100]}")
+    return texts
 
 
 def _decoded(change: Any) -> tuple[str, str | None, bytes | None]:
@@ -69,21 +108,6 @@ def _decoded(change: Any) -> tuple[str, str | None, bytes | None]:
     except (TypeError, KeyError, binascii.Error):
         pass
     raise Refused(f"A change is malformed: {json.dumps(change)[:100]}")
-
-
-def _apply(editor: Editor, path: str, base: str | None, content: bytes | None) -> str | None:
-    if problem := rules.note_problem(path, content):
-        return problem
-    try:
-        current = editor.read(path)
-        if current == content:
-            return None
-        if (None if current is None else blob_id(current)) != base:
-            return rules.STALE
-        editor.put(path, content)
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
 
 
 def _platform_head(keeper: Keeper) -> str | None:
