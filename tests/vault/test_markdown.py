@@ -58,6 +58,12 @@ LINKS = {
     "[![a](p.png)](A.md)": ["p.png", "A.md"],
     "[^1] > [!note]\n- [ ] x \\[[A]] x](B.md)": [],
     "%% [[A]]\n\n[[B]] %% `[[C]]` <!-- [[D]] -->": ["A", "B"],
+    "[x][a]\n\n[a]: A.md#h 'T'\n[b]:\n  <B C>\n[c]: https://x.org\n\n> [d]: D": ["A.md", "B C", "D"],
+    "x\n[INFO]: started\n[a]: A.md\n\n[^1]: B.md\n\n[b]: two words\n\nsee [c]: C.md\n\n[d]: [[D]]": [
+        "A.md",
+        "D",
+    ],
+    "![](data:image/png;base64," + "QUJD" * 2000 + ") [[A]]": ["A"],
     "[[a$b]] and [[c$]]": ["a$b", "c$"],
     "## See [[A]]\n~~~\n[[ -f x ]]": ["A"],
     '---\nup: "[[A]]"\nl:\n  - \'[[L\'\'été|x]]\'\nbare: [[C]]\nin: "see [[D]]"\n# "[[E]]"\n---\n': [
@@ -87,7 +93,7 @@ def test_tags(text, tags, newline):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize(("text", "targets"), LINKS.items())
+@pytest.mark.parametrize(("text", "targets"), LINKS.items(), ids=range(len(LINKS)))
 def test_links(text, targets, newline):
     assert [link.target for link in parse_note(text.replace("\n", newline)).links] == targets
 

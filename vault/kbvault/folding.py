@@ -6,6 +6,7 @@ import unicodedata
 _LIGATURES = str.maketrans({"œ": "oe", "æ": "ae", "ø": "o", "ł": "l", "đ": "d", "’": "'"})
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad\ufe0f]")  # with the soft hyphen and the emoji selector
 _WORDS = re.compile(r"[^\W_]+")
+_LONGEST_LABEL = 1000
 
 
 def name_key(name: str) -> str:
@@ -25,4 +26,4 @@ def plain(text: str) -> str:
 
 def label_key(label: str) -> str:
     """For headings and well-known folders: emoji and punctuation aside too. `🔴 État` is `etat`."""
-    return " ".join(_WORDS.findall(plain(label)))
+    return " ".join(_WORDS.findall(plain(label[:_LONGEST_LABEL])))

@@ -6,6 +6,7 @@ MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 1024
 MAX_FRONTMATTER_CHARACTERS = 32 * 1024
 MAX_FRONTMATTER_DEPTH = 20
+MAX_INLINE_MARKUP = 50_000  # tags, links, brackets and code spans that are read to index a note
 MAX_RESULT_CHARACTERS = 7000
 LOCK_SECONDS = 20.0
 CALL_SECONDS = 40.0  # under the 60 s after which the least patient client gives up

@@ -1,23 +1,35 @@
 """The CommonMark blocks of a text: where its headings, prose, code and HTML are.
 
 One pass over the lines. markdown-it-py, against which the tests compare it, takes quadratic time on some
-texts and would be most of the cost of indexing.
+texts and would be most of the cost of indexing. What a line does depends on its opening marks and on what
+is open above it. Few such pairs occur, even in a million lines, so each is worked out once.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 MAX_NESTING = 32
 LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|$)")
 
+# A line, and within it all that decides its kind. A run of empty lines counts as one.
+_MARKED_LINE = re.compile(
+    r"(([ \t#~=*_+>0-9.)-]*+(?:(?:```|<|\$\$)[^\r\n]*+|[^\r\n]?))[^\r\n]*+)"
+    r"(?:(?<![^\r\n])[\r\n]++|\r\n|\n|\r|\Z)"
+)
+_LONGEST_CACHED = 200
+# Only a list that starts at 1, and the tags h1 to h6, tell digits apart.
+_ALIKE_DIGITS = ("32", "42", "52", "62", "87", "97")
+_MAX_HEADING_WORDS = 1000  # after these, its white space stays as typed
+
 _ATX = re.compile(r"(#{1,6})(?: |$)")
 _FENCE = re.compile(r"(`{3,})(?!`)([^`]*)$|(~{3,})(.*)")
 _UNDERLINE = re.compile(r"(=+|-+) *$")
-_RULE = re.compile(r"([-*_])(?>(?: *\1){2,}) *$")
+_RULE = re.compile(r"(?:- *+- *+-[- ]*+|\* *+\* *+\*[* ]*+|_ *+_ *+_[_ ]*+)$")
 _ITEM = re.compile(r"([-+*]|([0-9]{1,9})[.)])( +|$)")
 _SPACES = re.compile(" *")
-_MARKUP_STARTS = frozenset(" \t#`~=-*_+><$0123456789")
 _BLOCK_TAGS = (
     "address|article|aside|base|basefont|blockquote|body|caption|center|col|colgroup|dd|details|dialog"
     "|dir|div|dl|dt|fieldset|figcaption|figure|footer|form|frame|frameset|h[1-6]|head|header|hr|html"
@@ -25,24 +37,24 @@ _BLOCK_TAGS = (
     "|section|summary|table|tbody|td|tfoot|th|thead|title|tr|track|ul"
 )
 _RAW_TAGS = "script|pre|style|textarea"
-_BLANK = re.compile(r"^ *$")
+_BLANK = r"^ *$"
 _HTML_BLOCKS = [
-    (re.compile(opening, re.IGNORECASE), re.compile(closing, re.IGNORECASE))
+    (re.compile(opening, re.IGNORECASE), closing)
     for opening, closing in (
-        (rf"<(?:{_RAW_TAGS})(?:[ >]|$)", rf"</(?:{_RAW_TAGS})>"),
+        (rf"<(?:{_RAW_TAGS})(?:[ >]|$)", rf"(?i)</(?:{_RAW_TAGS})>"),
         ("<!--", "-->"),
         (r"<\?", r"\?>"),
         (r"<!\[CDATA\[", r"\]\]>"),
         ("<![a-z]", ">"),
-        (rf"</?(?:{_BLOCK_TAGS})(?:[ >]|/>|$)", _BLANK.pattern),
+        (rf"</?(?:{_BLOCK_TAGS})(?:[ >]|/>|$)", _BLANK),
     )
 ]
 _LONE_TAG = re.compile(
     r"""(?:<[a-zA-Z][a-zA-Z0-9-]*+"""
-    r"""(?>(?: ++[a-zA-Z_:][\w.:-]*+(?>(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?))*)"""
+    r"""(?>(?: ++[a-zA-Z_:][\w.:-]*+(?>(?: *+= *+(?:[^ "'=<>`]++|'[^']*+'|"[^"]*+"))?)){0,200})"""
     r" *+/?>|</[a-zA-Z][a-zA-Z0-9-]*+ *+>) *$"
 )
-_MATH_END = re.compile(r"\$\$")
+_MATH_END = r"\$\$"
 _QUOTE = 0  # among the open containers; a list item is the width of its indent
 
 Kind = Literal["prose", "heading", "fence", "code", "html", "math"]
@@ -58,43 +70,89 @@ class Block:
     text: str = ""  # a heading's text, or what follows a fence's opening marks
 
 
+class _Context(NamedTuple):
+    """What is open between two lines."""
+
+    containers: tuple[int, ...] = ()
+    kind: Kind | None = None
+    closing: str = ""  # the pattern that ends an HTML or math block
+    fence: tuple[str, int] = ("", 0)  # its character and length
+    item_is_empty: bool = False
+
+
+class _Opening(NamedTuple):
+    kind: Kind
+    nested: bool
+    level: int
+    text_column: int  # where the block's `text` starts, if it has one
+
+
+_EXTENDS = "extends"
+_UNDERLINES = {"=": 1, "-": 2}
+_Effect = _Opening | str | None  # a line opens a block, extends or underlines the last, or is in none
+
+
 def scan_blocks(text: str, start: int = 0) -> list[Block]:
-    scanner = _Scanner()
-    for line in LINE.finditer(text, start):
-        if line.end() > line.start():
-            scanner.feed(line[1], line.start(), line.end())
-    for block in scanner.blocks:
-        if block.kind == "heading" and not block.text and text[block.start : block.end].strip("# \t\r\n>"):
-            block.text = " ".join(text[block.start : block.end].split()[:-1])
-    return scanner.blocks
+    return list(iter_blocks(text, start))
 
 
-class _Scanner:
-    def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self._containers: list[int] = []
-        self._open: Block | None = None
-        self._closing = _BLANK  # of the open fence, HTML or math block
-        self._fence = ""
+def iter_blocks(text: str, start: int = 0) -> Iterator[Block]:
+    """Yield the blocks one by one, for a text that may have too many to keep."""
+    alike = text
+    for digit, other in _ALIKE_DIGITS:
+        alike = alike.replace(digit, other)
+    context, block = _Context(), None
+    for line in _MARKED_LINE.finditer(alike, start):
+        marks = line[1] if context.closing else line[2]
+        read = _read_line if len(marks) > _LONGEST_CACHED else _read_short_line
+        context, effect = read(context, marks)
+        if effect is None:
+            continue
+        if not isinstance(effect, str):
+            if block:
+                yield block
+            kind, nested, level, column = effect
+            block = Block(kind, line.start(), line.end(), nested, level)
+            if column:
+                rest = text[block.start : line.end(1)].expandtabs(4)[column:]
+                block.text = _heading_text(rest) if level else rest.strip()
+        elif block:
+            block.end = line.end()
+            if effect != _EXTENDS:
+                words = text[block.start : block.end].rsplit(maxsplit=1)[0].split(maxsplit=_MAX_HEADING_WORDS)
+                block.kind, block.level, block.text = "heading", _UNDERLINES[effect], " ".join(words)
+    if block:
+        yield block
+
+
+def _read_line(context: _Context, line: str) -> tuple[_Context, _Effect]:
+    reader = _LineReader(context, line.expandtabs(4))
+    effect = reader.read()
+    return reader.context(), effect
+
+
+_read_short_line = lru_cache(maxsize=8192)(_read_line)
+
+
+class _LineReader:
+    def __init__(self, context: _Context, line: str) -> None:
+        self._line = line
+        self._containers, self._open, self._closing, self._fence, self._item_is_empty = context
+
+    def context(self) -> _Context:
+        return _Context(self._containers, self._open, self._closing, self._fence, self._item_is_empty)
+
+    def read(self) -> _Effect:
+        at, matched = self._enter_containers()
         self._item_is_empty = False
+        if matched < len(self._containers) or self._open in (None, "prose"):
+            return self._start_blocks(at, matched)
+        if self._closes_verbatim(at):
+            self._leave(matched)
+        return _EXTENDS
 
-    def feed(self, line: str, start: int, end: int) -> None:
-        self._start, self._end = start, end
-        if not self._containers and line and line[0] not in _MARKUP_STARTS and self._in("prose", None):
-            self._add_prose()
-            return
-        line = line.expandtabs(4)
-        at, matched = self._enter_containers(line)
-        self._item_is_empty = False
-        if matched == len(self._containers) and self._continue_verbatim(line, at):
-            return
-        self._start_blocks(line, at, matched)
-
-    def _in(self, *kinds: str | None) -> bool:
-        return (self._open and self._open.kind) in kinds
-
-    def _enter_containers(self, line: str) -> tuple[int, int]:
-        at = 0
+    def _enter_containers(self) -> tuple[int, int]:
+        line, at = self._line, 0
         for count, width in enumerate(self._containers):
             indent = _indent(line, at)
             if width == _QUOTE:
@@ -111,83 +169,71 @@ class _Scanner:
                 return at, count
         return at, len(self._containers)
 
-    def _continue_verbatim(self, line: str, at: int) -> bool:
-        if self._open is None or not self._in("fence", "html", "math"):
-            return False
-        self._open.end = self._end
-        if self._open.kind == "fence":
-            marks = line[at:].strip(" ")
-            if _indent(line, at) < 4 and marks.startswith(self._fence) and not marks.strip(self._fence[0]):
-                self._open = None
-        elif self._closing.search(line[at:]):
-            self._open = None
-        return True
+    def _closes_verbatim(self, at: int) -> bool:
+        if self._open != "fence":
+            return re.search(self._closing, self._line[at:]) is not None
+        marks, (character, length) = self._line[at:].strip(" "), self._fence
+        return _indent(self._line, at) < 4 and len(marks) >= length and not marks.strip(character)
 
-    def _start_blocks(self, line: str, at: int, matched: int) -> None:
+    def _start_blocks(self, at: int, matched: int) -> _Effect:
+        line = self._line
         while True:
             indent = _indent(line, at)
             rest = line[at + indent :]
-            in_prose = self._in("prose")
+            in_prose = self._open == "prose"
             continues = in_prose and matched == len(self._containers)
             if not rest or indent > 3:
                 break
-            if continues and self._open and _UNDERLINE.match(rest):
-                self._open.kind, self._open.level = "heading", 1 if rest[0] == "=" else 2
-                self._open.end, self._open = self._end, None
-                return
+            if continues and _UNDERLINE.match(rest):
+                self._leave(matched)
+                return rest[0]
             if _RULE.match(rest):
                 self._leave(matched)
-                return
+                return None
             container = _container(rest, continues) if matched < MAX_NESTING else None
             if container is None:
-                if self._start_leaf(rest, matched, in_prose):
-                    return
+                if opening := self._start_leaf(rest, matched, in_prose):
+                    return opening
                 break
             self._leave(matched)
             is_quote = rest[0] == ">"
-            self._containers.append(_QUOTE if is_quote else indent + container)
+            self._containers += (_QUOTE if is_quote else indent + container,)
             self._item_is_empty = not is_quote and not rest[container:].strip(" ")
             at, matched = min(at + indent + container, len(line)), matched + 1
         if rest and in_prose:
-            self._add_prose()
-            return
+            return _EXTENDS
         self._leave(matched)
-        if rest and indent > 3:
-            self._add("code")
-        elif rest:
-            self._add_prose()
+        if not rest:
+            return None
+        self._open = None if indent > 3 else "prose"
+        return self._opening(self._open or "code")
 
-    def _start_leaf(self, rest: str, matched: int, in_prose: bool) -> bool:
+    def _start_leaf(self, rest: str, matched: int, in_prose: bool) -> _Opening | None:
+        column = len(self._line) - len(rest)
         if heading := _ATX.match(rest):
             self._leave(matched)
-            self._add("heading", len(heading[1]), _heading_text(rest[heading.end() :]))
-        elif fence := _FENCE.match(rest):
+            return self._opening("heading", len(heading[1]), column + heading.end())
+        if fence := _FENCE.match(rest):
             self._leave(matched)
-            self._fence = fence[1] or fence[3]
-            self._open = self._add("fence", text=(fence[2] or fence[4] or "").strip())
-        elif rest.rstrip(" ") == "$$" and not in_prose:
+            self._open, self._fence = "fence", (rest[0], len(fence[1] or fence[3]))
+            return self._opening("fence", 0, column + self._fence[1])
+        if rest.rstrip(" ") == "$$" and not in_prose:
             self._leave(matched)
-            self._open, self._closing = self._add("math"), _MATH_END
-        elif closing := _html_closing(rest, in_prose):
+            self._open, self._closing = "math", _MATH_END
+            return self._opening("math")
+        if closing := _html_closing(rest, in_prose):
             self._leave(matched)
-            block = self._add("html")
-            self._open, self._closing = None if closing.search(rest) else block, closing
-        else:
-            return False
-        return True
+            if not re.search(closing, rest):
+                self._open, self._closing = "html", closing
+            return self._opening("html")
+        return None
 
     def _leave(self, matched: int) -> None:
-        del self._containers[matched:]
-        self._open = None
+        self._containers = self._containers[:matched]
+        self._open, self._closing, self._fence = None, "", ("", 0)
 
-    def _add(self, kind: Kind, level: int = 0, text: str = "") -> Block:
-        self.blocks.append(Block(kind, self._start, self._end, bool(self._containers), level, text))
-        return self.blocks[-1]
-
-    def _add_prose(self) -> None:
-        if self._open is None:
-            self._open = self._add("prose")
-        self._open.end = self._end
+    def _opening(self, kind: Kind, level: int = 0, text_column: int = 0) -> _Opening:
+        return _Opening(kind, bool(self._containers), level, text_column)
 
 
 def _indent(line: str, at: int) -> int:
@@ -214,7 +260,7 @@ def _heading_text(rest: str) -> str:
     return bare.rstrip(" ") if not bare or bare.endswith(" ") else text
 
 
-def _html_closing(rest: str, in_prose: bool) -> re.Pattern[str] | None:
+def _html_closing(rest: str, in_prose: bool) -> str | None:
     if rest[0] != "<":
         return None
     for opening, closing in _HTML_BLOCKS:

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from kbvault.limits import MAX_FRONTMATTER_CHARACTERS, MAX_FRONTMATTER_DEPTH
@@ -58,12 +59,17 @@ def parse_frontmatter(text: str) -> Frontmatter:
     block = text[opening.end() : closing.start()]
     if len(block) > MAX_FRONTMATTER_CHARACTERS:
         return Frontmatter(closing.end(), problem=f"it is over {MAX_FRONTMATTER_CHARACTERS:,} characters")
+    return _read_block(block, closing.end())
+
+
+@lru_cache(maxsize=4)  # a write meets the same block several times, and the YAML library is slow
+def _read_block(block: str, end: int) -> Frontmatter:
     block = _NO_BREAK_SPACE.sub(r"\1 ", block)
     try:
         properties = read_simple_yaml(block)
-        return Frontmatter(closing.end(), read_yaml(block) if properties is None else properties)
+        return Frontmatter(end, read_yaml(block) if properties is None else properties)
     except InvalidYaml as error:
-        return Frontmatter(closing.end(), problem=str(error))
+        return Frontmatter(end, problem=str(error))
 
 
 def read_simple_yaml(block: str) -> dict[str, Any] | None:

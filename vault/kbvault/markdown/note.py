@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from kbvault import layout
 from kbvault.folding import label_key
-from kbvault.markdown.blocks import scan_blocks
+from kbvault.limits import MAX_INLINE_MARKUP
 from kbvault.markdown.frontmatter import Frontmatter, parse_frontmatter
 from kbvault.markdown.inline import Link, is_tag, scan_inline, tag_key
+from kbvault.markdown.outline import Outline, outline_of
 from kbvault.markdown.sections import Level, Section, level_named, split_sections
 
 _QUOTED_LINK = re.compile(r"""(?<=")\[[^"\r\n]*+(?=")|(?<=')\[(?>(?:[^'\r\n]|''){0,1100})(?=')""")
@@ -16,13 +20,33 @@ _TAG_SEPARATORS = re.compile(r"[,\s]+")
 _YES = frozenset({"true", "yes", "oui", "vrai"})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Note:
     text: str
     frontmatter: Frontmatter
     sections: list[Section]
-    tags: Counter[str]
-    links: list[Link]
+    _outline: Outline
+
+    @cached_property
+    def tags(self) -> Counter[str]:
+        """How often each is written. See `has_too_much_markup`."""
+        written = (found for found in self._markup if isinstance(found, str))
+        return Counter([*_property_tags(self.frontmatter), *written])
+
+    @cached_property
+    def links(self) -> list[Link]:
+        """In the order of the text. See `has_too_much_markup`."""
+        written = (found for found in self._markup if isinstance(found, Link))
+        return [*_property_links(self.text, self.frontmatter), *written]
+
+    @property
+    def has_too_much_markup(self) -> bool:
+        """Whether `tags` and `links` stop short of the end. `all_tags_and_links` does not."""
+        return len(self._markup) > MAX_INLINE_MARKUP
+
+    @cached_property
+    def _markup(self) -> list[str | Link | None]:
+        return list(islice(self._outline.inline_markup(self.text), MAX_INLINE_MARKUP + 1))
 
     @property
     def title(self) -> str:
@@ -52,17 +76,22 @@ class Note:
 def parse_note(text: str, path: str | None = None) -> Note:
     """Parse a note's text. `path` decides whether `## History` is archived: with none, as in a project."""
     frontmatter = parse_frontmatter(text)
-    blocks = scan_blocks(text, frontmatter.end)
-    tags = Counter(_property_tags(frontmatter))
-    links = _property_links(text, frontmatter)
-    for block in blocks:
-        if block.kind in ("prose", "heading"):
-            more_tags, more_links = scan_inline(text[block.start : block.end], block.start)
-            if more_tags:
-                tags.update(more_tags)
-            links += more_links
-    sections = split_sections(text, frontmatter.end, blocks, is_project=path is None or _is_project(path))
-    return Note(text, frontmatter, sections, tags, links)
+    outline = outline_of(text, frontmatter.end, MAX_INLINE_MARKUP + 1)
+    is_project = path is None or _is_project(path)
+    sections = split_sections(text, frontmatter.end, outline.headings, is_project=is_project)
+    return Note(text, frontmatter, sections, outline)
+
+
+def all_tags_and_links(text: str) -> Iterator[str | Link]:
+    """Yield every tag and link of a note, however many it has."""
+    frontmatter = parse_frontmatter(text)
+    yield from _property_tags(frontmatter)
+    yield from _property_links(text, frontmatter)
+    yield from filter(None, outline_of(text, frontmatter.end, len(text)).inline_markup(text))
+
+
+def all_links(text: str) -> Iterator[Link]:
+    return (found for found in all_tags_and_links(text) if isinstance(found, Link))
 
 
 def _is_project(path: str) -> bool:
@@ -82,7 +111,7 @@ def _property_links(text: str, frontmatter: Frontmatter) -> list[Link]:
     for quoted in _QUOTED_LINK.finditer(text, 0, frontmatter.end if values else 0):
         is_single = text[quoted.start() - 1] == "'"
         value = quoted[0].replace("''", "'") if is_single else quoted[0]
-        found = scan_inline(quoted[0], quoted.start())[1]
+        found = [link for link in scan_inline(quoted[0], quoted.start()) if isinstance(link, Link)]
         if value in values and len(found) == 1 and value.endswith(("]]", ")")):
             link = found[0]
             if is_single:

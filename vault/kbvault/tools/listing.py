@@ -1,11 +1,13 @@
 """list_notes and list_tags."""
 
+from collections import Counter
+
 from kbvault import layout, names
 from kbvault.files import split
 from kbvault.folding import label_key
 from kbvault.index.catalog import NoteInfo, Scope
 from kbvault.markdown.inline import tag_key
-from kbvault.markdown.note import parse_note
+from kbvault.markdown.note import all_tags_and_links
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
 from kbvault.wording import age, counted, fitting, one_line, some, timestamp
@@ -76,7 +78,8 @@ def list_tags(call: Call, path: str = "") -> Answer:
         where, meaning = f"in {folder}/" if folder else "in the vault", "how many notes have each"
     else:
         stored, _ = find_note(call, path)
-        tags = dict(parse_note(stored.decoded.text).tags.most_common())
+        written = (found for found in all_tags_and_links(stored.decoded.text) if isinstance(found, str))
+        tags = dict(Counter(written).most_common())
         where, meaning = f"in {stored.path}", "how often each is written"
     if not tags:
         return Answer(f"No tags {where}.", {"tags": {}})

@@ -6,7 +6,7 @@ from kbvault import files, names
 from kbvault.errors import Declined, VaultError
 from kbvault.files import VaultDir
 from kbvault.lock import vault_lock
-from kbvault.markdown.note import parse_note
+from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
 from kbvault.stored import load
@@ -30,7 +30,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         locate.index_is_current(call)
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
         old, new = stored.path, _free_path(call, vault, stored.path, wanted)
-        move, sources = _plan(call, old, new, [link.target for link in parse_note(stored.decoded.text).links])
+        move, sources = _plan(call, old, new, [link.target for link in all_links(stored.decoded.text)])
         call.require_time_left()
         # The note first: if we die now, links are left to mend but no text is lost.
         vault.rename(old, new)
@@ -91,7 +91,7 @@ def _plan(call: Call, old: str, new: str, own_targets: list[str]) -> tuple[Move,
 
 def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -> bool:
     stored = load(vault, now_at)
-    splices = move.splices(source, parse_note(stored.decoded.text).links) if stored else []
+    splices = move.splices(source, list(all_links(stored.decoded.text))) if stored else []
     if stored is None or not splices:
         return False
     names.check_writable(now_at)

@@ -1,0 +1,53 @@
+"""The blocks of a note that matter to its reader: its headings, and the prose that may hold tags or links."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from kbvault.markdown.blocks import Block, iter_blocks
+from kbvault.markdown.inline import MAY_HOLD_TAG_OR_LINK, Link, scan_inline
+from kbvault.markdown.sections import MAX_SECTIONS
+
+_MAY_BE_HEADING = re.compile(r"[\r\n] {0,3}+(?:#++(?!\S)|(?:=++|-++)[ \t]*+(?![^\r\n]))")
+
+
+class Outline(NamedTuple):
+    headings: list[Block]  # those that start sections
+    starts: "array[int]"  # of the blocks that may hold tags or links
+    ends: "array[int]"
+
+    def inline_markup(self, text: str) -> Iterator[str | Link | None]:
+        """Yield each tag and link, and None for each block and each other piece of markup on the way."""
+        for start, end in zip(self.starts, self.ends, strict=True):
+            yield None
+            yield from scan_inline(text[start:end], start)
+
+
+@lru_cache(maxsize=4)  # a write and its indexing meet the same text
+def outline_of(text: str, body: int, most_blocks: int) -> Outline:
+    """Read the text from `body`, no further than its last heading and its last tag or link."""
+    outline = headings, starts, ends = Outline([], array("I"), array("I"))
+    next_heading, next_markup = body, _next(MAY_HOLD_TAG_OR_LINK, text, body)
+    for block in iter_blocks(text, body):
+        if next_heading < block.end:
+            if block.kind == "heading" and not block.nested:
+                headings.append(block)
+            is_full = len(headings) == MAX_SECTIONS
+            next_heading = len(text) if is_full else _next(_MAY_BE_HEADING, text, block.end - 1)
+        if next_markup < block.end:
+            if block.kind in ("prose", "heading"):
+                starts.append(block.start)
+                ends.append(block.end)
+            is_full = len(starts) == most_blocks
+            next_markup = len(text) if is_full else _next(MAY_HOLD_TAG_OR_LINK, text, block.end)
+        if next_heading == next_markup == len(text):
+            break
+    return outline
+
+
+def _next(pattern: re.Pattern[str], text: str, at: int) -> int:
+    """Where the last character of the next match is."""
+    found = pattern.search(text, at)
+    return found.end() - 1 if found else len(text)
