@@ -1,7 +1,8 @@
 """The `vault` commands for people: their own copy of the notes, and the usage report."""
 
 import dataclasses
-import time
+import sys
+from collections.abc import Iterable
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,11 +21,10 @@ from kbfleet.cli.common import (
     print_json,
 )
 from kbfleet.cli.vault_options import TIME_HELP, WorkspaceArgument, count, harmless, print_table
-from kbfleet.errors import KbfleetError, NotFoundError, UsageError
-from kbfleet.text import suggest
+from kbfleet.errors import KbfleetError, UsageError
 
 if TYPE_CHECKING:
-    from kbfleet.vaults.sync import Address, LocalFolder, Remote, SyncResult
+    from kbfleet.vaults.sync import Side, SyncResult
 
 _TERMINAL_ROWS = 10
 _TERMINAL_BARS = 31
@@ -44,6 +44,10 @@ def sync(
         Path | None,
         typer.Option("--identity", "-i", exists=True, dir_okay=False, help="Your private SSH key."),
     ] = None,
+    restore_deleted: Annotated[
+        bool,
+        typer.Option("--restore-deleted", help="Bring back the notes that are missing from DIR."),
+    ] = False,
     yes: YesOption = False,
     file: FileOption = DEFAULT_FILE,
     json: JsonOption = False,
@@ -51,38 +55,32 @@ def sync(
     """Keep a local folder in step with a vault, both ways. Needs git, ssh and your key; no token.
 
     DIR remembers the host and the key. Status 1 means that some note could not be synced.
+    It asks before it deletes many notes. --watch holds such deletions back, even with --yes.
 
     Example: kbfleet vault sync research ~/research --host pve.example.org --watch
     """
-    from kbfleet.vaults.sync import Address, LocalFolder, Remote
-    from kbfleet.vaults.sync import sync as sync_once
+    from kbfleet.vaults import sync as syncing
 
-    with LocalFolder(folder) as local:
-        if local.address and local.address.workspace != workspace:
-            raise UsageError(f"{folder} is a copy of {local.address.workspace}.", "Use another folder.")
-        address = Address(workspace, host) if host else local.address or _address_in(file, workspace)
-        if host and local.address:
-            same_host = local.address.host == host
-            address = local.address if same_host else Address(workspace, host, None, local.address.identity)
-        key = str(identity.resolve()) if identity else address.identity
-        address = dataclasses.replace(address, port=port or address.port, identity=key)
+    with syncing.LocalFolder(folder) as local:
+        address = syncing.choose_address(local, workspace, file, host, port, identity)
         if local.address is None and (notes := local.scan().notes):
             confirm(f"{folder} already holds {count(len(notes), 'note')}. Share them with {workspace}?", yes)
         local.address = address
-        remote = Remote(address, local.state)
-        result = sync_once(local, remote)
-        local.save()
+        remote = syncing.Remote(address, local.state)
+        consent = False if watch else yes or _ask_to_delete
+        result = syncing.sync(local, remote, delete_many=consent, restore_deleted=restore_deleted)
         if json and not watch:
             print_json(result)
+            _show_held(result, watch)
         else:
-            _show_sync(result, json, already_said={})
+            _show_sync(result, json, syncing.SyncResult(), watch)
             error_console.print(
                 f"{count(len(local.base), 'note')} in step. Only Markdown notes are synced: your .obsidian/ "
                 f"and {count(result.attachments, 'attachment')} stay untouched on this computer."
             )
         if watch:
-            _watch(local, remote, interval, json, result)
-    if result.skipped:
+            _show_rounds(syncing.watch(local, remote, interval), json, result)
+    if result.skipped or result.held:
         raise typer.Exit(1)
 
 
@@ -135,59 +133,67 @@ def report(
             console.print(f"  And {listing.more:,} more, which --html and --json list.")
 
 
-def _address_in(file: Path, workspace: str) -> "Address":
-    from kbfleet.config.load import parse_fleet, read_fleet_text
-    from kbfleet.vaults.sync import Address
-
-    ask = "Pass --host with the address of the node that holds the vault."
-    if not file.exists():
-        raise UsageError(f"There is no {file} to find the host in.", ask)
-    config = parse_fleet(read_fleet_text(file), file)
-    if workspace not in config.workspaces:
-        raise NotFoundError(f"{file} has no workspace {workspace}.", suggest(workspace, config.workspaces))
-    node = config.workspaces[workspace].node
-    if node is None and len(config.nodes) > 1:
-        raise UsageError(f"{file} does not say which node holds {workspace}.", ask)
-    node = node or next(iter(config.nodes))
-    return Address(
-        workspace, config.ssh_address(node), config.nodes[node].port, None, config.nodes[node].host_key
-    )
+def _ask_to_delete(side: "Side", paths: list[str]) -> bool:
+    if not sys.stdin.isatty():
+        return False
+    error_console.print(_deletions(side, paths))
+    return typer.confirm("Delete them?", err=True)
 
 
-def _watch(local: "LocalFolder", remote: "Remote", interval: float, json: bool, last: "SyncResult") -> None:
-    from kbfleet.vaults.sync import sync as sync_once
+def _deletions(side: "Side", paths: list[str]) -> str:
+    where = {
+        "vault": "missing from your folder would be deleted from the vault, for everyone",
+        "folder": "deleted in the vault would be moved to your .trash/",
+    }
+    more = len(paths) - _TERMINAL_ROWS
+    listed = [*map(harmless, paths[:_TERMINAL_ROWS]), *([f"and {more:,} more"] if more > 0 else [])]
+    return "\n  ".join([f"{count(len(paths), 'note')} {where[side]}:", *listed])
 
+
+def _show_held(result: "SyncResult", watch: bool) -> None:
+    for side in sorted(set(result.held.values())):
+        paths = [path for path, where in result.held.items() if where == side]
+        again = "Stop this watch, and sync once" if watch else "Sync again"
+        undo = ", or with --restore-deleted to get the notes back" if side == "vault" else ""
+        error_console.print(_deletions(side, paths))
+        error_console.print(f"These deletions are held back. {again} with --yes to agree{undo}.")
+
+
+def _show_rounds(rounds: Iterable["SyncResult | KbfleetError"], json: bool, last: "SyncResult") -> None:
     trouble = ""
     try:
-        while True:
-            time.sleep(interval)
-            try:
-                result = sync_once(local, remote, hurry=False)
-            except KbfleetError as error:
-                if str(error) != trouble:
-                    error_console.print(f"{error} Still trying.")
-                trouble = str(error)
-                continue
-            _show_sync(result, json, already_said=last.skipped)
-            last, trouble = result, ""
+        for outcome in rounds:
+            if isinstance(outcome, KbfleetError):
+                if str(outcome) != trouble:
+                    error_console.print(f"{outcome} Still trying.")
+                trouble = str(outcome)
+            else:
+                _show_sync(outcome, json, last, watch=True)
+                last, trouble = outcome, ""
     except KeyboardInterrupt:
         raise typer.Exit from None
 
 
-def _show_sync(result: "SyncResult", json: bool, already_said: dict[str, str]) -> None:
+def _show_sync(result: "SyncResult", json: bool, last: "SyncResult", watch: bool) -> None:
+    deleted = set(result.deleted)
     lines = [
+        *(f"renamed   {old} to {new}" for old, new in result.renamed.items()),
         *(f"received  {path}" for path in result.received),
         *(f"merged    {path}" for path in result.merged),
-        *(f"sent      {path}" for path in result.sent),
+        *(f"sent      {path}" for path in result.sent if path not in deleted),
+        *(f"deleted   {path} from the vault" for path in result.deleted),
         *(f"to .trash {path}" for path in result.trashed),
         *(f"conflict  {path}: your version is now {copy}" for path, copy in result.conflicts.items()),
+        *(f"saved     {path}: your earlier version is {copy}" for path, copy in result.saved.items()),
         *(
             f"skipped   {path}: {why}"
             for path, why in result.skipped.items()
-            if already_said.get(path) != why
+            if last.skipped.get(path) != why
         ),
     ]
-    if json and lines:
+    if json and (lines or result.held != last.held):
         print(dumps(dataclasses.asdict(result)), flush=True)
     elif lines:
         print("\n".join(map(harmless, lines)), flush=True)
+    if result.held != last.held:
+        _show_held(result, watch)

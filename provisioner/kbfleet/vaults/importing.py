@@ -13,6 +13,7 @@ from kbvault.errors import NotANote
 from kbvault.files import VaultDir, join
 from kbvault.keeper import rules
 from kbvault.markdown.encoding import decode
+from kbvault.twins import NameIndex, twin_problem
 
 
 def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
@@ -33,15 +34,16 @@ def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
             return error.strerror
         return rules.folder_problem(join(into, path))
 
+    taken = NameIndex()
     with folder:
         for path, status in folder.walk(enter=lambda path: not folder_problem(path)):
             if not stat.S_ISDIR(status.st_mode):
-                yield _sort_file(folder, path, status.st_mode, join(into, path))
+                yield _sort_file(folder, path, status.st_mode, join(into, path), taken)
             elif problem := folder_problem(path):
                 yield LeftOut(path + "/", problem)
 
 
-def _sort_file(folder: VaultDir, path: str, mode: int, target: str) -> Upload | LeftOut:
+def _sort_file(folder: VaultDir, path: str, mode: int, target: str, taken: NameIndex) -> Upload | LeftOut:
     if not stat.S_ISREG(mode):
         return LeftOut(path, "a link" if stat.S_ISLNK(mode) else "not a plain file")
     if problem := rules.note_problem(target, None):
@@ -56,4 +58,7 @@ def _sort_file(folder: VaultDir, path: str, mode: int, target: str) -> Upload | 
         return LeftOut(path, problem)
     if found := secrets(decode(content).text):
         return LeftOut(path, f"holds {found[0].what}")
+    if twin := taken.twin_of(target):
+        return LeftOut(path, twin_problem(twin))
+    taken.add(target)
     return Upload(target, None, content)

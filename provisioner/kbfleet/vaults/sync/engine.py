@@ -2,21 +2,25 @@
 
 import enum
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from kbfleet.text import printable
-from kbfleet.vaults.link import KeeperError, Upload, submit
-from kbfleet.vaults.sync.folder import LocalFolder
-from kbfleet.vaults.sync.remote import Remote
+from kbfleet.errors import KbfleetError
+from kbfleet.vaults.link import Upload, submit
+from kbfleet.vaults.sync.deletions import Consent, Side
+from kbfleet.vaults.sync.folder import LocalFolder, reason_of
+from kbfleet.vaults.sync.remote import Remote, translated_errors
+from kbfleet.vaults.sync.renames import Renamer
+from kbfleet.vaults.sync.result import SyncResult
 from kbvault import layout, names
-from kbvault.errors import NotANote, VaultError
+from kbvault.errors import NotANote
 from kbvault.files import join, split
 from kbvault.keeper import rules
 from kbvault.keeper.git import blob_id
 from kbvault.keeper.merge import merge
+from kbvault.twins import NameIndex, twin_problem
 
 # A pass that sends something is followed by another, which sees how the vault took it.
-_MOST_PASSES = 4
+_MOST_PASSES = 8
 
 
 class Action(enum.Enum):
@@ -24,17 +28,6 @@ class Action(enum.Enum):
     SEND = enum.auto()
     RECEIVE = enum.auto()
     RECONCILE = enum.auto()
-
-
-@dataclass
-class SyncResult:
-    received: list[str] = field(default_factory=list)
-    sent: list[str] = field(default_factory=list)
-    trashed: list[str] = field(default_factory=list)  # deleted in the vault, so moved to the local .trash/
-    merged: list[str] = field(default_factory=list)
-    conflicts: dict[str, str] = field(default_factory=dict)  # each note, and the copy that has your side
-    skipped: dict[str, str] = field(default_factory=dict)  # each note that is not in step, and why
-    attachments: int = 0
 
 
 def decide(base: str | None, local: str | None, remote: str | None) -> Action:
@@ -48,42 +41,86 @@ def decide(base: str | None, local: str | None, remote: str | None) -> Action:
     return Action.RECEIVE if local is None else Action.RECONCILE
 
 
-def sync(folder: LocalFolder, remote: Remote, *, hurry: bool = True) -> SyncResult:
-    """Without `hurry`, the agents' changes of the last few seconds are left for the next sync."""
+def sync(
+    folder: LocalFolder,
+    remote: Remote,
+    *,
+    hurry: bool = True,
+    delete_many: bool | Consent = False,
+    restore_deleted: bool = False,
+) -> SyncResult:
+    """Bring a folder and its vault into step.
+
+    Many deletions at once are held back and listed in `held`, unless `delete_many` is true, or is a
+    function that agrees to them. `restore_deleted` receives again the notes that the folder has lost.
+    Without `hurry`, the agents' changes of the last few seconds are left for the next sync.
+    """
     result = SyncResult()
-    try:
+    answers: dict[str, bool] = {}
+
+    def consent(side: Side, paths: list[str]) -> bool:
+        if not answers.keys() >= set(paths):
+            agreed = delete_many(side, paths) if callable(delete_many) else delete_many
+            answers.update(dict.fromkeys(paths, agreed))
+        return all(answers[path] for path in paths)
+
+    with translated_errors():
+        if not folder.base or restore_deleted:
+            folder.make_folders(remote.standard_folders())
         for _ in range(_MOST_PASSES):
-            if not _Pass(folder, remote, remote.notes(hurry=hurry), result).run():
-                break
-    except VaultError as error:
-        raise KeeperError(printable(str(error)), getattr(error, "hint", "")) from None
+            one_pass = _Pass(folder, remote, hurry, result)
+            try:
+                if not one_pass.run(consent, restore_deleted):
+                    break
+            finally:
+                folder.save()
     return result
 
 
+def watch(folder: LocalFolder, remote: Remote, interval: float) -> Iterator[SyncResult | KbfleetError]:
+    """Sync after each `interval` seconds, for ever. Yields each result, or the error that stopped a round."""
+    while True:
+        time.sleep(interval)
+        try:
+            yield sync(folder, remote, hurry=False)
+        except KbfleetError as error:
+            yield error
+
+
 class _Pass:
-    def __init__(
-        self, folder: LocalFolder, remote: Remote, theirs: dict[str, str], result: SyncResult
-    ) -> None:
+    def __init__(self, folder: LocalFolder, remote: Remote, hurry: bool, result: SyncResult) -> None:
         self._folder = folder
         self._remote = remote
         self._result = result
-        self._theirs = theirs
-        scan = folder.scan()
-        self._ours = scan.notes
-        self._unreadable = scan.unreadable
+        self._theirs = remote.notes(hurry=hurry)
+        self._scan = folder.scan()
+        self._ours = self._scan.notes
+        vanished = folder.base.keys() - self._theirs.keys()
+        if not hurry and any(self._ours.get(path) not in (None, folder.base[path]) for path in vanished):
+            # The history may hold only half of an agent's rename yet.
+            self._theirs = remote.notes(hurry=True)
+        self._forgotten: set[str] = set()  # notes whose agreed version the vault's history has lost
         self._uploads: dict[str, Upload] = {}
-        result.skipped, result.attachments = dict(scan.unreadable), scan.attachments
+        result.skipped, result.attachments = dict(self._scan.unreadable), self._scan.attachments
 
-    def run(self) -> bool:
+    def run(self, consent: Consent, restore_deleted: bool) -> bool:
         """True if another pass is needed."""
+        renamer = Renamer(self._folder, self._remote, self._scan, self._theirs, self._result)
+        if renamer.run():
+            return True
         base = self._folder.base
-        paths = (base.keys() | self._ours.keys() | self._theirs.keys()) - self._unreadable.keys()
+        paths = base.keys() | self._ours.keys() | self._theirs.keys()
+        paths -= self._scan.unreadable.keys() | renamer.blocked
+        if restore_deleted:
+            for path in paths - self._ours.keys():
+                self._agree(path, None)
+        self._find_forgotten(paths)
         # Deletions come first, since they may free a name.
         ordered = sorted(paths, key=lambda path: (path in self._theirs, path))
         actions = {path: self._action(path) for path in ordered}
+        counted = self._hold_back_deletions(actions, consent)
         needed = [path for path, action in actions.items() if action in (Action.RECEIVE, Action.RECONCILE)]
         contents = self._remote.git.blobs(self._theirs[path] for path in needed if path in self._theirs)
-        before = dict(base)
         try:
             for path, action in actions.items():
                 is_needed = action in (Action.RECEIVE, Action.RECONCILE) and path in self._theirs
@@ -91,14 +128,55 @@ class _Pass:
             return self._send()
         finally:
             contents.close()
-            if base != before or not base:
-                self._folder.save()
+            for side, deleted in counted.items():
+                self._folder.deletions[side].record(sum(path not in base for path in deleted))
+
+    def _find_forgotten(self, paths: set[str]) -> None:
+        base = self._folder.base
+        replaced = {}
+        for path in paths & base.keys() & self._ours.keys():
+            ours, theirs = self._ours[path], self._theirs.get(path)
+            is_plain_deletion = theirs is None and ours == base[path]  # the trash keeps it in any case
+            if (
+                theirs not in (base[path], ours)
+                and not is_plain_deletion
+                and not names.is_platform_path(path)
+            ):
+                replaced[path] = base[path]
+        forgotten = self._remote.forgotten(replaced.values())
+        self._forgotten = {path for path, blob in replaced.items() if blob in forgotten}
 
     def _action(self, path: str) -> Action:
         ours, theirs = self._ours.get(path), self._theirs.get(path)
         if ours != theirs and names.is_platform_path(path) and theirs:
             return Action.RECEIVE
+        if theirs is None and path in self._forgotten:
+            return Action.RECEIVE  # it may have been purged, so not even an edit sends it back
         return decide(self._folder.base.get(path), ours, theirs)
+
+    def _hold_back_deletions(self, actions: dict[str, Action], consent: Consent) -> dict[Side, list[str]]:
+        """Take out of `actions` the deletions that lack consent. Returns those that need none."""
+        notes = [path for path in actions if path in self._folder.base and not names.is_platform_path(path)]
+        deletions = {
+            Side.VAULT: [path for path in notes if actions[path] is Action.SEND and path not in self._ours],
+            Side.FOLDER: [
+                path for path in notes if actions[path] is Action.RECEIVE and path not in self._theirs
+            ],
+        }
+        self._result.held = {}
+        counted = {}
+        for side, paths in deletions.items():
+            log = self._folder.deletions[side]
+            if not log.needs_consent(paths, len(notes)):
+                counted[side], log.held = paths, []
+            elif consent(side, paths):
+                log.times, log.held = [], []
+            else:
+                log.held = paths
+                for path in paths:
+                    self._result.held[path] = side
+                    del actions[path]
+        return counted
 
     def _step(self, path: str, action: Action, theirs: bytes | None) -> None:
         try:
@@ -113,7 +191,7 @@ class _Pass:
             elif theirs is not None:
                 self._reconcile(path, theirs)
         except (OSError, NotANote) as error:
-            self._result.skipped[path] = getattr(error, "strerror", None) or str(error)
+            self._result.skipped[path] = reason_of(error)
 
     def _incoming_problem(self, path: str, content: bytes | None) -> str | None:
         """The keeper has checked already. This holds even if its rules are older than ours."""
@@ -130,6 +208,8 @@ class _Pass:
             self._result.trashed.append(path)
             ours = None
         if content is not None:
+            if ours and path in self._forgotten:
+                self._save_if_lost(path, self._folder.read(path), content)
             self._folder.write(path, content, replacing=ours)
             self._result.received.append(path)
         self._agree(path, self._theirs.get(path))
@@ -139,9 +219,15 @@ class _Pass:
         base = self._remote.git.blob(self._folder.base[path]) if path in self._folder.base else None
         merged = None if base is None else merge(base, ours, theirs)
         if merged is not None and not rules.content_problem(merged):
+            if path in self._forgotten:
+                self._save_if_lost(path, ours, merged)
             self._folder.write(path, merged, replacing=blob_id(ours))
             self._result.merged.append(path)
             self._queue(path, merged)
+        elif path in self._forgotten:
+            # A conflict copy is shared, and this one could hold a purged secret.
+            self._result.conflicts[path] = self._folder.copy_to_trash(path, ours)
+            self._folder.write(path, theirs, replacing=blob_id(ours))
         else:
             copy = _conflict_name(path, ours)
             self._folder.write(copy, ours, replacing=None)
@@ -150,6 +236,10 @@ class _Pass:
             self._queue(copy, ours)
         self._agree(path, self._theirs[path])
 
+    def _save_if_lost(self, path: str, ours: bytes, replacement: bytes) -> None:
+        if not set(ours.splitlines()) <= set(replacement.splitlines()):
+            self._result.saved[path] = self._folder.copy_to_trash(path, ours)
+
     def _queue(self, path: str, content: bytes | None) -> None:
         if problem := rules.note_problem(path, content):
             self._result.skipped[path] = problem
@@ -157,13 +247,31 @@ class _Pass:
             self._uploads[path] = Upload(path, self._theirs.get(path), content)
 
     def _send(self) -> bool:
-        refused = submit(self._remote.call, self._uploads.values())
+        self._refuse_twins()
+        deletions_first = sorted(self._uploads.values(), key=lambda upload: upload.content is not None)
+        refused = submit(self._remote.call, deletions_first)
         self._result.skipped |= refused
         for path, _base, content in self._uploads.values():
             if path not in refused:
                 self._agree(path, None if content is None else blob_id(content))
                 self._result.sent.append(path)
+                if content is None:
+                    self._result.deleted.append(path)
         return len(refused) < len(self._uploads) or rules.STALE in refused.values()
+
+    def _refuse_twins(self) -> None:
+        """The keeper refuses them too, but an older one does not, and a watch would ask it in each round."""
+        new = [path for path, upload in self._uploads.items() if upload.base is None]
+        deleted = {path for path, upload in self._uploads.items() if upload.content is None}
+        index = NameIndex()
+        for path in self._theirs.keys() - deleted if new else ():
+            index.add(path)
+        for path in new:
+            if twin := index.twin_of(path):
+                self._result.skipped[path] = twin_problem(twin)
+                del self._uploads[path]
+            else:
+                index.add(path)
 
     def _agree(self, path: str, blob: str | None) -> None:
         if blob:

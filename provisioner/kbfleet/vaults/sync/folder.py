@@ -3,15 +3,18 @@
 import os
 import stat
 import time
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 from kbfleet.errors import KbfleetError, UsageError
+from kbfleet.vaults.sync.deletions import DeletionLog, Side
 from kbfleet.vaults.sync.remote import Address
 from kbvault import layout, names
 from kbvault.errors import NotANote
-from kbvault.files import ChangedMeanwhile, VaultDir, stamp
+from kbvault.files import ChangedMeanwhile, VaultDir, split, stamp
 from kbvault.folding import name_key
 from kbvault.keeper import rules, storage
 from kbvault.keeper.git import blob_id
@@ -25,6 +28,10 @@ class Scan:
     notes: dict[str, str] = field(default_factory=dict)  # path to blob id
     unreadable: dict[str, str] = field(default_factory=dict)  # path to reason
     attachments: int = 0
+
+
+def reason_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
 
 
 class LocalFolder:
@@ -44,6 +51,9 @@ class LocalFolder:
         self.address = Address(**saved["address"]) if saved else None
         # Each note's blob when both sides last agreed on it.
         self.base: dict[str, str] = saved.get("base", {})
+        self.unsent_renames: dict[str, str] = saved.get("unsent_renames", {})
+        self.deletions = {side: DeletionLog(**saved.get("deletions", {}).get(side, {})) for side in Side}
+        self._saved: object = None
 
     def __enter__(self) -> Self:
         return self
@@ -53,21 +63,55 @@ class LocalFolder:
         self._lock.close()
 
     def save(self) -> None:
-        if self.address:
-            state = {"address": asdict(self.address), "base": self.base}
+        """Write down what the next sync must know, if that has changed."""
+        state = {
+            "address": self.address and asdict(self.address),
+            "base": dict(self.base),
+            "unsent_renames": dict(self.unsent_renames),
+            "deletions": {side: asdict(log) for side, log in self.deletions.items()},
+        }
+        if self.address and state != self._saved:
             storage.save(self.state / "state.json", state, durable=True)
+            self._saved = state
 
     def scan(self) -> Scan:
         scan = Scan()
+        other_files = defaultdict(list)
         for path, status in self._files.walk(enter=names.is_visible):
-            if names.is_visible(path) and not stat.S_ISDIR(status.st_mode):
-                if names.has_note_suffix(path):
-                    self._hash(path, status, scan)
-                else:
-                    scan.attachments += 1
+            if stat.S_ISDIR(status.st_mode):
+                continue
+            if names.is_visible(path) and names.has_note_suffix(path):
+                self._hash(path, status, scan)
+            else:
+                scan.attachments += names.is_visible(path)
+                other_files[_stem(path)].append(path)
         for path in self.base.keys() - scan.notes.keys() - scan.unreadable.keys():
             self._find_unlisted(path, scan)
+            for other in other_files.get(_stem(path), []):
+                with suppress(OSError, NotANote):
+                    if path not in scan.notes and blob_id(self.read(other)) == self.base[path]:
+                        scan.unreadable[path] = f"it was renamed to {other}, which is not a note's name"
         return scan
+
+    def has(self, path: str) -> bool:
+        """Say whether anything is at the path, or may be."""
+        try:
+            return self._files.status(path) is not None
+        except OSError:
+            return True
+
+    def make_folders(self, folders: list[str]) -> None:
+        """Make those top folders that are not here under any spelling."""
+        present = set(map(name_key, self._files.names()))
+        for folder in folders:
+            if name_key(folder) not in present and names.is_visible(folder):
+                with suppress(OSError):
+                    self._files.make_folder(folder)
+
+    def remove_empty_folders(self, top: str) -> None:
+        for path in sorted([top, *(path for path, _status in self._files.walk(top))], reverse=True):
+            with suppress(OSError), self._files.folder(split(path)[0]) as parent:
+                os.rmdir(split(path)[1], dir_fd=parent)
 
     def read(self, path: str) -> bytes:
         return self._files.read(path).data
@@ -76,11 +120,24 @@ class LocalFolder:
         """Raises `ChangedMeanwhile` unless the file is still the blob `replacing`, or still absent."""
         self._files.write(path, content, seen=self._require(path, replacing))
 
+    def rename(self, old: str, new: str) -> None:
+        """Move a note, never over another file."""
+        source, target = self._files.status(old), self._files.status(new)
+        # On a disk that ignores case, both names can be the same file.
+        if not (source and target and os.path.samestat(source, target)):
+            self._require(new, None)
+        self._files.rename(old, new)
+
     def trash(self, path: str, blob: str) -> None:
         """To Obsidian's own bin: a deletion in the vault never destroys a person's copy."""
         self._require(path, blob)
-        when = time.strftime(layout.TRASH_TIME_FORMAT, time.gmtime())
-        self._files.rename(path, f"{layout.TRASH_FOLDER}/{when}-{blob[:7]}/{path}")
+        self._files.rename(path, _trash_path(path, blob))
+
+    def copy_to_trash(self, path: str, content: bytes) -> str:
+        """Keep a version of a note where no sync will send it. Returns the copy's path."""
+        copy = _trash_path(path, blob_id(content))
+        self._files.write(copy, content)
+        return copy
 
     def _require(self, path: str, blob: str | None) -> os.stat_result | None:
         if self._files.status(path) is None:
@@ -106,7 +163,7 @@ class LocalFolder:
         except NotANote:
             scan.unreadable[path] = rules.TOO_LARGE if stat.S_ISREG(status.st_mode) else "not a plain file"
         except OSError as error:
-            scan.unreadable[path] = error.strerror or str(error)
+            scan.unreadable[path] = reason_of(error)
 
     def _find_unlisted(self, path: str, scan: Scan) -> None:
         """A note that the walk missed is deleted only if it is really gone.
@@ -116,10 +173,19 @@ class LocalFolder:
         try:
             status = self._files.status(path)
         except OSError as error:
-            scan.unreadable[path] = error.strerror or str(error)
+            scan.unreadable[path] = reason_of(error)
             return
         if status and stat.S_ISREG(status.st_mode):
             for other in scan.notes.keys() - self.base.keys():
                 if name_key(other) == name_key(path):
                     del scan.notes[other]
             self._hash(path, status, scan)
+
+
+def _stem(path: str) -> str:
+    return split(path)[1].lstrip(".").partition(".")[0]
+
+
+def _trash_path(path: str, blob: str) -> str:
+    when = time.strftime(layout.TRASH_TIME_FORMAT, time.gmtime())
+    return f"{layout.TRASH_FOLDER}/{when}-{blob[:7]}/{path}"

@@ -3,6 +3,8 @@
 import re
 import shlex
 import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,14 @@ from typing import Any
 from kbfleet.errors import KbfleetError, SshError, UsageError
 from kbfleet.text import printable
 from kbfleet.vaults.link import KeeperError, as_line, result_of
+from kbvault.errors import VaultError
 from kbvault.keeper.config import people_account
 from kbvault.keeper.git import Git
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
 _SSH_FAILED = 255
 _BRANCHES = ("main", "platform")
+_OLD_KEEPER = "the vault's keeper cannot rename until the operator runs `kbfleet apply`"
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,15 @@ class Address:
             )
 
 
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Raise the errors of the vault's own code, which runs Git here, as kbfleet's."""
+    try:
+        yield
+    except VaultError as error:
+        raise KeeperError(printable(str(error)), getattr(error, "hint", "")) from None
+
+
 class Remote:
     def __init__(self, address: Address, state: Path) -> None:
         self._address = address
@@ -41,7 +54,8 @@ class Remote:
         self._notes: dict[str, str] = {}
         self.git = Git(state / "git")
         self.git.environment |= {"GIT_SSH_COMMAND": shlex.join(self._ssh), "GIT_SSH_VARIANT": "simple"}
-        self.git.create()
+        with translated_errors():
+            self.git.create()
 
     def call(self, operation: str, /, **arguments: Any) -> Any:
         command = [*self._ssh, self._address.host, operation]
@@ -53,10 +67,7 @@ class Remote:
             ) from None
         said = printable(done.stderr.decode(errors="replace"))
         if done.returncode == _SSH_FAILED:
-            raise SshError(
-                f"Cannot log in to {self._address.host}: {said}",
-                f"Is your key under `people` of {self._address.workspace} in the fleet file, and applied?",
-            )
+            raise SshError(f"Cannot log in to {self._address.host}: {said}", self._login_hint(done.stderr))
         if done.returncode:
             raise KeeperError(said)
         return result_of(done.stdout)
@@ -79,6 +90,49 @@ class Remote:
             self._fetched = {branch: self.git.resolve(branch) for branch in wanted}
             self._notes = {path: blob for branch in wanted for path, blob in self.git.tree(branch).items()}
         return self._notes
+
+    def standard_folders(self) -> list[str]:
+        """Ask for `skills`, `fixes` and their like, as this vault names them."""
+        return list(self.call("heads", standard_folders=True).get("standard_folders", []))
+
+    def absent_folders(self, folders: list[str]) -> list[str]:
+        """Ask which of these folders the vault lacks. Git cannot tell them from empty ones."""
+        absent = self.call("heads", folders=folders).get("absent_folders", []) if folders else []
+        return sorted(set(folders).intersection(absent))
+
+    def forgotten(self, blobs: Iterable[str]) -> set[str]:
+        """Ask which versions a purge, a prune or a loaded backup has taken out of the history.
+
+        A keeper too old to answer vouches for none.
+        """
+        asked = set(blobs)
+        known = self.call("heads", blobs=sorted(asked)).get("known_blobs", []) if asked else []
+        return asked.difference(known)
+
+    def rename(self, renames: dict[str, str]) -> dict[str, str]:
+        """Rename notes or folders, each whole or not at all. Returns each refused new path, with why."""
+        if not renames:
+            return {}
+        reply = self.call("submit", changes=[], old_paths=list(renames), new_paths=list(renames.values()))
+        done = set(reply.get("renamed", []))
+        return {new: reply["refused"].get(new, _OLD_KEEPER) for new in renames.values() if new not in done}
+
+    def _login_hint(self, said: bytes) -> str:
+        address = self._address
+        if b"Permission denied" in said:
+            return f"Is your key under `people` of {address.workspace} in the fleet file, and applied?"
+        if b"Host key verification failed" not in said:
+            return "Check --host and --port, and that this computer can reach the host."
+        if address.host_key:
+            return (
+                "The host's key is not the one from the fleet file, of which .kbsync/state.json keeps a copy "
+                "as `host_key`. Ask the fleet's operator for the right one."
+            )
+        port = f"-p {address.port} " if address.port else ""
+        return (
+            f"The host's key is unknown or has changed. Run `ssh {port}{address.host}` in a terminal, "
+            "and accept the key once the fleet's operator has confirmed its fingerprint."
+        )
 
 
 def _options(address: Address, state: Path) -> list[str]:
