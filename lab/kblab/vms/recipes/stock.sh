@@ -9,12 +9,14 @@ put /etc/fstab <<END
 PARTUUID=$root_uuid / ext4 rw,discard,errors=remount-ro,x-systemd.growfs 0 1
 PARTUUID=$efi_uuid /boot/efi vfat defaults,umask=077 0 2
 END
-# The kernel skips its timer check by itself under KVM. Emulated on a busy core, it would panic.
 put /etc/default/grub.d/10_cloud.cfg <<'END'
 GRUB_DISABLE_LINUX_UUID=true
 GRUB_DISABLE_LINUX_PARTUUID=false
 GRUB_TIMEOUT=1
-GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX no_timer_check"
+END
+# A starved VM must not take that for broken hardware, and hardening makes an emulated boot much slower.
+put /etc/default/grub.d/90_lab.cfg <<'END'
+GRUB_CMDLINE_LINUX_DEFAULT="no_timer_check tsc=reliable nowatchdog mitigations=off norandmaps init_on_alloc=0"
 END
 echo 'apt_preserve_sources_list: true' | put /etc/cloud/cloud.cfg.d/01_debian_cloud.cfg
 echo 'LANG=C.UTF-8' > /etc/locale.conf
