@@ -11,8 +11,8 @@ from kbfleet.vaults.model import Version
 from kbvault import layout, names
 from kbvault.folding import plain
 from kbvault.markdown.encoding import decode
-from kbvault.markdown.note import parse_note
-from kbvault.markdown.resolve import link_key, resolve
+from kbvault.markdown.note import all_links
+from kbvault.markdown.resolve import Resolver, link_key
 
 Use = dict[str, Any]
 _COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}
@@ -82,7 +82,7 @@ def build_report(
     log: Sequence[Version],
     notes: Iterable[tuple[str, bytes]],
 ) -> Report:
-    targets = {path: [link.target for link in parse_note(decode(data).text).links] for path, data in notes}
+    targets = {path: [link.target for link in all_links(decode(data).text)] for path, data in notes}
     links, broken = _resolve_links(targets)
     uses: list[Use] = usage["uses"]
     searches = [use for use in uses if use["event"] == "search"]
@@ -117,10 +117,10 @@ def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], 
     for path in targets:
         named[link_key(path)].append(path)
     links: dict[str, set[str]] = {path: set() for path in targets}
-    broken = []
+    resolver, broken = Resolver(lambda key: named.get(key, ())), []
     for path in sorted(path for path in targets if not names.is_platform_path(path)):
         for target in dict.fromkeys(filter(None, targets[path])):
-            if found := resolve(target, path, lambda key: named.get(key, ())):
+            if found := resolver.resolve(target, path):
                 links[path].add(found)
             elif not names.has_other_file_type(target):  # attachments stay on people's computers
                 broken.append(BrokenLink(path, target))

@@ -1,12 +1,11 @@
 """Questions to the index other than search: notes, tags and links."""
 
 import json
-from functools import cache
 from typing import Any, NamedTuple
 
 from kbvault.index.database import Database
 from kbvault.index.entries import folder_key, place_of
-from kbvault.markdown.resolve import FilesNamed, link_key, resolve
+from kbvault.markdown.resolve import Resolver, link_key
 
 SORT_ORDERS = {"recent": "modified DESC, path", "name": "place, path"}
 NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem"
@@ -80,9 +79,9 @@ class Catalog:
     def files_named(self, key: str) -> list[str]:
         return self._column("SELECT path FROM files WHERE link_key = ?", key)
 
-    def resolver(self) -> FilesNamed:
+    def resolver(self) -> Resolver:
         """For resolving many links within one call."""
-        return cache(self.files_named)
+        return Resolver(self.files_named)
 
     def tags(self, folder: str = "") -> dict[str, int]:
         """In how many notes each tag is, most used first."""
@@ -94,16 +93,26 @@ class Catalog:
             )
         )
 
-    def links_from(self, path: str) -> Links:
+    def heavily_tagged(self, tag: str) -> list[str]:
+        """List the notes with this tag whose passages carry the note's mark in place of its tags'."""
+        nested, bounds = below("tag", tag)
+        return self._column(
+            "SELECT path FROM files WHERE is_heavily_tagged "
+            f"AND EXISTS (SELECT 1 FROM tags WHERE file = id AND (tag = ? OR {nested}))",
+            tag,
+            *bounds,
+        )
+
+    def links_from(self, path: str, resolver: Resolver | None = None) -> Links:
         targets = self._column(
             "SELECT target FROM links WHERE file = (SELECT id FROM files WHERE path = ?) ORDER BY number",
             path,
         )
-        return self.resolve_all(targets, path)
+        return self.resolve_all(targets, path, resolver)
 
-    def resolve_all(self, targets: list[str], source: str) -> Links:
-        files_named = self.resolver()
-        found = {target: resolve(target, source, files_named) for target in targets}
+    def resolve_all(self, targets: list[str], source: str, resolver: Resolver | None = None) -> Links:
+        resolver = resolver or self.resolver()
+        found = {target: resolver.resolve(target, source) for target in targets}
         resolved = dict.fromkeys(path for path in found.values() if path and path != source)
         return Links(list(resolved), [target for target, path in found.items() if path is None])
 
@@ -116,18 +125,25 @@ class Catalog:
             (key, *values),
         )
 
-    def backlinks(self, path: str, folder: str = "") -> list[str]:
-        files_named = self.resolver()
+    def backlinks(self, path: str, folder: str = "", resolver: Resolver | None = None) -> list[str]:
+        resolver = resolver or self.resolver()
         return list(
             dict.fromkeys(
                 source
                 for source, target in self.mentions(link_key(path), folder)
-                if source != path and resolve(target, source, files_named) == path
+                if source != path and resolver.resolve(target, source) == path
             )
         )
 
-    def _column(self, sql: str, value: str) -> list[str]:
-        return [row[0] for row in self._database.rows(sql, (value,))]
+    def partly_indexed(self) -> list[str]:
+        """List the notes that have more tags or links than the index holds."""
+        return self._column("SELECT path FROM files WHERE is_partial ORDER BY path")
+
+    def attachments(self, suffix: str) -> list[str]:
+        return self._column("SELECT path FROM files WHERE NOT is_note AND path LIKE ?", "%" + suffix)
+
+    def _column(self, sql: str, *values: str) -> list[str]:
+        return [row[0] for row in self._database.rows(sql, values)]
 
 
 def _within(scope: Scope) -> tuple[str, tuple[str, ...]]:

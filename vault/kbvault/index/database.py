@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 # Part of the file's name. Raise it whenever the same note would be indexed differently.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PASSAGE_BITS = 12  # a passage's id is its file's id, shifted by this, plus its number
 _BUSY_SECONDS = 20
 
@@ -18,11 +18,14 @@ CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS files (
     id INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL UNIQUE, place TEXT, link_key TEXT, stamp TEXT,
     modified REAL, size INTEGER, is_note INTEGER, version TEXT, title TEXT, problem TEXT, archived INTEGER,
-    pinned TEXT, name_terms TEXT, properties TEXT);
+    pinned TEXT, name_terms TEXT, properties TEXT, is_partial INTEGER, is_heavily_tagged INTEGER);
 CREATE INDEX IF NOT EXISTS files_by_place ON files (place, is_note, archived);
 CREATE INDEX IF NOT EXISTS files_by_link_key ON files (link_key);
 CREATE INDEX IF NOT EXISTS files_by_age ON files (modified, is_note, archived);
 CREATE INDEX IF NOT EXISTS files_pinned ON files (pinned) WHERE pinned != '';
+CREATE INDEX IF NOT EXISTS files_partial ON files (path) WHERE is_partial;
+CREATE INDEX IF NOT EXISTS files_heavily_tagged ON files (path) WHERE is_heavily_tagged;
+CREATE INDEX IF NOT EXISTS attachments ON files (path) WHERE NOT is_note;
 CREATE TABLE IF NOT EXISTS tags (
     file INTEGER, tag TEXT, count INTEGER, PRIMARY KEY (file, tag)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS tags_by_name ON tags (tag);

@@ -20,6 +20,8 @@ PASSAGE_CHARACTERS = 4000  # a longer section is indexed in parts
 MAX_LABEL_CHARACTERS = 200
 MAX_TAGS = 1000
 MAX_LINKS = 10_000
+MAX_VOCABULARY = 30_000  # of one note; further words are found, but suggest no spelling or French form
+_MAX_TAG_MARKS = 20_000  # over all the passages of a note
 _STRONG_COUNT = 3
 
 # Marks are tokens that no text can produce. They let one full-text query filter and shortlist too.
@@ -55,6 +57,8 @@ class Entry:
     name_terms: str = ""
     tags: dict[str, int] = field(default_factory=dict)
     links: list[str] = field(default_factory=list)
+    is_partial: bool = False  # the note has more tags or links than these
+    is_heavily_tagged: bool = False  # so its passages carry `note_mark`, and no `tag_mark`
     passages: list[Passage] = field(default_factory=list)
     english_words: set[str] = field(default_factory=set)
     other_words: set[str] = field(default_factory=set)
@@ -77,6 +81,10 @@ def folder_mark(folder: str) -> str:
 
 def tag_mark(tag: str) -> str:
     return _mark("t", tag)
+
+
+def note_mark(path: str) -> str:
+    return _mark("n", path)
 
 
 def _mark(kind: str, name: str) -> str:
@@ -103,6 +111,7 @@ def describe(entry: Entry, note: Note) -> Entry:
     }
     targets = dict.fromkeys(link.target for link in note.links if len(link.target) <= MAX_PATH_BYTES)
     entry.links = list(targets)[:MAX_LINKS]
+    entry.is_partial = note.has_too_much_markup or len(note.tags) > MAX_TAGS or len(targets) > MAX_LINKS
     _add_passages(entry, note)
     return entry
 
@@ -113,9 +122,11 @@ def _add_passages(entry: Entry, note: Note) -> None:
     name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]
     entry.name_terms = " ".join(map(term_of, name_words))
     filters = [folder_mark(parent) for parent in _with_parents(folder)]
-    filters += {tag_mark(parent) for tag in entry.tags for parent in _with_parents(tag)}
-
+    tags = {parent for tag in entry.tags for parent in _with_parents(tag)}
     parts = list(_parts(note, entry.title))
+    entry.is_heavily_tagged = len(tags) * len(parts) > _MAX_TAG_MARKS
+    filters += [note_mark(entry.path)] if entry.is_heavily_tagged else map(tag_mark, tags)
+
     first = next((number for number, part in enumerate(parts) if part.level != "archived"), 0)
     for number, part in enumerate(parts):
         is_first = number == first
@@ -123,7 +134,8 @@ def _add_passages(entry: Entry, note: Note) -> None:
         if is_first:
             body_words += words_of(f"{_property_text(note)} {folder}")
         words = {*heading_words, *body_words, *(name_words if is_first else ())}
-        (entry.english_words if is_english(words) else entry.other_words).update(words)
+        if len(entry.english_words) + len(entry.other_words) < MAX_VOCABULARY:
+            (entry.english_words if is_english(words) else entry.other_words).update(words)
         heading_terms, body_terms = list(map(term_of, heading_words)), list(map(term_of, body_words))
         named = set(entry.name_terms.split()) - STOP_TERMS if is_first else set()
         strong = {term for term, count in Counter(body_terms).items() if count >= _STRONG_COUNT}

@@ -54,6 +54,8 @@ term_of = _Terms().__getitem__
 
 
 def bare(word: str) -> str:
+    if word.isascii() and word.isalnum():
+        return word[:MAX_WORD_CHARACTERS].lower()
     return _NOT_IN_TERMS.sub("", plain(word[:MAX_WORD_CHARACTERS]))
 
 

@@ -1,7 +1,9 @@
 """Putting entries into the index, and taking them out."""
 
+import json
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kbvault.index.database import PASSAGE_BITS, Database
@@ -11,6 +13,7 @@ from kbvault.markdown.resolve import link_key
 
 _TEXT_COLUMNS = "name_terms, heading_terms, body_terms, marks"
 _REMEMBERED_WORDS = 50_000
+_COUNTED_TERMS = 50_000  # before their counts are saved
 
 
 class Known(NamedTuple):
@@ -81,7 +84,9 @@ class IndexWriter:
 class _Batch:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute, self._execute_many = connection.execute, connection.executemany
-        self._terms: Counter[str] = Counter()
+        # By a passage's terms, so that one that is taken out and put back as it was costs no counting.
+        self._added: Counter[str] = Counter()
+        self._removed: Counter[str] = Counter()
         self._passages = self._characters = 0
 
     def remove(self, file: int) -> None:
@@ -93,7 +98,7 @@ class _Batch:
             f"INSERT INTO fulltext (fulltext, rowid, {_TEXT_COLUMNS}) VALUES ('delete', ?, ?, ?, ?, ?)", rows
         )
         for _, name, heading, body, _ in rows:
-            self._terms.subtract(set(f"{name} {heading} {body}".split()))
+            self._removed[f"{name} {heading} {body}"] += 1
             self._passages -= 1
             self._characters -= len(body)
         self._execute("DELETE FROM passages WHERE id BETWEEN ? AND ?", ids)
@@ -111,6 +116,8 @@ class _Batch:
             entry.pinned,
             entry.name_terms,
             entry.properties,
+            entry.is_partial,
+            entry.is_heavily_tagged,
         )
         values = (*names, *file_facts, *note_facts)
         file = self._execute(f"INSERT INTO files VALUES (NULL{', ?' * len(values)})", values).lastrowid or 0
@@ -128,21 +135,23 @@ class _Batch:
                 f"INSERT INTO fulltext (rowid, {_TEXT_COLUMNS}) VALUES (?, ?, ?, ?, ?)",
                 (passage_id, *terms, passage.marks),
             )
-            self._terms.update(set(" ".join(terms).split()))
+            self._added[" ".join(terms)] += 1
             self._passages += 1
             self._characters += len(passage.body_terms)
 
     def save_counts(self) -> None:
-        changed = sorted(item for item in self._terms.items() if item[1])
-        self._execute_many(
-            "INSERT INTO terms VALUES (?, ?) "
-            "ON CONFLICT DO UPDATE SET passages = passages + excluded.passages",
-            changed,
-        )
-        self._execute_many(
-            "DELETE FROM terms WHERE term = ? AND passages <= 0",
-            [(term,) for term, count in changed if count < 0],
-        )
+        for sign, passages in ((1, self._added - self._removed), (-1, self._removed - self._added)):
+            for counts in _term_counts(passages):
+                self._execute(
+                    "INSERT INTO terms SELECT key, ? * value FROM json_each(?) WHERE true "
+                    "ON CONFLICT DO UPDATE SET passages = passages + excluded.passages",
+                    (sign, counts),
+                )
+                if sign < 0:
+                    self._execute(
+                        "DELETE FROM terms WHERE passages <= 0 AND term IN (SELECT key FROM json_each(?))",
+                        (counts,),
+                    )
         self._execute_many(
             "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
             [("passages", self._passages), ("characters", self._characters)],
@@ -157,3 +166,14 @@ class _Batch:
             "INSERT OR IGNORE INTO families VALUES (?, ?)",
             [(family_of(word), term_of(word)) for word in other if len(word) > 3 and word.isalpha()],
         )
+
+
+def _term_counts(passages: Counter[str]) -> Iterator[str]:
+    """Yield, as JSON objects of a bounded size, in how many of the passages each term is."""
+    counts: Counter[str] = Counter()
+    waiting = list(passages.elements())
+    while waiting:
+        counts.update(set(waiting.pop().split()))
+        if len(counts) > _COUNTED_TERMS or not waiting:
+            yield json.dumps(counts, ensure_ascii=False)
+            counts.clear()

@@ -82,9 +82,11 @@ class Vocabulary:
         return Concept(word, forms, passages)
 
     def _completions(self, prefix: str, limit: int) -> list[tuple[str, int]]:
+        """Terms are looked at too, since `words` leaves out some of a note that has very many."""
         return self._database.rows(
             "SELECT term, passages FROM terms WHERE term IN "
-            "(SELECT term FROM words WHERE word >= ?1 AND word < ?1 || char(1114111) LIMIT ?2) "
+            "(SELECT term FROM words WHERE word >= ?1 AND word < ?1 || char(1114111) LIMIT ?2) OR term IN "
+            "(SELECT term FROM terms WHERE term >= ?1 AND term < ?1 || char(1114111) LIMIT ?2) "
             "ORDER BY 2 DESC LIMIT ?3",
             (prefix, _MAX_WORDS_COMPARED, limit),
         )

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from itertools import accumulate, combinations
 from operator import itemgetter
 
-from kbvault.index.catalog import Scope
+from kbvault.index.catalog import Catalog, Scope
 from kbvault.index.database import PASSAGE_BITS, Database
-from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, tag_mark
+from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, note_mark, tag_mark
 from kbvault.search.concepts import Concept, Vocabulary
 from kbvault.search.query import Phrase
 from kbvault.search.ranking import LENGTH_EFFECT, SATURATION
@@ -39,7 +39,8 @@ class Shortlist:
         if scope.folder:
             self._conditions.append(_phrase([folder_mark(scope.folder)]))
         if scope.tag:
-            self._conditions.append(_phrase([tag_mark(scope.tag)]))
+            marks = [tag_mark(scope.tag), *map(note_mark, Catalog(database).heavily_tagged(scope.tag))]
+            self._conditions.append(_any(_phrase([mark]) for mark in marks))
 
     def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
         """The ids of the best few passages in each of the best `notes` notes."""

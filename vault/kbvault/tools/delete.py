@@ -9,6 +9,7 @@ from kbvault.files import VaultDir
 from kbvault.lock import vault_lock
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
+from kbvault.tools.links import all_backlinks
 from kbvault.wording import counted, some
 
 _REFUSAL = "Not deleted"
@@ -23,7 +24,7 @@ def delete_note(call: Call, path: str, expected_version: str = "") -> Answer:
         locate.require_version(stored, stored.path, expected_version, _REFUSAL)
         broken: list[str] = []
         with call.optional_index():
-            broken = call.library.catalog.backlinks(stored.path)
+            broken = all_backlinks(call, stored.path)
         call.require_time_left()
         trashed = move_to_trash(vault, stored.path)
     call.session.record("delete", path=stored.path, note_version=stored.version)

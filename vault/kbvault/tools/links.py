@@ -1,6 +1,12 @@
 """get_links."""
 
+from contextlib import suppress
+
+from kbvault.errors import VaultError
 from kbvault.index.catalog import Catalog
+from kbvault.markdown.note import all_links
+from kbvault.markdown.resolve import link_key
+from kbvault.stored import load
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.hybrid import related_notes
 from kbvault.tools.locate import find_note
@@ -16,8 +22,11 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
     indexed = catalog.note(stored.path)
     if indexed is None or indexed.version != stored.version:
         call.library.indexer().update([stored.path])
-    links, unresolved = catalog.links_from(stored.path)
-    backlinks = catalog.backlinks(stored.path)
+    if stored.path in catalog.partly_indexed():
+        links, unresolved = catalog.resolve_all(_targets(stored.decoded.text), stored.path)
+    else:
+        links, unresolved = catalog.links_from(stored.path)
+    backlinks = all_backlinks(call, stored.path)
     further = _further(catalog, stored.path, [*links, *backlinks], depth)
 
     groups = {
@@ -49,14 +58,33 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
     )
 
 
+def all_backlinks(call: Call, path: str) -> list[str]:
+    """List the notes that link to this one. Those with more links than the index holds are read in full."""
+    catalog, key = call.library.catalog, link_key(path)
+    backlinks = catalog.backlinks(path)
+    for source in set(catalog.partly_indexed()) - {path, *backlinks}:
+        with suppress(OSError, VaultError), call.library.open() as vault:
+            stored = load(vault, source)
+            targets = [one for one in _targets(stored.decoded.text if stored else "") if link_key(one) == key]
+            if path in catalog.resolve_all(targets, source).resolved:
+                backlinks.append(source)
+    return sorted(backlinks)
+
+
+def _targets(text: str) -> list[str]:
+    return list(dict.fromkeys(link.target for link in all_links(text)))
+
+
 def _further(catalog: Catalog, path: str, neighbours: list[str], depth: int) -> dict[str, tuple[int, str]]:
     """The notes beyond the first step, in either direction: how far, and through which note."""
-    seen = {path, *neighbours}
+    seen, resolver = {path, *neighbours}, catalog.resolver()
     further: dict[str, tuple[int, str]] = {}
     for steps in range(2, depth + 1):
         reached = []
         for via in neighbours[:_MAX_FURTHER_NOTES]:
-            for other in (*catalog.links_from(via).resolved, *catalog.backlinks(via)):
+            if len(further) == _MAX_FURTHER_NOTES:
+                break
+            for other in (*catalog.links_from(via, resolver).resolved, *catalog.backlinks(via, "", resolver)):
                 if other not in seen and len(further) < _MAX_FURTHER_NOTES:
                     seen.add(other)
                     further[other] = (steps, via)

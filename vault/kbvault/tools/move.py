@@ -5,7 +5,10 @@ import stat
 from kbvault import files, names
 from kbvault.errors import Declined, VaultError
 from kbvault.files import VaultDir
+from kbvault.folding import name_key
 from kbvault.lock import vault_lock
+from kbvault.markdown import canvases
+from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
@@ -16,6 +19,7 @@ from kbvault.versions import version_of
 from kbvault.wording import counted, some
 
 _REFUSAL = "Not moved"
+_LARGEST_CANVAS = 16 * 1024 * 1024
 
 
 def move_note(call: Call, path: str, new_path: str) -> Answer:
@@ -30,7 +34,8 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         locate.index_is_current(call)
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
         old, new = stored.path, _free_path(call, vault, stored.path, wanted)
-        move, sources = _plan(call, old, new, [link.target for link in all_links(stored.decoded.text)])
+        move, sources = _plan(call, old, new, {link.target for link in all_links(stored.decoded.text)})
+        stale = _canvases_using(call, vault, move, old)
         call.require_time_left()
         # The note first: if we die now, links are left to mend but no text is lost.
         vault.rename(old, new)
@@ -50,7 +55,12 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         lines.append(f"Rewrote links in {counted(len(updated), 'note')}: {some(updated, 1500)}.")
     if failed:
         lines.append(f"These could not be changed, and still use the old name: {some(failed, 1500)}.")
-    return Answer("\n".join(lines), {"path": new, "old_path": old, "updated": updated, "not_updated": failed})
+    if stale:
+        lines.append(
+            f"These canvases and bases still use the old name; mend them in Obsidian: {some(stale, 1500)}."
+        )
+    facts = {"path": new, "old_path": old, "updated": updated, "not_updated": failed + stale}
+    return Answer("\n".join(lines), facts)
 
 
 def _folder_named(call: Call, typed: str) -> str | None:
@@ -80,18 +90,41 @@ def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:
     return new
 
 
-def _plan(call: Call, old: str, new: str, own_targets: list[str]) -> tuple[Move, list[str]]:
+def _plan(call: Call, old: str, new: str, own_targets: set[str]) -> tuple[Move, list[str]]:
     """All that is needed from the index, taken before anything changes."""
     catalog = call.library.catalog
     keys = {link_key(old), link_key(new)}
     named = {key: catalog.files_named(key) for key in keys | set(map(link_key, own_targets))}
-    sources = {source for key in keys for source, _ in catalog.mentions(key)}
-    return Move(old, new, lambda key: named.get(key, [])), [old, *sorted(sources - {old})]
+    move = Move(old, new, lambda key: named.get(key, []))
+    # The index does not know a link's style, and a Markdown link needs mending whenever a wikilink would.
+    sources = {
+        source
+        for key in keys
+        for source, target in catalog.mentions(key)
+        if move.new_target(target, source, is_wiki=False)
+    }
+    return move, [old, *sorted(sources.union(catalog.partly_indexed()) - {old})]
+
+
+def _canvases_using(call: Call, vault: VaultDir, move: Move, old: str) -> list[str]:
+    using = []
+    for path in sorted(
+        path for suffix in canvases.SUFFIXES for path in call.library.catalog.attachments(suffix)
+    ):
+        try:
+            paths, targets = canvases.references_in(path, decode(vault.read(path, _LARGEST_CANVAS).data).text)
+        except (OSError, VaultError, ValueError, RecursionError):
+            continue  # Obsidian could not open it either
+        if name_key(old) in map(name_key, paths) or any(
+            move.new_target(one, path, is_wiki=True) for one in targets
+        ):
+            using.append(path)
+    return using
 
 
 def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -> bool:
     stored = load(vault, now_at)
-    splices = move.splices(source, list(all_links(stored.decoded.text))) if stored else []
+    splices = move.splices(source, all_links(stored.decoded.text)) if stored else []
     if stored is None or not splices:
         return False
     names.check_writable(now_at)

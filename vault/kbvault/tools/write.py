@@ -9,7 +9,6 @@ from kbvault.markdown import edits
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.inline import Link
 from kbvault.markdown.note import Note, parse_note
-from kbvault.markdown.resolve import resolve, resolve_as_obsidian
 from kbvault.markdown.sections import Section
 from kbvault.memory.places import are_companions
 from kbvault.memory.writing import Draft, Intent, with_section
@@ -173,6 +172,11 @@ def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -
         targets = _just_written(note.links, request)
         unresolved = _unresolved(call, path, targets, is_current)
         draft.notices += _lost_on_obsidian(call, path, targets)
+        if path in call.library.catalog.partly_indexed():
+            draft.notices.append(
+                "It has more tags or links than the index takes, so a tag filter may miss it. "
+                "Split it into smaller notes."
+            )
         if before is None:
             linked = call.library.catalog.links_from(path).resolved
             similar = [
@@ -196,12 +200,11 @@ def _just_written(links: list[Link], request: Request) -> list[str]:
 
 def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
     """The tools follow a link through a folder's name in the other language. A person's click does not."""
-    files_named = call.library.catalog.resolver()
+    resolver = call.library.catalog.resolver()
     swaps = [
         f"[[{found.removesuffix('.md')}]] for [[{target}]]"
         for target in targets
-        if not resolve_as_obsidian(target, path, files_named)
-        and (found := resolve(target, path, files_named))
+        if not resolver.resolve_as_obsidian(target, path) and (found := resolver.resolve(target, path))
     ]
     return [f"Obsidian knows a folder by its real name only. Write {some(swaps)}."] if swaps else []
 
