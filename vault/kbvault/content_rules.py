@@ -1,14 +1,16 @@
 """Text that has no place in a shared vault. Pure functions, linear in the size of the text.
 
-Where Obsidian's rendering is in doubt, the checks for code err towards refusing.
+Where Obsidian's rendering is in doubt, the checks for code err towards refusing. No rule may get stricter:
+the keeper would take away notes that it had accepted.
 """
 
 import html
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.inert import without_examples, without_formulas
 
 
 class Finding(NamedTuple):
@@ -20,28 +22,55 @@ class Finding(NamedTuple):
         return f"{self.what}. {self.advice}"
 
 
+_TEMPLATER = (
+    "a Templater command, which runs even inside a code block",
+    "Describe it in words, or write `< %` with a space.",
+)
+_FENCE = (
+    "a code block that an Obsidian plugin runs",
+    "Label the fence `js` instead. Or quote it in a longer `markdown` fence, unindented, "
+    "and above any HTML and any `%%` or `$$` that spans lines.",
+)
+_INLINE = (
+    "code starting with `$=`, which Dataview runs",
+    "Put a word before the `$=`. In a formula, write `${}=` instead.",
+)
+
 _ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
+_ENTITY = re.compile(r"&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z][a-zA-Z0-9]{1,31}+);?")
 _LONG_NUMBER = re.compile(r"&#0*+([0-9]{0,8})[0-9]*+")
+# Substituting in a long text takes memory for every match at once. These slices cut no escape, and no entity.
+_ESCAPES_SLICE = re.compile(r".{1,50000}+\\*+(?:(?<=\\).)?", re.DOTALL)
+_ENTITIES_SLICE = re.compile(r".{1,50000}+[^&]*+", re.DOTALL)
 _RUNNABLE = r"dataviewjs|datacore(?:js|ts)x?|js-engine(?:-debug)?|meta-bind-js-view"
 _RUNNABLE_FENCE = re.compile(
     rf"^[ \t>*+\d.)-]*+(?:```++|~~~++)[^\S\n]*+(?:{_RUNNABLE})(?![\w-]).{{0,200}}\n?.{{0,200}}"
     rf"|class\s*+=[^<>=]{{0,200}}?language-(?:{_RUNNABLE})",
     re.IGNORECASE | re.MULTILINE,
 )
-# Dataview trims a code element's text, then looks for its prefix. Padding too long to see past counts too.
+# Dataview trims a code element's text, then looks for its prefix.
 _INLINE_SCRIPT = re.compile(
     r"""(?:`|<code\b(?>(?:"[^"]{0,200}+"|'[^']{0,200}+'|[^<>]){0,200})>?|^[ \t>*+\d.)-]*+(?:```|~~~).*+\n)"""
-    r"(?:[\s>\ufeff]{0,200}+\$=.{0,200}|[\s>\ufeff]{200})"
+    r"[\s>\ufeff]*+\$=.{0,200}"
     r"|^(?=[ >*+\d.)-]{0,200}?(?:    |\t))[ \t>*+\d.)-]*+\$=.{0,200}",
     re.IGNORECASE | re.MULTILINE,
 )
 _BARE_PREFIX = re.compile(r"(?<!`)`\$= ?`(?!`)")
 _OTHER_TAG = re.compile(r"<(?!code)[^<>]*+>", re.IGNORECASE)
+_TEMPLATER_COMMAND = re.compile(r"<%(?!>)(.*?)(?=<%(?!>)|%>)", re.DOTALL)
 _TEMPLATER_ALWAYS = re.compile(r"[-_]?\s*+(?:[*~]?\+|\*)")
+# A full stop before a capital, or before no word at all, ends a sentence.
+_MEMBER = r"\s*+(?:\[|\.(?!\s++(?:[A-ZÀ-Ý](?:[a-zà-ÿ]++|\b)(?![\w$(\[`]|\.\w)|[`#*>]|- |\d|\Z)))"
 _TEMPLATER_API = re.compile(
-    r"\btp\s*+[.\[]|\bapp\.(?:vault|plugins|workspace|commands)|child_process|\b(?:eval|Function|import)\s*+\("
-    r"|\brequire\s*+\(|\b(?:window|globalThis|process)\s*+[.\[]"
+    rf"\b(?:(?:tp|window|globalThis|process){_MEMBER}|app\.(?:vault|plugins|workspace|commands)"
+    r"|(?:eval|Function|import|require)\s*+\()|child_process"
 )
+# Words side by side are no JavaScript, unless one is a keyword. Nor is a word straight after a string.
+_NO_KEYWORD = (
+    r"(?!(?:async|await|class|const|delete|do|else|function|in|instanceof|let|new|return|throw|typeof|var"
+    r"|void|yield|case|import|export|using)\b)[^\W\d_]++"
+)
+_PROSE = re.compile(rf"[-_=@!#]?(?: *+{_NO_KEYWORD} ++{_NO_KEYWORD}(?!\S)|`[^`\\{{]*+`(?:\Z|{_NO_KEYWORD}))")
 
 _SECRETS = [
     (name, re.compile(pattern))
@@ -60,7 +89,14 @@ _SECRETS = [
         ("a Proxmox API token", r"@[\w.-]{1,64}![\w.-]{1,64}=([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"),
     )
 ]
-_PLACEHOLDER = re.compile(r"example|your|redacted|placeholder|xxxx|1234567|abcdefg", re.IGNORECASE)
+_PLACEHOLDER = re.compile(
+    r"ex[ae]mple|your|votre|redacted|placeholder|replace|remplace|change.?(?:me|this)|insert|paste|dummy|sample"
+    r"|goes.?here|xxxx|0000000|1234567|abcdefg",
+    re.IGNORECASE,
+)
+# Three or more words or numbers with `_` or `-` between them, which no generator gives.
+_WORD = r"(?:(?:[A-Z][a-z]{1,15}+|[A-Z]{1,16}+|[a-z]{1,16}+)[0-9]{0,4}+|[0-9]++)"
+_WORDS = re.compile(rf"(?=.*[a-zA-Z]{{3}})[-_]*+{_WORD}(?:[-_]++{_WORD}){{2,}}[-_]*+")
 _MIN_DISTINCT_CHARACTERS = 9
 
 
@@ -75,16 +111,14 @@ def runnable_code(text: str) -> list[Finding]:
     """What would run as code in a reader's Obsidian, through Dataview, Templater and their like."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     rendered = _decoded(text)
-    findings = list(dict.fromkeys([*_templater_commands(text), *_templater_commands(rendered)]))
-    if _RUNNABLE_FENCE.search(rendered):
+    commands = (command for form in dict.fromkeys([text, rendered]) for command in _templater_commands(form))
+    findings = [Finding(*_TEMPLATER, command) for command in dict.fromkeys(commands)]
+    if ("```" in rendered or "~~~" in rendered or "=" in rendered) and _RUNNABLE_FENCE.search(rendered):
+        fences = _RUNNABLE_FENCE.finditer(_decoded(without_examples(text)))
+        findings += [Finding(*_FENCE, found[0]) for found in fences]
+    if any(_inline_scripts(rendered)):
         findings += [
-            Finding("a code block that an Obsidian plugin runs", "Label the fence `js` instead.", found[0])
-            for found in _RUNNABLE_FENCE.finditer(_decoded(_without_examples(text)))
-        ]
-    for shown in dict.fromkeys([rendered, _OTHER_TAG.sub("", rendered)]):
-        findings += [
-            Finding("code starting with `$=`, which Dataview runs", "Put a word before the `$=`.", found[0])
-            for found in (_INLINE_SCRIPT.finditer(_BARE_PREFIX.sub("`x`", shown)) if "$=" in shown else ())
+            Finding(*_INLINE, script) for script in _inline_scripts(_decoded(without_formulas(text)))
         ]
     return findings
 
@@ -95,45 +129,44 @@ def secrets(text: str) -> list[Finding]:
         Finding(name, "Every agent and the history would keep it: say where it is stored instead.", found[1])
         for name, pattern in _SECRETS
         for found in pattern.finditer(text)
-        if len(set(found[1])) >= _MIN_DISTINCT_CHARACTERS and not _PLACEHOLDER.search(found[1])
+        if len(set(found[1])) >= _MIN_DISTINCT_CHARACTERS and not _is_placeholder(found[1])
     ]
 
 
+def _is_placeholder(secret: str) -> bool:
+    return bool(_PLACEHOLDER.search(secret) or _WORDS.fullmatch(secret))
+
+
 def _decoded(text: str) -> str:
+    if "\\" in text:
+        text = "".join("".join(_ESCAPE.split(part)) for part in _ESCAPES_SLICE.findall(text))
+    if "&" in text:
+        parts = _ENTITIES_SLICE.findall(text)
+        text = "".join(_ENTITY.sub(lambda entity: _character(_shortened(entity[0])), part) for part in parts)
+    return text
+
+
+def _shortened(entity: str) -> str:
     # html.unescape raises on a number of thousands of digits.
-    return html.unescape(_LONG_NUMBER.sub(_shortened, _ESCAPE.sub(r"\1", text)))
+    return entity if len(entity) < 10 else _LONG_NUMBER.sub(r"&#\1", entity)
 
 
-def _shortened(number: re.Match[str]) -> str:
-    return "&#" + number[1]
+_character = lru_cache(maxsize=256)(html.unescape)
 
 
-def _templater_commands(text: str) -> Iterator[Finding]:
+def _inline_scripts(rendered: str) -> Iterator[str]:
+    for shown in dict.fromkeys([rendered, _OTHER_TAG.sub("", rendered)]) if "$" in rendered else ():
+        if "$=" in shown:
+            yield from (found[0] for found in _INLINE_SCRIPT.finditer(_BARE_PREFIX.sub("`x`", shown)))
+
+
+def _templater_commands(text: str) -> Iterator[str]:
     """Plain `<% %>` is also ERB, EJS and JSP, so it counts only where it reaches for Obsidian or Node."""
-    for before_closer in text.split("%>")[:-1]:
-        for command in before_closer.split("<%")[1:]:
-            if _TEMPLATER_ALWAYS.match(command) or _TEMPLATER_API.search(command):
-                yield Finding(
-                    "a Templater command, which runs even inside a code block",
-                    "Describe it in words, or write `< %` with a space.",
-                    command,
-                )
-
-
-def _without_examples(text: str) -> str:
-    """Drop the fences that only quote Markdown, unless something in the note could make them no fence."""
-    body = 0
-    if text.startswith("---"):
-        body = text.find("\n---", 3) + 1
-    blocks = scan_blocks(text, body)
-    if "%%" in text or "$$" in text or "```" in text[:body] or "~~~" in text[:body]:
-        return text
-    kept, at = [], 0
-    for block in blocks:
-        if "<" in text[block.start : block.end] and block.kind != "fence":
-            break
-        is_example = block.kind == "fence" and block.text in ("", "md", "markdown", "text")
-        if is_example and not block.nested and text[block.start] in "`~":
-            kept.append(text[at : block.start])
-            at = block.end
-    return "".join([*kept, text[at:]])
+    may_be_prose = True  # until a command leaves a string or a comment open, for a later one to close
+    for found in _TEMPLATER_COMMAND.finditer(text, 0, text.rfind("%>") + 2):
+        command = found[1]
+        is_prose = may_be_prose and _PROSE.match(command)
+        if _TEMPLATER_ALWAYS.match(command) or (not is_prose and _TEMPLATER_API.search(command)):
+            yield command
+        if not is_prose and ("`" in command or "/*" in command or text[found.end()] == "<"):
+            may_be_prose = False
