@@ -61,6 +61,7 @@ class Year:
         self._random = random.Random(seed)
         self._projects = [Project(name) for name in PROJECTS]
         self._now = float(START)
+        self._superseded = 0  # every other one is only said to be, which upkeep flags and does not move
         self.written: list[str] = []
         self.sizes: dict[str, list[float]] = {measure: [] for measure in MEASURES}
 
@@ -100,7 +101,9 @@ class Year:
             self._write(project.note, f"- {project.decisions[-1]}", section="Architecture")
         if len(project.decisions) > 12:
             old = project.decisions.pop(self._random.randrange(12))
-            self._write(project.note, f"{old} (superseded)", mode="edit", old_text=old)
+            marked = f"{old} (superseded)" if self._superseded % 2 else f"~~{old}~~"
+            self._superseded += 1
+            self._write(project.note, marked, mode="edit", old_text=old)
         if chance() < 0.2:
             state = self._lines("- ", self._random.randint(4, 8))
             self._write(project.note, state, mode="replace", section="Current state")

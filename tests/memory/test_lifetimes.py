@@ -17,7 +17,6 @@ from tests.support.memory import PROJECT, TODAY, configure, run_tidy
         ("1. [ ] a\n2) [x] b", "1. [ ] a\n"),
         ("- ✅ a\n- b ✅ 2026-01-02\n✅\ufe0f c\n- d\n", "- d\n"),
         ("- [x] a\n  ```\n  - [ ] code\n  ```\n- [ ] b\n", "- [ ] b\n"),
-        ("- Backend\n  - [x] a\n  - [ ] b\n", "- Backend\n  - [ ] b\n"),
         ("# T\n\n- [x] a\n\n- [x] b\n\n- [ ] c\n", "# T\n\n- [ ] c\n"),
         ("text\n- [x] a\n---\n", "text\n\n---\n"),
         ("\ufeff- [x] é\r\n- [ ] b\r\n", "\ufeff- [ ] b\r\n"),
@@ -37,6 +36,7 @@ def test_done_todos_leave(vault, before, after):
         "- [x] a\n  - [] b\n",
         "- [x] a\n\u00a0\u00a0-\u202f[\u00a0] b\n",
         "- [ ] a\n  - [x] a step\n",
+        "- Backend\n  - [x] a\n  - [ ] b\n",
         "- [ ] add a ✅\n- show ✅ when saved\n✅ = done\n- [x](https://example.org)\n",
         "```\n- [x] a\n```\n\n    - [x] b\n\n<!--\n- [x] c\n-->\n",
         "---\nsteps:\n- [x] a\n---\n",
@@ -88,9 +88,8 @@ def test_an_archive_folder_that_is_a_link_is_not_followed(vault, tmp_path):
     assert not list((tmp_path / "outside").iterdir())
 
 
-FINISHED = [
-    "- [x] shipped",
-    "- ~~use Redis~~",
+FINISHED = ["- [x] shipped", "- [-] dropped", "- ~~use Redis~~", "### [x] Phase 0\nall of it"]
+PERHAPS_FINISHED = [
     "- use cron (superseded)",
     "- Terminé : migration",
     "- pile A — remplacée par la pile B",
@@ -106,11 +105,15 @@ def project_with(lines):
 @pytest.mark.parametrize(("limit", "is_compressed"), [(150, False), (20, True)])
 def test_only_a_long_project_note_is_compressed(vault, limit, is_compressed):
     configure(vault, project_max_lines=limit).put(
-        {"projets/a.md": project_with(LIVE[:2] + FINISHED + LIVE[2:])}
+        {
+            "projets/a.md": project_with(
+                LIVE[:2] + PERHAPS_FINISHED[:-1] + FINISHED + PERHAPS_FINISHED[-1:] + LIVE[2:]
+            )
+        }
     )
     run_tidy(vault)
     live, past = vault.text_of("projets/a.md").split("## History")
-    assert all(line in live for line in LIVE)
+    assert all(line in live for line in LIVE + PERHAPS_FINISHED)
     assert all((line in past, line in live) == (is_compressed, not is_compressed) for line in FINISHED)
 
 

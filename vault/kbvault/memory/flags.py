@@ -1,11 +1,14 @@
 """What upkeep cannot settle by itself, worded for whoever can."""
 
 from kbvault.markdown.note import Note, parse_note
-from kbvault.memory import lifetimes, places, properties, structure
+from kbvault.memory import lifetimes, places, properties, structure, tasks
+from kbvault.memory.items import Item, list_items
 from kbvault.memory.marks import StateMark
 from kbvault.phrases import day_of
 from kbvault.settings import VaultSettings
-from kbvault.wording import one_line
+from kbvault.wording import counted, one_line, some
+
+_MOST_SIFTED_LINES = 10_000  # every write to the note pays for its flags
 
 
 def flags_of(path: str, note: Note, mark: StateMark | None, settings: VaultSettings, now: float) -> list[str]:
@@ -13,6 +16,7 @@ def flags_of(path: str, note: Note, mark: StateMark | None, settings: VaultSetti
         return []
     found = [
         _too_long(note, settings) if places.is_project(path) else "",
+        unclear_todos(list_items(note)) if places.is_todo(path) else "",
         stalled(note, mark, settings),
         _expiry(note, now),
     ]
@@ -35,18 +39,48 @@ def unused_profile(settings: VaultSettings) -> str:
 
 def _too_long(note: Note, settings: VaultSettings) -> str:
     limit = settings.memory.project_max_lines
-    if structure.live_lines(note) <= limit:
+    lines = structure.live_lines(note)
+    is_sifted = limit < lines <= _MOST_SIFTED_LINES
+    if is_sifted:
+        note = parse_note(lifetimes.remainder(note))
+        lines = structure.live_lines(note)
+    if lines <= limit:
         return ""
-    rest = parse_note(lifetimes.remainder(note))
-    if (lines := structure.live_lines(rest)) <= limit:
-        return ""
-    live = (part for part in rest.sections if part.depth == 2 and part.level != "archived")
-    longest = max(live, key=lambda part: part.end - part.start, default=None)
-    where = f', most of all "{one_line(longest.heading, 60)}"' if longest else ""
-    return (
-        f"Too long: {lines:,} lines, History and finished entries aside (limit {limit}). "
-        f"Shorten it{where}: mark what is over with [x] or (superseded), or move detail to a linked note."
+    aside = "History and finished entries" if is_sifted else "History"
+    flag = (
+        f"Too long: {lines:,} lines, {aside} aside (limit {limit}). {_longest_part(note)} "
+        "Move detail to a linked note. What you tick with [x] or strike out whole is filed under History."
     )
+    candidates = tasks.perhaps_finished(list_items(note)) if is_sifted else []
+    return f"{flag} Perhaps over, but left in place: {_quoted(candidates)}." if candidates else flag
+
+
+def _longest_part(note: Note) -> str:
+    """Name the section with the most lines. A title does not count the sections beneath it."""
+    lines: dict[str, int] = {}
+    name, until = "", 0
+    for part in note.sections:
+        if part.start >= until:
+            name, until = part.heading, part.end if part.depth > 1 else part.own_end
+        if part.level != "archived":
+            lines[name] = lines.get(name, 0) + structure.line_count(note.text[part.start : part.own_end])
+    name = max(lines, key=lines.__getitem__, default="")
+    where = f'"{one_line(name, 60)}"' if name else "the text before any heading"
+    return f"The longest part is {where}, with {counted(lines.get(name, 0), 'line')}."
+
+
+def unclear_todos(items: list[Item]) -> str:
+    unclear = [task.item for task in tasks.done_todos(items) if task.item.is_unclear]
+    if not unclear:
+        return ""
+    return (
+        f"Done but not archived, because it is unclear which lines belong to it: {_quoted(unclear)}. "
+        "Indent the lines that do, and give the others a bullet or a heading of their own."
+    )
+
+
+def _quoted(items: list[Item]) -> str:
+    return some([f'"{one_line(item.line, 60)}"' for item in items], 600)
 
 
 def _expiry(note: Note, now: float) -> str:

@@ -1,7 +1,6 @@
 """What is finished leaves: pure functions from a note's bytes to its new bytes and the text that goes."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import groupby
@@ -9,9 +8,9 @@ from typing import NamedTuple
 
 from kbvault.markdown.encoding import NEWLINE, Splice, decode
 from kbvault.markdown.note import Note, parse_note
-from kbvault.markdown.sections import Section
-from kbvault.memory import structure
-from kbvault.memory.items import Item, finished, list_items, state_of, text_of
+from kbvault.markdown.sections import MAX_SECTIONS
+from kbvault.memory import structure, tasks
+from kbvault.memory.items import list_items, text_of
 from kbvault.phrases import phrase
 from kbvault.settings import VaultSettings
 from kbvault.versions import version_of
@@ -24,6 +23,8 @@ _ENDS_BLANK = re.compile(r"(?:\A|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r)\Z")
 _ARCHIVE_LINK = re.compile(
     r"(?<![^\r\n])(?:Earlier history|Historique antérieur) ?: \[[^\r\n]*+(?:\r\n|\n|\r|\Z)"
 )
+_MAY_BE_FINISHED = re.compile(r"\[[xX-]\]|~~|✅")
+_LATER_NUMBER = re.compile(r"[ \t]*+(?!1[.)])[0-9]{1,9}[.)]")
 _MOST_ROUNDS = 5
 
 
@@ -33,7 +34,8 @@ class Entry(NamedTuple):
     start: int
     end: int
     text: str
-    origin: str  # the heading above
+    origin: str  # the headings above
+    is_section: bool
 
 
 def key_of(todo: str) -> str:
@@ -41,28 +43,17 @@ def key_of(todo: str) -> str:
 
 
 def done_todos(note: Note) -> list[Entry]:
-    return [_of_item(item, note) for item in finished(list_items(note), ("done",))]
+    """Return the todos that can move to the archive."""
+    if not _MAY_BE_FINISHED.search(note.text):
+        return []
+    return [_entry(task, note) for task in tasks.done_todos(list_items(note)) if not task.item.is_unclear]
 
 
 def finished_entries(note: Note) -> list[Entry]:
-    """The items and the sub-sections that say that they are done or superseded."""
-    items = list_items(note)
-    # A section stays if it holds an open task or declares a level.
-    anchors = sorted(
-        [item.start for item in items if item.holds_open]
-        + [part.start for part in note.sections if part.declares]
-    )
-    entries = [_of_item(item, note) for item in finished(items, ("done", "dropped"))]
-    for part in note.sections:
-        is_free = bisect_left(anchors, part.start) == bisect_left(anchors, part.end)
-        if is_free and _is_finished(part):
-            origin = part.parents[-1] if part.depth > 2 and part.parents else ""
-            entries.append(Entry(part.start, part.end, note.text[part.start : part.end], origin))
-    outermost: list[Entry] = []
-    for entry in sorted(entries):
-        if not outermost or entry.start >= outermost[-1].end:
-            outermost.append(entry)
-    return outermost
+    """Return the entries of a project note that can move to its History."""
+    if not _MAY_BE_FINISHED.search(note.text):
+        return []
+    return [_entry(task, note) for task in tasks.finished_entries(list_items(note))]
 
 
 def remainder(note: Note) -> str:
@@ -115,39 +106,44 @@ def without_long_history(data: bytes, link: str, settings: VaultSettings) -> tup
     return decoded.spliced([Splice(history.body, history.end, rest)]), past + "\n"
 
 
-def _is_finished(part: Section) -> bool:
-    return part.depth > 1 and part.level != "archived" and state_of(part.heading) in ("done", "dropped")
-
-
-def _of_item(item: Item, note: Note) -> Entry:
-    origin = item.section.heading if item.section.depth > 1 else ""
-    return Entry(item.start, item.end, text_of(item, note.text), origin)
+def _entry(task: tasks.Task, note: Note) -> Entry:
+    item = task.item
+    return Entry(item.start, item.end, text_of(item, note.text), " > ".join(task.headings), item.is_heading)
 
 
 def _dated(entries: list[Entry], day: str, depth: int) -> str:
     parts = []
-    for origin, group in groupby(entries, lambda entry: entry.origin):
-        text = "".join(entry.text + ("" if entry.text.endswith(("\n", "\r")) else "\n") for entry in group)
-        parts.append(structure.entry(f"{day} · {origin}" if origin else day, text, depth))
+    for (origin, is_section), group in groupby(entries, lambda entry: (entry.origin, entry.is_section)):
+        title = f"{day} · {origin}" if origin else day
+        if is_section:
+            # Each is pushed one level deeper than the date, under a title that is then dropped.
+            sections = (structure.entry("", entry.text, depth + 1).partition("\n")[2] for entry in group)
+            parts.append(structure.entry(title, "".join(sections), depth))
+        else:
+            parts.append(structure.entry(title, "".join(entry.text for entry in group), depth))
     return "\n".join(parts)
 
 
 def _take(data: bytes, choose: Callable[[Note], list[Entry]]) -> tuple[bytes, list[Entry]]:
     """Taking lines out can make a list of what was indented code, so look again until nothing is left."""
     taken: list[Entry] = []
+    note = parse_note(decode(data).text)
     for _ in range(_MOST_ROUNDS):
-        decoded = decode(data)
-        note = parse_note(decoded.text)
         entries = choose(note)
         if not entries:
             break
         expected = _shape(note, entries)
+        # Past the limit on sections, taking some out brings others into view.
+        most = len(expected) if len(note.sections) >= MAX_SECTIONS else None
         # A blank line keeps apart what must not meet, such as a paragraph and a rule.
-        attempts = (decoded.spliced(_cuts(note.text, entries, filler)) for filler in ("", "\n"))
-        sound = (after for after in attempts if _shape(parse_note(decode(after).text), []) == expected)
-        if (after := next(sound, None)) is None:
+        for filler in ("", "\n"):
+            after = decode(data).spliced(_cuts(note.text, entries, filler))
+            rest = parse_note(decode(after).text)
+            if _shape(rest, [])[:most] == expected:
+                break
+        else:
             break
-        data, taken = after, taken + entries
+        data, note, taken = after, rest, taken + entries
     return data, taken
 
 
@@ -156,19 +152,22 @@ def _cuts(text: str, entries: list[Entry], filler: str) -> list[Splice]:
     cuts: list[Splice] = []
     for entry in entries:
         start = cuts.pop().start if cuts and cuts[-1].end >= entry.start else entry.start
-        follows_blank = _ENDS_BLANK.search(text[max(start - 80, 0) : start])
+        follows_blank = not start or _ENDS_BLANK.search(text[max(start - 80, 0) : start])
         blanks = _BLANK_LINES.match(text, entry.end) if follows_blank else None
-        cuts.append(Splice(start, blanks.end() if blanks else entry.end, filler))
+        # Only a list that starts at 1 can follow a paragraph without a blank line.
+        starts_list = _LATER_NUMBER.match(text, entry.end) and not _LATER_NUMBER.match(text, start)
+        gap = "\n" if starts_list and not follows_blank else filler
+        cuts.append(Splice(start, blanks.end() if blanks else entry.end, gap))
     return cuts
 
 
-def _shape(note: Note, leaving: list[Entry]) -> tuple[int, list[tuple[str, str | None]]]:
+def _shape(note: Note, leaving: list[Entry]) -> list[object]:
     gone = {entry.start: entry.end for entry in leaving}
-    headings: list[tuple[str, str | None]] = []
+    shape: list[object] = [note.frontmatter.end]
     gone_until = 0
     for part in note.sections:
         if part.depth:
             gone_until = max(gone_until, gone.get(part.start, 0))
             if part.start >= gone_until:
-                headings.append((part.heading, part.level))
-    return note.frontmatter.end, headings
+                shape.append((part.heading, part.level))
+    return shape

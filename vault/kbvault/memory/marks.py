@@ -1,16 +1,16 @@
 """When a note's current state was written, and how long the note was then."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 from kbvault.folding import plain
-from kbvault.markdown.note import Note
+from kbvault.markdown.note import Note, parse_note
 from kbvault.memory import properties, structure
 from kbvault.memory.lifetimes import finished_entries
 from kbvault.versions import version_of
 
 _UPDATED = re.compile(r"\b(?:updated?|as of|mise? a jour|maj|en date du)\b[^\d\r\n]{0,12}(\d[\d/-]{7,9})")
+_MOST_SIFTED_CHARACTERS = 50_000  # every write to the note pays for this
 
 
 class StateMark(NamedTuple):
@@ -28,15 +28,15 @@ def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMar
     if state is None:
         return None
     # Without the finished entries, so that upkeep taking them away is not mistaken for news.
-    parts, at = [], state.body
-    inside = [part for part in note.sections if state.start <= part.start < state.end]
-    for entry in finished_entries(replace(note, sections=inside)):
-        parts.append(note.text[at : entry.start])
+    text = note.text[state.start : state.end]
+    parts, at = [], state.body - state.start
+    for entry in finished_entries(parse_note(text)) if len(text) <= _MOST_SIFTED_CHARACTERS else ():
+        parts.append(text[at : entry.start])
         at = entry.end
-    words = "".join([*parts, note.text[at : state.end]]).split()
+    words = "".join([*parts, text[at:]]).split()
     digest, lines = version_of(" ".join(words).encode()), len(structure.lines_of(note.text))
     if previous is None:
-        stated = _stated_date(note, note.text[state.start : state.end])
+        stated = _stated_date(note, text)
         return StateMark(digest, min(modified, stated or modified), lines)
     if previous.digest == digest:
         return previous._replace(lines=min(previous.lines, lines))

@@ -12,7 +12,7 @@ from kbvault.limits import MAX_RESULT_CHARACTERS
 from kbvault.markdown.encoding import NEWLINE
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, level_of_heading
-from kbvault.memory import flags, observations, places, recall, structure
+from kbvault.memory import flags, observations, places, recall, structure, tasks
 from kbvault.memory.items import Item, list_items
 from kbvault.memory.marks import StateMark, mark_of
 from kbvault.memory.properties import DAY
@@ -24,7 +24,8 @@ from kbvault.tools.locate import PART_MARK
 from kbvault.versions import version_of
 from kbvault.wording import age, counted, fitting, one_line, quoted_note, some
 
-_MOST_CHANGES, _MOST_OFFERS, _MOST_TODOS = 8, 5, 30
+_MOST_CHANGES, _MOST_OFFERS = 8, 5
+_FEW_TODOS, _TODO_WIDTH = 30, 200
 _BUSY_CHANGES = 10  # related notes changed since, past which a state looks out of date
 _FRAME_ROOM = 300
 _PART_FRAME_ROOM = 40
@@ -48,7 +49,8 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     mark = mark_of(note, stored.status.st_mtime, known.marks.get(path))
     written = mark.written if mark else stored.status.st_mtime
     state, operations = _state(note), _of_level(note, "warm")
-    todos = _open_lines(list_items(parse_note(todo.decoded.text))) if todo else []
+    todo_items = list_items(parse_note(todo.decoded.text, todo.path)) if todo else []
+    todos = _open_lines(todo_items)
     changed = _changed_since(call, path, todo.path if todo else "", written)
     offers = _offers(call, path, scope, now)
 
@@ -56,9 +58,7 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     parts = [
         Part(f"Current state (written {age(written)})", _text(note, state), "read_note", 4),
         Part("Operations", _text(note, operations), 'read_note, section "warm"', 2),
-        Part(
-            f"Open todos ({todo.path})" if todo else "Open todos", _listed(todos, _MOST_TODOS), more_todos, 2
-        ),
+        Part(f"Open todos ({todo.path})" if todo else "Open todos", "\n".join(todos), more_todos, 2),
         Part(
             "Changed since the state was written",
             _changes_text(call, changed, written),
@@ -67,6 +67,8 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
         *(_offered(title, cards, known.unused_profiles) for title, cards in offers.values() if cards),
     ]
     warnings = _warnings(call, path, note, mark, len(changed), now)
+    if todo and (unclear := flags.unclear_todos(todo_items)):
+        warnings.append(f"Warning: {todo.path}: {unclear}")
     closing = _closing(scope, any(cards for _, cards in offers.values()))
     room = (
         min(call.room, MAX_RESULT_CHARACTERS)
@@ -88,7 +90,7 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
         "version": version,
         "state": shown[0],
         "operations": shown[1],
-        "todos": [line.strip() for line in todos[:_MOST_TODOS]],
+        "todos": [line.strip() for line in todos],
         "changed": [other for other, _ in changed[:_MOST_CHANGES]],
         **{key: [card.path for card in cards] for key, (_, cards) in offers.items()},
         "warnings": warnings,
@@ -163,16 +165,11 @@ def _seen(note: Note, spans: list[Span], shown: int) -> list[Span]:
     )
 
 
-def _open_lines(items: list[Item], depth: int = 0) -> list[str]:
-    """At the top, a bullet with no box is a todo too. A parent is shown for the sake of its open steps."""
-    lines = []
-    for item in items:
-        is_bare_todo = (
-            item.state == "plain" and not depth and all(one.state == "plain" for one in item.children)
-        )
-        if item.holds_open or is_bare_todo:
-            lines += ["  " * depth + one_line(item.line, 200), *_open_lines(item.children, depth + 1)]
-    return lines
+def _open_lines(items: list[Item]) -> list[str]:
+    """Long lines are cut shorter in a long list, so that more of the todos fit."""
+    found = tasks.open_todos(items)
+    width = _TODO_WIDTH if len(found) <= _FEW_TODOS else _TODO_WIDTH // 2
+    return ["  " * depth + one_line(item.line, width) for depth, item in found]
 
 
 def _listed(lines: list[str], most: int) -> str:
