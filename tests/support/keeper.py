@@ -90,15 +90,19 @@ class Site:
         self.tasks = Tasks(lambda _workspace: SocketShell())
 
     def write(self, path, content, agent="alpha"):
+        """Write a note as an agent, and wait until the history has it."""
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        self.keeper.watcher.drain()
+        self.put(path, content, agent)
+        self.keeper.settle()
+
+    def put(self, path, content, agent="alpha"):
         """As an agent's server does: a new file under the agent's uid, renamed into place."""
         target = self.root / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        self.keeper.watcher.drain()
         temporary = target.with_name(f".kb-tmp-{secrets.token_hex(8)}")
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         self.give(temporary, agent)
         temporary.replace(target)
-        self.keeper.settle()
 
     def give(self, path, agent):
         if IS_ROOT:

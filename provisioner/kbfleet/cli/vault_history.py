@@ -31,7 +31,7 @@ from kbfleet.errors import UsageError
 if TYPE_CHECKING:
     from kbfleet.vaults import Outcome
 
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 _POINT_HELP = f"{TIME_HELP}, a version's id, or ID^ for the one before it"
 
 
@@ -88,7 +88,11 @@ def diff(
     text = open_fleet(file).vaults.diff(workspace, path, since=since, until=until)
     if json:
         print_json({"diff": text})
-        return
+    else:
+        _print_diff(text)
+
+
+def _print_diff(text: str) -> None:
     for line in text.replace("\r\n", "\n").split("\n")[:-1]:
         typer.secho(
             harmless(line),
@@ -220,9 +224,12 @@ def _show(outcome: "Outcome", dry_run: bool, json: bool) -> None:
     if json:
         print_json(outcome)
     else:
+        _print_diff(outcome.diff)
+        unattributed = set(outcome.unattributed)
         for label, paths in (("restore", outcome.written), ("remove", outcome.removed)):
             for path in paths:
-                console.print(f"{label:<9}{harmless(path)}")
+                mark = " (with changes that have no known author)" if path in unattributed else ""
+                console.print(f"{label:<9}{harmless(path)}{mark}")
         for conflict in outcome.conflicts:
             console.print(f"conflict {harmless(conflict.path)}: {conflict.reason}", style="yellow")
         console.print(

@@ -37,6 +37,8 @@ class Outcome:
     removed: tuple[str, ...]
     conflicts: tuple[Conflict, ...]
     unknown_kept: int = 0  # changes of the period that a revert left because they have no author
+    unattributed: tuple[str, ...] = ()  # notes in which it undid changes that have no author
+    diff: str = ""  # of a dry run
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,10 @@ class Vaults:
         include_unknown: bool = False,
         dry_run: bool = False,
     ) -> Outcome:
-        """Undo one agent's changes, proven or claimed, and keep the others'."""
+        """Undo one agent's changes, proven or claimed, and keep the others'.
+
+        Its text is followed to other notes and to the trash. `conflicts` names what could not be taken out.
+        """
         asked = {"agent": agent, "since": to_epoch(since), "include_unknown": include_unknown}
         return _outcome(self._link(workspace).call("revert", **asked, dry_run=dry_run))
 
@@ -217,9 +220,9 @@ def _version(commit: dict[str, Any]) -> Version:
 
 def _outcome(result: dict[str, Any]) -> Outcome:
     conflicts = tuple(Conflict(**conflict) for conflict in result["conflicts"])
-    return Outcome(
-        tuple(result["written"]), tuple(result["removed"]), conflicts, result.get("unknown_kept", 0)
-    )
+    # An older keeper, or a restore, gives only some of these.
+    extras = result.get("unknown_kept", 0), tuple(result.get("unattributed", ())), result.get("diff", "")
+    return Outcome(tuple(result["written"]), tuple(result["removed"]), conflicts, *extras)
 
 
 def _members(file: IO[bytes]) -> Iterator[tuple[str, bytes]]:

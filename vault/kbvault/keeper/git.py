@@ -4,7 +4,8 @@ import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +29,9 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
+EMPTY_BLOB = blob_id(b"")
+
+
 class Git:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -48,14 +52,14 @@ class Git:
         settings = [part for name, value in _SETTINGS.items() for part in ("-c", f"{name}={value}")]
         return ["git", *settings, *arguments]
 
-    def run(self, *arguments: str, input: bytes = b"") -> bytes:
+    def run(self, *arguments: str, input: bytes = b"", statuses: tuple[int, ...] = (0,)) -> bytes:
         try:
             done = subprocess.run(
                 self.command(*arguments), input=input, capture_output=True, env=self.environment, check=False
             )
         except FileNotFoundError:
             raise KeeperError("git is not installed on this computer.", "Install git, then retry.") from None
-        if done.returncode:
+        if done.returncode not in statuses:
             raise KeeperError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
 
@@ -87,19 +91,28 @@ class Git:
                 files[path.decode(errors="surrogateescape")] = blob.decode()
         return files
 
-    def blobs(self, ids: Iterable[str]) -> Generator[bytes | None, None, None]:
-        """The content of each blob in turn, one in memory at a time; None for one that is missing."""
+    @contextmanager
+    def blob_reader(self) -> Iterator[Callable[[str], bytes | None]]:
+        """Give a function that reads any number of blobs through one process; None for a missing one."""
         with subprocess.Popen(
             self.command("cat-file", "--batch"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self.environment,
         ) as process:
-            assert process.stdin and process.stdout
-            for blob in ids:
+
+            def read(blob: str) -> bytes | None:
+                assert process.stdin and process.stdout
                 process.stdin.write(blob.encode() + b"\n")
                 process.stdin.flush()
-                yield _read_object(process.stdout)
+                return _read_object(process.stdout)
+
+            yield read
+
+    def blobs(self, ids: Iterable[str]) -> Generator[bytes | None, None, None]:
+        """The content of each blob in turn, one in memory at a time; None for one that is missing."""
+        with self.blob_reader() as read:
+            yield from map(read, ids)
 
     def blob(self, blob: str) -> bytes | None:
         (content,) = self.blobs([blob])
@@ -123,4 +136,7 @@ def _read_object(stream: IO[bytes]) -> bytes | None:
         raise KeeperError("git cat-file stopped early.")
     if len(header) != 3:
         return None
-    return stream.read(int(header[2]) + 1)[:-1]
+    content = stream.read(int(header[2]) + 1)
+    if len(content) <= int(header[2]):
+        raise KeeperError("git cat-file stopped early.")
+    return content[:-1]

@@ -117,10 +117,10 @@ class Guard:
 
     def _sweeping(self) -> Generator[None, None, None]:
         """Compare every entry with the ledger, pausing after each so that fresh events go first."""
-        started = time.monotonic()
-        unseen = self._ledger.blobs.keys() | self._ledger.stamps.keys()
+        started, gaps = time.monotonic(), self._pending.gaps
+        unseen = {*self._ledger.blobs, *self._ledger.stamps, *self._ledger.unrecorded.blobs}
         everything = itertools.chain(
-            tree.walk(self._vault, "", lambda folder: not rules.folder_problem(folder)),
+            tree.walk(self._vault, "", self._inspector.may_stay),
             tree.entries(self._vault, layout.SPOOL_FOLDER),
         )
         for path, status in everything:
@@ -137,6 +137,7 @@ class Guard:
         # However often a guest provokes one, sweeps take a third of the time at most.
         self._rest_until = now + max(self._timings.quiet, 2 * (now - started))
         self._next_sweep = now + self._timings.sweep
+        self._pending.gaps_swept = gaps
         self.swept = int(time.time())
 
     def _inspect_unless_pending(self, path: str) -> None:

@@ -16,6 +16,7 @@ MAIN = "refs/heads/main"
 # What people see of `_workspace/`. It changes with every agent session, so it is kept out of MAIN.
 PLATFORM = "refs/heads/platform"
 VERSION_ID = re.compile(r"[0-9a-f]{7,40}(?:\^|~[0-9]{1,6})?")
+_AMENDING = "Clear a deleted note of "
 
 
 class Evidence(enum.StrEnum):
@@ -31,8 +32,19 @@ class Author(NamedTuple):
     evidence: Evidence
     action: str = "Change"
 
+    @property
+    def is_revert(self) -> bool:
+        return self.action.startswith(("Revert ", _AMENDING))
+
+    @property
+    def amends_deletion(self) -> bool:
+        """Whether the commit only says what `restore --deleted` may bring back of a note that is gone."""
+        return self.action.startswith(_AMENDING)
+
 
 UNKNOWN = Author("", Evidence.UNKNOWN)
+# Changes that may be several writers', and were not seen one by one.
+MIXED = Author("", Evidence.UNKNOWN, "Mixed")
 
 
 def keeper_author(action: str) -> Author:
@@ -41,6 +53,10 @@ def keeper_author(action: str) -> Author:
 
 def operator_author(action: str) -> Author:
     return Author("kbfleet:operator", Evidence.PROVEN, action)
+
+
+def amending_author(agent: str) -> Author:
+    return operator_author(_AMENDING + agent)
 
 
 class Change(NamedTuple):

@@ -4,21 +4,21 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from kbvault import layout, spool
 from kbvault.errors import NotANote
-from kbvault.files import TEMPORARY_PREFIX, VaultDir, read_at, split
+from kbvault.files import TEMPORARY_PREFIX, VaultDir, is_absent, read_at, split
 from kbvault.keeper import modes, rules, tree
 from kbvault.keeper.config import Timings, Workspace
-from kbvault.keeper.history import UNKNOWN
+from kbvault.keeper.history import MIXED, UNKNOWN, Author
 from kbvault.keeper.ledger import Ledger
-from kbvault.keeper.pending import Pending, Trace
+from kbvault.keeper.pending import Pending, Snapshot, Trace
 from kbvault.keeper.quarantine import LARGEST_ITEM, Quarantine
 from kbvault.limits import MAX_NOTE_BYTES
 
 DONE = None
 _HISTORY_BUSY_SECONDS = 1.0
+_VAULT_FULL_SECONDS = 2.0
 _SPOOL_MODE = 0o640
 
 
@@ -46,17 +46,18 @@ class Inspector:
     def inspect(self, path: str, trace: Trace, *, hurry: bool) -> float | None:
         if trace.moved_away:
             trace.moved_away = False
-            for note in [note for note in self._ledger.blobs if note.startswith(path + "/")]:
+            for note in self._ledger.paths.below(path):
                 self._pending.mark(note)
+        serial = trace.serial
         status = self._vault.status(path)
         if status is None:
-            return self._record_absence(path)
+            return self._put_back(path) if path in self._ledger.taken else self._absent(path, trace, serial)
         if path == layout.LOCK_FILE:
             return self._empty_lock(status)
         if split(path)[0] == layout.SPOOL_FOLDER:
             return self._spool_file(path, status)
         if stat.S_ISDIR(status.st_mode):
-            return self._folder(path, status)
+            return self._folder(path, status, trace, serial)
         if not stat.S_ISREG(status.st_mode):
             return self._expel(path, status, "a link" if stat.S_ISLNK(status.st_mode) else "not a plain file")
         if status.st_nlink > 1:
@@ -64,18 +65,41 @@ class Inspector:
             if not self._ledger.stamps.get(path, "").startswith(f"{status.st_ino}:"):
                 return self._hard_link(path, status, trace)
         problem = rules.path_problem(path)
-        if problem and not self._ledger.is_released(path):
+        if problem and not self._ledger.is_released(path) and not self._ledger.has_note(path):
             return self._not_a_note(path, status, trace, problem)
         return self._note(path, status, trace, hurry)
 
-    def _record_absence(self, path: str) -> float | None:
-        return DONE if self._ledger.record(path, None) else _HISTORY_BUSY_SECONDS
+    def may_stay(self, folder: str) -> bool:
+        """Whether a folder is allowed, or holds notes accepted under an earlier release's rules."""
+        return not rules.folder_problem(folder) or self._ledger.paths.has_any_below(folder)
 
-    def _folder(self, path: str, status: os.stat_result) -> float | None:
-        if problem := rules.folder_problem(path):
-            return self._expel(path, status, problem)
+    def _absent(self, path: str, trace: Trace, serial: int) -> float | None:
+        if self._ledger.has_note(path) or trace.earlier or trace.snapshot:
+            if self._ledger.busy:
+                return _HISTORY_BUSY_SECONDS
+            self._drain_events()
+        with self._pending.lock:
+            if (self._pending.get(path) or trace) is not trace:
+                return DONE
+            is_current, author = trace.serial == serial, MIXED if trace.mixed else UNKNOWN
+            if is_current:
+                trace.set_aside()  # its folder was moved, which raises no event of the note's own
+                trace.start_afresh()
+            earlier = self._pending.take_earlier(trace)
+        if self._record_earlier(path, earlier):
+            author = MIXED
+            self._doubt_next(trace)
+        if not is_current:
+            return self._timings.quiet
+        self._ledger.record(path, None, author)
+        return DONE
+
+    def _folder(self, path: str, status: os.stat_result, trace: Trace, serial: int) -> float | None:
+        if not self.may_stay(path):
+            return self._expel(path, status, rules.folder_problem(path) or "")
         self._repair(path, status, modes.FOLDER_MODE)
-        return self._record_absence(path)
+        self._ledger.set_taken(path, False)
+        return self._absent(path, trace, serial)
 
     def _hard_link(self, path: str, status: os.stat_result, trace: Trace) -> float | None:
         # Of two new names for one file, the one that was written to is the note: it waits its turn.
@@ -104,42 +128,130 @@ class Inspector:
             with self._vault.folder(folder) as parent:
                 if not status.st_mode & stat.S_IRUSR:
                     tree.unlock(parent, name)
-                limit = LARGEST_ITEM if self._ledger.is_released(path) else MAX_NOTE_BYTES
-                content, opened = read_at(parent, name, limit)
+                is_known = self._ledger.is_released(path) or self._ledger.has_note(path)
+                content, opened = read_at(parent, name, LARGEST_ITEM if is_known else MAX_NOTE_BYTES)
+                if trace.created:
+                    tree.await_events(parent)
         except NotANote:
             too_large = status.st_size > MAX_NOTE_BYTES
             return self._expel(path, status, rules.TOO_LARGE) if too_large else self._timings.quiet
         if opened.st_ino != status.st_ino and opened.st_nlink > 1:
             return 0.0
         status = opened
-        problem = rules.path_problem(path) or rules.content_problem(content)
+        problem = self._problem(path, content)
         if problem and not self._ledger.is_released(path, content):
             return self._expel(path, status, problem)
         self._repair(path, status, modes.NOTE_MODE)
+        self._ledger.set_taken(path, False)
         if not problem and not rules.is_trash(path):
-            # An edit that came in while we were reading must count against the evidence.
-            complete = self._drain_events()
-            if (self._pending.get(path) or trace) is not trace:
-                return DONE  # a sweep got here first; the file's own events know more about its author
-            unsettled = trace.writing or trace.serial != serial
-            if unsettled and not hurry and time.monotonic() < trace.first + self._timings.open_file:
-                return self._timings.quiet
-            proven = complete and trace.serial == serial and trace.written_by_owner
-            author = self._ledger.proven_author(status.st_uid) if proven else UNKNOWN
-            if not self._ledger.record(path, content, author):
-                return _HISTORY_BUSY_SECONDS
+            return self._record(path, content, status, trace, serial, hurry)
         self._ledger.checked(path, status)
         return DONE
 
+    def _problem(self, path: str, content: bytes) -> str | None:
+        """What the history has accepted stays, even under a later release's stricter rules."""
+        if self._ledger.is_checked(path, content):
+            return None
+        if problem := rules.path_problem(path):
+            return problem
+        problem = rules.content_problem(content)
+        if (
+            problem
+            and not self._ledger.is_released(path, content)
+            and self._ledger.was_accepted(path, content)
+        ):
+            return None
+        return problem
+
+    def _record(
+        self, path: str, content: bytes, status: os.stat_result, trace: Trace, serial: int, hurry: bool
+    ) -> float | None:
+        # An edit that came in while we were reading must count against the evidence.
+        complete = self._drain_events()
+        if self._ledger.busy and (trace.earlier or not self._ledger.is_checked(path, content)):
+            return _HISTORY_BUSY_SECONDS
+        with self._pending.lock:
+            if (self._pending.get(path) or trace) is not trace:
+                return DONE  # a sweep got here first; the file's own events know more about its author
+            is_current = trace.serial == serial
+            can_wait = not hurry and time.monotonic() < trace.first + self._timings.open_file
+            # Once it has changed again, what we read cannot be put in order among the snapshots.
+            waits = (can_wait and (trace.writing or not is_current)) or (trace.earlier and not is_current)
+            proven = complete and is_current and trace.written_by_owner
+            author = self._author(Snapshot(content, status.st_uid if proven else None, trace.mixed))
+            if is_current and not waits:
+                trace.start_afresh()
+            earlier = self._pending.take_earlier(trace)
+        if waits:
+            if self._record_earlier(path, earlier):
+                self._doubt_next(trace)
+            return self._timings.quiet
+        if self._record_earlier(path, earlier, author):
+            author = MIXED
+        self._ledger.record(path, content, author)
+        self._ledger.checked(path, status)
+        return DONE
+
+    def _record_earlier(self, path: str, earlier: list[Snapshot], following: Author | None = None) -> bool:
+        """Record the last version of each writer before `following`. True if the very last one is lost."""
+        versions: list[tuple[bytes, Author]] = []  # newest first
+        is_last_lost = False
+        for snapshot in reversed(earlier):
+            author = self._author(snapshot)
+            if author == following:
+                continue
+            if snapshot.content is not None and not self._problem(path, snapshot.content):
+                versions.append((snapshot.content, following := author))
+            elif versions:
+                versions[-1] = (versions[-1][0], MIXED)
+                following = None
+            else:
+                is_last_lost, following = True, None
+        for content, author in reversed(versions):
+            self._ledger.record(path, content, author)
+        return is_last_lost
+
+    def _doubt_next(self, trace: Trace) -> None:
+        """The version that follows a lost one holds that one's lines too."""
+        with self._pending.lock:
+            if trace.earlier:
+                trace.earlier[0] = trace.earlier[0]._replace(mixed=True)
+            else:
+                trace.unseen_writer = True
+
+    def _author(self, snapshot: Snapshot) -> Author:
+        if snapshot.mixed:
+            return MIXED
+        return UNKNOWN if snapshot.uid is None else self._ledger.proven_author(snapshot.uid)
+
     def _expel(self, path: str, status: os.stat_result, reason: str) -> float | None:
+        # Spoiling a note must not be a way to make it vanish, or to undo the writes just before.
+        if trace := self._pending.get(path):
+            self._record_earlier(path, self._pending.take_earlier(trace))
+        self._ledger.set_taken(path, self._ledger.has_note(path))
         self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
         self._ledger.stamps.pop(path, None)
-        # Spoiling a note must not be a way to make it vanish.
+        return self._put_back(path) if path in self._ledger.taken else DONE
+
+    def _put_back(self, path: str) -> float | None:
         last = self._ledger.last_version(path)
-        if last is not None and not rules.note_problem(path, last) and self._vault.status(path) is None:
-            with suppress(OSError):
-                self._vault.write(path, last, mode=modes.NOTE_MODE)
-        return DONE
+        try:
+            if last is not None and self._vault.status(path) is None:
+                self._write_making_room(path, last)
+        except OSError as error:
+            if not is_absent(error):
+                return _VAULT_FULL_SECONDS
+        self._ledger.set_taken(path, False)
+        return 0.0
+
+    def _write_making_room(self, path: str, content: bytes) -> None:
+        try:
+            self._vault.write(path, content, mode=modes.NOTE_MODE)
+        except OSError as error:
+            if error.errno not in tree.NO_ROOM:
+                raise
+            self._quarantine.store_held()  # the spoilt version is still on the vault's disk
+            self._vault.write(path, content, mode=modes.NOTE_MODE)
 
     def _repair(self, path: str, status: os.stat_result, mode: int) -> None:
         folder, name = split(path)

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 
-from kbvault.keeper import backup, people, purge, recovery, retention, rules, storage
+from kbvault.keeper import backup, people, purge, recovery, retention, revert, rules, storage
 from kbvault.keeper.editor import Editor
 from kbvault.keeper.errors import KeeperError, Refused
 from kbvault.keeper.exchange import Exchange
-from kbvault.keeper.history import Author, Evidence, operator_author
+from kbvault.keeper.history import operator_author
 from kbvault.keeper.prepare import prepare_vault
+from kbvault.keeper.preview import Preview
 from kbvault.keeper.service import Keeper
 from kbvault.keeper.status import status_of
 from kbvault.keeper.tasks import Entry
@@ -82,27 +83,12 @@ def restore(keeper: Keeper, exchange: Exchange) -> None:
             wanted = {path: blob for path, blob in everything.items() if recovery.is_within(path, scope)}
         if scope and not wanted and not history.log(path=scope, limit=1):
             raise Refused(f"The history has no note or folder {scope!r}.", "See `kbfleet vault log`.")
-        outcome = recovery.restore(editor, history.git, wanted, dry_run=asked["dry_run"])
+        preview = Preview(editor)
+        outcome = recovery.restore(preview if asked["dry_run"] else editor, history.git, wanted)
         if not scope and not asked["dry_run"]:
             prepare_vault(keeper.workspace, keeper.vault)
-    exchange.reply(asdict(outcome))
-
-
-def revert(keeper: Keeper, exchange: Exchange) -> None:
-    asked = exchange.arguments()
-    agent, workspace = asked["agent"], keeper.workspace
-
-    def is_undone(author: Author) -> bool:
-        return bool(asked["include_unknown"] if author.evidence == Evidence.UNKNOWN else author.name == agent)
-
-    known = [known.name for known in (*workspace.agents, *workspace.former_agents)]
-    if agent not in known and not (agent and keeper.history.log(author=agent, limit=1)):
-        raise Refused(f"{workspace.name} never had an agent {agent!r}.", f"It has: {', '.join(known)}.")
-    with keeper.editing(operator_author(f"Revert {agent}"), insist=True) as editor:
-        commits = keeper.history.log(since=asked["since"])
-        outcome = recovery.revert(editor, keeper.history.git, commits, is_undone, dry_run=asked["dry_run"])
-    kept = [c for c in commits if c.author.evidence == Evidence.UNKNOWN and not asked["include_unknown"]]
-    exchange.reply({**asdict(outcome), "unknown_kept": sum(len(commit.changes) for commit in kept)})
+        changes = preview.diff(history.git, keeper.workspace.state)
+    exchange.reply({**asdict(outcome), "diff": changes})
 
 
 def prune(keeper: Keeper, exchange: Exchange) -> None:
@@ -205,7 +191,7 @@ OPERATIONS: dict[str, Callable[[Keeper, Exchange], None]] = {
     "log": log,
     "diff": diff,
     "restore": restore,
-    "revert": revert,
+    "revert": revert.revert,
     "prune": prune,
     "purge": purge.purge,
     "quarantine": quarantine,

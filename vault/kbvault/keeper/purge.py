@@ -1,16 +1,13 @@
 """Erasing a leaked secret from everything that the keeper holds."""
 
-import stat
 from collections.abc import Callable
 
-from kbvault import layout
-from kbvault.files import VaultDir
-from kbvault.keeper import backup, retention, rules, tree
+from kbvault.keeper import backup, retention, rules
 from kbvault.keeper.editor import Editor
 from kbvault.keeper.errors import Refused
 from kbvault.keeper.exchange import Exchange
 from kbvault.keeper.history import operator_author
-from kbvault.keeper.recovery import is_within
+from kbvault.keeper.recovery import is_within, trashed_notes
 from kbvault.keeper.service import Keeper
 
 SHORTEST_TEXT = 6
@@ -26,6 +23,7 @@ def purge(keeper: Keeper, exchange: Exchange) -> None:
     # The guard waits, so that no version slips in between the notes and their history.
     with keeper.editing(operator_author("Purge"), insist=True) as editor, keeper.guard.lock:
         counts = _purge_path(keeper, editor, scope) if scope else _purge_text(keeper, editor, text)
+        _purge_unrecorded(keeper, scope, text.encode())
         keeper.ledger.reload()
         keeper.recorder.keep_under_cap()
     exchange.reply(counts)
@@ -35,7 +33,7 @@ def _purge_path(keeper: Keeper, editor: Editor, scope: str) -> dict[str, int]:
     def is_purged(path: str) -> bool:
         return is_within(path.split("/", 2)[-1] if rules.is_trash(path) else path, scope)
 
-    notes = [path for path in (*backup.live_notes(keeper), *_trash(keeper.vault)) if is_purged(path)]
+    notes = [path for path in (*backup.live_notes(keeper), *trashed_notes(keeper.vault)) if is_purged(path)]
     for path in notes:
         editor.put(path, None)
     keeper.settle()
@@ -49,7 +47,7 @@ def _purge_path(keeper: Keeper, editor: Editor, scope: str) -> dict[str, int]:
 def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
     secret, mark = text.encode(), retention.REDACTED.decode()
     notes = 0
-    for path in (*backup.live_notes(keeper), *_trash(keeper.vault)):
+    for path in (*backup.live_notes(keeper), *trashed_notes(keeper.vault)):
         if (content := editor.read(path)) and secret in content:
             editor.put(path, content.replace(secret, retention.REDACTED))
             notes += 1
@@ -70,6 +68,17 @@ def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
     }
 
 
+def _purge_unrecorded(keeper: Keeper, scope: str, secret: bytes) -> None:
+    """The copies of notes that are in the vault have followed them. One that waits for room has not."""
+    unrecorded = keeper.ledger.unrecorded
+    for path in list(unrecorded.blobs):
+        if scope and is_within(path, scope):
+            unrecorded.drop(path)
+        elif not scope and secret in (content := unrecorded.content(path) or b""):
+            unrecorded.drop(path)
+            unrecorded.keep(path, content.replace(secret, retention.REDACTED))
+
+
 def _purge_quarantine(keeper: Keeper, is_purged: Callable[[str, bytes], bool]) -> int:
     quarantine = keeper.quarantine
     quarantine.store_held()
@@ -77,8 +86,3 @@ def _purge_quarantine(keeper: Keeper, is_purged: Callable[[str, bytes], bool]) -
     for item_id in purged:
         quarantine.delete(item_id)
     return len(purged)
-
-
-def _trash(vault: VaultDir) -> list[str]:
-    entries = tree.walk(vault, layout.TRASH_FOLDER, lambda folder: not rules.folder_problem(folder))
-    return [path for path, status in entries if stat.S_ISREG(status.st_mode)]

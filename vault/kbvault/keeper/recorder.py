@@ -51,15 +51,12 @@ class Recorder:
     def busy(self) -> bool:
         return self._waiting_bytes > min(_LARGEST_BATCH, self.cap // 8)
 
-    def offer(self, change: Change, content: bytes | None, author: Author) -> bool:
-        """False when the change cannot be taken now, and must be offered again."""
+    def add(self, change: Change, content: bytes | None, author: Author) -> None:
+        """Queue a change. Callers hold back while the recorder is `full` or `busy`."""
         with self._lock:
-            if self.full or self.busy:
-                return False
             self._waiting.append(Settled(time.time(), change, content, author))
             self._waiting_bytes += _COST_OF_A_CHANGE + len(content or b"")
         self._work.set()
-        return True
 
     def content(self, blob: str) -> bytes | None:
         with self._lock:

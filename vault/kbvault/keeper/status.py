@@ -58,6 +58,10 @@ def _warnings(keeper: "Keeper", disk: os.statvfs_result, backup: Any) -> list[st
         ),
         (recorder.full, f"The history is full, so changes are not being recorded. {room}"),
         (recorder.cap * _NEARLY_FULL < recorder.size < recorder.cap, f"The history is nearly full. {room}"),
+        (
+            keeper.ledger.taken and free < 1 - _NEARLY_FULL,
+            "Some spoilt notes were quarantined. Their last good versions come back once the vault has room.",
+        ),
         (recorder.failure, f"The history cannot be written: {recorder.failure}"),
         (
             time.time() - dropped["time"] < _WEEK,

@@ -88,6 +88,14 @@ def birth_time(folder: int, name: str) -> float | None:
     return float(seconds + nanoseconds / 1e9)
 
 
+def await_events(folder: int) -> None:
+    """Return once any rename that already shows in the folder has also raised its event.
+
+    The kernel does both under the folder's lock, which a listing takes, even of no entries.
+    """
+    _libc.getdents64(folder, None, 0)
+
+
 def unlock(parent: int, name: str) -> None:
     """Give a file or folder its owner's rights back: without capabilities, mode 000 cannot be opened."""
     handle = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, dir_fd=parent)

@@ -15,7 +15,7 @@ from kbvault.errors import NotANote
 from kbvault.files import VaultDir, split
 from kbvault.keeper import storage, tree
 from kbvault.keeper.config import Timings, Workspace
-from kbvault.keeper.history import Author, Evidence
+from kbvault.keeper.history import MIXED, Author, Evidence
 from kbvault.versions import version_of
 
 LOG_BYTES = 8 * 1024 * 1024  # for each of the log's two files
@@ -62,6 +62,7 @@ class UsageLog:
         self._state_file = workspace.state / "sessions.json"
         self._lock = threading.RLock()
         self._claims: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+        self._writers: OrderedDict[str, dict[str, float]] = OrderedDict()
         self._listeners: list[Callable[[Use], None]] = []
         saved = storage.load(self._state_file)
         self._sessions = {name: Session(**values) for name, values in saved.get("sessions", {}).items()}
@@ -102,8 +103,18 @@ class UsageLog:
             for version in versions:
                 agent, claimed_at = self._claims.pop((path, version), ("", 0.0))
                 if agent and abs(claimed_at - when) < _CLAIM_SECONDS:
-                    return Author(agent, Evidence.CLAIMED)
+                    return (
+                        MIXED if content and self._has_rival(path, agent) else Author(agent, Evidence.CLAIMED)
+                    )
         return None
+
+    def _has_rival(self, path: str, agent: str) -> bool:
+        """Whether another agent says that it wrote the note just then, so the change may be both's."""
+        writers = self._writers.get(path, {})
+        return any(
+            other != agent and abs(at - writers.get(agent, 0)) < self._timings.overdue
+            for other, at in writers.items()
+        )
 
     def collect(self) -> None:
         with self._lock:
@@ -177,8 +188,13 @@ class UsageLog:
         claims = {
             "write": [(record.path, record.note_version)],
             "delete": [(record.path, "deleted")],
-            "move": [(record.path, "moved"), (record.old_path, "deleted")],
+            "move": [(record.path, record.note_version or "moved"), (record.old_path, "deleted")],
         }
+        if record.event == "write":
+            self._writers.setdefault(record.path, {})[session.agent] = arrived
+            self._writers.move_to_end(record.path)
+            if len(self._writers) > _MOST_CLAIMS:
+                self._writers.popitem(last=False)
         for claim in claims.get(record.event, ()):
             self._claims[claim] = (session.agent, arrived)
             if len(self._claims) > _MOST_CLAIMS:

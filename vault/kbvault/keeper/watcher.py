@@ -7,19 +7,25 @@ import select
 import stat
 import threading
 import time
+from contextlib import suppress
 
 from kbvault import inotify, layout, names
-from kbvault.files import VaultDir, is_absent, join, split
+from kbvault.errors import NotANote
+from kbvault.files import VaultDir, is_absent, join, read_at, split
 from kbvault.journal import BEAT_SECONDS, JournalWriter
 from kbvault.keeper import rules, tree
-from kbvault.keeper.pending import Pending, Trace
+from kbvault.keeper.path_set import PathSet
+from kbvault.keeper.pending import Pending, Snapshot, Trace
 
 log = logging.getLogger(__name__)
-MOST_FOLDERS = 20_000
+MOST_FOLDERS = 25_000
 _READS_PER_TURN = 16
 _RETRY_SECONDS = 10.0
 # How new a file in a new folder must be for us to say that nobody had time to edit it.
 _JUST_BORN_SECONDS = 0.5
+_SNAPSHOTS_PER_TURN = 32
+_RECALL_PAUSE = 0.02
+_RECALL_SECONDS = 1.0
 
 
 class Watcher:
@@ -30,7 +36,11 @@ class Watcher:
         self._alarm = os.eventfd(0)
         self._lock = threading.Lock()
         self._folders: dict[int, str] = {}
-        self._moving: tuple[int, Trace] | None = None
+        self._watches: dict[str, int] = {}
+        self._watched = PathSet()
+        self._moving: tuple[int, str, Trace] | None = None  # the first half of a rename
+        self._to_read: dict[str, float] = {}  # notes just written, and until when to try for a snapshot
+        self._found: list[Trace] = []  # notes met in new folders, whose events may be still to come
         self._journal: JournalWriter | None = None
         self._retry_at = 0.0
         self.blind = True  # some folder has no watch
@@ -50,7 +60,8 @@ class Watcher:
                 with self._lock:
                     if self._journal:
                         self._journal.beat()
-            select.select([self._inotify.fileno(), self._alarm], [], [], BEAT_SECONDS)
+            pause = _RECALL_PAUSE if self._to_read else BEAT_SECONDS
+            select.select([self._inotify.fileno(), self._alarm], [], [], pause)
         with self._lock:
             self._close_journal()
 
@@ -66,15 +77,54 @@ class Watcher:
     def drain(self) -> bool:
         """Take in the waiting events. True if none is left."""
         with self._lock:
-            for _ in range(_READS_PER_TURN):
-                events = self._inotify.read()
-                if not events:
-                    return True
-                changed: dict[str, None] = {}
-                for event in events:
-                    self._handle(event, changed)
-                self._append(list(changed))
-            return False
+            complete = self._take_events()
+            if complete and self._to_read:
+                self._take_snapshots()
+            return complete
+
+    def _take_events(self) -> bool:
+        for _ in range(_READS_PER_TURN):
+            events = self._inotify.read()
+            if not events:
+                self._found.clear()
+                return True
+            changed: dict[str, None] = {}
+            for event in events:
+                self._handle(event, changed)
+            self._append(list(changed))
+        return False
+
+    def _take_snapshots(self) -> None:
+        """Read the notes just written, so that each writer has a version even if the next follows at once."""
+        wanted, self._to_read = self._to_read, {}
+        taken = []
+        for path, deadline in wanted.items():
+            trace = self._pending.get(path)
+            if trace and trace.unrecorded and not (trace.snapshot and trace.snapshot.content is not None):
+                with suppress(OSError, NotANote):
+                    taken.append((path, trace, trace.serial, self._snapshot(path, deadline)))
+        # What was read belongs to the last event only if no other has come since.
+        if taken and self._take_events():
+            for path, trace, serial, snapshot in taken:
+                if trace.serial == serial:
+                    self._pending.add_snapshot(path, trace, snapshot)
+
+    def _snapshot(self, path: str, deadline: float) -> Snapshot:
+        # The file is not held open instead: NFS clients could then go on writing to it once it is replaced.
+        folder, name = split(path)
+        content = None
+        with self._vault.folder(folder) as parent:
+            status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            if status.st_nlink > 1:
+                raise NotANote(f"{path} is a hard link.")
+            try:
+                if self._pending.has_room_for(status.st_size):
+                    content, status = read_at(parent, name)
+            except BlockingIOError:  # the attempt has made the server recall the guest's delegation
+                if time.monotonic() < deadline:
+                    self._to_read[path] = deadline
+            tree.await_events(parent)
+        return Snapshot(content, status.st_uid)
 
     def recover(self) -> None:
         """Watch every folder and open the journal: at the start, and after an overflow or a full disk."""
@@ -92,6 +142,7 @@ class Watcher:
 
     def _watch_everything(self) -> None:
         before, self._folders, self.blind = self._folders, {}, False
+        self._watches, self._watched = {}, PathSet()
         self._watch("")
         self._watch(layout.SPOOL_FOLDER)
         self._watch(layout.PLATFORM_STATE, inotify.CLOSE_WRITE)
@@ -99,6 +150,7 @@ class Watcher:
             pass
         for watch in before.keys() - self._folders.keys():
             self._inotify.forget(watch)
+        self._pending.forget_evidence()
         self._pending.want_sweep()
         self.spool_changed.set()
 
@@ -112,12 +164,21 @@ class Watcher:
             return False
         try:
             with self._vault.folder(path) as folder:
-                self._folders[self._inotify.watch(folder, mask)] = path
+                watch = self._inotify.watch(folder, mask)
         except OSError as error:
             if not is_absent(error):
                 self._go_blind()
             return False
+        self._forget(watch)  # the folder may be known under the name that it had
+        self._folders[watch], self._watches[path] = path, watch
+        self._watched.add(path)
         return True
+
+    def _forget(self, watch: int) -> None:
+        path = self._folders.pop(watch, None)
+        if path is not None and self._watches.get(path) == watch:
+            del self._watches[path]
+            self._watched.discard(path)
 
     def _go_blind(self) -> None:
         self.blind = True
@@ -141,7 +202,7 @@ class Watcher:
             self._go_blind()
             return
         if event.mask & inotify.IGNORED:
-            self._folders.pop(event.watch, None)
+            self._forget(event.watch)
         folder = self._folders.get(event.watch)
         if folder is None or not event.name:
             return
@@ -161,37 +222,63 @@ class Watcher:
     def _mark(self, path: str, event: inotify.Event) -> None:
         with self._pending.lock:
             trace = self._pending.mark(path)
-            if event.mask & inotify.MOVED_FROM:
-                # Renaming a temporary file completes a write. Renaming a note is anyone's doing.
-                self._moving = (
-                    None if names.is_note_path(path) else (event.cookie, dataclasses.replace(trace))
-                )
-            elif event.mask & inotify.DELETE and trace.written:
+            before = dataclasses.replace(trace) if event.mask & inotify.MOVED_FROM else None
+            if event.mask & inotify.DELETE and trace.written:
                 # The name that was written through may have been a second link to some note.
                 self._pending.want_sweep()
+            if event.mask & inotify.CREATE and trace.listed:
+                trace.unrecorded = False  # the listing of its new folder showed this same file
             trace.note(event.mask)
-            if event.mask & inotify.MOVED_TO and self._moving and self._moving[0] == event.cookie:
-                trace.inherit(self._moving[1])
+            if before:
+                self._moving = (event.cookie, path, before)
+                if trace.unseen_writer and names.is_note_path(path):
+                    # If it went into a new folder, no second half will say so.
+                    for found in self._found:
+                        found.unseen_writer = True
+                    self._found.clear()
+            elif event.mask & inotify.MOVED_TO and self._moving and self._moving[0] == event.cookie:
+                self._finish_rename(*self._moving[1:], path, trace)
             if self.blind:
                 trace.created = False
+        if event.mask & (inotify.MOVED_TO | inotify.CLOSE_WRITE) and not event.mask & inotify.IS_FOLDER:
+            self._want_snapshot(path)
+
+    def _finish_rename(self, source: str, before: Trace, path: str, trace: Trace) -> None:
+        if not names.is_note_path(source):
+            trace.inherit(before)  # renaming a temporary file completes a write
+        elif left := self._pending.get(source):
+            if names.is_note_path(path):
+                trace.unseen_writer |= left.unseen_writer  # renaming a note is anyone's doing
+            elif not rules.is_trash(path):
+                left.unrecorded = False  # editors and NFS clients move a file aside to replace it
+
+    def _want_snapshot(self, path: str) -> None:
+        if len(self._to_read) < _SNAPSHOTS_PER_TURN and names.is_note_path(path):
+            self._to_read[path] = time.monotonic() + _RECALL_SECONDS
 
     def _unwatch(self, top: str) -> None:
-        for watch, path in list(self._folders.items()):
-            if path == top or path.startswith(top + "/"):
+        for path in (top, *self._watched.below(top)):
+            if (watch := self._watches.get(path)) is not None:
                 self._inotify.forget(watch)
-                del self._folders[watch]
+                self._forget(watch)
 
     def _enter(self, top: str, *, made_here: bool) -> None:
         """Watch a new folder, then account for what got into it before the watch was set."""
         if not self._watch_if_allowed(top) or rules.is_platform(top):
             return
         for path, status in tree.walk(self._vault, top, self._watch_if_allowed):
-            born_here = made_here and stat.S_ISREG(status.st_mode) and self._was_just_born(path)
+            # A note that already has text may be a second writer's version of it.
+            has_text = status.st_size > 0 and names.is_note_path(path)
+            is_new_file = made_here and stat.S_ISREG(status.st_mode)
+            born_here = is_new_file and not has_text and self._was_just_born(path)
             with self._pending.lock:
                 trace = self._pending.mark(path)
                 trace.note(inotify.CREATE if born_here else inotify.MOVED_TO)
-                trace.sealed = status.st_size > 0
+                trace.sealed, trace.listed = status.st_size > 0, True
                 trace.writing = born_here and not trace.sealed
+            if is_new_file and has_text:
+                self._found.append(trace)
+                self._want_snapshot(path)
 
     def _was_just_born(self, path: str) -> bool:
         folder_path, name = split(path)
