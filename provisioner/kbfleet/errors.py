@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+UNCHANGED = "Nothing was changed"
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -99,3 +101,12 @@ class KeeperError(KbfleetError):
 
 class CommandError(KbfleetError):
     """A command failed on a node or a VM."""
+
+
+def problems_in(error: KbfleetError | OSError) -> list[Problem]:
+    """List what an error reports, for a command whose earlier stages have changed something."""
+    if isinstance(error, OSError):
+        return [Problem(f"{error.filename or 'A local operation failed'}: {error.strerror or error}.")]
+    if isinstance(error, ProblemsError) and error.problems:
+        return [*error.problems, *([Problem(error.hint)] if error.hint else [])]
+    return [Problem(*(text.replace(f"{UNCHANGED}.", "").strip() for text in (error.message, error.hint)))]

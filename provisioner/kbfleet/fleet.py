@@ -1,18 +1,27 @@
 """The Python API."""
 
+import threading
 from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-from kbfleet import changes, engine, quarantine
+from kbfleet import changes, engine, move, quarantine
 from kbfleet.changes import Change, find_agent
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.load import read_fleet_text
 from kbfleet.config.model import FleetConfig
 from kbfleet.doctor import diagnose
-from kbfleet.errors import KbfleetError, NotFoundError, Problem
-from kbfleet.machines.protocols import Guest
+from kbfleet.errors import (
+    ApplyError,
+    ConsentError,
+    KbfleetError,
+    NotFoundError,
+    PreflightError,
+    Problem,
+    problems_in,
+)
+from kbfleet.machines.protocols import Guest, Machines
 from kbfleet.model.state import State
 from kbfleet.plan.model import Plan
 from kbfleet.progress import Progress, Report, silent
@@ -39,9 +48,10 @@ class Fleet:
         self.progress = progress
         self.vaults = Vaults(self.host_of)
         self.tasks = Tasks(self.host_of)
-        self._connector = connector or Connector()
+        self.connector = connector or Connector()
         self._file = FleetFile.read(self.path)
-        self._machines = self._connector.machines(self._file.config, self._connector.clock(self._file.config))
+        self._opened: list[tuple[object, Machines]] = []  # each with the settings that it was opened for
+        self._opening = threading.Lock()
 
     @classmethod
     def open(cls, path: Path | str = "fleet.yml", *, progress: Progress = silent) -> Self:
@@ -54,7 +64,8 @@ class Fleet:
         self.close()
 
     def close(self) -> None:
-        self._machines.close()
+        for _, machines in self._opened:
+            machines.close()
 
     @property
     def config(self) -> FleetConfig:
@@ -63,7 +74,7 @@ class Fleet:
 
     def doctor(self) -> tuple[list[Problem], list[str]]:
         """What would stop an apply, and what is only worth knowing."""
-        return diagnose(self._read(), self._connector)
+        return diagnose(self._read(), self.connector)
 
     def plan(self, only: str = "", *, deep: bool = False) -> Plan:
         return self.preview(changes.apply(only, deep=deep))
@@ -81,11 +92,11 @@ class Fleet:
         return self.carry_out(changes.destroy(delete_vaults, remove_network=remove_network), allow=allow)
 
     def status(self) -> Status:
-        with self._connector.session(self.config) as session:
+        with self.connector.session(self.config) as session:
             return read_status(self._file, session)
 
     def verify(self) -> list[Verdict]:
-        with self._connector.session(self.config) as session:
+        with self.connector.session(self.config) as session:
             return verify(self._file.config, session)
 
     def create_workspace(
@@ -94,48 +105,83 @@ class Fleet:
         """`agents` holds names, or settings by name. `settings` are a workspace's keys in the fleet file."""
         return self.carry_out(changes.create_workspace(name, agents, settings), allow=allow)
 
-    def remove_workspace(self, name: str) -> Report:
+    def remove_workspace(self, name: str, *, allow: Collection[str] = ()) -> Report:
         """Destroys its VMs and archives its vault."""
-        return self.carry_out(changes.remove_workspace(name))
+        return self.carry_out(changes.remove_workspace(name), allow=allow)
+
+    def move_workspace(
+        self,
+        name: str,
+        node: str,
+        backup: Path | str | None = None,
+        *,
+        allow: Collection[str] = (),
+        reviewed: Plan | None = None,
+    ) -> Report:
+        """Move a workspace to another node through a backup, and rebuild its VMs there.
+
+        After a failure, the same call finishes the move. `reviewed` is a plan from `plan_move`.
+        """
+        return move.move_workspace(self, name, node, Path(backup) if backup else None, allow, reviewed)
+
+    def plan_move(self, name: str, node: str, backup: Path | str | None = None) -> Plan:
+        """Plan both ends of `move_workspace`. It writes nothing."""
+        return move.preview_move(self, name, node, Path(backup) if backup else None)
 
     def add_agent(self, workspace: str, name: str, *, allow: Collection[str] = (), **settings: Any) -> Report:
         return self.carry_out(changes.add_agent(workspace, name, settings), allow=allow)
 
-    def remove_agent(self, agent: str) -> Report:
-        return self.carry_out(changes.remove_agent(self.agent_key(agent)))
+    def remove_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        return self.carry_out(changes.remove_agent(self.agent_key(agent)), allow=allow)
 
     def resize_agent(
-        self, agent: str, *, cores: int | None = None, memory: str | None = None, disk: str | None = None
+        self,
+        agent: str,
+        *,
+        cores: int | None = None,
+        memory: str | None = None,
+        disk: str | None = None,
+        allow: Collection[str] = (),
     ) -> Report:
         sizes = {"cores": cores, "memory": memory, "disk": disk}
-        return self.carry_out(changes.resize_agent(self.agent_key(agent), sizes))
+        return self.carry_out(changes.resize_agent(self.agent_key(agent), sizes), allow=allow)
 
-    def restart_agent(self, agent: str) -> Report:
-        return self.carry_out(changes.restart_agent(self.agent_key(agent)))
+    def restart_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        return self.carry_out(changes.restart_agent(self.agent_key(agent)), allow=allow)
 
-    def rebuild_agent(self, agent: str) -> Report:
-        return self.carry_out(changes.rebuild_agent(self.agent_key(agent)))
+    def rebuild_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        return self.carry_out(changes.rebuild_agent(self.agent_key(agent)), allow=allow)
 
-    def quarantine_agent(self, agent: str) -> str:
-        """Returns the agent's full name."""
-        with self._connector.session(self.config) as session:
+    def quarantine_agent(self, agent: str, *, allow: Collection[str] = ()) -> str:
+        """Cut an agent off at once, and return its full name. No consent is ever needed."""
+        with self.connector.session(self.config) as session:
             return quarantine.cut_off(self._file.config, session, agent, self.progress)
 
-    def release_agent(self, agent: str) -> Report:
-        with self._connector.session(self.config) as session:
-            key = quarantine.lift(self._file.config, session, self.agent_key(agent))
-        return self.apply(key)
+    def release_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        """End an agent's quarantine, unless the apply that reconnects it would be refused."""
+        key = self.agent_key(agent)
+        engine.vet(self.plan(key), allow)
+        with self.connector.session(self.config) as session:
+            quarantine.lift(self._file.config, session, key)
+        try:
+            return self.apply(key, allow=allow)
+        except (PreflightError, ConsentError) as error:
+            raise ApplyError(
+                f"The quarantine of {key} has ended, but it is not reconnected yet.",
+                problems_in(error),
+                changes.apply(key).intent.retry_hint,
+            ) from error
 
     def preview(self, change: Change) -> Plan:
         """The plan for one of `kbfleet.changes`. It writes nothing."""
-        with self._connector.session(self.config) as session:
+        with self.connector.session(self.config) as session:
             return engine.preview(self._file, session, change)
 
     def carry_out(
         self, change: Change, *, allow: Collection[str] = (), reviewed: Plan | None = None
     ) -> Report:
         """With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan."""
-        with self._connector.session(self.config) as session:
+        with self.connector.session(self.config) as session:
             return engine.carry_out(self._file, session, change, allow, reviewed, self.progress)
 
     def pull(self) -> Path | None:
@@ -153,7 +199,7 @@ class Fleet:
 
     def state(self) -> State:
         """What the nodes remember: placement, addresses, archives."""
-        return reach_nodes(self.config, self._machines).state
+        return reach_nodes(self.config, self._machines()).state
 
     def agent_key(self, agent: str) -> str:
         declared = self.config.agent_keys
@@ -172,12 +218,21 @@ class Fleet:
                 else suggest(workspace, state.workspaces)
             )
             raise NotFoundError(f"There is no workspace {workspace} on the nodes.", advice)
-        return self._machines.host(state.node_of(workspace)).shell
+        return self._machines().host(state.node_of(workspace)).shell
 
     def guest(self, agent: str) -> "closing[Guest]":
         """An agent's VM, as a context manager."""
         state = self.state()
-        return closing(guest_of(self._machines, state, find_agent(agent, state.agents())))
+        return closing(guest_of(self._machines(), state, find_agent(agent, state.agents())))
+
+    def _machines(self) -> Machines:
+        """Return connections that follow the file. Earlier ones stay open: a thread may be using them."""
+        config = self.config
+        settings = (config.name, config.proxmox.url, config.nodes, config.ssh, config.limits)
+        with self._opening:
+            if not self._opened or self._opened[-1][0] != settings:
+                self._opened.append((settings, self.connector.machines(config, self.connector.clock(config))))
+            return self._opened[-1][1]
 
     def _read(self) -> FleetFile:
         self._file = self._file.with_text(read_fleet_text(self.path))

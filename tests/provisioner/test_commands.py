@@ -1,5 +1,6 @@
 """The `kbfleet` command, as a script or a person sees it."""
 
+import inspect
 import json
 import re
 import subprocess
@@ -11,7 +12,10 @@ import typer
 from kbfleet import Fleet
 from kbfleet.cli import main
 from kbfleet.cli.app import app
+from kbfleet.plan.model import Consent, Intent
+from kbfleet.plan.move import move_hint
 from tests.support.fleet_text import ROOT
+from tests.support.simulated_cluster import Cluster
 
 
 @pytest.fixture
@@ -113,3 +117,70 @@ def test_a_bad_file_exits_2_with_no_traceback(tmp_path):
     command = [sys.executable, "-m", "kbfleet", "plan"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"LC_ALL": "C"})
     assert (done.returncode, "line 1" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+CHANGING = {
+    "apply": "apply",
+    "destroy": "destroy",
+    **{f"agent {verb}": f"{verb}_agent" for verb in ("add", "remove", "resize", "restart", "rebuild")},
+    **{f"agent {verb}": f"{verb}_agent" for verb in ("quarantine", "release")},
+    **{f"workspace {verb}": f"{verb}_workspace" for verb in ("create", "move", "remove")},
+    **dict.fromkeys(("workspace grow", "template build", "template rollout"), "carry_out"),
+}
+
+
+def flags_of(command):
+    return {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+
+
+def test_every_command_that_changes_the_fleet_takes_the_same_options():
+    found = dict(commands())
+    grouped = {name for name in found if name.startswith(("agent ", "workspace ", "template "))}
+    assert grouped - CHANGING.keys() == {"agent list", "workspace list"}
+    for name, method in CHANGING.items():
+        assert {"--file", "--yes", "--allow", "--json"} <= flags_of(found[name]), name
+        assert "allow" in inspect.signature(getattr(Fleet, method)).parameters, name
+    (allow,) = (option for option in found["apply"].params if option.name == "allow")
+    assert all(consent in allow.help for consent in Consent)
+
+
+def test_no_hint_names_a_flag_that_its_command_lacks():
+    found = dict(commands())
+    texts = [path.read_text() for part in ("provisioner", "vault") for path in (ROOT / part).rglob("*.py")]
+    texts += [
+        Intent(**fields).retry_hint
+        for fields in (
+            {"only": "a"},
+            {"only": "a", "rollout": True},
+            {"only": "a/b", "rebuild": True},
+            {"destroy": True, "delete_vaults": {"a"}, "remove_network": True},
+        )
+    ] + [move_hint("a", "b", "c")]
+    checked = 0
+    for line in re.findall(r"`kbfleet ([^`]*--[^`]*)`", "\n".join(texts)):
+        if names := [name for name in found if line.startswith(f"{name} ")]:
+            named = set(re.findall(r"--[a-z][a-z-]*", line.partition(" -- ")[0]))
+            assert named <= flags_of(found[names[0]]) | {"--help"}, line
+            checked += 1
+    assert checked > 8
+
+
+def test_quarantine_and_release_ask_nothing_and_print_json(kbfleet, cluster):
+    for verb, clients in (("quarantine", 0), ("release", 1)):
+        status, shown, _ = kbfleet(f"agent {verb} carol --json")
+        assert (status, json.loads(shown)["changed"], len(cluster.exported("labo"))) == (0, True, clients)
+
+
+def test_a_move_shows_both_ends_and_asks(tmp_path, monkeypatch, capsys):
+    with Cluster(tmp_path, nodes="ab") as cluster:
+        cluster.declare("workspaces: {labo: {node: a}}\n")
+        cluster.apply()
+        cluster.writes.clear()
+        monkeypatch.setattr(Fleet, "open", cluster.fleet)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["kbfleet", "workspace", "move", "labo", "b"])
+        with pytest.raises(SystemExit):
+            main()
+        shown, complaint = capsys.readouterr()
+        assert re.search(r"(?s)- vault labo on a .*\+ vault labo .*labo-moved.tar", shown)
+        assert ("--yes" in complaint, cluster.writes) == (True, [])

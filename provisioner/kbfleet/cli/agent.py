@@ -1,20 +1,20 @@
 """kbfleet agent."""
 
+import time
 from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import AllowOption, run_change
+from kbfleet.cli.changing import Invocation, changes_fleet
 from kbfleet.cli.common import (
     DEFAULT_FILE,
     FileOption,
     JsonOption,
-    YesOption,
     console,
     open_fleet,
     print_json,
 )
-from kbfleet.cli.display import live_progress, print_table, table
+from kbfleet.cli.display import print_table, table
 from kbfleet.errors import NotFoundError, UsageError
 from kbfleet.text import suggest
 
@@ -27,16 +27,14 @@ Disk = Annotated[str | None, typer.Option(help="Disk size, such as 40G.")]
 
 
 @app.command()
+@changes_fleet
 def add(
+    call: Invocation,
     agent: Annotated[str, typer.Argument(help="workspace/agent.")],
     cores: Cores = None,
     memory: Memory = None,
     disk: Disk = None,
     client: Annotated[list[str] | None, typer.Option(help="An MCP client. Repeat it for more.")] = None,
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    allow: AllowOption = None,
-    json: JsonOption = False,
 ) -> None:
     """Add an agent to the fleet file, and apply that alone.
 
@@ -48,8 +46,7 @@ def add(
     if not name:
         raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
     settings = {"cores": cores, "memory": memory, "disk": disk, "clients": client or None}
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.add_agent(workspace, name, settings), yes=yes, allow=allow, json=json)
+    call.run(changes.add_agent(workspace, name, settings))
 
 
 @app.command("list")
@@ -85,28 +82,21 @@ def list_agents(
 
 
 @app.command()
-def remove(
-    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
-) -> None:
+@changes_fleet
+def remove(call: Invocation, agent: Agent) -> None:
     """Take an agent out of the fleet file and destroy its VM. Its notes stay.
 
     Example: kbfleet agent remove acme/carol --yes
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.remove_agent(fleet.agent_key(agent)), yes=yes, json=json)
+    call.run(changes.remove_agent(call.fleet.agent_key(agent)))
 
 
 @app.command()
+@changes_fleet
 def resize(
-    agent: Agent,
-    cores: Cores = None,
-    memory: Memory = None,
-    disk: Disk = None,
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    json: JsonOption = False,
+    call: Invocation, agent: Agent, cores: Cores = None, memory: Memory = None, disk: Disk = None
 ) -> None:
     """Change an agent's size in the fleet file, and restart its VM.
 
@@ -115,54 +105,61 @@ def resize(
     from kbfleet import changes
 
     sizes = {"cores": cores, "memory": memory, "disk": disk}
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.resize_agent(fleet.agent_key(agent), sizes), yes=yes, json=json)
+    call.run(changes.resize_agent(call.fleet.agent_key(agent), sizes))
 
 
 @app.command()
-def restart(
-    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
-) -> None:
+@changes_fleet
+def restart(call: Invocation, agent: Agent) -> None:
     """Restart an agent's VM, and wait until its MCP server answers.
 
     Example: kbfleet agent restart alice
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.restart_agent(fleet.agent_key(agent)), yes=yes, json=json)
+    call.run(changes.restart_agent(call.fleet.agent_key(agent)))
 
 
 @app.command()
-def rebuild(
-    agent: Agent, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
-) -> None:
+@changes_fleet
+def rebuild(call: Invocation, agent: Agent) -> None:
     """Replace an agent's VM, quarantined or not, with a fresh clone. Its disk is lost; its notes stay.
 
     Example: kbfleet agent rebuild alice
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.rebuild_agent(fleet.agent_key(agent)), yes=yes, json=json)
+    call.run(changes.rebuild_agent(call.fleet.agent_key(agent)))
 
 
 @app.command()
-def quarantine(agent: Agent, file: FileOption = DEFAULT_FILE) -> None:
+@changes_fleet
+def quarantine(call: Invocation, agent: Agent) -> None:
     """Cut a VM off from its vault and the network at once. Its disk is kept, and apply leaves it so.
+
+    It asks nothing, with or without --yes.
 
     Example: kbfleet agent quarantine alice
     """
-    with open_fleet(file) as fleet, live_progress(console, with_plan=False) as fleet.progress:
-        key = fleet.quarantine_agent(agent)
-    console.print(f"`kbfleet vault revert` undoes what it wrote; `kbfleet agent release {key}` lets it back.")
+    from kbfleet.progress import Outcome, Report
+
+    began = time.monotonic()
+    with call.progress("Run the same command again.", with_plan=False):
+        key = call.fleet.quarantine_agent(agent, allow=call.allow)
+    seconds = time.monotonic() - began
+    call.sum_up(Report((Outcome(f"agent {key}", "done", seconds=seconds),), seconds=seconds))
+    call.output.print(
+        f"`kbfleet vault revert` undoes what it wrote; `kbfleet agent release {key}` lets it back."
+    )
 
 
 @app.command()
-def release(agent: Agent, file: FileOption = DEFAULT_FILE) -> None:
-    """End an agent's quarantine.
+@changes_fleet
+def release(call: Invocation, agent: Agent) -> None:
+    """End an agent's quarantine. It asks nothing, with or without --yes.
 
     Example: kbfleet agent release alice
     """
-    with open_fleet(file) as fleet, live_progress(console, with_plan=True) as fleet.progress:
-        fleet.release_agent(agent)
+    with call.progress("Run the same command again.", with_plan=True):
+        report = call.fleet.release_agent(agent, allow=call.allow)
+    call.sum_up(report)

@@ -1,25 +1,127 @@
 """The one way in which every command changes a fleet: show the plan, ask, run it, sum up."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 
-from kbfleet.cli.common import confirm, console, error_console, print_json
+from kbfleet.cli.common import (
+    DEFAULT_FILE,
+    FileOption,
+    JsonOption,
+    YesOption,
+    confirm,
+    console,
+    error_console,
+    open_fleet,
+    print_json,
+)
 from kbfleet.cli.display import live_progress, show_plan, show_timings
-from kbfleet.errors import PreflightError, UsageError
+from kbfleet.errors import UNCHANGED, PreflightError, UsageError
 from kbfleet.text import suggest
 
 if TYPE_CHECKING:
     from kbfleet.changes import Change
     from kbfleet.fleet import Fleet
     from kbfleet.plan.model import Plan
+    from kbfleet.progress import Report
 
 AllowOption = Annotated[
     list[str] | None,
-    typer.Option(help="Consent, which --yes does not give, to any of: firewall, sdn, nfsv3, mass-removal."),
+    typer.Option(
+        help="Consent, which --yes does not give, to any of: firewall, sdn, nfsv3, mass-removal, stale-file."
+    ),
 ]
 OnlyOption = Annotated[str, typer.Option(help="Only this workspace, or workspace/agent.")]
+
+_SHARED_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=option, default=default)
+    for name, option, default in (
+        ("file", FileOption, DEFAULT_FILE),
+        ("yes", YesOption, False),
+        ("allow", AllowOption, None),
+        ("json", JsonOption, False),
+    )
+]
+
+
+@dataclasses.dataclass
+class Invocation:
+    """An open fleet, with the options that every command that changes it takes."""
+
+    fleet: "Fleet"
+    yes: bool
+    allow: set[str]
+    json: bool
+
+    @property
+    def output(self) -> Console:
+        return error_console if self.json else console
+
+    def run(self, change: "Change", *, timings: bool = False) -> None:
+        """Show a change's plan, ask, carry it out and sum up."""
+        reviewed = self.review(lambda: self.fleet.preview(change), edits=change.edit is not None)
+        with self.progress(change.intent.retry_hint, with_plan=reviewed is None):
+            report = self.fleet.carry_out(change, allow=self.allow, reviewed=reviewed)
+        if timings:
+            show_timings(self.output, report)
+        self.sum_up(report)
+
+    def review(self, preview: Callable[[], "Plan"], *, edits: bool) -> "Plan | None":
+        """Show the plan and ask, unless `--yes` was given. No lock is held, so a prompt stalls no script."""
+        if self.yes:
+            return None
+        plan = preview()
+        show_plan(self.output, plan)
+        if plan.problems:
+            raise PreflightError(f"{UNCHANGED}, because:", plan.problems)
+        if plan.steps or edits:
+            confirm("Carry out this plan?", yes=False)
+        for consent in plan.consents:
+            question = f"Do you consent to `{consent}`, as described above?"
+            confirm(question, consent in self.allow, f"--allow {consent}")
+        self.allow |= set(plan.consents)
+        return plan
+
+    @contextmanager
+    def progress(self, retry_hint: str, *, with_plan: bool) -> Iterator[None]:
+        """Show the steps as they run."""
+        try:
+            with live_progress(self.output, with_plan=with_plan) as self.fleet.progress:
+                yield
+        except KeyboardInterrupt:
+            error_console.print(f"Interrupted. {retry_hint}")
+            raise
+
+    def sum_up(self, report: "Report") -> None:
+        for warning in report.warnings:
+            self.output.print(f"Warning: {warning}")
+        if self.json:
+            print_json({"changed": report.changed, **dataclasses.asdict(report)})
+        elif report.outcomes:
+            console.print(f"Done in {report.seconds:.0f} s.")
+
+
+def changes_fleet(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--file`, `--yes`, `--allow` and `--json`, and pass it an Invocation first."""
+
+    @functools.wraps(command)
+    def invoke(*, file: Path, yes: bool, allow: list[str] | None, json: bool, **own: Any) -> None:
+        consents = consents_in(allow)
+        with open_fleet(file) as fleet:
+            command(Invocation(fleet, yes, consents, json), **own)
+
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *_SHARED_OPTIONS]
+    invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return invoke
 
 
 def consents_in(allow: list[str] | None) -> set[str]:
@@ -29,46 +131,3 @@ def consents_in(allow: list[str] | None) -> set[str]:
     for word in sorted(given - set(Consent)):
         raise UsageError(f"--allow does not know {word}.", suggest(word, Consent))
     return given
-
-
-def run_change(
-    fleet: "Fleet",
-    change: "Change",
-    *,
-    yes: bool,
-    allow: list[str] | None = None,
-    json: bool = False,
-    timings: bool = False,
-) -> None:
-    output, allowed = error_console if json else console, consents_in(allow)
-    # The question is asked without the fleet's lock, so that a prompt left open holds up no script.
-    reviewed = None if yes else fleet.preview(change)
-    if reviewed:
-        show_plan(output, reviewed)
-        allowed |= _ask(reviewed, allowed, edits=change.edit is not None)
-    try:
-        with live_progress(output, with_plan=reviewed is None) as fleet.progress:
-            report = fleet.carry_out(change, allow=allowed, reviewed=reviewed)
-    except KeyboardInterrupt:
-        error_console.print("Interrupted. `kbfleet apply` takes up the rest.")
-        raise
-    for warning in report.warnings:
-        output.print(f"Warning: {warning}")
-    if timings:
-        show_timings(output, report)
-    if json:
-        print_json({"changed": report.changed, **dataclasses.asdict(report)})
-    elif report.outcomes:
-        console.print(f"Done in {report.seconds:.0f} s.")
-
-
-def _ask(plan: "Plan", allowed: set[str], *, edits: bool) -> set[str]:
-    if plan.problems:
-        raise PreflightError("Nothing was changed, because:", plan.problems)
-    if plan.steps or edits:
-        confirm("Carry out this plan?", yes=False)
-    for consent in plan.consents:
-        confirm(
-            f"Do you consent to `{consent}`, as described above?", consent in allowed, f"--allow {consent}"
-        )
-    return set(plan.consents)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from kbfleet.errors import ConsentError
+from kbfleet.errors import UNCHANGED, ConsentError
 
 if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
@@ -43,7 +43,7 @@ def confirm(question: str, yes: bool, flag: str = "--yes") -> None:
     if not sys.stdin.isatty():
         raise ConsentError(f"{question} There is no terminal to ask on.", hint=f"Pass {flag} to agree.")
     if not typer.confirm(question, err=True):
-        raise ConsentError("Nothing was changed.")
+        raise ConsentError(f"{UNCHANGED}.")
 
 
 def _jsonable(value: Any) -> Any:

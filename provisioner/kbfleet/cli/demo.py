@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.changing import run_change
+from kbfleet.cli.changing import Invocation
 from kbfleet.cli.common import console, open_fleet
 from kbfleet.cli.health import show_status, show_verdicts
 from kbfleet.errors import KbfleetError
@@ -35,7 +35,7 @@ def demo(
         file = lab.write_fleet_file(lab.start(version, console.print))
         with open_fleet(file) as fleet:
             _heading("2. kbfleet apply")
-            run_change(fleet, changes.apply(), yes=True, allow=["firewall,sdn"])
+            Invocation(fleet, yes=True, allow={"firewall", "sdn"}, json=False).run(changes.apply())
             _heading("3. One lesson, three agents")
             _tell_story(fleet)
             _heading("4. kbfleet verify")

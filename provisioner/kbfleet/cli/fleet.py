@@ -4,13 +4,12 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import AllowOption, OnlyOption, run_change
+from kbfleet.cli.changing import Invocation, OnlyOption, changes_fleet
 from kbfleet.cli.common import (
     DEFAULT_FILE,
     EXIT_UNHEALTHY,
     FileOption,
     JsonOption,
-    YesOption,
     console,
     open_fleet,
     print_json,
@@ -44,14 +43,12 @@ def plan(
         raise typer.Exit(EXIT_UNHEALTHY)
 
 
+@changes_fleet
 def apply(
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    allow: AllowOption = None,
+    call: Invocation,
     only: OnlyOption = "",
     deep: DeepOption = False,
     timings: Annotated[bool, typer.Option("--timings", help="Show where the time went.")] = False,
-    json: JsonOption = False,
 ) -> None:
     """Make the fleet match its file. It can be interrupted, and run again at any time.
 
@@ -59,19 +56,16 @@ def apply(
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.apply(only, deep=deep), yes=yes, allow=allow, json=json, timings=timings)
+    call.run(changes.apply(only, deep=deep), timings=timings)
 
 
+@changes_fleet
 def destroy(
-    file: FileOption = DEFAULT_FILE,
+    call: Invocation,
     delete_vault: Annotated[
         list[str] | None, typer.Option(help="A workspace whose notes and history go too. Repeat it for more.")
     ] = None,
     network: Annotated[bool, typer.Option("--network", help="Remove the fleet's SDN network too.")] = False,
-    yes: YesOption = False,
-    allow: AllowOption = None,
-    json: JsonOption = False,
 ) -> None:
     """Destroy the fleet's VMs and templates. The vaults are kept unless named.
 
@@ -79,14 +73,7 @@ def destroy(
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(
-            fleet,
-            changes.destroy(delete_vault or (), remove_network=network),
-            yes=yes,
-            allow=allow,
-            json=json,
-        )
+    call.run(changes.destroy(delete_vault or (), remove_network=network))
 
 
 def pull(file: FileOption = DEFAULT_FILE) -> None:

@@ -5,18 +5,16 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import AllowOption, consents_in, run_change
+from kbfleet.cli.changing import Invocation, changes_fleet
 from kbfleet.cli.common import (
     DEFAULT_FILE,
     FileOption,
     JsonOption,
-    YesOption,
-    confirm,
     console,
     open_fleet,
     print_json,
 )
-from kbfleet.cli.display import live_progress, print_table, table
+from kbfleet.cli.display import print_table, table
 
 app = typer.Typer(help="Create, list, grow, move and remove workspaces.", no_args_is_help=True)
 
@@ -24,17 +22,15 @@ Name = Annotated[str, typer.Argument(help="The workspace's name.")]
 
 
 @app.command()
+@changes_fleet
 def create(
+    call: Invocation,
     name: Name,
     agent: Annotated[list[str] | None, typer.Option(help="An agent's name. Repeat it for more.")] = None,
     description: Annotated[str | None, typer.Option(help="What the workspace is for.")] = None,
     language: Annotated[str | None, typer.Option(help="en or fr.")] = None,
     vault_size: Annotated[str | None, typer.Option(help="The vault's cap, such as 2G.")] = None,
     node: Annotated[str | None, typer.Option(help="By default, the node with the most room.")] = None,
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    allow: AllowOption = None,
-    json: JsonOption = False,
 ) -> None:
     """Add a workspace to the fleet file, and apply that alone.
 
@@ -43,10 +39,7 @@ def create(
     from kbfleet import changes
 
     settings = {"description": description, "language": language, "vault_size": vault_size, "node": node}
-    with open_fleet(file) as fleet:
-        run_change(
-            fleet, changes.create_workspace(name, agent or (), settings), yes=yes, allow=allow, json=json
-        )
+    call.run(changes.create_workspace(name, agent or (), settings))
 
 
 @app.command("list")
@@ -79,13 +72,11 @@ def list_workspaces(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -
 
 
 @app.command()
+@changes_fleet
 def grow(
+    call: Invocation,
     name: Name,
     size: Annotated[str, typer.Argument(help="The vault's new cap, such as 5G.")],
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    allow: AllowOption = None,
-    json: JsonOption = False,
 ) -> None:
     """Grow a vault while it is in use.
 
@@ -93,43 +84,39 @@ def grow(
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.grow_vault(name, size), yes=yes, allow=allow, json=json)
+    call.run(changes.grow_vault(name, size))
 
 
 @app.command()
+@changes_fleet
 def move(
+    call: Invocation,
     name: Name,
     node: Annotated[str, typer.Argument(help="The node to move it to.")],
     backup: Annotated[
         Path | None, typer.Option(help="The backup to write. By default, NAME-moved.tar.")
     ] = None,
-    file: FileOption = DEFAULT_FILE,
-    yes: YesOption = False,
-    allow: AllowOption = None,
 ) -> None:
     """Back a workspace up, restore it on another node and rebuild its agents there.
 
+    If it stops half-way, the same command finishes the move.
+
     Example: kbfleet workspace move acme pve2
     """
-    from kbfleet.move import move_workspace
-
-    with open_fleet(file) as fleet:
-        confirm(f"The VMs of {name} will be destroyed, and made afresh on {node}. Go on?", yes)
-        with live_progress(console, with_plan=True) as fleet.progress:
-            move_workspace(fleet, name, node, backup or Path(f"{name}-moved.tar"), consents_in(allow))
-    console.print(f"{name} is on {node}.")
+    reviewed = call.review(lambda: call.fleet.plan_move(name, node, backup), edits=True)
+    with call.progress("Run the same command again to finish the move.", with_plan=reviewed is None):
+        report = call.fleet.move_workspace(name, node, backup, allow=call.allow, reviewed=reviewed)
+    call.sum_up(report)
+    call.output.print(f"{name} is on {node}.")
 
 
 @app.command()
-def remove(
-    name: Name, file: FileOption = DEFAULT_FILE, yes: YesOption = False, json: JsonOption = False
-) -> None:
+@changes_fleet
+def remove(call: Invocation, name: Name) -> None:
     """Take a workspace out of the fleet file, destroy its VMs and archive its vault.
 
     Example: kbfleet workspace remove acme --yes
     """
     from kbfleet import changes
 
-    with open_fleet(file) as fleet:
-        run_change(fleet, changes.remove_workspace(name), yes=yes, json=json)
+    call.run(changes.remove_workspace(name))

@@ -53,12 +53,23 @@ class Archive(BaseModel):
     archived: str
 
 
+class MoveRecord(BaseModel):
+    """A workspace's move, from its backup until its restore."""
+
+    node: str
+    volume: str  # the old vault
+    backup: str  # a path on the computer that began the move
+    sha256: str | None = None  # of the backup, once it is whole
+
+
 class State(BaseModel):
     version: int = STATE_VERSION
     serial: int = 0
     revision: int = 0
     fleet_file: str = ""
     earlier_files: list[str] = []  # digests: a copy that matches one holds no edit of its own
+    applied_from: str = ""  # a digest of where the copy that `fleet_file` came from lies
+    added_at: dict[str, int] = {}  # by a digest of each setting that an edit brought, the serial at the time
     subnet: str = ""
     next_id: int = 70_000
     last_address: str = ""
@@ -66,6 +77,7 @@ class State(BaseModel):
     nodes: dict[str, NodeRecord] = {}
     workspaces: dict[str, WorkspaceRecord] = {}
     archives: list[Archive] = []
+    moves: dict[str, MoveRecord] = {}  # by workspace
 
     def agent(self, key: str) -> AgentRecord:
         workspace, _, name = key.partition("/")
@@ -117,6 +129,8 @@ def merge_states(copies: Mapping[str, State]) -> State:
     for node, own in copies.items():
         merged.next_id = max(merged.next_id, own.next_id)
         merged.workspaces |= {name: record for name, record in own.workspaces.items() if record.node == node}
+    in_use = {record.volume for record in merged.workspaces.values()}
+    merged.archives = [archive for archive in merged.archives if archive.volume not in in_use]
     return merged
 
 

@@ -1,5 +1,6 @@
 """A plan, and the intent that it answers."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -19,6 +20,7 @@ class Consent(StrEnum):
     SDN = "sdn"
     NFSV3 = "nfsv3"
     MASS_REMOVAL = "mass-removal"
+    STALE_FILE = "stale-file"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,22 @@ class Intent:
     archive: bool = False  # with `destroy`, the vaults are archived rather than kept in service
     delete_vaults: frozenset[str] = frozenset()
     remove_network: bool = False
+    move: bool = False  # a stage of `workspace move`
+
+    @property
+    def retry_hint(self) -> str:
+        """What to run after a failure or an interruption."""
+        if self.destroy:
+            vaults = "".join(f" --delete-vault {shlex.quote(name)}" for name in sorted(self.delete_vaults))
+            command = f"destroy{vaults}{' --network' if self.remove_network else ''}"
+        elif self.build_template:
+            command = "template build"
+        elif self.rebuild or self.restart:
+            return f"Run `kbfleet agent {'rebuild' if self.rebuild else 'restart'} {self.only}` again."
+        else:
+            command = "template rollout" if self.rollout else "apply"
+            command += f" --only {self.only}" if self.only else ""
+        return f"Run `kbfleet {command}`: it retries only what is left."
 
     def covers(self, name: str) -> bool:
         """Whether a workspace, or an agent by its key, is in scope."""

@@ -11,6 +11,7 @@ from kbfleet.plan.checks import check
 from kbfleet.plan.draft import Draft
 from kbfleet.plan.keys import NETWORK, StepKind
 from kbfleet.plan.model import Consent, Intent, Plan, Step
+from kbfleet.plan.move import check_moves
 from kbfleet.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.text import suggest
 from kbfleet.variables import Digests
@@ -32,6 +33,7 @@ def make_plan(config: FleetConfig, world: World, digests: Digests, intent: Inten
     if not intent.only:
         _plan_leftovers(draft)
     _guard_mass_removal(draft)
+    check_moves(draft)
     check(draft)
     return draft.finish()
 
@@ -45,7 +47,7 @@ def _plan_workspace(draft: Draft, workspace: str) -> None:
     declared = workspace in draft.config.workspaces
     if workspace in intent.delete_vaults or intent.archive:
         plan_retirement(draft, workspace, delete=not intent.archive)
-    elif intent.destroy:
+    elif intent.destroy and not intent.move:  # a move needs the vault in service, for its backup
         draft.notices.append(f"The vault of {workspace} is kept. `--delete-vault {workspace}` deletes it.")
         if declared and workspace in draft.world.nodes[draft.state.node_of(workspace)].host.keepers:
             plan_keeper(draft, workspace, leaving)

@@ -1,0 +1,174 @@
+"""`workspace move` checks both ends first, and is finished by running it again."""
+
+import itertools
+import json
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from kbfleet import changes
+from kbfleet.errors import ApplyError, ConsentError, KbfleetError, PreflightError, UsageError
+from kbfleet.vaults.model import BackupResult
+from kblab.api import NodeSpec
+from tests.support.simulated_cluster import Cluster
+
+NODES = (NodeSpec("a"), NodeSpec("b"), NodeSpec("tiny", memory_mib=1024))
+LABO = "workspaces:\n  labo: {node: a, agents: [carol]}\n"
+
+
+class Notes:
+    """Stands in for the keepers: each volume's notes, backed up and restored by their rules."""
+
+    def __init__(self, cluster):
+        self.cluster, self.by_volume = cluster, {}
+
+    def live(self, workspace="labo"):
+        (system,) = (node for node in self.cluster.nodes.values() if workspace in node.mounted)
+        assert workspace in system.keepers
+        return self.by_volume.setdefault(system.mounted[workspace], [])
+
+    def backup(self, workspace, file):
+        with self.cluster.writing("backup", workspace):
+            file.write_text(json.dumps(self.live(workspace)))
+
+    def restore_backup(self, workspace, file, *, replace=False):
+        notes = self.live(workspace)
+        if notes and not replace:
+            raise UsageError("The vault already has notes.")
+        notes.clear()
+        for note in json.loads(file.read_text()):
+            with self.cluster.writing("restore", note):
+                notes.append(note)
+        return BackupResult(file, len(notes), "")
+
+
+class Site(Cluster):
+    def __enter__(self):
+        super().__enter__().declare(LABO)
+        self.apply()
+        self.notes, self.backup = Notes(self), self.path.with_name("labo moved.tar")
+        self.notes.live().extend(["un", "deux"])
+        self.writes.clear()
+        return self
+
+    def move(self, node="b", path=None, **options):
+        fleet = self.fleet(path)
+        fleet.vaults = self.notes
+        return fleet.move_workspace("labo", node, self.backup, **options)
+
+    def stop_after(self, *write):
+        def kill():
+            if self.writes[-1][:2] == write:
+                self.after_write.clear()
+                self.kill_after(0)
+
+        self.after_write.append(kill)
+        with pytest.raises((KbfleetError, RuntimeError)):
+            self.move()
+        assert self.revive()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path, nodes=NODES) as site:
+        yield site
+
+
+def test_both_ends_are_checked_before_the_first_write(site):
+    before = site.path.read_text()
+    with pytest.raises(PreflightError, match=r"(?s)Nothing was changed.*memory.*tiny"):
+        site.move("tiny")
+    site.nodes["b"].nfsv3 = site.nodes["b"].other_exports = True
+    with pytest.raises(ConsentError, match="--allow nfsv3"):
+        site.move()
+    site.backup.write_text("someone's file")
+    with pytest.raises(PreflightError, match="exists already"):
+        site.move(allow=["nfsv3"])
+    with pytest.raises(UsageError, match="on a already"):
+        site.move("a")
+    steps = {step.subject: step.destroys for step in site.fleet().plan_move("labo", "b").steps}
+    assert {
+        "agent labo/carol on a": True,
+        "vault labo on a": False,
+        "vm labo/carol": False,
+    }.items() <= steps.items()
+    assert (site.writes, site.path.read_text()) == ([], before)
+
+
+def test_a_quarantined_agent_stops_the_move(site):
+    site.fleet().quarantine_agent("carol")
+    site.writes.clear()
+    with pytest.raises(PreflightError, match="kbfleet agent release labo/carol"):
+        site.move()
+    assert site.writes == []
+
+
+def test_a_failure_names_the_move_and_its_backup(site):
+    site.as_admin("PUT", "labo-carol", "/config", protection=1)
+    with pytest.raises(ApplyError) as failure:
+        site.move()
+    assert f"`kbfleet workspace move labo b --backup '{site.backup}'`" in failure.value.hint
+    assert "kbfleet destroy" not in str(failure.value)
+
+    site.as_admin("PUT", "labo-carol", "/config", protection=0)
+    site.after_write.append(lambda: site.backup.exists() and site.nodes["b"].free.update(loop=0))
+    with pytest.raises(ApplyError, match=f"safe in {site.backup}") as failure:
+        site.move()
+    assert "Nothing was changed" not in str(failure.value)
+
+
+def test_a_half_moved_workspace_is_left_to_the_move_and_takes_only_its_own_backup(site):
+    site.stop_after("unmount", "labo")
+    with pytest.raises(PreflightError, match="kbfleet workspace move labo b"):
+        site.apply()
+    copy = shutil.copy(site.backup, site.backup.with_name("copy.tar"))
+    site.backup.write_text("[]")
+    with pytest.raises(PreflightError, match="not the backup that this move wrote"):
+        site.move()
+    site.backup = copy
+    site.move("a")  # back to where it was, as when the other node is lost
+    assert (site.notes.live(), site.vm("labo-carol").node, site.plan()) == (["un", "deux"], "a", {})
+
+
+def test_the_new_vault_is_as_large_as_the_old_and_nobody_syncs_during_the_move(site):
+    site.fleet().carry_out(changes.grow_vault("labo", "3G"))
+    site.set("workspaces.labo.vault_size", "1G")
+    site.set("workspaces.labo.people", {"zoe": site.own_key})
+    site.apply()
+    people = []
+    site.after_write.append(
+        lambda: (
+            site.writes[-1][0] in ("backup", "restore")
+            and people.extend(
+                node.descriptions["labo"]["people"] for node in site.nodes.values() if node.keepers
+            )
+        )
+    )
+    site.move()
+    assert (people, list(site.nodes["b"].volumes.values())) == ([[], [], []], [3 << 30])
+    assert len(site.nodes["b"].descriptions["labo"]["people"]) == 1
+
+
+def test_a_move_killed_after_each_write_is_finished_by_the_same_command(tmp_path):
+    """One fleet moves back and forth, since building one costs more than moving it."""
+    with Site(tmp_path, nodes=NODES[:2]) as site:
+        site.move()  # both nodes have a template from here on
+        expected = ["un", "deux"]
+        for count, node in zip(itertools.count(1), itertools.cycle("ab")):
+            site.backup = tmp_path / f"{count}.tar"
+            site.kill_after(count)
+            with suppress(KbfleetError, RuntimeError):
+                site.move(node)
+            if not site.revive():
+                break
+            source = site.nodes["b" if node == "a" else "a"]
+            if "labo" in source.keepers:
+                expected.append(f"written after kill {count}")
+                site.notes.live().append(expected[-1])
+            site.move(node)
+            where = f"killed after write {count}"
+            assert (site.notes.live(), site.vm("labo-carol").node) == (expected, node), where
+            assert (site.plan(), site.fleet().state().moves) == ({}, {}), where
+            assert len(site.fleet().state().archives) == count + 1, where
+        assert count > 30
