@@ -110,6 +110,11 @@ class Backend(Protocol):
     def agent(self, vmid: int, command: str, arguments: Mapping[str, Any]) -> Any:
         """Run one QEMU guest agent command, such as guest-file-open, and return its result."""
 
+    def read_node_file(self, path: str) -> str:
+        """Read a file of the cluster filesystem, /etc/pve. Empty if there is none."""
+
+    def write_node_file(self, path: str, text: str) -> None: ...
+
     def apply_network(self, vnets: Sequence[Vnet]) -> None: ...
 
     def apply_firewall(self, firewall: Firewall) -> None: ...

@@ -33,6 +33,7 @@ class NoVmBackend:
         self.links: dict[int, dict[str, Nic]] = {}
         self.disks: dict[int, int] = {}  # vmid -> size
         self.downloads: set[str] = set()
+        self.node_files: dict[str, str] = {}  # by path
         self.vnets: Sequence[Vnet] = ()
         self.firewall = Firewall(FirewallFile(), FirewallFile(), {}, {})
         self._powered_since: dict[int, float] = {}
@@ -136,6 +137,12 @@ class NoVmBackend:
         elif action == "close":
             del self._open_files[handle]
         return {}
+
+    def read_node_file(self, path: str) -> str:
+        return self.node_files.get(path, "")
+
+    def write_node_file(self, path: str, text: str) -> None:
+        self.node_files[path] = text
 
     def apply_network(self, vnets: Sequence[Vnet]) -> None:
         self.vnets = vnets

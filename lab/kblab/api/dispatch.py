@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kblab.api.endpoints import ROUTES
+from kblab.api.endpoints.firewall_scopes import GUEST
 from kblab.api.errors import ApiError, Hangup, bad_parameter
+from kblab.api.model import firewall_files
 from kblab.api.model.cluster import Cluster
 from kblab.api.model.daemons import FirewallDaemon
 from kblab.api.params import RawParams, verify
@@ -100,8 +102,12 @@ class Dispatcher:
         call.params = verify(route.rules, call.params, cluster.version)
         if route.needs_quorum:
             cluster.require_quorum()
+        in_file = route.path.startswith(GUEST.path)
         try:
-            return _without_unset(route.handler(call))
+            with (
+                firewall_files.opened(cluster, call.vm, writing=method != "GET") if in_file else nullcontext()
+            ):
+                return _without_unset(route.handler(call))
         finally:
             cluster.writes += method != "GET"
 

@@ -74,6 +74,19 @@ class Faults:
                 cluster.access.pool_of[vmid] = pool
             cluster.writes += 1
 
+    def keep_disk(self, storage: str, vmid: int) -> str:
+        """Someone has kept a disk of a deleted VM that had this id. Returns its volume id."""
+        with self._turn:
+            holder = self._cluster.storage(self._cluster.local_node.name, storage)
+            return holder.volid(holder.add_disk(vmid, 1 << 30))
+
+    def take_storage_offline(self, name: str) -> None:
+        for storage in self._cluster.storages_named(name):
+            storage.online = False
+
+    def put_under_ha(self, vmid: int) -> None:
+        self._cluster.vms[vmid].under_ha = True
+
     def drop_privilege(self, privilege: str) -> None:
         """No token holds it any more, on any path."""
         if privilege not in self._cluster.access.privileges:

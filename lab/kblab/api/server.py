@@ -12,7 +12,7 @@ from kblab.api.commands import run_command
 from kblab.api.dispatch import Dispatcher, Request
 from kblab.api.errors import failure
 from kblab.api.faults import Faults
-from kblab.api.model import lifecycle
+from kblab.api.model import firewall_files, lifecycle
 from kblab.api.model.access import ROOT, Token
 from kblab.api.model.cluster import Cluster, Node
 from kblab.api.model.daemons import FirewallDaemon, start_daemons
@@ -231,6 +231,8 @@ class ApiServer:
         with self._turn:
             booted.powered, booted.booted = True, time.time()
             cluster.reload_network(booted)
+            for vm in list(cluster.vms.values()):
+                firewall_files.save(cluster, vm)  # the real /etc/pve loses nothing to a power cut
             self._firewall.cycle(force=True)
             for vmid, vm in sorted(cluster.vms.items()):
                 if vm.node == booted.name and vm.config.get("onboot") and not vm.is_template:

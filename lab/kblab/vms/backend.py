@@ -85,6 +85,7 @@ class QemuBackend:
                     port_name(boot.vmid, nic), nic.bridge, isolated=self.node.isolates(nic.bridge)
                 )
                 self.set_link(boot.vmid, nic)
+            self.node.add_guest_ports(boot.vmid, boot.nics)
             machine.command("cont")
         except BackendError:
             self.stop(boot.vmid)
@@ -94,6 +95,7 @@ class QemuBackend:
         if machine := self._machines.get(vmid):
             machine.kill()
             self._machines.pop(vmid, None)
+            self.node.remove_guest_ports(vmid)
         if size := self._sizes_due.pop(vmid, None):
             self._disks.resize(vmid, size)
 
@@ -121,6 +123,12 @@ class QemuBackend:
             if is_ping:
                 raise AgentNotRunning("QEMU guest agent is not running") from error
             raise BackendError(f"VM {vmid} qga command '{command}' failed - got timeout") from error
+
+    def read_node_file(self, path: str) -> str:
+        return self.node.read_file(path)
+
+    def write_node_file(self, path: str, text: str) -> None:
+        self.node.write_file(path, text)
 
     def apply_network(self, vnets: Sequence[Vnet]) -> None:
         self.node.apply_network(vnets)

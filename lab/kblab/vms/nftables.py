@@ -21,6 +21,7 @@ table inet flows {
     }
 }
 """
+TAGGED = "ether type { 8021q, 8021ad }"
 NEIGHBOUR_DISCOVERY = "icmpv6 type { nd-router-solicit, nd-neighbor-solicit, nd-neighbor-advert }"
 
 
@@ -37,7 +38,7 @@ def compile_ruleset(firewall: Firewall, node_addresses: Sequence[str]) -> str:
             port = port_name(vmid, nic)
             ipsets = _visible_ipsets(firewall, guest)
             sources = _allowed_sources(firewall, guest, nic)
-            chains[f"{port}_frames"] = list(_frames(guest, nic, sources))
+            chains[f"{port}_frames"] = list(_frames(firewall, guest, nic, sources))
             chains[f"{port}_out"] = list(_guest_out(guest, nic, sources, ipsets))
             chains[f"{port}_in"] = list(_guest_in(guest, nic, ipsets))
             frames.append(f'iifname "{port}" jump {port}_frames')
@@ -52,7 +53,7 @@ def compile_ruleset(firewall: Firewall, node_addresses: Sequence[str]) -> str:
     chains["forward"] = [
         "type filter hook forward priority -200",
         *frames,
-        "meta protocol != { ip, ip6 } accept",
+        *_unfiltered_frames(firewall),
         "meta mark 1 accept",
         *senders,
         *receivers,
@@ -100,10 +101,27 @@ def _link_local(mac: str) -> ipaddress.IPv6Network:
     return ipaddress.IPv6Network(b"\xfe\x80" + bytes(6) + octets[:3] + b"\xff\xfe" + octets[3:])
 
 
-def _frames(guest: FirewallFile, nic: Nic, sources: dict[int, str | None] | None) -> Iterator[str]:
-    """What is checked even on an established flow."""
+def _unfiltered_frames(firewall: Firewall) -> list[str]:
+    """iptables sees only IP with no VLAN header. nftables applies a guest's policy to all but ARP."""
+    if _uses_nftables(firewall):
+        return ["meta protocol arp accept"]
+    return [f"{TAGGED} accept", "meta protocol != { ip, ip6 } accept"]
+
+
+def _frames(
+    firewall: Firewall, guest: FirewallFile, nic: Nic, sources: dict[int, str | None] | None
+) -> Iterator[str]:
+    """What is checked even on an established flow: with iptables, the work of ebtables."""
+    if not (_uses_nftables(firewall) or is_on(firewall.cluster.options, "ebtables", default=True)):
+        return
     if is_on(guest.options, "macfilter", default=True):
         yield f"ether saddr != {nic.mac} drop"
+    if not _uses_nftables(firewall):
+        # The lab knows one value of layer2_protocols, ARP.
+        only_arp = "layer2_protocols" in guest.options
+        yield f"{TAGGED} {'drop' if only_arp else 'return'}"
+        if only_arp:
+            yield "meta protocol != { ip, ip6, arp } drop"
     if sources is not None:
         yield f"arp saddr ip != {sources[4]} drop" if sources[4] else "meta protocol arp drop"
 

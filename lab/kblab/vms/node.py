@@ -2,15 +2,18 @@
 
 import base64
 import logging
+import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from kblab.backend import BackendError, Vnet
+from kblab.backend import BackendError, Nic, Vnet
 from kblab.vms import addresses
+from kblab.vms.channel import Channel
 from kblab.vms.commands import run
 from kblab.vms.images import Images
 from kblab.vms.machine import AGENT_PORT, Card, Hardware, Machine
@@ -24,10 +27,13 @@ THIN_POOL_SIZE = "64G"
 MOST_VNETS = 3
 GUESTS_PORT = "pve.guests"
 SCRIPT_TIMEOUT = 600
+FILE_TIMEOUT = 60
+# A bridge takes the lowest address of its ports. These cards, which a real vnet lacks, must not decide it.
+CARD_PREFIX = "fe:ff:ff:77:00"
 
 
 class Node:
-    """Has a card on vmbr0, and spare cards that each take a vnet's name and gateway address."""
+    """Has a card on vmbr0, and spare cards that each join the bridge of a vnet."""
 
     def __init__(self, folder: Path, console: Path, images: Images, switch: Switch) -> None:
         self.console = console
@@ -36,7 +42,8 @@ class Node:
         self._lock = threading.RLock()
         self._vnets: list[Vnet | None] = [None] * MOST_VNETS
         self._ports: list[str] = []
-        self._cards = [Card(f"node{n}", f"52:54:00:77:00:{n:02x}") for n in range(1 + MOST_VNETS)]
+        self._guest_ports: dict[int, list[str]] = {}
+        self._cards = [Card(f"node{n}", f"{CARD_PREFIX}:{n:02x}") for n in range(1 + MOST_VNETS)]
         self._written = self._ports_file()
         disk, pool = folder / "node.qcow2", folder / "node-pool.qcow2"
         run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", images.node, disk)
@@ -62,6 +69,7 @@ class Node:
         with self._lock:
             self._machine = Machine(self._hardware, self._switch.namespace, self.console)
             self._ports = [card.port for card in self._cards]
+            self._guest_ports.clear()
             self._plug_cards()
             self._machine.command("cont")
             port = self._machine.ports[GUESTS_PORT]
@@ -92,9 +100,7 @@ class Node:
 
     def run(self, script: str, text: str = "") -> str:
         """Run a shell script as root, by a way that no firewall or SSH setting can close."""
-        if not self._machine or not self._machine.agent:
-            raise BackendError("the node has no power")
-        agent = self._machine.agent
+        agent = self._agent()
         request = {"path": "/bin/sh", "arg": ["-ec", script], "capture-output": True}
         if text:
             request["input-data"] = base64.b64encode(text.encode()).decode()
@@ -112,6 +118,49 @@ class Node:
             raise BackendError(f"command failed on the node: {errors.decode(errors='replace')}")
         return output.decode(errors="replace")
 
+    def read_file(self, path: str) -> str:
+        """Empty if there is no such file."""
+        try:
+            with self._opened(path, "r") as on_file:
+                return base64.b64decode(on_file("guest-file-read", {"count": 1 << 16})["buf-b64"]).decode()
+        except BackendError as error:
+            if "No such file" not in str(error):
+                raise
+            return ""
+
+    def write_file(self, path: str, text: str) -> None:
+        with self._opened(path, "w") as on_file:
+            on_file("guest-file-write", {"buf-b64": base64.b64encode(text.encode()).decode()})
+
+    def add_guest_ports(self, vmid: int, nics: Sequence[Nic]) -> None:
+        """Give each vnet a port with a random MAC for a guest that starts. No traffic crosses it."""
+        self.remove_guest_ports(vmid)  # those of a guest that halted itself
+        ports = {f"fwpr{vmid}p{nic.name.removeprefix('net')}": nic.bridge for nic in nics}
+        ports = {name: bridge for name, bridge in ports.items() if bridge != addresses.BRIDGE}
+        self._guest_ports[vmid] = list(ports)
+        for name, bridge in ports.items():
+            self.run(shlex.join(["ip", "link", "add", name, "master", bridge, "type", "dummy"]))
+
+    def remove_guest_ports(self, vmid: int) -> None:
+        for name in self._guest_ports.pop(vmid, ()):
+            with suppress(BackendError):  # the node is going down, and takes its ports with it
+                self.run(f"ip link delete {name}")
+
+    def _agent(self) -> Channel:
+        if not self._machine or not self._machine.agent:
+            raise BackendError("the node has no power")
+        return self._machine.agent
+
+    @contextmanager
+    def _opened(self, path: str, mode: str) -> Iterator[Callable[[str, dict[str, Any]], Any]]:
+        agent = self._agent()
+        try:
+            file = {"handle": agent.execute("guest-file-open", {"path": path, "mode": mode}, FILE_TIMEOUT)}
+            yield lambda command, arguments: agent.execute(command, file | arguments, FILE_TIMEOUT)
+            agent.execute("guest-file-close", file, FILE_TIMEOUT)
+        except (OSError, ValueError) as error:
+            raise BackendError("the node does not answer") from error
+
     def _plug_cards(self) -> None:
         bridges = [addresses.BRIDGE, *(vnet.name if vnet else None for vnet in self._vnets)]
         for number, bridge in enumerate(bridges):
@@ -126,13 +175,13 @@ class Node:
 
     def _ports_file(self) -> str:
         lines = [f"{self._cards[0].mac} {addresses.BRIDGE} {addresses.NODE}/24 0"]
-        for number, (card, vnet) in enumerate(zip(self._cards[1:], self._vnets, strict=True), 1):
+        for card, vnet in zip(self._cards[1:], self._vnets, strict=True):
             if vnet:
                 lines.append(
                     f"{card.mac} {vnet.name} {vnet.gateway or '-'} {int(vnet.snat and bool(vnet.gateway))}"
                 )
             else:
-                lines.append(f"{card.mac} spare-{number} - 0")
+                lines.append(f"{card.mac} - - 0")
         return "\n".join(lines) + "\n"
 
 

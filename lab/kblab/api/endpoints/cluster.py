@@ -1,14 +1,14 @@
-"""The cluster as a whole: version, members, resources and free ids."""
+"""The cluster as a whole: options, members, resources and free ids."""
 
 import itertools
 from typing import Any
 
 from kblab.api.endpoints.nodes import node_summary
 from kblab.api.errors import bad_parameter
-from kblab.api.formats import VMID
+from kblab.api.formats import VMID, options_rule, parse_options
 from kblab.api.model.cluster import Cluster
 from kblab.api.model.vm import Vm
-from kblab.api.params import one_of
+from kblab.api.params import TEXT, one_of
 from kblab.api.routing import Call, Needs, route
 
 
@@ -34,6 +34,20 @@ def status(call: Call) -> Any:
             }
         )
     return entries
+
+
+_TAG_ACCESS = {"user-allow": one_of("none", "list", "existing", "free"), "user-allow-list": TEXT}
+
+
+@route(
+    "PUT",
+    "/cluster/options",
+    Needs("/", "Sys.Modify"),
+    {"user-tag-access": options_rule(_TAG_ACCESS)},
+)
+def set_options(call: Call) -> None:
+    if "user-tag-access" in call.params:
+        call.cluster.user_tag_access = parse_options(call.params["user-tag-access"], _TAG_ACCESS)
 
 
 @route("GET", "/cluster/nextid", None, {"vmid": VMID})

@@ -83,7 +83,7 @@ def _status(storage: Storage) -> dict[str, Any]:
         "content": storage.settings()["content"],
         "shared": int(storage.shared),
         "enabled": 1,
-        "active": 1,
+        "active": int(storage.online),
         "total": storage.size,
         "used": used,
         "avail": max(0, storage.size - used),

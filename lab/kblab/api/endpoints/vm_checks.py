@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kblab.api.errors import bad_parameter, failure, forbidden
+from kblab.api.formats import split_list
 from kblab.api.model import cloud_init, devices
 from kblab.api.model.access import ROOT
 from kblab.api.model.drives import NEW_DISK
@@ -64,6 +65,21 @@ def require_key_privilege(call: Call, key: str, value: Any, *, creating: bool = 
         call.require("/", "Sys.Modify")
     if devices.is_nic(key):
         require_bridge(call, value)
+
+
+def require_tags(call: Call, old: str, new: str) -> None:
+    """The datacenter's `user-tag-access` says which tags may be set or removed without Sys.Modify."""
+    cluster = call.cluster
+    policy = cluster.user_tag_access.get("user-allow", "free")
+    if policy == "free" or call.may("/", "Sys.Modify"):
+        return
+    lists = [] if policy == "none" else [cluster.user_tag_access.get("user-allow-list", "")]
+    if policy == "existing":
+        visible = (vm for vm in cluster.vms.values() if call.may(f"/vms/{vm.vmid}", "VM.Audit"))
+        lists += [vm.config.get("tags", "") for vm in visible]
+    changed = set(split_list(old)) ^ set(split_list(new))
+    if refused := sorted(changed - set(split_list(";".join(lists)))):
+        raise forbidden(f"/, Sys.Modify for modifying tag '{refused[0]}'")
 
 
 def check_new_values(call: Call, values: Mapping[str, Any], *, creating: bool = False) -> None:

@@ -10,8 +10,8 @@ from kblab.api.endpoints.vm_checks import (
     require_disk_storage,
     require_pool,
 )
-from kblab.api.errors import ApiError, failure
-from kblab.api.model import devices, lifecycle
+from kblab.api.errors import failure
+from kblab.api.model import devices, firewall_files, lifecycle
 from kblab.api.model.drives import clone_drive
 from kblab.api.model.storage import Storage
 from kblab.api.model.tasks import Task
@@ -105,11 +105,11 @@ def _work(call: Call, task: Task) -> None:
             if storage.type == "lvm" and not _is_full(call) and "cloudinit" not in volid:
                 raise failure(f"Linked clone feature is not supported for '{volid}'")
         vm = cluster.vms[newid] = _stub(call)
-        try:
+        with lifecycle.removed_on_failure(cluster, vm, "clone failed: "):
+            firewall_files.load(cluster, call.vm)
+            vm.firewall = call.vm.firewall.copy()
+            firewall_files.save(cluster, vm)
             _copy_drives(call, task, vm)
-        except ApiError as error:
-            lifecycle.remove(cluster, vm, lifecycle.volumes_of(cluster, vm))
-            raise failure(f"clone failed: {error.reason}") from error
         del vm.config["lock"]
         vm.node = call.params.get("target", vm.node)
         if "pool" in call.params:
@@ -126,7 +126,7 @@ def _stub(call: Call) -> Vm:
     config["name"] = call.params.get("name", f"Copy-of-VM-{source.config.get('name', source.vmid)}")
     if description := call.params.get("description", "").rstrip():
         config["description"] = description
-    vm = Vm(call.params["newid"], source.node, config | {"lock": "clone"}, firewall=source.firewall.copy())
+    vm = Vm(call.params["newid"], source.node, config | {"lock": "clone"})
     vm.give_new_identity()
     return vm
 

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from kblab.api.endpoints.vm_checks import check_new_values, require_key_privilege
+from kblab.api.endpoints.vm_checks import check_new_values, require_key_privilege, require_tags
 from kblab.api.errors import bad_parameter, failure
 from kblab.api.formats import KEY_LIST, parse_size, print_size, split_list
 from kblab.api.model import cloud_init, devices, lifecycle
@@ -99,6 +99,8 @@ def _checked(call: Call) -> Vm:
     for key in [*removed, *values]:
         if key in old:
             require_key_privilege(call, key, old[key])
+    if "tags" in (*removed, *values):
+        require_tags(call, old.get("tags", ""), values.get("tags", ""))
     return vm
 
 

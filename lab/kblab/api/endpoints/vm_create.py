@@ -3,7 +3,7 @@
 import time
 
 from kblab.api.endpoints.vm_checks import check_new_values, require_allocation, require_pool
-from kblab.api.errors import ApiError, failure
+from kblab.api.errors import failure
 from kblab.api.formats import POOL, VMID
 from kblab.api.model import devices, lifecycle
 from kblab.api.model.drives import settle_drive
@@ -29,13 +29,12 @@ def create(call: Call) -> str:
         vm = cluster.vms[vmid] = Vm(vmid, call.node.name, {"lock": "create"})
 
     def work(task: Task) -> None:
-        with cluster.lock_vm(vmid):
-            try:
-                task.work(0)
-                _fill(call, vm)
-            except ApiError as error:
-                lifecycle.remove(cluster, vm, lifecycle.volumes_of(cluster, vm))
-                raise failure(f"unable to create VM {vmid} - {error.reason}") from error
+        with (
+            cluster.lock_vm(vmid),
+            lifecycle.removed_on_failure(cluster, vm, f"unable to create VM {vmid} - "),
+        ):
+            task.work(0)
+            _fill(call, vm)
 
     return call.fork("qmcreate", vmid, work)
 
@@ -111,13 +110,19 @@ def destroy(call: Call) -> str:
             volumes = [
                 (storage, volume)
                 for storage, volume in lifecycle.volumes_of(cluster, vm)
-                if call.params.get("destroy-unreferenced-disks") or storage.volid(volume) in named
+                if storage.volid(volume) in named
             ]
             for storage, volume in volumes:
                 storage.require_unused(volume)
             task.work(0)
             lifecycle.power_off(cluster, vm)  # a guest that halted itself may have left things behind
-            for warning in lifecycle.remove(cluster, vm, volumes):
+            warnings = lifecycle.free_volumes(cluster, vm, volumes)
+            strays = []
+            if call.params.get("destroy-unreferenced-disks"):  # on every storage, with no check of rights
+                for storage in cluster.nodes[vm.node].storages.values():
+                    storage.activate()
+                strays = lifecycle.volumes_of(cluster, vm)
+            for warning in warnings + lifecycle.remove(cluster, vm, strays):
                 task.warn(warning)
 
     return call.fork("qmdestroy", checked().vmid, work)

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from kblab.api.errors import failure
+from kblab.api.errors import bad_parameter, failure
 from kblab.api.model import lifecycle
 from kblab.api.model.cluster import Cluster
 from kblab.api.model.tasks import Task
@@ -37,7 +37,7 @@ def status(call: Call) -> Any:
     return live | {
         "qmpstatus": live["status"],
         "agent": 1 if call.vm.has_agent else None,
-        "ha": {"managed": 0},
+        "ha": {"managed": int(call.vm.under_ha)},
     }
 
 
@@ -70,6 +70,8 @@ def start(call: Call) -> str:
 def stop(call: Call) -> str:
     cluster, vmid = call.cluster, call.params["vmid"]
     call.skips_lock()
+    if call.params.get("overrule-shutdown") and vmid in cluster.vms and cluster.vms[vmid].under_ha:
+        raise bad_parameter("overrule-shutdown", "Not applicable for HA resources.")
 
     def work(task: Task) -> None:
         for other in cluster.tasks.running.values():

@@ -56,6 +56,7 @@ class Cluster:
         self.frozen_statistics: dict[int, dict[str, Any]] = {}  # kept stale past any cycle, for tests
         self.firewall = FirewallConfig()
         self.security_groups: dict[str, FirewallConfig] = {}
+        self.user_tag_access: dict[str, str] = {}
         self.firewall_trial_ends: float | None = None
         self.quorum_withheld = False
         self.writes = 0  # counts what may have changed the configuration

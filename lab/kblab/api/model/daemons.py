@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from kblab.api.model import firewall_files
 from kblab.api.model.cluster import Cluster
 from kblab.backend import Firewall, FirewallFile
 
@@ -37,6 +38,8 @@ class FirewallDaemon:
                 cluster.firewall.options["enable"], cluster.firewall_trial_ends = 0, None
             if self.stalled:
                 return
+            for vm in list(cluster.vms.values()):
+                firewall_files.load(cluster, vm)
             groups = cluster.security_groups
             wanted = Firewall(
                 cluster=cluster.firewall.compile(groups),

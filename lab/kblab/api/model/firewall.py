@@ -56,8 +56,12 @@ def filtered_addresses(firewall: Firewall, vmid: int) -> set[str] | None:
         return None
     if not (nic and nic.firewall):
         return None
+    uses_nftables = firewall.node.options.get("nftables")
+    stops_tagged_frames = firewall.cluster.options.get("ebtables", 1) and "layer2_protocols" in guest.options
+    if not (uses_nftables or stops_tagged_frames):
+        return None
     entries: Sequence[Mapping[str, Any]] | None = guest.ipsets.get("ipfilter-net0")
-    set_suffices = entries is not None and not firewall.node.options.get("nftables")
+    set_suffices = entries is not None and not uses_nftables
     if not (guest.options.get("ipfilter") or set_suffices):
         return None
     return {entry["cidr"] for entry in entries or () if not entry.get("nomatch")}

@@ -1,10 +1,13 @@
 """Starting, stopping and removing a VM. Callers hold its lock."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from kblab.api.errors import ApiError, failure
-from kblab.api.model import cloud_init
+from kblab.api.model import cloud_init, devices, firewall_files
 from kblab.api.model.cluster import Cluster
+from kblab.api.model.firewall import FirewallConfig
 from kblab.api.model.hardware import devices_of
 from kblab.api.model.storage import Storage, Volume
 from kblab.api.model.vm import Vm
@@ -16,6 +19,9 @@ def power_on(cluster: Cluster, vm: Vm) -> None:
     vm.apply_pending()
     if vm.cores > node.spec.cores:
         raise failure(f"MAX {node.spec.cores} vcpus allowed per VM on this node")
+    for drive in vm.drives.values():
+        if not devices.is_cdrom(drive):
+            cluster.volume(vm.node, drive["file"])
     for nic in vm.nics:
         if nic.bridge not in node.vnets and nic.bridge not in node.spec.bridges:
             raise failure(f"bridge '{nic.bridge}' does not exist")
@@ -35,7 +41,7 @@ def power_off(cluster: Cluster, vm: Vm) -> None:
 
 
 def volumes_of(cluster: Cluster, vm: Vm) -> list[tuple[Storage, Volume]]:
-    """Those that the VM owns, whether or not its configuration names them."""
+    """Those that bear the VM's id, whether or not its configuration names them."""
     storages = cluster.nodes[vm.node].storages.values()
     return [(each, volume) for each in storages for volume in each.volumes.values() if volume.vmid == vm.vmid]
 
@@ -57,6 +63,16 @@ def free_volume(cluster: Cluster, node: str, storage: Storage, volume: Volume) -
 
 def remove(cluster: Cluster, vm: Vm, volumes: list[tuple[Storage, Volume]]) -> list[str]:
     """Remove the VM and these volumes, and return a warning for each one that would not go."""
+    warnings = free_volumes(cluster, vm, volumes)
+    del cluster.vms[vm.vmid]
+    cluster.access.forget_vm(vm.vmid)
+    vm.firewall = FirewallConfig()
+    with suppress(ApiError):  # the node has lost its power
+        firewall_files.save(cluster, vm)
+    return warnings
+
+
+def free_volumes(cluster: Cluster, vm: Vm, volumes: list[tuple[Storage, Volume]]) -> list[str]:
     warnings = []
     for storage, volume in volumes:
         try:
@@ -65,6 +81,15 @@ def remove(cluster: Cluster, vm: Vm, volumes: list[tuple[Storage, Volume]]) -> l
             warnings.append(
                 f"Could not remove disk '{storage.volid(volume)}', check manually: {error.reason}"
             )
-    del cluster.vms[vm.vmid]
-    cluster.access.forget_vm(vm.vmid)
     return warnings
+
+
+@contextmanager
+def removed_on_failure(cluster: Cluster, vm: Vm, complaint: str) -> Iterator[None]:
+    """A create or a clone that fails takes away the VM, and only the volumes that it made."""
+    earlier = volumes_of(cluster, vm)
+    try:
+        yield
+    except ApiError as error:
+        remove(cluster, vm, [found for found in volumes_of(cluster, vm) if found not in earlier])
+        raise failure(f"{complaint}{error.reason}") from error

@@ -45,6 +45,7 @@ class Storage:
         self.holds_files = spec.type in ("dir", "nfs")
         self.content = set(self._stock_content(version) if spec.content is None else spec.content)
         self.volumes: dict[str, Volume] = {}
+        self.online = True
 
     def _stock_content(self, version: str) -> list[str]:
         if self.name == "local":
@@ -72,7 +73,12 @@ class Storage:
             settings["path"] = f"/mnt/pve/{self.name}"
         return settings
 
+    def activate(self) -> None:
+        if not self.online:
+            raise failure(f"storage '{self.name}' is not online")
+
     def find(self, name: str) -> Volume:
+        self.activate()
         if name not in self.volumes:
             raise failure(f"volume '{self.name}:{name}' does not exist")
         return self.volumes[name]

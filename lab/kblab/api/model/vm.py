@@ -21,7 +21,9 @@ class Vm:
     config: dict[str, Any]  # in force
     pending: dict[str, Any] = field(default_factory=dict)  # None stands for a deletion
     firewall: FirewallConfig = field(default_factory=FirewallConfig)
+    firewall_file: str = ""  # its text when it was last read or written
     started: float = 0
+    under_ha: bool = False
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ echo pve > /etc/hostname
 printf '127.0.0.1 localhost\n192.168.77.10 pve.lab.test pve\n' > /etc/hosts
 rm -f /etc/resolv.conf
 printf 'search lab.test\nnameserver 192.168.77.1\n' > /etc/resolv.conf
-mkdir -p /var/lib/vz /etc/pve/priv
+mkdir -p /var/lib/vz /etc/pve/priv /etc/pve/firewall /etc/network/interfaces.d
 install -d --mode 700 /root/.ssh
 install --mode 600 /dev/null /etc/pve/priv/authorized_keys
 ln -s /etc/pve/priv/authorized_keys /root/.ssh/authorized_keys
@@ -41,28 +41,37 @@ ExecStart=/usr/lib/kblab/first-boot
 WantedBy=multi-user.target
 END
 
-# Each line of /etc/network/ports is a network card: MAC, name, address or "-", and 1 for SNAT.
-echo '52:54:00:77:00:00 vmbr0 192.168.77.10/24 0' | put /etc/network/ports
+# As Proxmox's does, this keeps udev from giving a bridge a MAC of its own.
+printf '[Match]\nOriginalName=*\n[Link]\nMACAddressPolicy=none\n' | put /usr/lib/systemd/network/98-pve.link
+# Each line of /etc/network/ports is a network card: MAC, bridge or "-", address or "-", and 1 for SNAT.
+echo 'fe:ff:ff:77:00:00 vmbr0 192.168.77.10/24 0' | put /etc/network/ports
 put /usr/lib/kblab/network 755 <<'END'
 #!/bin/sh -e
+# Stands for ifupdown2: a bridge with an address forwards, and `hwaddress` in interfaces.d sets its MAC.
+# With /etc/network/plain-uplink, vmbr0 is treated as a plain NIC, on which nothing turns forwarding on.
 ip link set lo up
-echo 1 > /proc/sys/net/ipv4/ip_forward
 rules=
 while read -r mac name address snat; do
-    for card in /sys/class/net/*; do
-        read -r found < "$card/address"
-        [ "$found" != "$mac" ] || break
-    done
-    [ "$found" = "$mac" ]
-    [ "${card##*/}" = "$name" ] || ip link set "${card##*/}" down name "$name"
-    case "$(ip -brief -4 address show "$name") " in
+    card=$(grep -l "$mac" /sys/class/net/eth*/address)
+    card=${card%/address}
+    old=$(readlink "$card/master") && [ "${old##*/}" != "$name" ] && ip link delete "${old##*/}"
+    [ "$name" != - ] || continue
+    [ -e "/sys/class/net/$name" ] || ip link add name "$name" type bridge mcast_snooping 0
+    pinned=$(cat /etc/network/interfaces.d/* 2>/dev/null |
+        awk -v name="$name" '$1 == "iface" { ours = $2 == name } ours && $1 == "hwaddress" { print $NF }')
+    [ -z "$pinned" ] || ip link set dev "$name" address "$pinned"
+    ip link set dev "${card##*/}" master "$name" up
+    case "$(ip -brief -4 address show dev "$name") " in
         *" $address "*) ;;
         *)
-            ip -4 address flush "$name"
+            ip -4 address flush dev "$name"
             [ "$address" = - ] || ip address add "$address" dev "$name"
             ;;
     esac
-    ip link set "$name" up
+    ip link set dev "$name" up
+    if [ "$address" != - ] && ! { [ "$name" = vmbr0 ] && [ -e /etc/network/plain-uplink ]; }; then
+        echo 1 > "/proc/sys/net/ipv4/conf/$name/forwarding"
+    fi
     [ "$snat" = 0 ] || rules="$rules ip saddr $address oifname vmbr0 masquerade;"
 done < /etc/network/ports
 ip route replace default via 192.168.77.1
@@ -128,6 +137,6 @@ systemctl enable --quiet pve-first-boot.service networking.service pveproxy.sock
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
 sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
 echo dm_thin_pool | put /etc/modules-load.d/pve.conf
-echo 'options loop max_loop=0' | put /etc/modprobe.d/pve.conf
+printf 'options loop max_loop=0\noptions dummy numdummies=0\n' | put /etc/modprobe.d/pve.conf
 
 finish
