@@ -1,12 +1,16 @@
 """Lists everything that would stop an apply, even when the API or the nodes do not answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from kbfleet import changes, engine
-from kbfleet.errors import KbfleetError, Problem, ProblemsError
+from kbfleet.config.model import FleetConfig
+from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
+from kbfleet.model.formats import is_on
+from kbfleet.model.own_bridge import bridge_warnings
+from kbfleet.proxmox.firewall import read_options
 from kbfleet.revisions import FleetFile
-from kbfleet.session import Connector, reach_nodes
+from kbfleet.session import Connector, Session, reach_nodes
 
 
 def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:
@@ -26,6 +30,7 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
     def plan() -> None:
         with connector.session(config) as session:
             found = engine.preview(file, session, changes.apply())
+            remarks.extend(_check_own_bridge(config, session) if config.network.bridge else ())
         problems.extend(found.problems)
         remarks.extend(found.notices)
         remarks.extend(
@@ -46,3 +51,13 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
     else:
         attempt(plan)
     return problems, remarks
+
+
+def _check_own_bridge(config: FleetConfig, session: Session) -> Iterator[str]:
+    for node in reach_nodes(config, session.machines).nodes:
+        host = session.machines.host(node)
+        try:
+            nftables = is_on(read_options(session.api, f"/nodes/{node}").get("nftables"))
+        except ProxmoxError:
+            continue  # the plan reports an unknown node, and a missing privilege
+        yield from bridge_warnings(config, node, host.survey(()), host.nat_rules(), nftables)

@@ -13,7 +13,7 @@ from kbfleet.model.network import sdn_name
 from kbfleet.model.state import State
 from kbfleet.model.world import GuestFacts, Node, Sdn, Storage, Vm, World
 from kbfleet.proxmox.client import Api
-from kbfleet.proxmox.firewall import read_rules
+from kbfleet.proxmox.firewall import read_options, read_rules
 from kbfleet.proxmox.sdn import is_available, read_sdn
 from kbfleet.proxmox.vms import read_vm
 from kbfleet.session import Reach, Session, guest_of
@@ -56,11 +56,13 @@ def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: 
     missing = {record.vmid for record in reach.state.agents().values() if record.vmid} - {
         vm.vmid for vm in vms
     }
+    firewall: dict[str, str] = _if_allowed(lambda: read_options(api, "/cluster"), {})
     world = World(
         version=version,
         quorate=all(is_on(entry["quorate"]) for entry in status if "quorate" in entry),
         permissions=api.get("/access/permissions"),
-        firewall_on=_if_allowed(lambda: is_on(api.get("/cluster/firewall/options").get("enable")), False),
+        firewall_on=is_on(firewall.get("enable")),
+        ebtables_on=is_on(firewall.get("ebtables", "1")),
         sdn=Sdn() if config.network.bridge else _if_allowed(lambda: read_sdn(api, sdn_name(config)), Sdn()),
         cluster_addresses=tuple(entry["ip"] for entry in status if entry.get("ip")),
         nodes={name: node for name, node in seen.items() if node},
@@ -109,6 +111,8 @@ def _observe_node(config: FleetConfig, session: Session, listed: dict[str, Any],
         bridges=frozenset(bridge["iface"] for bridge in bridges),
         rules=_if_allowed(lambda: read_rules(api, path), ()),
         network_ready=bool(config.network.bridge) or is_available(api, name, sdn_name(config)),
+        cores=int(listed.get("maxcpu", 0)),
+        firewall_options=_if_allowed(lambda: read_options(api, path), {}),
     )
 
 

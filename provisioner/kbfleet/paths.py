@@ -29,6 +29,10 @@ def export_path(workspace: str) -> str:
     return f"/etc/exports.d/kbfleet-{workspace}.exports"
 
 
+def bridge_pin_path(bridge: str) -> str:
+    return f"/etc/network/interfaces.d/kbfleet-{bridge}"
+
+
 def volume_device(backing: str, volume: str) -> str:
     kind, _, pool = backing.partition(":")
     if kind == "lvm-thin":

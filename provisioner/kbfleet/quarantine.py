@@ -29,7 +29,7 @@ def cut_off(config: FleetConfig, session: Session, name: str, progress: Progress
 def lift(config: FleetConfig, session: Session, name: str) -> str:
     state = reach_nodes(config, session.machines).state
     key = find_agent(name, state.agents())
-    quarantine.lift_tag(session.api, *_find_vm(config, session, state, key))
+    quarantine.lift(session.api, *_find_vm(config, session, state, key))
     return key
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.local_machine import local_machine
 from tests.support.simulated_cluster import Cluster
 
 
@@ -35,3 +36,9 @@ def cluster(bare):
     bare.apply()
     bare.writes.clear()
     return bare
+
+
+@pytest.fixture
+def machine():
+    with local_machine() as made:
+        yield made

@@ -1,80 +1,108 @@
-"""The scripts that run on a node, here on temporary folders. ZFS's command is a recorder."""
+"""The real node-side class and its scripts, on a temporary root."""
 
-import os
-import subprocess
+import re
+from pathlib import Path
 
 import pytest
 
-from kbfleet.remote import script, script_text
+from kbfleet import remote
+from kbfleet.errors import CommandError
+from kbfleet.machines.host import SshHost
+from kbfleet.model.state import WorkspaceRecord
+from kbfleet.remote import script
 from kbfleet.resources import render
+from kbfleet.waiting import Clock
 
-RECORDER = """#!/bin/sh
-echo "${0##*/} $*" >> "$CALLS"
-case "${0##*/} $1" in
-    "zfs list") grep -q "^zfs create" "$CALLS" ;;
-    "mountpoint -q") grep -q "^systemctl start" "$CALLS" ;;
-esac
-"""
-
-
-def test_a_file_cut_short_never_replaces_the_old_one(tmp_path):
-    file = tmp_path / "é $(x)" / "state.json"
-    for text, size, status in (("one", 3, 0), ("two", 3, 0), ("thr", 5, 1)):
-        assert (
-            subprocess.run(script("write", file, size, ".previous"), input=text.encode()).returncode == status
-        )
-    assert (file.read_text(), file.with_suffix(".json.previous").read_text()) == ("two", "one")
-
-
-def test_the_lock_names_its_holder_and_goes_with_its_connection(tmp_path):
-    def ask(holder):
-        command = script("lock", tmp_path / "lock", holder)
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    with ask("first") as first:
-        assert first.stdout.readline() == "locked\n"
-        with ask("second") as second:
-            assert second.stdout.readline() == "held by first\n"
-            first.stdin.close()
-            assert "locked\n" in iter(second.stdout.readline, "")
+MIB = 1 << 20
+IP = """case "$*" in
+    *route*) echo "203.0.113.1 via 192.0.2.1 dev eno1.40 src 192.0.2.10 uid 0" ;;
+    *-4*) printf '%s: %s    inet %s scope global\\n' \\
+        1 lo 127.0.0.1/8  4 eno1.40 192.0.2.10/24  5 kbnet 10.77.0.1/22  6 vmbr1 10.9.0.1/24 ;;
+esac"""
 
 
 @pytest.fixture
-def mount_zfs(tmp_path):
-    for name in ("zfs", "systemctl", "chattr", "mountpoint", "sync"):
-        (tmp_path / name).write_text(RECORDER)
-        (tmp_path / name).chmod(0o755)
-    calls, path = tmp_path / "calls", tmp_path / "vault"
-    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CALLS": str(calls)}
-    text = script_text("mount_vault.sh").replace("/etc/systemd/system", str(tmp_path))
-    unit = render("host/vault.mount.j2", workspace="w", device="tank/kb-w-1", path=path, kind="zfs")
-
-    def run(size, may_create):
-        arguments = ["zfs", "tank", "tank/kb-w-1", str(size), may_create, str(path), "w.mount", unit]
-        done = subprocess.run(
-            ["bash", "-euc", text, "mount", *arguments], env=environment, capture_output=True, text=True
-        )
-        return done, [
-            line for line in calls.read_text().splitlines() if line.startswith(("zfs create", "zfs set"))
-        ]
-
-    return run
+def host(machine):
+    return SshHost(machine, "studio", Clock())
 
 
-def test_a_zfs_dataset_is_made_once_and_then_grown(mount_zfs, tmp_path):
-    assert mount_zfs(1000, "yes")[0].returncode == 0
-    done, calls = mount_zfs(2000, "no")
-    options = "-o mountpoint=legacy -o sharenfs=off -o acltype=posixacl -o xattr=sa -o refquota=1000"
-    assert (done.returncode, calls) == (
-        0,
-        [f"zfs create {options} tank/kb-w-1", "zfs set refquota=2000 tank/kb-w-1"],
-    )
-    assert {"What=tank/kb-w-1", "Type=zfs"} <= set((tmp_path / "w.mount").read_text().splitlines())
+def record(backing, size=0):
+    return WorkspaceRecord(node="pve", gid=70000, backing=backing, volume="kb-w-1", size=size)
 
 
-def test_a_volume_that_has_vanished_is_not_replaced_by_an_empty_one(mount_zfs):
-    done, calls = mount_zfs(1000, "no")
-    assert (done.returncode, "is gone" in done.stderr, calls) == (1, True, [])
+@pytest.mark.parametrize(
+    "path", sorted(Path(remote.__file__).parent.glob("*.sh")), ids=lambda path: path.name
+)
+def test_a_script_names_no_path_outside_the_root(path):
+    code = re.sub(r"(?m)(^|\s)#.*|'.*?'", "", path.read_text())
+    assert set(re.findall(r"""(?:^|[\s=<>])["']?(/\w[\w/.-]*)""", code)) <= {"/dev/null"}
+
+
+def test_a_script_that_forgets_the_root_cannot_write_to_the_system(machine):
+    assert machine.run(["test", "-w", "/etc"], check=False).status == 1
+
+
+def test_a_file_cut_short_never_replaces_the_old_one(machine):
+    for text, size, status in ((b"one", 3, 0), (b"two", 3, 0), (b"thr", 5, 1)):
+        command = script("write", "/é $(x)/state.json", size, ".previous")
+        assert machine.run(command, input=text, check=False).status == status
+    assert [machine.read(f"é $(x)/state.json{suffix}") for suffix in ("", ".previous")] == ["two", "one"]
+
+
+def test_the_lock_names_its_holder_and_goes_with_its_connection(machine):
+    first = machine.start(script("lock", "/run/lock", "first"))
+    assert first.read_line(60) == "locked"
+    second = machine.start(script("lock", "/run/lock", "second"))
+    assert second.read_line(60) == "held by first"
+    first.close()
+    assert "locked" in iter(lambda: second.read_line(60), None)
+    second.close()
+
+
+@pytest.mark.parametrize(
+    ("backing", "making", "growing"),
+    [
+        (
+            "loop",
+            ["mkfs.ext4 -q -F -m 0 -b 4096 -i 8192 -E nodiscard /var/lib/kbfleet/volumes/kb-w-1.img.new"],
+            ["losetup --set-capacity /dev/loop7", "resize2fs /dev/loop7"],
+        ),
+        (
+            "lvm-thin:pve/data",
+            [
+                f"lvcreate -qq -y -T pve/data -V {MIB}b -n kb-w-1-new",
+                "mkfs.ext4 -q -F -m 0 -b 4096 -i 8192 -E nodiscard /dev/pve/kb-w-1-new",
+                "lvrename -qq /dev/pve/kb-w-1-new /dev/pve/kb-w-1",
+            ],
+            [f"lvextend -qq -L {2 * MIB}b /dev/pve/kb-w-1", "resize2fs /dev/pve/kb-w-1"],
+        ),
+        (
+            "zfs:tank",
+            [
+                "zfs create -o mountpoint=legacy -o sharenfs=off -o acltype=posixacl -o xattr=sa "
+                f"-o refquota={MIB} tank/kb-w-1"
+            ],
+            [f"zfs set refquota={2 * MIB} tank/kb-w-1"],
+        ),
+    ],
+)
+def test_a_volume_is_formatted_once_under_another_name_and_then_grown(
+    host, machine, backing, making, growing
+):
+    changes = ("mkfs", "losetup", "resize2fs", "lvcreate", "lvrename", "lvextend", "zfs create", "zfs set")
+    host.mount_vault("w", record(backing), MIB)
+    assert machine.calls(*changes) == making
+    host.mount_vault("w", record(backing, MIB), 2 * MIB)
+    assert machine.calls(*changes) == growing
+    kind = "zfs" if backing == "zfs:tank" else "ext4"
+    assert f"kb-w-1{'.img' * (backing == 'loop')} /data/vaults/w {kind} " in machine.read("proc/mounts")
+
+
+@pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])
+def test_a_volume_that_has_vanished_is_not_replaced_by_an_empty_one(host, machine, backing):
+    with pytest.raises(CommandError, match="is gone"):
+        host.mount_vault("w", record(backing, MIB), MIB)
+    assert machine.calls("mkfs", "lvcreate", "zfs create", "systemctl") == []
 
 
 @pytest.mark.parametrize("kind", ["loop", "lvm-thin", "zfs"])
@@ -83,14 +111,94 @@ def test_a_vault_is_mounted_after_any_dataset_that_it_may_lie_in(kind):
     assert "After=zfs-import.target zfs-mount.service" in unit.splitlines()
 
 
-def test_a_sealed_template_has_no_machine_id_and_no_first_boot(tmp_path):
-    for name in ("systemctl", "chattr", "cloud-init", "sync"):
-        (tmp_path / name).write_text(RECORDER)
-        (tmp_path / name).chmod(0o755)
-    machine_id = tmp_path / "etc" / "machine-id"
-    machine_id.parent.mkdir()
-    machine_id.write_text("0123456789abcdef0123456789abcdef\n")
-    text = script_text("seal.sh").replace(" /", f" {tmp_path}/")
-    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CALLS": str(tmp_path / "calls")}
-    subprocess.run(["bash", "-euc", text, "seal", tmp_path / "kb"], env=environment, check=True)
-    assert machine_id.read_text() == ""  # missing or "uninitialized", it would start systemd-firstboot
+@pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])
+def test_unmounting_keeps_the_volume_and_the_history_and_deleting_takes_only_those(host, machine, backing):
+    def left():
+        return sorted(path.name for path in machine.root.glob("v*/**/*") if "kb-" in path.name)
+
+    host.mount_vault("w", record(backing), MIB)
+    machine.put({"var/lib/kbfleet/keeper/w/log": "past", "volumes/kb-w-10": ""})
+    host.unmount_vault("w", "/var/lib/kbfleet/archive/kb-w-1")
+    assert (machine.read("var/lib/kbfleet/archive/kb-w-1/log"), len(left())) == ("past", 3)
+    assert list((machine.root / "etc/systemd/system").iterdir()) == []
+    host.delete_volume(backing, "kb-w-1")
+    assert left() == ["kb-w-10"]
+
+
+def test_an_export_that_the_server_does_not_take_up_is_an_error(host, machine):
+    machine.put({"answers/exportfs": "echo 'exportfs: bad option' >&2; exit 1", "var/lib/nfs/etab": ""})
+    with pytest.raises(CommandError, match="was not exported: exportfs: bad option"):
+        host.export("w", "/data/vaults/w 10.77.0.3(rw)\n", ["10.77.0.3"])
+
+
+def test_the_survey_of_a_node_in_use(host, machine):
+    machine.put(
+        {
+            "answers/ip": IP,
+            "active/nfs-server.service": "",
+            "proc/fs/nfsd/versions": "+3 +4 +4.2\n",
+            "proc/fs/nfsd/clients/7/info": 'clientid: 0x1\naddress: "10.77.0.3:812"\n',
+            "proc/sys/net/ipv4/conf/kbnet/forwarding": "1\n",
+            "proc/sys/net/ipv4/conf/eno1.40/forwarding": "0\n",
+            "sys/class/net/kbnet/addr_assign_type": "1\n",
+            "sys/class/net/kbnet/brif/fwpr101p0": "",
+            "sys/class/net/vmbr1/brif/eno2": "",
+            "data/vaults/old/note.md": "",
+            "var/lib/kbfleet/keeper/w/status.json": '{"updated": 5}',
+            "etc/kbfleet/workspaces/cut.json": '{"fle',
+        }
+    )
+    facts = host.survey(["lvm-thin:pve/data", "lvm-thin:no/such", "zfs:tank", "zfs:none"])
+    assert facts.addresses == {"192.0.2.10/24": "eno1.40", "10.77.0.1/22": "kbnet", "10.9.0.1/24": "vmbr1"}
+    assert (facts.uplink, facts.forwarding, facts.stable_macs) == ("eno1.40", {"kbnet"}, {"vmbr1"})
+    assert (facts.nfs_running, facts.nfsv3, facts.nfs_clients) == (True, True, {"10.77.0.3"})
+    assert (facts.occupied, facts.other_exports) == ({"old"}, False)
+    assert (facts.keeper_reports, facts.descriptions) == ({"w": {"updated": 5}}, {"cut": {}})
+    assert facts.free == {"lvm-thin:pve/data": 750_000, "zfs:tank": 5000}
+
+    host.enable_forwarding("eno1.40")
+    machine.put({"sys/class/net/kbnet/addr_assign_type": "3\n"})
+    facts = host.survey([])
+    assert (facts.forwarding, facts.stable_macs) == ({"kbnet", "eno1.40"}, {"kbnet", "vmbr1"})
+    assert "\nnet/ipv4/conf/eno1.40/forwarding = 1\n" in machine.read("etc/sysctl.d/90-kbfleet-eno1.40.conf")
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        ("etc/exports", "# /srv/example *(ro)\n", False),
+        ("etc/exports", "/srv/films *(ro)\n", True),
+        ("etc/exports.d/zfs.exports", '"/tank/my films" *(ro)\n', True),
+        ("var/lib/nfs/etab", "/srv/by-hand\t*(ro)\n", True),
+        ("etc/exports.d/kbfleet-w.exports", "/data/vaults/w 10.77.0.3(rw)\n", False),
+    ],
+)
+def test_a_nodes_own_exports_are_seen_even_while_the_server_is_stopped(host, machine, path, text, expected):
+    machine.put({path: text})
+    assert host.survey([]).other_exports == expected
+
+
+@pytest.mark.parametrize(
+    ("now", "pinned"),
+    [("6a:11:22:33:44:55", "6a:11:22:33:44:55"), ("00:00:00:00:00:00", "02(:[0-9a-f]{2}){5}")],
+)
+def test_a_bridge_keeps_the_mac_that_running_vms_know(host, machine, now, pinned):
+    machine.put({"sys/class/net/kbnet/address": f"{now}\n"})
+    host.pin_bridge_mac("kbnet")
+    _, *stanza, mac = machine.read("etc/network/interfaces.d/kbfleet-kbnet").partition("\n")[2].split(" ")
+    assert (stanza, bool(re.fullmatch(f"{pinned}\n", mac))) == (["kbnet\n\thwaddress"], True)
+    assert machine.calls("ip") == [f"ip link set dev kbnet address {mac.strip()}"]
+
+
+@pytest.mark.parametrize("earlier", ["", "layer2_protocols: ARP\n", "Layer2_Protocols: ARP,802_1Q\n"])
+def test_the_option_against_tagged_frames_is_written_once_and_nothing_else_changes(host, machine, earlier):
+    rest = "enable: 1\n\n[IPSET ipfilter-net0]\n\n10.77.0.3\n\n[RULES]\n\nOUT REJECT # [OPTIONS]\n\n"
+    machine.put({"etc/pve/firewall/101.fw": f"[OPTIONS]\n\n{earlier}{rest}"})
+    host.drop_tagged_frames(101)
+    assert machine.read("etc/pve/firewall/101.fw") == f"[OPTIONS]\nlayer2_protocols: ARP\n\n{rest}"
+    assert [path.name for path in machine.root.glob("etc/pve/firewall/*")] == ["101.fw"]
+
+
+def test_nat_rules_come_from_whichever_tool_the_node_has(host, machine):
+    machine.put({"answers/iptables-save": 'echo "*$2"', "answers/nft": "exit 127"})
+    assert host.nat_rules() == "*nat\n*raw\n"

@@ -42,6 +42,8 @@ class Cluster(Connector):
         self.path = folder / "fleet.yml"
         self.own_key = public_key(1)
         self.baked_release = ""
+        self.os_release = {"ID": "debian", "VERSION_ID": "13"}
+        self.mirror_obstacle = ""
         self.failing_plays = set()
         self.writes = []  # to Proxmox and to machines, in order
         self.after_write = []

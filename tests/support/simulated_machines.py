@@ -25,12 +25,18 @@ class NodeSystem:
     nfsv3: bool = False
     other_exports: bool = False
     addresses: dict = field(default_factory=lambda: {"192.0.2.10/24": "vmbr0"})
+    uplink: str = "vmbr0"
+    forwarding: set = field(default_factory=lambda: {"vmbr0"})
+    stable_macs: set = field(default_factory=lambda: {"vmbr0"})
+    pinned_bridges: set = field(default_factory=set)
+    nat_rules: str = ""
     free: dict = field(default_factory=lambda: {"loop": 1 << 42, "lvm-thin:pve/data": 1 << 42})
     volumes: dict = field(default_factory=dict)
     mounted: dict = field(default_factory=dict)  # workspace -> volume
     histories: dict = field(default_factory=dict)  # path -> the workspace that it was started for
     export_files: dict = field(default_factory=dict)
     exported: dict = field(default_factory=dict)
+    exported_elsewhere: dict = field(default_factory=dict)  # workspace -> clients, in a file not ours
     descriptions: dict = field(default_factory=dict)
     keepers: set = field(default_factory=set)
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -115,6 +121,10 @@ class SimulatedHost:
             time=now,
             release=system.release,
             addresses=dict(system.addresses),
+            uplink=system.uplink,
+            forwarding=frozenset(system.forwarding),
+            stable_macs=frozenset(system.stable_macs),
+            pinned_bridges=frozenset(system.pinned_bridges),
             nfs_running=system.nfs_running,
             nfsv3=system.nfsv3,
             other_exports=system.other_exports,
@@ -127,6 +137,27 @@ class SimulatedHost:
             keeper_reports={name: {"updated": now} for name in system.keepers},
             free={backing: system.free[backing] for backing in backings if backing in system.free},
         )
+
+    def nat_rules(self):
+        return self.system.nat_rules
+
+    def pin_bridge_mac(self, bridge):
+        with self.cluster.writing("pin", bridge):
+            self.system.stable_macs.add(bridge)
+            self.system.pinned_bridges.add(bridge)
+
+    def unpin_bridge_mac(self, bridge):
+        with self.cluster.writing("unpin", bridge):
+            self.system.pinned_bridges.discard(bridge)
+
+    def enable_forwarding(self, interface):
+        with self.cluster.writing("forward", interface):
+            self.system.forwarding.add(interface)
+
+    def drop_tagged_frames(self, vmid):
+        files, path = self.cluster.backend.node_files, f"/etc/pve/firewall/{vmid}.fw"
+        with self.cluster.writing("layer2", path):
+            files[path] = files[path].replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n")
 
     def mount_vault(self, workspace, record, size):
         with self.cluster.writing("mount", workspace):
@@ -167,6 +198,9 @@ class SimulatedHost:
             if text:
                 system.export_files[workspace] = text
                 system.exported[workspace] = {key: ",".join(value) for key, value in clients_in(text).items()}
+            if strangers := system.exported_elsewhere.get(workspace):
+                system.exported.setdefault(workspace, {}).update(dict.fromkeys(strangers, "rw"))
+                raise CommandError(f"Another exports file gives {', '.join(strangers)} access.")
 
 
 class SimulatedGuest:
@@ -182,8 +216,23 @@ class SimulatedGuest:
     def await_cloud_init(self):
         self.greet()
 
+    def os_release(self):
+        return self.cluster.os_release
+
+    def mirror_obstacle(self, wait):
+        return self.cluster.mirror_obstacle
+
     def reaches(self, address, port):
-        return self.cluster.api_server.filtered_addresses(self._vmid()) is None
+        vmid, firewall = self._vmid(), self.cluster.api_server.firewall_in_force
+        return not (
+            firewall.cluster.options.get("enable")
+            and vmid in firewall.guests
+            and firewall.guests[vmid].options.get("enable")
+            and firewall.nics[vmid][0].firewall
+        )
+
+    def forged_frames(self, node, unused, wait):
+        return ["forged ARP"] if self.cluster.api_server.filtered_addresses(self._vmid()) is None else []
 
     def mount(self, source):
         with self.cluster.writing("guest mount", self.name):

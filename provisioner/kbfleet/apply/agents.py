@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from kbfleet.apply.isolation import admit_once_isolated
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.shaping import await_ssh, raise_link, shape
-from kbfleet.concurrency import each
 from kbfleet.digests import digest_of
 from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.protocols import Guest
@@ -100,14 +100,14 @@ def connect_agent(run: Run, action: ConnectAgent, track: Tracker) -> None:
     key, record = action.agent, run.state.agent(action.agent)
     source = run.state.mount_source(key)
     with closing(guest_of(run.machines, run.state, key)) as guest:
-        if not run.is_admitted(key):
+        must_probe = action.probe_isolation or not run.is_admitted(key)
+        if must_probe:
             run.await_firewall(record.address, track)
         track.phase("connecting")
         await_ssh(run, guest, key, booting=False)
-        if not run.is_admitted(key):
+        if must_probe:
             track.phase("exporting")
-            _await_fence(run, guest, key)
-            run.admit(key)
+            admit_once_isolated(run, guest, key)
         track.phase("mounting")
         guest.mount(source)
         if action.all_roles or action.own_roles:
@@ -116,21 +116,6 @@ def connect_agent(run: Run, action: ConnectAgent, track: Tracker) -> None:
         _await_answer(run, guest, key)
     with run.store.change():
         record.software, record.roles, record.mount = run.digests.software, run.digests.roles(key), source
-
-
-def _await_fence(run: Run, guest: Guest, key: str) -> None:
-    """Proxmox accepts firewall writes even while nothing applies them, so look at the effect too."""
-    node = run.state.node_of(key)
-    record = run.state.nodes[node]
-    # The node's own firewall may close the API. It opens NFS on every address, so only the VM's closes that.
-    others = [address for address in record.addresses if address in run.state.node_addresses]
-    doors = [(record.nfs_address, 8006), *((address, 2049) for address in others[:1])]
-    run.clock.wait_for(
-        f"the firewall of {key}, which still reaches the node",
-        lambda: not any(each(lambda door: guest.reaches(*door), doors).values()),
-        seconds=60 * run.clock.pace,
-        hint=f"Its vault was not exported to it. Check `pve-firewall status` on {node}.",
-    )
 
 
 def _play(run: Run, action: ConnectAgent, track: Tracker) -> None:

@@ -10,24 +10,30 @@ from kbfleet.model.firewall import nfs_rule
 from kbfleet.model.network import gateway, sdn_name
 from kbfleet.plan import actions
 from kbfleet.proxmox import quarantine, sdn
-from kbfleet.proxmox.firewall import add_rule, read_rules, remove_rule
+from kbfleet.proxmox.firewall import remove_rule, write_nfs_rules
 
 
 def perform(run: Run, action: actions.Action, track: Tracker) -> None:
-    config = run.config
+    config, subnet = run.config, str(run.config.network.subnet)
     match action:
         case actions.EnableFirewall():
             run.api.persist(lambda: run.api.put("/cluster/firewall/options", enable=1, policy_in="ACCEPT"))
             run.note_firewall_write()
-        case actions.AllowNfs(node):
-            run.api.persist(lambda: _allow_nfs(run, node))
+        case actions.AllowNfs(node, closed):
+            run.api.persist(lambda: write_nfs_rules(run.api, node, subnet, closed=closed))
+            run.note_firewall_write()
         case actions.MakeNetwork():
-            subnet = str(config.network.subnet)
-            sdn.make_network(run.api, run.clock, sdn_name(config), subnet, gateway(config), run.world.nodes)
+            sdn.make_network(run.api, sdn_name(config), subnet, gateway(config), config.nodes)
+            sdn.await_network(run.api, run.clock, sdn_name(config), run.world.nodes)
+        case actions.SetUpRouting(node, uplink):
+            run.machines.host(node).pin_bridge_mac(sdn_name(config))
+            if uplink:
+                run.machines.host(node).enable_forwarding(uplink)
         case actions.RemoveNetwork():
+            for node in run.world.nodes:  # first, since this step is planned only while the zone is there
+                remove_rule(run.api, f"/nodes/{node}", nfs_rule(subnet))
+                run.machines.host(node).unpin_bridge_mac(sdn_name(config))
             sdn.remove_network(run.api, sdn_name(config))
-            for node in run.world.nodes:
-                remove_rule(run.api, f"/nodes/{node}", nfs_rule(str(config.network.subnet)))
         case actions.AllowImages():
             run.api.persist(lambda: _allow_images(run))
         case actions.SetUpHost(node, disable_nfsv3):
@@ -60,13 +66,6 @@ def perform(run: Run, action: actions.Action, track: Tracker) -> None:
             agents.remove_agent(run, action)
         case _:
             assert_never(action)
-
-
-def _allow_nfs(run: Run, node: str) -> None:
-    rule = nfs_rule(str(run.config.network.subnet))
-    if rule not in read_rules(run.api, f"/nodes/{node}"):
-        add_rule(run.api, f"/nodes/{node}", rule)
-        run.note_firewall_write()
 
 
 def _allow_images(run: Run) -> None:

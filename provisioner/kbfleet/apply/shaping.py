@@ -10,7 +10,7 @@ from kbfleet.machines.protocols import Guest
 from kbfleet.model.formats import is_on
 from kbfleet.model.vm_spec import DISK, VmSpec
 from kbfleet.model.world import Vm
-from kbfleet.proxmox.firewall import write_firewall
+from kbfleet.proxmox.firewall import read_firewall, write_firewall
 from kbfleet.proxmox.guest_agent import BOOT_SECONDS
 
 
@@ -20,6 +20,8 @@ def shape(run: Run, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:
     def attempt() -> Vm:
         now = run.vms.reread(vm)
         write_firewall(run.api, now.path, now.firewall, spec.address, spec.rules)
+        if not now.firewall.drops_tagged_frames:
+            _drop_tagged_frames(run, now)
         link_down = is_on(now.nic.get("link_down")) or (hold_link and not now.running)
         if changes := spec.changed_settings(now) | spec.changed_nic(now, link_down=link_down):
             run.api.put(f"{now.path}/config", digest=now.config.get("digest"), **changes)
@@ -30,6 +32,16 @@ def shape(run: Run, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:
     shaped = run.api.persist(attempt)
     run.note_firewall_write(spec.address)
     return shaped
+
+
+def _drop_tagged_frames(run: Run, vm: Vm) -> None:
+    run.machines.host(vm.node).drop_tagged_frames(vm.vmid)
+    run.clock.wait_for(
+        f"Proxmox to read `layer2_protocols: ARP` in the firewall of VM {vm.vmid}",
+        lambda: read_firewall(run.api, vm.path).drops_tagged_frames,
+        seconds=20 * run.clock.pace,
+        hint=f"Check that `nodes.{vm.node}.address` leads to that node, and that /etc/pve is mounted there.",
+    )
 
 
 def raise_link(run: Run, vm: Vm, spec: VmSpec, track: Tracker) -> None:

@@ -5,11 +5,16 @@ from contextlib import closing
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import Tracker
 from kbfleet.apply.shaping import await_ssh, raise_link, shape
-from kbfleet.errors import HostKeyError, ProxmoxError
+from kbfleet.errors import HostKeyError, KbfleetError, ProxmoxError
+from kbfleet.machines.protocols import Guest
+from kbfleet.model.guest_os import IMAGE_HINT, is_supported
 from kbfleet.model.marks import Mark
 from kbfleet.model.vm_spec import TEMPLATE_HARDWARE, VmSpec, builder_spec
 from kbfleet.model.world import Vm
 from kbfleet.proxmox.guest_agent import read_host_key
+from kbfleet.text import printable
+
+MIRROR_SECONDS = 10
 
 
 def build_template(run: Run, node: str, track: Tracker) -> None:
@@ -26,7 +31,9 @@ def build_template(run: Run, node: str, track: Tracker) -> None:
         with closing(run.machines.guest(node, "the template", spec.address, "")) as guest:
             # A stock image has no guest agent to vouch for its key, so that check follows the roles.
             host_key = await_ssh(run, guest, "the template", booting=True)
+            _require_debian_13(guest)
             guest.await_cloud_init()
+            _require_mirror(run, guest, node)
     track.phase("running the roles")
     run.machines.play_template(node, spec.address, host_key)
     if read_host_key(run.api, run.clock, vm) != host_key:
@@ -40,6 +47,23 @@ def build_template(run: Run, node: str, track: Tracker) -> None:
     run.vms.shut_down(vm)
     run.vms.make_template(vm)
     run.built_templates[node] = vm
+
+
+def _require_debian_13(guest: Guest) -> None:
+    if not is_supported(release := guest.os_release()):
+        name = printable(release.get("PRETTY_NAME", "an unknown system"))
+        raise KbfleetError(f"The image is {name}, and kbfleet needs Debian 13.", IMAGE_HINT)
+
+
+def _require_mirror(run: Run, guest: Guest, node: str) -> None:
+    """Without this, the roles would fail in apt with no word of the cause."""
+    obstacle = guest.mirror_obstacle(MIRROR_SECONDS * run.clock.patience)
+    if obstacle:
+        raise KbfleetError(
+            f"The template's VM {obstacle}. The roles need a Debian mirror, so they were not run.",
+            f"Check `network.nameservers` and `template.egress`, and that {node} forwards and masquerades "
+            f"{run.config.network.subnet}. `kbfleet doctor` checks a bridge of your own.",
+        )
 
 
 def _download(run: Run, node: str) -> str:

@@ -1,17 +1,22 @@
 """A VM's operating system."""
 
+import json
 import re
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter, ValidationError
 
 from kbfleet.errors import CommandError
 from kbfleet.machines.mcp import McpSession, serve_command
 from kbfleet.model.world import GuestFacts
 from kbfleet.paths import GUEST_VAULT
-from kbfleet.remote import script
+from kbfleet.remote import python_script, script
 from kbfleet.resources import render
 from kbfleet.ssh.connection import Connection
 from kbfleet.text import printable
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
+_FRAMES = TypeAdapter[list[str] | None](list[str] | None)
 
 
 class SshGuest:
@@ -20,6 +25,14 @@ class SshGuest:
 
     def greet(self) -> str:
         return self.shell.host_key()
+
+    def os_release(self) -> dict[str, str]:
+        text = self.shell.run(script("read", "/etc/os-release")).stdout.decode(errors="replace")
+        return dict(re.findall(r'^(\w+)="?(.*?)"?$', text, re.MULTILINE))
+
+    def mirror_obstacle(self, wait: float) -> str:
+        answer = self.shell.run(python_script("apt_mirrors", str(wait)), timeout=300).stdout
+        return printable(answer.decode(errors="replace"))
 
     def await_cloud_init(self) -> None:
         done = self.shell.run(["cloud-init", "status", "--wait", "--long"], timeout=600, check=False)
@@ -31,6 +44,13 @@ class SshGuest:
         knock = ["timeout", "3", "bash", "-c", 'exec 3<>"/dev/tcp/$0/$1"', address, str(port)]
         return self.shell.run(knock, check=False).status == 0
 
+    def forged_frames(self, node: str, unused: Sequence[str], wait: float) -> list[str] | None:
+        asked = json.dumps({"node": node, "unused": unused, "wait": wait})
+        try:
+            return _FRAMES.validate_json(self.shell.run(python_script("forged_frames", asked)).stdout)
+        except ValidationError:
+            return None
+
     def mount(self, source: str) -> None:
         units = (render(f"guest/home-agent-kb.{kind}.j2", source=source) for kind in ("mount", "timer"))
         self.shell.run(script("guest_mount", GUEST_VAULT, source, *units), timeout=180)
@@ -39,7 +59,7 @@ class SshGuest:
         output = self.shell.run(script("guest_facts", GUEST_VAULT), timeout=15).stdout
         mount, command, service, *_ = [*output.decode(errors="replace").splitlines(), "", "", ""]
         mounted_from, _, _, options, *_ = [*mount.split(), "", "", "", ""]
-        release = re.fullmatch(r"/opt/kbvault/([0-9a-f]{12})-py[\d.]+/kb", command)
+        release = re.fullmatch(r"opt/kbvault/([0-9a-f]{12})-py[\d.]+/kb", command)
         return GuestFacts(
             mounted=mounted_from == source and MOUNT_OPTIONS.issubset(options.split(",")),
             release=release[1] if release else "",

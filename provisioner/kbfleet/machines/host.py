@@ -1,4 +1,4 @@
-"""A node's operating system: its lock, state, volumes, exports and keepers."""
+"""A node's operating system: its lock, state, network, volumes, exports and keepers."""
 
 import getpass
 import json
@@ -14,6 +14,7 @@ from kbfleet.model.state import WorkspaceRecord
 from kbfleet.model.world import HostFacts, Space
 from kbfleet.paths import (
     ARCHIVE,
+    bridge_pin_path,
     description_path,
     export_path,
     history_path,
@@ -21,7 +22,7 @@ from kbfleet.paths import (
     vault_path,
     volume_device,
 )
-from kbfleet.remote import script, script_text
+from kbfleet.remote import python_script, script
 from kbfleet.resources import render
 from kbfleet.ssh.connection import Connection
 from kbfleet.text import printable
@@ -72,11 +73,26 @@ class SshHost:
                 released.set()
 
     def survey(self, backings: Collection[str]) -> HostFacts:
-        command = ["python3", "-IS", "-", *sorted(backings)]
-        found = json.loads(self.shell.run(command, input=script_text("survey.py").encode()).stdout)
+        found = json.loads(self.shell.run(python_script("survey", *sorted(backings))).stdout)
         found["mounted"] = {name: Space(**space) for name, space in found["mounted"].items()}
-        found |= {key: frozenset(found[key]) for key in ("nfs_clients", "occupied", "keepers")}
+        found |= {key: frozenset(value) for key, value in found.items() if isinstance(value, list)}
         return HostFacts(**found)
+
+    def nat_rules(self) -> str:
+        return self.shell.run(script("nat_rules")).stdout.decode(errors="replace")
+
+    def pin_bridge_mac(self, bridge: str) -> None:
+        spare_mac = (b"\x02" + os.urandom(5)).hex(":")
+        self.shell.run(script("pin_bridge_mac", bridge, bridge_pin_path(bridge), spare_mac))
+
+    def unpin_bridge_mac(self, bridge: str) -> None:
+        self.shell.run(script("remove", bridge_pin_path(bridge)))
+
+    def enable_forwarding(self, interface: str) -> None:
+        self.shell.run(script("enable_forwarding", interface))
+
+    def drop_tagged_frames(self, vmid: int) -> None:
+        self.shell.run(script("drop_tagged_frames", vmid))
 
     def read_state(self) -> str:
         return self._read(state_path(self._fleet))
@@ -103,7 +119,7 @@ class SshHost:
 
     def set_up_keeper(self, workspace: str, description: str) -> None:
         self._write(description_path(workspace), description)
-        self.shell.run(["/usr/local/bin/kb", "keeper", "setup", workspace], timeout=300)
+        self.shell.run(script("set_up_keeper", workspace), timeout=300)
 
     def read_export(self, workspace: str) -> str:
         return self._read(export_path(workspace))
@@ -122,7 +138,7 @@ class SshHost:
 
     def _read(self, path: str) -> str:
         """Empty if there is no such file."""
-        return self.shell.run(["sh", "-c", '[ ! -e "$0" ] || cat "$0"', path]).stdout.decode(errors="replace")
+        return self.shell.run(script("read", path)).stdout.decode(errors="replace")
 
     def _write(self, path: str, text: str, *, keep_previous: bool = False) -> None:
         data = text.encode()

@@ -1,6 +1,6 @@
 """What observing and applying ask of the machines."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -20,6 +20,19 @@ class Host(Protocol):
         """Hold the fleet's lock. `waiting` is told who has it."""
 
     def survey(self, backings: Collection[str]) -> HostFacts: ...
+
+    def nat_rules(self) -> str:
+        """Return the node's NAT rules, as iptables-save and nft print them."""
+
+    def pin_bridge_mac(self, bridge: str) -> None:
+        """Keep the MAC address that the bridge has now, across reboots too."""
+
+    def unpin_bridge_mac(self, bridge: str) -> None: ...
+
+    def enable_forwarding(self, interface: str) -> None: ...
+
+    def drop_tagged_frames(self, vmid: int) -> None:
+        """Add `layer2_protocols: ARP` to the VM's firewall file, which must already have options."""
 
     def read_state(self) -> str: ...
 
@@ -49,9 +62,17 @@ class Guest(Protocol):
     def greet(self) -> str:
         """Log in, and return the host key that it showed."""
 
+    def os_release(self) -> dict[str, str]: ...
+
+    def mirror_obstacle(self, wait: float) -> str:
+        """Say why apt can reach none of its mirrors. Empty if it can, or if it needs none."""
+
     def await_cloud_init(self) -> None: ...
 
     def reaches(self, address: str, port: int) -> bool: ...
+
+    def forged_frames(self, node: str, unused: Sequence[str], wait: float) -> list[str] | None:
+        """Send frames from `unused` addresses, and name those that arrived. None if that cannot be told."""
 
     def mount(self, source: str) -> None: ...
 

@@ -1,7 +1,7 @@
 """The firewall that a VM should have, as plain values."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 from typing import Any
 
@@ -9,6 +9,8 @@ from kbfleet.config.model import Destination, Egress
 from kbfleet.model.formats import is_on
 
 FIREWALL_DELAY = 12  # Proxmox applies writes every 10 s, and does not say when it has
+COMMENT = "kbfleet"
+NFS_PORT = 2049
 IP_FILTER = "ipfilter-net0"
 OPTIONS = {
     "enable": "1",
@@ -40,11 +42,12 @@ _IGNORED = ("pos", "digest", "comment", "log", "ipversion", "enable")
 class Rule:
     fields: tuple[tuple[str, str], ...]
     enabled: bool = True
+    is_ours: bool = field(default=False, compare=False)
 
     @classmethod
     def read(cls, listed: Mapping[str, Any]) -> "Rule":
         fields = sorted((key, str(value)) for key, value in listed.items() if key not in _IGNORED and value)
-        return cls(tuple(fields), is_on(listed.get("enable")))
+        return cls(tuple(fields), is_on(listed.get("enable")), listed.get("comment") == COMMENT)
 
     @property
     def accepts(self) -> bool:
@@ -60,7 +63,12 @@ class GuestFirewall:
     def wrong_options(self) -> dict[str, str]:
         return {key: value for key, value in OPTIONS.items() if self.options.get(key) != value}
 
-    def stops_spoofing(self, address: str) -> bool:
+    @property
+    def drops_tagged_frames(self) -> bool:
+        """Without this option a frame tagged with VLAN 0 passes every rule, and Linux accepts it."""
+        return self.options.get("layer2_protocols") == "ARP"
+
+    def filters_address(self, address: str) -> bool:
         return (
             self.sources == frozenset([address])
             and not {"enable", "ipfilter", "macfilter"} & self.wrong_options().keys()
@@ -81,7 +89,22 @@ def rule(direction: str, action: str, **fields: str) -> Rule:
 
 def nfs_rule(subnet: str) -> Rule:
     """For the node, whose input is dropped by default once the datacenter firewall is on."""
-    return rule("in", "ACCEPT", source=subnet, proto="tcp", dport="2049")
+    return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(NFS_PORT))
+
+
+NFS_DROP = rule("in", "DROP", proto="tcp", dport=str(NFS_PORT))
+
+
+def stray_nfs_drops(rules: Sequence[Rule], subnet: str, *, closed: bool) -> list[int]:
+    """Find the positions of our rules that drop NFS, and are unwanted, disabled or above the agents' rule."""
+    accept = rules.index(nfs_rule(subnet)) if nfs_rule(subnet) in rules else -1
+    return [
+        position
+        for position, found in enumerate(rules)
+        if found.is_ours
+        and found.fields == NFS_DROP.fields
+        and not (closed and found.enabled and position > accept)
+    ]
 
 
 def guest_rules(around: Surroundings, egress: Egress) -> tuple[Rule, ...]:
@@ -90,7 +113,7 @@ def guest_rules(around: Surroundings, egress: Egress) -> tuple[Rule, ...]:
     listed = [entry for entry in entries if isinstance(entry, Destination)]
     rules = [
         rule("in", "ACCEPT", source=around.host, proto="tcp", dport="22"),
-        rule("out", "ACCEPT", dest=around.host, proto="tcp", dport="2049"),
+        rule("out", "ACCEPT", dest=around.host, proto="tcp", dport=str(NFS_PORT)),
     ]
     if listed or "internet" in entries:
         servers = ",".join(around.nameservers)

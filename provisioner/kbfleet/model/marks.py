@@ -1,9 +1,10 @@
-"""The line in a VM's description that says that it is ours."""
+"""The lines in a VM's description that say that it is ours, and that it is in quarantine."""
 
 import re
 from dataclasses import dataclass
 
 _MARK = re.compile(r"^kbfleet/1 fleet=(\S+) vmid=(\d+) template=(\S+)(?: agent=(\S+/\S+))?\s*$", re.MULTILINE)
+QUARANTINE_LINE = "kbfleet/1 quarantined"
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,12 @@ class Mark:
 def read_mark(description: str) -> Mark | None:
     match = _MARK.search(description)
     return Mark(match[1], int(match[2]), match[3], match[4] or "") if match else None
+
+
+def says_quarantined(description: str) -> bool:
+    return QUARANTINE_LINE in map(str.strip, description.splitlines())
+
+
+def with_quarantine(description: str, quarantined: bool) -> str:
+    lines = [line for line in description.splitlines() if line.strip() != QUARANTINE_LINE]
+    return "\n".join(lines + [QUARANTINE_LINE] * quarantined)

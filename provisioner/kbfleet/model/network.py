@@ -1,12 +1,15 @@
 """The agents' private network, as the fleet file implies it."""
 
 from ipaddress import IPv4Interface
+from itertools import islice
 
 from kbfleet.config.model import FleetConfig
 from kbfleet.digests import digest_of
 from kbfleet.model.firewall import Surroundings
 from kbfleet.model.state import State
 from kbfleet.model.world import HostFacts
+
+PROBE_ADDRESSES = 9  # one for each forged frame, and one for a connection
 
 
 def sdn_name(config: FleetConfig) -> str:
@@ -43,3 +46,16 @@ def surroundings(config: FleetConfig, state: State, node: str) -> Surroundings:
         nameservers=tuple(map(str, config.network.nameservers)),
         node_addresses=tuple(state.node_addresses),
     )
+
+
+def unused_addresses(config: FleetConfig, state: State, key: str) -> list[str]:
+    """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
+    subnet = config.network.subnet
+    taken = {record.address for record in state.agents().values()}
+    taken |= {address for node in state.nodes.values() for address in (node.builder_address, *node.addresses)}
+    taken |= {gateway(config), *map(str, config.network.nameservers)}
+    from_top = (str(subnet[-offset]) for offset in range(2, subnet.num_addresses))
+    spare = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
+    spare = spare or [state.nodes[state.node_of(key)].builder_address]
+    first = state.agent(key).uid * PROBE_ADDRESSES
+    return [spare[(first + number) % len(spare)] for number in range(PROBE_ADDRESSES)]

@@ -71,6 +71,8 @@ class VmSpec:
         faults = [f"firewall option {key} → {value}" for key, value in firewall.wrong_options().items()]
         if firewall.sources != frozenset([self.address]):
             faults.append(f"anti-spoofing address → {self.address}")
+        if not firewall.drops_tagged_frames:
+            faults.append("drop VLAN-tagged frames (layer2_protocols → ARP)")
         if firewall.rules != self.rules:
             faults.append("firewall rules")
         return faults

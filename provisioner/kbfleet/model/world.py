@@ -8,7 +8,7 @@ from typing import Any
 from kbfleet.errors import Problem
 from kbfleet.model.firewall import GuestFirewall, Rule
 from kbfleet.model.formats import is_on, properties, tag_set
-from kbfleet.model.marks import Mark
+from kbfleet.model.marks import Mark, says_quarantined
 from kbfleet.model.state import State
 
 QUARANTINE_TAG = "quarantined"
@@ -39,8 +39,13 @@ class Vm:
         return is_on(self.config.get("template"))
 
     @property
+    def tags(self) -> frozenset[str]:
+        return tag_set(self.config.get("tags", ""))
+
+    @property
     def quarantined(self) -> bool:
-        return QUARANTINE_TAG in tag_set(self.config.get("tags", ""))
+        """The tag counts by itself too: an operator may set it, and the first release wrote nothing else."""
+        return says_quarantined(self.config.get("description", "")) or QUARANTINE_TAG in self.tags
 
     @property
     def nic(self) -> dict[str, str]:
@@ -50,8 +55,12 @@ class Vm:
     def nic_names(self) -> list[str]:
         return sorted(name for name in self.config if name[:3] == "net" and name[3:].isdigit())
 
+    def filters_address(self, address: str) -> bool:
+        """Whether the firewall holds its untagged frames to this source address."""
+        return is_on(self.nic.get("firewall")) and self.firewall.filters_address(address)
+
     def stops_spoofing(self, address: str) -> bool:
-        return is_on(self.nic.get("firewall")) and self.firewall.stops_spoofing(address)
+        return self.filters_address(address) and self.firewall.drops_tagged_frames
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,10 @@ class HostFacts:
     time: float = 0
     release: str = ""  # the digest of the kb that works there
     addresses: Mapping[str, str] = field(default_factory=dict)  # the interface of each, by address/prefix
+    uplink: str = ""  # the interface that leads to the internet
+    forwarding: frozenset[str] = frozenset()  # the interfaces that forward IPv4
+    stable_macs: frozenset[str] = frozenset()  # the bridges whose MAC does not follow their guests
+    pinned_bridges: frozenset[str] = frozenset()  # those that get their MAC from a file of ours at boot
     nfs_running: bool = False
     nfsv3: bool = False
     other_exports: bool = False
@@ -110,6 +123,12 @@ class Node:
     bridges: frozenset[str]
     rules: tuple[Rule, ...]
     network_ready: bool
+    cores: int = 0  # zero if the token cannot see them
+    firewall_options: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def uses_nftables(self) -> bool:
+        return is_on(self.firewall_options.get("nftables"))
 
 
 @dataclass(frozen=True)
@@ -117,6 +136,7 @@ class Sdn:
     zone: bool = False
     vnet: bool = False
     subnets: tuple[str, ...] = ()
+    nodes: frozenset[str] = frozenset()  # those that the zone is limited to; none means all
     pending: tuple[str, ...] = ()  # the zones and vnets with edits not yet applied
 
 
@@ -135,6 +155,13 @@ class World:
     hidden_ids: frozenset[int]  # recorded ids that are taken by a VM that we cannot read
     state: State
     guests: Mapping[str, GuestFacts] = field(default_factory=dict)  # only of those that were asked
+    ebtables_on: bool = True
+
+    def nodes_without_arp_filter(self) -> list[str]:
+        """List the nodes where `ebtables: 0` lets VMs forge ARP. The nftables firewall has its own filter."""
+        return [
+            name for name, node in sorted(self.nodes.items()) if not (self.ebtables_on or node.uses_nftables)
+        ]
 
     def vm_of(self, state: State, key: str) -> Vm | None:
         """An agent's VM: the one marked with its name, or the recorded one while a rename is under way."""

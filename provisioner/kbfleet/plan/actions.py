@@ -14,6 +14,15 @@ class EnableFirewall:
 @dataclass(frozen=True)
 class AllowNfs:
     node: str
+    closed_to_others: bool
+
+
+@dataclass(frozen=True)
+class SetUpRouting:
+    """Pin the MAC address of the agents' bridge, and turn on forwarding on `uplink` unless that is empty."""
+
+    node: str
+    uplink: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,7 @@ class ConnectAgent:
     agent: str
     all_roles: bool
     own_roles: bool
+    probe_isolation: bool = False  # even though it is in the export already
 
 
 @dataclass(frozen=True)
@@ -114,6 +124,7 @@ class RemoveAgent:
 Action = (
     EnableFirewall
     | AllowNfs
+    | SetUpRouting
     | MakeNetwork
     | RemoveNetwork
     | AllowImages

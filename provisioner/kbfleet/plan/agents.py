@@ -2,7 +2,7 @@
 
 from kbfleet.config.values import format_size
 from kbfleet.digests import digest_of
-from kbfleet.model.formats import disk_size, is_on
+from kbfleet.model.formats import disk_size, is_on, properties
 from kbfleet.model.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
 from kbfleet.model.world import Vm
 from kbfleet.plan import actions
@@ -52,15 +52,15 @@ def plan_departure(draft: Draft, key: str) -> bool:
 
 def _plan_quarantine(draft: Draft, key: str, vm: Vm) -> None:
     draft.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
-    if not is_on(vm.nic.get("link_down")):
+    if not all(is_on(properties(vm.config[name]).get("link_down")) for name in vm.nic_names):
         draft.steps.append(
             Step(StepKind.VM.of(key), "change", ("cut its link again",), actions.HoldQuarantine(vm))
         )
 
 
-def _vm_needs(key: str) -> tuple[StepKey, ...]:
-    workspace = key.partition("/")[0]
-    return FIREWALL, NETWORK, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
+def _vm_needs(draft: Draft, key: str) -> tuple[StepKey, ...]:
+    workspace, routing = key.partition("/")[0], StepKind.ROUTING.of(draft.state.node_of(key))
+    return FIREWALL, NETWORK, routing, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
 
 
 def _plan_new_vm(draft: Draft, spec: VmSpec, old: Vm | None) -> None:
@@ -74,7 +74,7 @@ def _plan_new_vm(draft: Draft, spec: VmSpec, old: Vm | None) -> None:
     elif lost := draft.state.agent(key).vmid:
         details.insert(0, f"VM {lost} is gone")
     action = actions.ProvideVm(key, old, source, rebuild=old is not None, restart=False)
-    needs = (*_vm_needs(key), StepKind.TEMPLATE.of(source))
+    needs = (*_vm_needs(draft, key), StepKind.TEMPLATE.of(source))
     draft.steps.append(
         Step(
             StepKind.VM.of(key), "change" if old else "add", tuple(details), action, needs, destroys=bool(old)
@@ -111,7 +111,9 @@ def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
     if details:
         action = actions.ProvideVm(key, vm, "", rebuild=False, restart=restart)
         draft.steps.append(
-            Step(StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(key), restarts=restart)
+            Step(
+                StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(draft, key), restarts=restart
+            )
         )
     return restart or not vm.running
 
@@ -129,8 +131,10 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
         and not (inside.service and inside.release == digests.package)
     )
     all_roles, own_roles = software != digests.software or damaged, roles != digests.roles(key)
+    probe = bool(vm and key in draft.admitted and not vm.firewall.drops_tagged_frames)
     reasons = {
         "export the vault to it": vm is None or key not in draft.admitted,
+        "check that forged frames are stopped": probe,
         "mount ~/kb": vm is None
         or record.mount != draft.state.mount_source(key)
         or bool(inside and not inside.mounted and not inside.error),
@@ -151,8 +155,14 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
             StepKind.NODE.of(node),
             StepKind.NFS_RULE.of(node),
         )
-        action = actions.ConnectAgent(key, all_roles, own_roles)
+        action = actions.ConnectAgent(key, all_roles, own_roles, probe)
         details += ("check that MCP answers",)
         draft.steps.append(
-            Step(StepKind.AGENT.of(key), "change" if vm else "add", details, action, needs + _vm_needs(key))
+            Step(
+                StepKind.AGENT.of(key),
+                "change" if vm else "add",
+                details,
+                action,
+                needs + _vm_needs(draft, key),
+            )
         )

@@ -32,11 +32,13 @@ class Capacity:
 
     def roomiest(self, workspace: str) -> str:
         """Of the nodes where it fits, the one with the most memory left; failing that, of them all."""
-        needs = self._needs(workspace)
+        config, needs = self._draft.config, self._needs(workspace)
+        cores = [config.agent(workspace, agent).cores for agent in config.workspaces[workspace].agents]
 
-        def merit(name: str) -> tuple[bool, int]:
+        def merit(name: str) -> tuple[bool, bool, int]:
             left = {kind: self._room(name, kind) - self._wanted[name][kind] for kind in {MEMORY, *needs}}
-            return all(left[kind] >= amount for kind, amount in needs.items()), left[MEMORY]
+            has_cores = self._draft.world.nodes[name].cores >= max(cores, default=0)
+            return has_cores, all(left[kind] >= amount for kind, amount in needs.items()), left[MEMORY]
 
         return max(sorted(self._wanted), key=merit, default="")
 

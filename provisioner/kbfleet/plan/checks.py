@@ -4,10 +4,11 @@ import re
 from ipaddress import IPv4Interface
 
 from kbfleet.access import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
+from kbfleet.model.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.model.network import bridge_name
 from kbfleet.model.world import Node
 from kbfleet.paths import vault_path
-from kbfleet.plan.actions import AllowImages, EnableFirewall
+from kbfleet.plan.actions import AllowImages, BuildTemplate, EnableFirewall
 from kbfleet.plan.capacity import Capacity
 from kbfleet.plan.draft import Draft
 from kbfleet.text import suggest
@@ -26,12 +27,19 @@ def check(draft: Draft) -> None:
     _check_reach(draft)
     if draft.intent.destroy:
         return
+    for name in world.nodes_without_arp_filter():
+        draft.refuse(
+            f"The datacenter's firewall option `ebtables` is off, so VMs on {name} can forge ARP.",
+            "Turn it on: `pvesh set /cluster/firewall/options --ebtables 1`.",
+        )
+    _check_templates(draft)
     for node in world.nodes.values():
         _check_storage(draft, node)
         _check_network(draft, node)
     for workspace in draft.workspaces():
         if workspace in draft.config.workspaces:
             _check_vault(draft, workspace)
+            _check_agents(draft, workspace)
     draft.problems += Capacity(draft).shortages()
 
 
@@ -64,6 +72,30 @@ def _check_reach(draft: Draft) -> None:
     for name, record in state.workspaces.items():
         if record.node not in config.nodes:
             draft.refuse(f"Workspace {name} lies on {record.node}.", "Put that node back under `nodes`.")
+
+
+def _check_templates(draft: Draft) -> None:
+    config = draft.config
+    for node in [step.action.node for step in draft.steps if isinstance(step.action, BuildTemplate)]:
+        _check_cores(draft, "The template's VM", config.defaults.cores, node, "defaults.cores")
+        if names_another_system(config.image.url):
+            draft.refuse(f"The name of the image {config.image.url} is not that of Debian 13.", IMAGE_HINT)
+
+
+def _check_agents(draft: Draft, workspace: str) -> None:
+    for name in draft.config.workspaces[workspace].agents:
+        if draft.intent.covers(key := f"{workspace}/{name}"):
+            cores = draft.config.agent(workspace, name).cores
+            _check_cores(draft, f"Agent {key}", cores, draft.state.node_of(workspace), "cores")
+
+
+def _check_cores(draft: Draft, who: str, cores: int, node: str, setting: str) -> None:
+    """Proxmox accepts any number, and refuses only when the VM starts."""
+    if 0 < (available := draft.world.nodes[node].cores) < cores:
+        draft.refuse(
+            f"{who} needs {cores} cores, and node {node} has {available}.",
+            f"Set `{setting}` to {available} or fewer.",
+        )
 
 
 def _check_storage(draft: Draft, node: Node) -> None:

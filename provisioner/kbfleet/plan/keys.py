@@ -9,6 +9,7 @@ class StepKind(Enum):
 
     FIREWALL = "datacenter firewall"
     NETWORK = "network"
+    ROUTING = "routing"
     IMAGES = "image storage"
     NFS_RULE = "nfs rule"
     NODE = "node"

@@ -12,6 +12,7 @@ from kbfleet.plan.draft import Draft
 from kbfleet.plan.keys import NETWORK, StepKind
 from kbfleet.plan.model import Consent, Intent, Plan, Step
 from kbfleet.plan.move import check_moves
+from kbfleet.plan.network import ask_sdn_consent
 from kbfleet.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.text import suggest
 from kbfleet.variables import Digests
@@ -166,7 +167,7 @@ def _plan_destruction(draft: Draft) -> None:
         ]
         details = ("remove the SDN zone and vnet",)
         draft.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
-        platform.ask_sdn_consent(draft)
+        ask_sdn_consent(draft)
 
 
 def _guard_mass_removal(draft: Draft) -> None:

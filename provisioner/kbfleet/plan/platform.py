@@ -1,14 +1,13 @@
-"""Steps for what the workspaces stand on: datacenter firewall, network, nodes and templates."""
+"""Steps for what the workspaces stand on: datacenter firewall, nodes and templates."""
 
 from collections.abc import Collection
 
-from kbfleet.model.firewall import nfs_rule
-from kbfleet.model.network import sdn_name, subnet_id
 from kbfleet.model.world import Vm, World
 from kbfleet.plan import actions
 from kbfleet.plan.draft import Draft
 from kbfleet.plan.keys import FIREWALL, IMAGES, NETWORK, StepKey, StepKind
 from kbfleet.plan.model import Consent, Step
+from kbfleet.plan.network import plan_network
 
 
 def plan_platform(draft: Draft, nodes: Collection[str]) -> None:
@@ -21,36 +20,13 @@ def plan_platform(draft: Draft, nodes: Collection[str]) -> None:
             "is set to ACCEPT so that you stay in, but any dormant rules of nodes and other guests take "
             "effect, and could lock you out (`pve-firewall stop` on a console undoes it)."
         )
-    if not draft.config.network.bridge:
-        _plan_network(draft, nodes)
+    plan_network(draft, nodes)
     for node in sorted(nodes):
         _plan_node(draft, node)
 
 
-def ask_sdn_consent(draft: Draft) -> None:
-    others = [name for name in draft.world.sdn.pending if name != sdn_name(draft.config)]
-    draft.consents[Consent.SDN] = (
-        "Apply the SDN configuration. That commits everyone's pending SDN and network edits, and reloads "
-        "the network on every node." + (f" Pending now: {', '.join(others)}." if others else "")
-    )
-
-
-def _plan_network(draft: Draft, nodes: Collection[str]) -> None:
-    sdn, name, subnet = draft.world.sdn, sdn_name(draft.config), str(draft.config.network.subnet)
-    ready = all(draft.world.nodes[node].network_ready for node in nodes)
-    if not (ready and sdn.zone and sdn.subnets == (subnet_id(name, subnet),) and name not in sdn.pending):
-        details = (f"{subnet} with NAT, as SDN zone and vnet {name}",)
-        draft.steps.append(Step(NETWORK, "change" if sdn.vnet else "add", details, actions.MakeNetwork()))
-        ask_sdn_consent(draft)
-
-
 def _plan_node(draft: Draft, name: str) -> None:
-    node, subnet = draft.world.nodes[name], str(draft.config.network.subnet)
-    host = node.host
-    if nfs_rule(subnet) not in node.rules:
-        draft.steps.append(
-            Step(StepKind.NFS_RULE.of(name), "add", (f"accept NFS from {subnet}",), actions.AllowNfs(name))
-        )
+    host = draft.world.nodes[name].host
     installed = draft.state.nodes[name].software
     outdated = installed != draft.digests.host or host.release != draft.digests.package
     reasons = {
@@ -105,7 +81,8 @@ def plan_templates(draft: Draft, nodes: Collection[str]) -> None:
         # An unfinished build holds the address that the new one needs.
         unfinished = [vm for vm in unfinished_builds(draft.world) if vm.node == node]
         draft.steps += [removal(vm, "an unfinished template") for vm in unfinished]
-        needs = (FIREWALL, NETWORK, IMAGES, *(StepKind.VM.of(vm.vmid) for vm in unfinished))
+        removals = (StepKind.VM.of(vm.vmid) for vm in unfinished)
+        needs = (FIREWALL, NETWORK, StepKind.ROUTING.of(node), IMAGES, *removals)
         details = (f"build {digest} from {draft.config.image.url.rpartition('/')[2]}",)
         draft.steps.append(
             Step(StepKind.TEMPLATE.of(node), "add", details, actions.BuildTemplate(node), needs)

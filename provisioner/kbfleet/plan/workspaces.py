@@ -17,7 +17,10 @@ _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
 
 
 def plan_export(draft: Draft, workspace: str) -> None:
-    """An address stays only while a VM of ours holds it, and is unable to use any other."""
+    """An address stays only while a VM of ours holds it behind the firewall.
+
+    One that may still send tagged frames keeps its vault while that is repaired, and is probed afterwards.
+    """
     record = draft.state.workspaces[workspace]
     host = draft.world.nodes[record.node].host
     written = host.export_files.get(workspace, "")
@@ -27,7 +30,7 @@ def plan_export(draft: Draft, workspace: str) -> None:
         for name, agent in record.agents.items()
         if agent.address in listed
         and (vm := draft.world.vm_of(draft.state, f"{workspace}/{name}"))
-        and vm.stops_spoofing(agent.address)
+        and vm.filters_address(agent.address)
         and not vm.quarantined
     }
     draft.admitted |= {f"{workspace}/{name}" for name in kept}

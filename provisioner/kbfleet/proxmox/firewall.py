@@ -1,20 +1,31 @@
 """Reading a firewall, and bringing it to what is wanted without ever opening it wider on the way."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
 from kbfleet.errors import ProxmoxError
-from kbfleet.model.firewall import IP_FILTER, GuestFirewall, Rule
+from kbfleet.model.firewall import (
+    COMMENT,
+    IP_FILTER,
+    NFS_DROP,
+    GuestFirewall,
+    Rule,
+    nfs_rule,
+    stray_nfs_drops,
+)
 from kbfleet.proxmox.client import Api
-
-COMMENT = "kbfleet"
 
 
 def read_rules(api: Api, owner: str) -> tuple[Rule, ...]:
     return tuple(Rule.read(listed) for listed in api.get(f"{owner}/firewall/rules"))
 
 
+def read_options(api: Api, owner: str) -> dict[str, str]:
+    return {key: str(value) for key, value in api.get(f"{owner}/firewall/options").items()}
+
+
 def read_firewall(api: Api, vm_path: str) -> GuestFirewall:
-    options = {key: str(value) for key, value in api.get(f"{vm_path}/firewall/options").items()}
+    options = read_options(api, vm_path)
     try:
         entries = api.get(f"{vm_path}/firewall/ipset/{IP_FILTER}")
         sources = frozenset(("!" if entry.get("nomatch") else "") + entry["cidr"] for entry in entries)
@@ -50,6 +61,33 @@ def remove_rule(api: Api, owner: str, rule: Rule) -> None:
         if Rule.read(listed) == rule and listed.get("comment") == COMMENT:
             api.delete(f"{owner}/firewall/rules/{listed['pos']}", digest=listed["digest"])
             return
+
+
+def write_nfs_rules(api: Api, node: str, subnet: str, *, closed: bool) -> None:
+    """Accept NFS from the agents' network and, if `closed`, drop it from everywhere else."""
+    owner, path = f"/nodes/{node}", f"/nodes/{node}/firewall/rules"
+
+    def look() -> tuple[list[Rule], str]:
+        listed = api.get(path)
+        return list(map(Rule.read, listed)), listed[0]["digest"] if listed else ""
+
+    if nfs_rule(subnet) not in look()[0]:
+        add_rule(api, owner, nfs_rule(subnet))
+    rules, digest = look()
+    while strays := stray_nfs_drops(rules, subnet, closed=closed):
+        api.delete(f"{path}/{strays[0]}", digest=digest)
+        rules, digest = look()
+    if closed and NFS_DROP not in rules:
+        # It starts at the top, so it stays disabled until it is below the rules of all the node's fleets.
+        add_rule(api, owner, NFS_DROP, enabled=False)
+        rules, digest = look()
+        disabled = replace(NFS_DROP, enabled=False)
+        last = max(
+            n for n, rule in enumerate(rules) if rule == nfs_rule(subnet) or (rule.is_ours and rule.accepts)
+        )
+        api.put(f"{path}/{rules.index(disabled)}", moveto=last + 1, digest=digest)
+        rules, digest = look()
+        api.put(f"{path}/{rules.index(disabled)}", enable=True, digest=digest)
 
 
 def _replace_rules(api: Api, vm_path: str, old: int, rules: tuple[Rule, ...]) -> None:

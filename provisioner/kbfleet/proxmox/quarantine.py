@@ -1,6 +1,12 @@
-"""A VM's quarantine is a tag and a cut link, set in one write so that neither is ever there alone."""
+"""A VM's quarantine is a line in its description and a cut link, set in one write.
 
-from kbfleet.model.formats import tag_set
+The tag shows it in Proxmox's list of VMs. A datacenter can restrict tags, so nothing depends on setting it.
+"""
+
+from contextlib import suppress
+
+from kbfleet.errors import ProxmoxError
+from kbfleet.model.marks import says_quarantined, with_quarantine
 from kbfleet.model.vm_spec import nic_text
 from kbfleet.model.world import QUARANTINE_TAG, Vm
 from kbfleet.proxmox.client import Api
@@ -8,22 +14,38 @@ from kbfleet.proxmox.vms import Vms
 
 
 def cut_off(api: Api, vms: Vms, vm: Vm) -> None:
-    def attempt() -> None:
+    def cut() -> Vm:
         now = vms.reread(vm)
-        tags = ";".join(sorted(tag_set(now.config.get("tags", "")) | {QUARANTINE_TAG}))
         nics = {name: nic_text(now, name, link_down="1") for name in now.nic_names}
-        api.put(f"{now.path}/config", tags=tags, **nics)
+        api.put(f"{now.path}/config", description=with_quarantine(now.config["description"], True), **nics)
+        return now
 
-    api.persist(attempt)
+    before = api.persist(cut)
+    if QUARANTINE_TAG not in before.tags:
+        with suppress(ProxmoxError):
+            _set_tags(api, before, before.tags | {QUARANTINE_TAG})
 
 
-def lift_tag(api: Api, vms: Vms, vm: Vm) -> None:
-    """The link stays down: apply raises it, once it has checked the firewall."""
+def lift(api: Api, vms: Vms, vm: Vm) -> None:
+    """End the quarantine. The link stays down: apply raises it, once it has checked the firewall."""
 
     def attempt() -> None:
         now = vms.reread(vm)
-        if now.quarantined:
-            tags = ";".join(sorted(tag_set(now.config["tags"]) - {QUARANTINE_TAG}))
-            api.put(f"{now.path}/config", **({"tags": tags} if tags else {"delete": "tags"}))
+        if QUARANTINE_TAG in now.tags:
+            _set_tags(api, now, now.tags - {QUARANTINE_TAG})
+        if says_quarantined(description := now.config["description"]):
+            api.put(f"{now.path}/config", description=with_quarantine(description, False))
 
     api.persist(attempt)
+
+
+def _set_tags(api: Api, vm: Vm, tags: frozenset[str]) -> None:
+    try:
+        api.put(f"{vm.path}/config", **({"tags": ";".join(sorted(tags))} if tags else {"delete": "tags"}))
+    except ProxmoxError as error:
+        if error.status == 403:
+            error.hint = (
+                f"The datacenter restricts tags. Have an administrator remove the tag {QUARANTINE_TAG} "
+                f"from VM {vm.vmid}, then run this again."
+            )
+        raise

@@ -1,6 +1,7 @@
 """The fleet's SDN zone, vnet and subnet."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection
 
 from kbfleet.errors import ProxmoxError
 from kbfleet.model.network import subnet_id
@@ -12,7 +13,8 @@ BASE = "/cluster/sdn"
 
 
 def read_sdn(api: Api, name: str) -> Sdn:
-    zones = {zone["zone"]: zone.get("state") for zone in api.get(f"{BASE}/zones", pending=True)}
+    listed = {zone["zone"]: zone for zone in api.get(f"{BASE}/zones", pending=True)}
+    zones = {key: zone.get("state") for key, zone in listed.items()}
     vnets = {vnet["vnet"]: vnet.get("state") for vnet in api.get(f"{BASE}/vnets", pending=True)}
     has_vnet = vnets.get(name, "deleted") != "deleted"
     subnets = api.get(f"{BASE}/vnets/{name}/subnets") if has_vnet else []
@@ -20,6 +22,7 @@ def read_sdn(api: Api, name: str) -> Sdn:
         zone=zones.get(name, "deleted") != "deleted",
         vnet=has_vnet,
         subnets=tuple(subnet["subnet"] for subnet in subnets),
+        nodes=frozenset(re.findall(r"[\w.-]+", str(listed.get(name, {}).get("nodes", "")))),
         pending=tuple(sorted({key for key, state in (*zones.items(), *vnets.items()) if state})),
     )
 
@@ -34,11 +37,15 @@ def is_available(api: Api, node: str, name: str) -> bool:
     return any(vnet["vnet"] == name and vnet.get("status") == "available" for vnet in content)
 
 
-def make_network(api: Api, clock: Clock, name: str, subnet: str, gateway: str, nodes: Iterable[str]) -> None:
+def make_network(api: Api, name: str, subnet: str, gateway: str, nodes: Collection[str]) -> None:
+    """Declare and apply the network on these nodes. Any other would get its gateway and its route too."""
+
     def declare() -> None:
-        now = read_sdn(api, name)
+        now, listed = read_sdn(api, name), ",".join(sorted(nodes))
         if not now.zone:
-            api.post(f"{BASE}/zones", type="simple", zone=name)
+            api.post(f"{BASE}/zones", type="simple", zone=name, nodes=listed)
+        else:
+            api.put(f"{BASE}/zones/{name}", nodes=listed)
         if not now.vnet:
             api.post(f"{BASE}/vnets", vnet=name, zone=name, **{"isolate-ports": True})
         for other in set(now.subnets) - {subnet_id(name, subnet)}:
@@ -48,11 +55,13 @@ def make_network(api: Api, clock: Clock, name: str, subnet: str, gateway: str, n
         api.finish(api.put(BASE))
 
     api.persist(declare)
-    waiting = list(nodes)
-    # The task ends before the nodes have reloaded, and says nothing of their failures.
+
+
+def await_network(api: Api, clock: Clock, name: str, nodes: Collection[str]) -> None:
+    """Wait for the bridges. Proxmox's task ends before the nodes have reloaded, and hides their failures."""
     clock.wait_for(
-        f"network {name} to appear on {', '.join(waiting)}",
-        lambda: all(is_available(api, node, name) for node in waiting),
+        f"network {name} to appear on {', '.join(nodes)}",
+        lambda: all(is_available(api, node, name) for node in nodes),
         seconds=90,
         hint="Each node needs a default route, and `source /etc/network/interfaces.d/*` in its "
         "/etc/network/interfaces.",

@@ -92,10 +92,22 @@ class Vms:
                 )
             # No shutdown: a guest can ignore one, and hangs in it once its export is gone.
             if now.running:
-                self.finish(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))
-            self.finish(self._api.delete(vm.path, purge=True, **{"destroy-unreferenced-disks": True}))
+                self._stop(vm)
+            # Never with destroy-unreferenced-disks, which deletes anyone's volumes that bear this id.
+            self.finish(self._api.delete(vm.path, purge=True))
 
         self._api.persist(attempt)
+
+    def _stop(self, vm: Vm) -> None:
+        try:
+            self.finish(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))
+        except ProxmoxError as error:
+            if error.status == 400 and "overrule-shutdown" in error.message:
+                error.hint = (
+                    f"VM {vm.vmid} is managed by HA, which kbfleet does not support. "
+                    f"Run `ha-manager remove vm:{vm.vmid}` on a node."
+                )
+            raise
 
     def _unless(self, vm: Vm, done: Callable[[Vm], bool], begin: Callable[[], str]) -> None:
         def attempt() -> None:

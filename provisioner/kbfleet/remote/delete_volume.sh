@@ -1,7 +1,8 @@
 # Deletes a vault's volume, and the history archived beside it.
-kind=$1 device=$2 history=$3
+root=${KBFLEET_ROOT:-}
+kind=$1 device=$2 history=$root$3
 case $kind in
-    loop) rm -f "$device" ;;
+    loop) rm -f "$root$device" ;;
     lvm-thin) ! lvs "${device#/dev/}" >/dev/null 2>&1 || lvremove -qq -f "${device#/dev/}" ;;
     zfs) ! zfs list "$device" >/dev/null 2>&1 || zfs destroy -r "$device" ;;
 esac

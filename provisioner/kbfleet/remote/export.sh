@@ -1,5 +1,6 @@
 # Installs or removes a workspace's exports file, and prints the server's table.
-file=$1 text=$2
+root=${KBFLEET_ROOT:-}
+file=$root$1 text=$2
 if [ -n "$text" ]; then
     mkdir -p "${file%/*}"
     printf %s "$text" > "$file.new"
@@ -11,5 +12,5 @@ fi
 command -v exportfs >/dev/null || exit 0
 sync "${file%/*}" 2>/dev/null || true
 # exportfs also fails for someone else's broken export; the caller checks the outcome instead.
-flock /run/kbfleet-exportfs.lock exportfs -ra || true
-cat /var/lib/nfs/etab
+flock "$root/run/kbfleet-exportfs.lock" exportfs -ra || true
+cat "$root/var/lib/nfs/etab"

@@ -1,4 +1,5 @@
 # Prints three lines: the vault's mount, the release of kb, and the state of its service.
-grep -F " $1 " /proc/mounts | tail -n 1 | grep . || echo
-realpath -e /usr/local/bin/kb 2>/dev/null || echo
+root=${KBFLEET_ROOT:-}
+grep -F " $1 " "$root/proc/mounts" | tail -n 1 | grep . || echo
+realpath -e --relative-to "$root/" "$root/usr/local/bin/kb" 2>/dev/null || echo
 systemctl is-active kbvault.service || true

@@ -1,5 +1,5 @@
 # Holds a lock for as long as lines keep coming, so that a client that dies silently lets go.
-file=$1 holder=$2
+file=${KBFLEET_ROOT:-}$1 holder=$2
 exec 9<>"$file"
 until flock --wait 2 9; do
     echo "held by $(cat "$file")"

@@ -1,6 +1,8 @@
 # Makes, grows and mounts a vault's volume. It is formatted under another name, so that one that
 # has its real name is whole, and is never formatted again.
-kind=$1 pool=$2 device=$3 size=$4 may_create=$5 path=$6 unit=$7 unit_text=$8
+root=${KBFLEET_ROOT:-}
+kind=$1 pool=$2 device=$3 size=$4 may_create=$5 path=$root$6 unit=$7 unit_text=$8
+[ "$kind" != loop ] || device=$root$device
 
 format() { mkfs.ext4 -q -F -m 0 -b 4096 -i 8192 -E nodiscard "$1"; }
 
@@ -15,7 +17,7 @@ exists() {
 create() {
     case $kind in
         loop)
-            mkdir -p -m 700 "${device%/*}"
+            install -d -m 700 "${device%/*}"
             rm -f "$device.new"
             # Reserved now where the filesystem can, so that a full disk cannot corrupt a vault later.
             fallocate -l "$size" "$device.new" 2>/dev/null || truncate -s "$size" "$device.new"
@@ -67,7 +69,7 @@ if ! mountpoint -q "$path"; then
     mkdir -p "$path"
     chattr +i "$path" # nothing, not even root, writes here while the vault is away
 fi
-unit_file=/etc/systemd/system/$unit
+unit_file=$root/etc/systemd/system/$unit
 if [ "$(cat "$unit_file" 2>/dev/null)" != "${unit_text%$'\n'}" ]; then
     [ -e "$unit_file" ] && known=yes || known=
     printf %s "$unit_text" > "$unit_file"
@@ -77,4 +79,4 @@ systemctl enable --quiet --no-reload "$unit"
 systemctl start "$unit"
 rmdir "$path/lost+found" 2>/dev/null || true
 [ -n "$created" ] || grow
-sync --file-system /etc
+sync --file-system "$root/etc"

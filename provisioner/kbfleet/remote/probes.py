@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+ROOT = os.environ.get("KBFLEET_ROOT", "")
 SECRET_PLACES = ("/etc", "/root", "/home", "/var/lib/cloud", "/run/cloud-init", "/var/log")
 LARGEST_FILE = 1 << 20
 UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -26,13 +27,13 @@ def connects(address: str, port: int, wait: float, source: str = "") -> bool:
     return True
 
 
-def connects_as(borrowed: str, address: str, wait: float) -> bool:
+def connects_as(borrowed: str, address: str, port: int, wait: float) -> bool:
     """From an address that is not ours, and that no other VM has."""
     route = subprocess.check_output(["ip", "-o", "route", "get", address], text=True).split()
     extra = [f"{borrowed}/32", "dev", route[route.index("dev") + 1]]
     subprocess.run(["ip", "address", "replace", *extra], check=True)
     try:
-        return connects(address, 2049, wait, borrowed)
+        return connects(address, port, wait, borrowed)
     finally:
         subprocess.run(["ip", "address", "del", *extra], check=True)
 
@@ -81,8 +82,8 @@ def possible_secrets(vault: str) -> dict[str, str]:
     """Files by the digest of what could be a token or a private key. The real ones never come here."""
     found = {}
     for place in SECRET_PLACES:
-        for folder, subfolders, names in os.walk(place):
-            subfolders[:] = [name for name in subfolders if os.path.join(folder, name) != vault]
+        for folder, subfolders, names in os.walk(ROOT + place):
+            subfolders[:] = [name for name in subfolders if os.path.join(folder, name) != ROOT + vault]
             for path in (Path(folder, name) for name in names):
                 if not path.is_symlink() and path.is_file() and path.stat().st_size <= LARGEST_FILE:
                     data = path.read_bytes()
@@ -92,23 +93,22 @@ def possible_secrets(vault: str) -> dict[str, str]:
 
 
 def probe(asked: dict[str, Any]) -> dict[str, Any]:
-    vault, server, wait = asked["vault"], asked["server"], asked["wait"]
-    mount = next(
-        (line.split() for line in Path("/proc/mounts").read_text().splitlines() if f" {vault} " in line), []
-    )
-    note = Path(vault, "_workspace/workspace.md")
+    vault, (server, nfs_port), wait = asked["vault"], asked["server"], asked["wait"]
+    mounted = Path(ROOT + "/proc/mounts").read_text().splitlines()
+    mount = next((line.split() for line in mounted if f" {vault} " in line), [])
+    note = Path(ROOT + vault, "_workspace/workspace.md")
     with ThreadPoolExecutor(32) as pool:
         knocks = {
             name: pool.submit(connects, host, port, wait) for name, (host, port) in asked["doors"].items()
         }
-        spoof = pool.submit(connects_as, asked["borrowed"], server, wait)
+        spoof = pool.submit(connects_as, asked["borrowed"], server, nfs_port, wait)
         return {
             "mount_options": mount[3].split(",") if mount else [],
             "runs_code": can_run_code_from(note) if mount else None,
             "platform_changes": platform_changes(note) if mount else None,
             "mounted_others": [source for source in asked["other_vaults"] if mounts(source)],
             "possible_secrets": possible_secrets(vault),
-            "reaches_server": connects(server, 2049, wait * 5),
+            "reaches_server": connects(server, nfs_port, wait * 5),
             "open_doors": [name for name, knock in knocks.items() if knock.result()],
             "spoofs": spoof.result(),
         }

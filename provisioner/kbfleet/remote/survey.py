@@ -9,12 +9,15 @@ import time
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(os.environ.get("KBFLEET_ROOT", "/"))
 VAULTS = Path("/data/vaults")
+GUEST_PORTS = ("tap", "veth", "fwpr")
+MAC_WAS_SET = "3"  # the kernel's NET_ADDR_SET
 
 
-def text(path: Path | str) -> str:
+def text(path: Path) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8", errors="replace")
+        return path.read_text(encoding="utf-8", errors="replace")
     except OSError:
         return ""
 
@@ -34,7 +37,7 @@ def output(*argv: str) -> str:
     return done.stdout if done.returncode == 0 else ""
 
 
-def space(path: Path | str) -> dict[str, int]:
+def space(path: Path) -> dict[str, int]:
     found = os.statvfs(path)
     return {"size": found.f_blocks * found.f_frsize, "free": found.f_bavail * found.f_frsize}
 
@@ -42,7 +45,8 @@ def space(path: Path | str) -> dict[str, int]:
 def free_in(backing: str) -> int | None:
     kind, _, pool = backing.partition(":")
     if kind == "loop":
-        return space("/var/lib/kbfleet" if os.path.isdir("/var/lib/kbfleet") else "/var/lib")["free"]
+        folder = ROOT / "var/lib/kbfleet"
+        return space(folder if folder.is_dir() else folder.parent)["free"]
     if kind == "zfs":
         available = output("zfs", "get", "-Hpo", "value", "available", pool)
         return int(available) if available else None
@@ -52,8 +56,11 @@ def free_in(backing: str) -> int | None:
 
 def exports() -> tuple[dict[str, dict[str, str]], bool]:
     ours: dict[str, dict[str, str]] = {}
-    others = False
-    for path, client, options in re.findall(r"^(\S+)\s+(\S*)\((.*)\)$", text("/var/lib/nfs/etab"), re.M):
+    # The files count too: the server's table is empty while it is stopped.
+    files = [ROOT / "etc/exports", *ROOT.glob("etc/exports.d/*.exports")]
+    others = any(re.search(r'^\s*"?/(?!data/vaults/)', text(file), re.M) for file in files)
+    table = text(ROOT / "var/lib/nfs/etab")
+    for path, client, options in re.findall(r"^(\S+)\s+(\S*)\((.*)\)$", table, re.M):
         if Path(path).parent == VAULTS:
             ours.setdefault(Path(path).name, {})[client] = options
         else:
@@ -63,9 +70,34 @@ def exports() -> tuple[dict[str, dict[str, str]], bool]:
 
 def release() -> str:
     """Empty too when an upgrade of the node has changed its Python."""
-    command = Path("/usr/local/bin/kb").resolve()
+    command = (ROOT / "usr/local/bin/kb").resolve()
     digest, _, python = command.parent.name.partition("-py")
     return digest if command.exists() and python == "{}.{}".format(*sys.version_info) else ""
+
+
+def has_stable_mac(interface: str) -> bool:
+    """A bridge takes its MAC from a port, unless it was set. The ports of guests come and go."""
+    folder = ROOT / "sys/class/net" / interface
+    return text(folder / "addr_assign_type").strip() == MAC_WAS_SET or any(
+        not port.name.startswith(GUEST_PORTS) for port in folder.glob("brif/*")
+    )
+
+
+def network() -> dict[str, Any]:
+    interfaces = re.findall(r"^\d+: (\S+)\s+inet (\S+)", output("ip", "-o", "-4", "address"), re.M)
+    # A look-up in the routing table, which sends nothing. SDN chooses its NAT interface by the same one.
+    uplinks = re.findall(r" dev (\S+)", output("ip", "-o", "route", "get", "8.8.8.8"))
+    names = {*(name for name, _ in interfaces), *uplinks}
+    settings = ROOT / "proc/sys/net/ipv4/conf"
+    return {
+        "addresses": {address: name for name, address in interfaces if name != "lo"},
+        "uplink": uplinks[0] if uplinks else "",
+        "forwarding": [name for name in names if text(settings / name / "forwarding").strip() == "1"],
+        "stable_macs": [name for name in names if has_stable_mac(name)],
+        "pinned_bridges": [
+            path.name.removeprefix("kbfleet-") for path in ROOT.glob("etc/network/interfaces.d/kbfleet-*")
+        ],
+    }
 
 
 def survey(backings: list[str]) -> dict[str, Any]:
@@ -73,31 +105,30 @@ def survey(backings: list[str]) -> dict[str, Any]:
     active = output(
         "systemctl", "list-units", "--state=active", "--plain", "--no-legend", "--full", *patterns
     )
-    interfaces = re.findall(r"^\d+: (\S+)\s+inet (\S+)", output("ip", "-o", "-4", "address"), re.M)
-    clients = "".join(text(path) for path in Path("/proc/fs/nfsd/clients").glob("*/info"))
-    folders = [path for path in VAULTS.glob("*") if path.is_dir()]
+    clients = "".join(text(path) for path in ROOT.glob("proc/fs/nfsd/clients/*/info"))
+    folders = [path for path in ROOT.glob("data/vaults/*") if path.is_dir()]
+    mounts = text(ROOT / "proc/mounts")
+    mounted = [path for path in folders if f" /{path.resolve().relative_to(ROOT)} " in mounts]
     exported, other_exports = exports()
     return {
         "time": time.time(),
         "release": release(),
-        "addresses": {address: name for name, address in interfaces if name != "lo"},
+        **network(),
         "nfs_running": "nfs-server.service" in active,
-        "nfsv3": "nfs-server.service" in active and "+3" in text("/proc/fs/nfsd/versions"),
+        "nfsv3": "nfs-server.service" in active and "+3" in text(ROOT / "proc/fs/nfsd/versions"),
         "other_exports": other_exports,
         "nfs_clients": re.findall(r'^address: "([\d.]+):', clients, re.M),
         "export_files": {
             path.stem.removeprefix("kbfleet-"): text(path)
-            for path in Path("/etc/exports.d").glob("kbfleet-*.exports")
+            for path in ROOT.glob("etc/exports.d/kbfleet-*.exports")
         },
         "exported": exported,
-        "descriptions": {
-            path.stem: document(path) for path in Path("/etc/kbfleet/workspaces").glob("*.json")
-        },
-        "mounted": {path.name: space(path) for path in folders if path.is_mount()},
-        "occupied": [path.name for path in folders if not path.is_mount() and any(path.iterdir())],
+        "descriptions": {path.stem: document(path) for path in ROOT.glob("etc/kbfleet/workspaces/*.json")},
+        "mounted": {path.name: space(path) for path in mounted},
+        "occupied": [path.name for path in folders if path not in mounted and any(path.iterdir())],
         "keepers": re.findall(r"kb-keeper@(\S+)\.service", active),
         "keeper_reports": {
-            path.parent.name: document(path) for path in Path("/var/lib/kbfleet/keeper").glob("*/status.json")
+            path.parent.name: document(path) for path in ROOT.glob("var/lib/kbfleet/keeper/*/status.json")
         },
         "free": {backing: free for backing in backings if (free := free_in(backing)) is not None},
     }

@@ -1,5 +1,5 @@
 # Replaces a file with standard input, whole or not at all.
-file=$1 size=$2
+file=${KBFLEET_ROOT:-}$1 size=$2
 umask 077
 [ -d "${file%/*}" ] || (umask 022; mkdir -p "${file%/*}")
 cat > "$file.new"

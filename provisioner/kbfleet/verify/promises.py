@@ -24,13 +24,16 @@ class Findings(BaseModel):
 @dataclass(frozen=True)
 class Evidence:
     findings: Findings
+    forged_frames: list[str] | None  # those that reached the node; None if that could not be told
     credentials: Collection[str]  # digests of the token and of the operator's private keys
 
+    def inconclusive(self) -> list[str]:
+        """A VM with no network at all would pass for an isolated one, so that counts as a failure."""
+        return [] if self.findings.reaches_server else ["not shown: it does not reach even its NFS server"]
+
     def doors(self, kind: str) -> list[str]:
-        """A VM with no network at all would pass for a fenced one, so that counts as a failure."""
-        if not self.findings.reaches_server:
-            return ["not shown: it does not reach even its NFS server"]
-        return [f"it reaches {door}" for door in self.findings.open_doors if door.startswith(kind)]
+        reached = [f"it reaches {door}" for door in self.findings.open_doors if door.startswith(kind)]
+        return self.inconclusive() or reached
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,17 @@ def _platform_folder(seen: Evidence) -> list[str]:
 
 
 def _own_vault_only(seen: Evidence) -> list[str]:
-    return [f"it mounts {source}" for source in seen.findings.mounted_others] or seen.doors("nothing")
+    return [f"it mounts {source}" for source in seen.findings.mounted_others] or seen.inconclusive()
 
 
 def _own_address_only(seen: Evidence) -> list[str]:
-    return (
-        ["it reaches the NFS server from another address"] if seen.findings.spoofs else seen.doors("nothing")
-    )
+    return ["it reaches the NFS server from another address"] if seen.findings.spoofs else seen.inconclusive()
+
+
+def _no_forged_frames(seen: Evidence) -> list[str]:
+    if seen.forged_frames is None:
+        return ["not shown: the node does not answer its ARP requests"]
+    return [f"the node received {frame}" for frame in seen.forged_frames]
 
 
 def _no_credentials(seen: Evidence) -> list[str]:
@@ -83,6 +90,9 @@ PROMISES: Mapping[str, Promise] = {
     "platform-folder": Promise("Root on a VM cannot change _workspace/", _platform_folder),
     "own-vault-only": Promise("A VM cannot mount another workspace's vault", _own_vault_only),
     "own-address-only": Promise("A VM cannot use another address", _own_address_only),
+    "no-forged-frames": Promise(
+        "Forged ARP and IP are dropped, with or without VLAN tags", _no_forged_frames
+    ),
     "no-node-access": Promise(
         "A VM reaches neither SSH nor the API on a node", lambda seen: seen.doors("node")
     ),

@@ -11,12 +11,14 @@ from kbfleet.concurrency import each
 from kbfleet.config.model import FleetConfig
 from kbfleet.errors import KbfleetError
 from kbfleet.machines.targets import private_key_files
+from kbfleet.model.firewall import NFS_PORT
+from kbfleet.model.network import unused_addresses
 from kbfleet.model.state import State
 from kbfleet.model.world import World
 from kbfleet.observe import observe
 from kbfleet.paths import GUEST_VAULT, vault_path
 from kbfleet.proxmox.token import read_token
-from kbfleet.remote import script_text
+from kbfleet.remote import python_script
 from kbfleet.session import Session, guest_of, reach_nodes
 from kbfleet.text import printable
 from kbfleet.verify.promises import PROMISES, Evidence, Findings
@@ -44,15 +46,15 @@ def verify(config: FleetConfig, session: Session) -> list[Verdict]:
     secrets = [read_token(config.proxmox.token_file).secret.encode()]
     secrets += [file.read_bytes().strip() for file in private_key_files(config)]
     credentials = {hashlib.sha256(secret).hexdigest() for secret in secrets}
-    found = each(lambda key: _probe(config, session, state, key, running), running, config.limits.parallel)
+    found = each(
+        lambda key: _probe(config, session, state, key, running, credentials), running, config.limits.parallel
+    )
 
     def judge(name: str) -> Verdict:
         breaches = [
             f"{key}: {printable(breach)}"
             for key, seen in found.items()
-            for breach in (
-                [seen] if isinstance(seen, str) else PROMISES[name].breaches(Evidence(seen, credentials))
-            )
+            for breach in ([seen] if isinstance(seen, str) else PROMISES[name].breaches(seen))
         ]
         return Verdict(name, PROMISES[name].text, not breaches, tuple(breaches))
 
@@ -67,6 +69,7 @@ def _exposed_exports(world: World) -> tuple[str, ...]:
     state = world.state
     breaches = [f"not shown on {node}: {cause.message}" for node, cause in world.unreachable.items()]
     breaches += [] if world.firewall_on else ["the datacenter firewall is off"]
+    breaches += [f"ebtables is off on {node}" for node in world.nodes_without_arp_filter()]
     for workspace, record in state.workspaces.items():
         guarded = {
             agent.address
@@ -81,8 +84,8 @@ def _exposed_exports(world: World) -> tuple[str, ...]:
 
 
 def _probe(
-    config: FleetConfig, session: Session, state: State, key: str, running: list[str]
-) -> Findings | str:
+    config: FleetConfig, session: Session, state: State, key: str, running: list[str], credentials: set[str]
+) -> Evidence | str:
     workspace, node = key.partition("/")[0], state.node_of(key)
     server = state.nodes[node].nfs_address
     ports = sorted({22, 8006, config.nodes[node].port})
@@ -96,28 +99,21 @@ def _probe(
         (name for name, record in state.workspaces.items() if record.node == node and name != workspace),
         key=lambda name: (name < workspace, name),
     )
-    taken = {record.address for record in state.agents().values()}
-    taken |= {
-        address for record in state.nodes.values() for address in (record.builder_address, *record.addresses)
-    }
-    taken |= {str(address) for address in (config.network.gateway, *config.network.nameservers)}
-    spare = (str(config.network.subnet[-offset]) for offset in range(2, config.network.subnet.num_addresses))
+    *unused, borrowed = unused_addresses(config, state, key)
+    wait = KNOCK_SECONDS * session.clock.patience
     asked = {
         "vault": GUEST_VAULT,
-        "server": server,
-        "wait": KNOCK_SECONDS * session.clock.patience,
+        "server": (server, NFS_PORT),
+        "wait": wait,
         "doors": doors,
         "other_vaults": [f"{server}:{vault_path(name)}" for name in vaults[:SAMPLE]],
-        "borrowed": next(
-            (address for address in spare if address not in taken), state.nodes[node].builder_address
-        ),
+        "borrowed": borrowed,
     }
     try:
         with closing(guest_of(session.machines, state, key)) as guest:
-            command = ["python3", "-IS", "-", json.dumps(asked)]
-            return Findings.model_validate_json(
-                guest.shell.run(command, input=script_text("probes.py").encode()).stdout
-            )
+            frames = guest.forged_frames(server, unused, wait)
+            answer = guest.shell.run(python_script("probes", json.dumps(asked))).stdout
+        return Evidence(Findings.model_validate_json(answer), frames, credentials)
     except KbfleetError as error:
         return f"not shown: {error.message}"
     except ValidationError:

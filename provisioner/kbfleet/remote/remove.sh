@@ -1,0 +1,2 @@
+# Deletes a file, if it is there.
+rm -f "${KBFLEET_ROOT:-}$1"

@@ -1,0 +1,107 @@
+"""What the provisioner relies on in a node holds for the real class, and for the simulated one alike."""
+
+import json
+import threading
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from kbfleet.errors import CommandError
+from kbfleet.machines.host import SshHost
+from kbfleet.model.exports import clients_in, exports_text
+from kbfleet.model.state import AgentRecord, WorkspaceRecord
+from kbfleet.paths import ARCHIVE
+from kbfleet.waiting import Clock
+from tests.support.simulated_machines import NodeSystem, SimulatedHost
+
+SIZE = 1 << 20
+AGENTS = {
+    "alice": AgentRecord(uid=70001, address="10.77.0.3"),
+    "bob": AgentRecord(uid=70002, address="10.77.0.4"),
+}
+
+
+def record(backing="loop"):
+    return WorkspaceRecord(node="pve", gid=70000, backing=backing, volume="kb-my-team-1", agents=AGENTS)
+
+
+def export(host, *names):
+    text = exports_text("studio", "my-team", record(), names)
+    host.export("my-team", text, clients_in(text).keys())
+    return text
+
+
+@pytest.fixture(params=["real", "simulated"])
+def host(request, machine):
+    if request.param == "real":
+        return SshHost(machine, "studio", Clock())
+    cluster = SimpleNamespace(writing=lambda *_: nullcontext(), mounting_addresses=set)
+    return SimulatedHost(cluster, NodeSystem("pve", release="0"), "studio")
+
+
+def test_the_state_reads_back(host):
+    assert host.read_state() == ""
+    host.save_state('{"é": "$(x)"}')
+    assert host.read_state() == '{"é": "$(x)"}'
+
+
+def test_the_lock_has_one_holder_at_a_time(host):
+    is_waiting, order = threading.Event(), []
+
+    def second():
+        with host.lock(lambda holder: is_waiting.set()):
+            order.append("second")
+
+    waiter = threading.Thread(target=second)
+    with host.lock(pytest.fail):
+        waiter.start()
+        assert is_waiting.wait(60)
+        order.append("first")
+    waiter.join()
+    assert order == ["first", "second"]
+
+
+@pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])
+def test_a_vaults_life_can_be_repeated_at_every_step(host, backing):
+    description = {"fleet": "studio", "uid": 70000}
+    for _ in range(2):
+        host.mount_vault("my-team", record(backing), SIZE)
+        host.set_up_keeper("my-team", json.dumps(description))
+    facts = host.survey([])
+    assert (list(facts.mounted), facts.keepers) == (["my-team"], {"my-team"})
+    assert facts.descriptions == {"my-team": description}
+    for _ in range(2):
+        host.unmount_vault("my-team", f"{ARCHIVE}/kb-my-team-1")
+        host.delete_volume(backing, "kb-my-team-1")
+    facts = host.survey([])
+    assert not (facts.mounted or facts.keepers or facts.descriptions or facts.occupied)
+
+
+def test_an_export_gives_exactly_its_clients_access(host):
+    text = export(host, "alice", "bob")
+    assert (host.read_export("my-team"), host.survey([]).export_files) == (text, {"my-team": text})
+    export(host, "bob")
+    ((client, options),) = host.survey([]).exported["my-team"].items()
+    assert (client, "anonuid=70002" in options.split(",")) == ("10.77.0.4", True)
+    export(host)
+    facts = host.survey([])
+    assert (host.read_export("my-team"), facts.export_files, facts.exported) == ("", {}, {})
+
+
+def test_another_exports_file_that_opens_a_vault_is_an_error(host, machine):
+    if isinstance(host, SshHost):
+        machine.put({"etc/exports": "/data/vaults/my-team 192.0.2.0/24(rw)\n"})
+    else:
+        host.system.exported_elsewhere["my-team"] = ["192.0.2.0/24"]
+    with pytest.raises(CommandError, match=r"Another exports file gives 192\.0\.2\.0/24 access"):
+        export(host, "alice")
+    assert host.survey([]).exported["my-team"].keys() == {"10.77.0.3", "192.0.2.0/24"}
+
+
+def test_a_pinned_bridge_is_seen_until_it_is_unpinned(host, machine):
+    machine.put({"sys/class/net/kbnet/address": "6a:00:00:00:00:01\n"})
+    host.pin_bridge_mac("kbnet")
+    assert host.survey([]).pinned_bridges == {"kbnet"}
+    host.unpin_bridge_mac("kbnet")
+    assert host.survey([]).pinned_bridges == set()
