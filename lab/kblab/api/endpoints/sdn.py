@@ -34,7 +34,7 @@ def _view(call: Call, kind: str) -> Section:
         section = sdn.with_changes(kind)
     else:
         section = (sdn.running if call.params.get("running") else sdn.edited)[kind]
-    digest = digest_of(sdn.edited[kind])
+    digest = None if call.params.get("pending") else digest_of(sdn.edited[kind])
     return {name: section[name] | {kind: name, "digest": digest} for name in sorted(section)}
 
 
@@ -145,7 +145,7 @@ def delete_vnet(call: Call) -> None:
 def list_subnets(call: Call) -> Any:
     subnets = _view(call, "subnet").items()
     return [
-        each | subnet_parts(name) | {"id": name}
+        each | subnet_parts(name) | {"id": name, "dhcp-range": []}
         for name, each in subnets
         if each["vnet"] == call.params["vnet"]
     ]

@@ -27,7 +27,8 @@ def settle_drive(cluster: Cluster, vm: Vm, text: str) -> str:
     if new_disk := NEW_DISK.fullmatch(drive["file"]):
         with cluster.lock_storage(vm.node, storage):
             size = int(float(new_disk["gib"]) * (1 << 30))
-            volume = storage.add_disk(vm.vmid, size, drive.pop("format", "raw"))
+            imports_qcow2 = drive.get("import-from", "").endswith(".qcow2")  # an import keeps its format
+            volume = storage.add_disk(vm.vmid, size, drive.pop("format", "qcow2" if imports_qcow2 else "raw"))
         if "import-from" in drive:
             _import(cluster, vm, storage, volume, drive.pop("import-from"))
     else:
