@@ -6,7 +6,10 @@ from contextlib import contextmanager
 import pytest
 
 from kbfleet.errors import HostKeyError, KbfleetError
+from kbfleet.model.network import sdn_name
+from kbfleet.remote.forged_frames import TAGS
 from kblab import lifecycle
+from kblab.vms import addresses
 from tests.support.live import eventually
 
 KB = "/home/agent/kb"
@@ -85,6 +88,47 @@ def test_a_changed_host_key_is_refused(fleet, bob):
             again.greet()
     finally:
         bob.run(f"mv {key}.true {key}; ssh-keygen -y -f {key} > {key}.pub; systemctl restart ssh")
+
+
+def test_tagged_frames_pass_without_the_option_and_apply_stops_them_with_no_restart(fleet, node, bob):
+    def breaches():
+        return next(verdict.breaches for verdict in fleet.verify() if verdict.name == "no-forged-frames")
+
+    boot_id = bob.out("cat /proc/sys/kernel/random/boot_id")
+    node.run(f"sed -i /layer2_protocols/d /etc/pve/firewall/{fleet.state().agent(bob.key).vmid}.fw")
+    eventually(lambda: bob.guest.forged_frames(node.address, [f"10.77.2.{n}" for n in range(8)], 10))
+    assert set(breaches()) == {
+        f"{bob.key}: the node received forged {kind}, {tagging}"
+        for kind in ("ARP", "IP")
+        for tagging in TAGS
+        if TAGS[tagging]
+    }
+    assert [step.subject for step in fleet.plan().steps] == [f"vm {bob.key}", f"agent {bob.key}"]
+    fleet.apply()
+    assert (breaches(), bob.out("cat /proc/sys/kernel/random/boot_id")) == ((), boot_id)
+
+
+def test_the_gateways_mac_does_not_follow_the_vms_ports(fleet, node):
+    bridge = sdn_name(fleet.config)
+
+    def follows_a_new_port(name):
+        show = f"cat /sys/class/net/{name}/address"
+        plug = f"ip link add lowest address 00:00:00:00:00:02 master {name} type dummy"
+        before, after = node.out(f"{show}; {plug}; {show}; ip link delete lowest").split()
+        return before != after
+
+    node.run("ip link add unpinned type bridge")
+    assert (follows_a_new_port("unpinned"), follows_a_new_port(bridge)) == (True, False)
+    node.run("ip link delete unpinned")
+
+
+def test_nat_works_on_an_uplink_that_is_no_bridge(fleet, node, alice):
+    """The uplink stays so, and the power cut below shows that the repair lasts."""
+    node.run("touch /etc/network/plain-uplink; sync; echo 0 > /proc/sys/net/ipv4/conf/vmbr0/forwarding")
+    assert not alice.guest.reaches(addresses.WEB, 80)
+    assert [step.details[-1] for step in fleet.plan().steps] == ["turn on IP forwarding on vmbr0"]
+    fleet.apply()
+    eventually(lambda: alice.guest.reaches(addresses.WEB, 80))
 
 
 def test_a_vm_is_killed_while_it_holds_the_lock(fleet, alice, bob, word):

@@ -1,10 +1,14 @@
 """Real packets through the lab's firewall. Needs root and nftables; namespaces stand in for the VMs."""
 
+import json
 import socket
 from dataclasses import replace
 
 import pytest
 
+from kbfleet.model.firewall import NFS_DROP, nfs_rule
+from kbfleet.remote import python_script
+from kbfleet.remote.forged_frames import TAGS
 from kblab import prerequisites
 from kblab.backend import Firewall, FirewallFile, Nic
 from kblab.vms.namespace import Namespace
@@ -54,6 +58,11 @@ class Network:
     def filter(self, guest=None, cluster=OPEN_HOST, node=None, card=CARD):
         guests = {100: guest} if guest else {}
         self.switch.filter(Firewall(cluster, node or FirewallFile(), guests, {100: [card]}), [GATEWAY])
+
+    def forged_frames_of_alice(self):
+        asked = {"node": GATEWAY, "unused": [f"10.77.0.{n}" for n in range(200, 208)], "wait": 60}
+        self.node.namespace.ip("neighbour flush all nud all")
+        return json.loads(self.alice.namespace.run(*python_script("forged_frames", json.dumps(asked))))
 
     def alice_takes(self, address):
         self.alice.namespace.ip("address flush dev eth0", f"address add {address}/24 dev eth0")
@@ -106,6 +115,29 @@ def test_any_switch_off_allows_spoofing(net, settings):
     net.filter(**settings)
     net.alice_takes("10.77.0.9")
     assert net.alice.reaches(GATEWAY, 2049)
+
+
+FORGED = [f"forged {kind}, {tagging}" for tagging in TAGS for kind in ("ARP", "IP")]
+TAGGED = [frame for frame in FORGED if "untagged" not in frame]
+CLOSED = replace(PINNED, options={**PINNED.options, "policy_out": "DROP"})
+ARP_ONLY = replace(CLOSED, options={**CLOSED.options, "layer2_protocols": "ARP"})
+NO_EBTABLES = FirewallFile({**OPEN_HOST.options, "ebtables": 0})
+
+
+@pytest.mark.parametrize(
+    ("settings", "arriving"),
+    [
+        ({}, FORGED),
+        ({"guest": CLOSED}, TAGGED),
+        ({"guest": ARP_ONLY}, []),
+        ({"guest": ARP_ONLY, "cluster": NO_EBTABLES}, ["forged ARP, untagged", *TAGGED]),
+        ({"guest": CLOSED, "cluster": NO_EBTABLES, "node": FirewallFile({"nftables": 1})}, []),
+    ],
+    ids=["no firewall", "without layer2_protocols", "with it", "ebtables off", "nftables"],
+)
+def test_the_probe_sees_exactly_the_forged_frames_that_pass(net, settings, arriving):
+    net.filter(**settings)
+    assert net.forged_frames_of_alice() == arriving
 
 
 def test_another_mac_is_dropped(net):
@@ -161,6 +193,18 @@ def test_the_datacenter_switch_closes_the_host(net):
     assert net.alice.reaches(GATEWAY, 2049)
     assert net.bob.reaches(GATEWAY, 22)
     assert net.alice.is_kept_from(GATEWAY, 22)
+
+
+def test_the_nodes_rules_open_nfs_to_the_agents_network_alone(net):
+    def host_rules(*rules):
+        return FirewallFile(rules=[{**dict(rule.fields), "enable": 1} for rule in rules])
+
+    net.filter(node=host_rules(nfs_rule(f"{ALICE}/32")))
+    assert net.bob.reaches(GATEWAY, 2049)
+    net.filter(node=host_rules(nfs_rule(f"{ALICE}/32"), NFS_DROP))
+    assert net.alice.reaches(GATEWAY, 2049)
+    assert net.bob.is_kept_from(GATEWAY, 2049)
+    assert net.bob.reaches(GATEWAY, 22)
 
 
 def test_isolated_ports_reach_the_host_but_not_each_other(net):
