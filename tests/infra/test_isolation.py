@@ -5,13 +5,14 @@ import pytest
 from kbfleet.verify.promises import PROMISES
 from tests.support.live import eventually, vm_path
 
+SPOOFING_ATTEMPTS = 5  # with the firewall on and off alike: the neighbour may win its address back meanwhile
 # The VM's own mount goes first: the kernel would reuse its connection, and with it its true address.
 TAKE_ADDRESS_AND_MOUNT = """
 systemctl stop home-agent-kb.timer kbvault home-agent-kb.mount
 ip address add {address}/32 dev eth0
 ip route add {server}/32 dev eth0 src {address}
 ip neighbour flush all
-timeout -s KILL 20 unshare --mount sh -c \
+timeout -s KILL 12 unshare --mount sh -c \
     'mount -t nfs4 -o ro,soft,retry=0,timeo=50 {server}:/data/vaults/{workspace} /mnt && ls /mnt; umount /mnt'
 ip route del {server}/32
 ip address del {address}/32 dev eth0
@@ -61,17 +62,17 @@ def test_a_neighbours_address_opens_its_vault_only_when_the_firewall_is_off(
         script = TAKE_ADDRESS_AND_MOUNT.format(
             address=alice.address, server=node.address, workspace=alice.workspace
         )
-        return "_workspace" in carol.out(script, check=False)
+        return any("_workspace" in carol.out(script, check=False) for _ in range(SPOOFING_ATTEMPTS))
 
     options = f"{vm_path(fleet, carol.key)}/firewall/options"
     try:
         assert not lists_the_vault()
         proxmox.put(options, enable=0)
         eventually(lambda: carol.guest.reaches(node.address, 22))
-        eventually(lists_the_vault)  # the neighbour may win its address back in mid-attempt
+        assert lists_the_vault()
         node.run(f"ip neighbour flush {alice.address}")
         broken = {verdict.name for verdict in fleet.verify() if not verdict.held}
-        assert {"own-address-only", "no-node-access", "exports"} <= broken
+        assert {"own-address-only", "no-forged-frames", "no-node-access", "exports"} <= broken
     finally:
         node.run(f"ip neighbour flush {alice.address}")
         carol.run("systemctl start kbvault")

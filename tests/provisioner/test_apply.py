@@ -81,25 +81,37 @@ def test_a_vm_has_no_link_until_its_firewall_has_had_a_full_cycle(tmp_path):
         assert unfiltered == []
 
 
-def test_the_link_waits_for_the_firewall_however_fast_the_rest_is(cluster, monkeypatch):
-    """On a slow machine the cycle passes by itself, so here only a pause lets time go by."""
-    pause, paused, links = Clock.pause, [], []
-    monkeypatch.setattr(Clock, "since", lambda clock, moment: 0)
-    monkeypatch.setattr(
-        Clock, "pause", lambda clock, seconds: (paused.append(seconds), pause(clock, seconds))
-    )
+class VirtualClock(Clock):
+    """Time passes only in pauses, however slow the machine is. It starts anew with each firewall write."""
+
+    waited = 0
+
+    def pause(self, seconds):
+        VirtualClock.waited += seconds
+        super().pause(seconds)
+
+    def since(self, moment):
+        return VirtualClock.waited
+
+
+def test_the_link_comes_up_a_full_firewall_cycle_after_the_last_firewall_write(cluster, monkeypatch):
+    waits_before_link_up, was_down = [], []
 
     def look():
+        write = cluster.writes[-1]
+        if "firewall" in write[1]:
+            VirtualClock.waited = 0
         for vm in cluster.vms().values():
-            is_down = "link_down=1" in vm.config.get("net0", "")
-            if vm.config.get("name") == "labo-dave" and (is_down or links):
-                links.append((not is_down, max(paused, default=0) > 10))
+            if vm.config.get("name") == "labo-dave" and "link_down=1" in vm.config.get("net0", ""):
+                was_down.append(write)
+            elif vm.config.get("name") == "labo-dave" and vm.running:
+                waits_before_link_up.append(VirtualClock.waited)
 
+    monkeypatch.setattr(cluster, "clock", lambda config: VirtualClock(pace=cluster.pace))
     cluster.after_write.append(look)
-    cluster.set("workspaces.labo.agents.dave", {})
-    cluster.apply()
-    assert (links[0], links[-1]) == ((False, False), (True, True))
-    assert all(has_waited for is_up, has_waited in links if is_up)
+    cluster.fleet().add_agent("labo", "dave")
+    assert was_down
+    assert waits_before_link_up[0] >= REALISTIC.firewall_cycle
 
 
 def test_no_vault_is_exported_while_the_firewall_is_not_being_applied(bare):

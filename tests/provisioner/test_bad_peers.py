@@ -5,6 +5,7 @@ import socket
 import struct
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -34,11 +35,17 @@ def test_a_malformed_ssh_packet_is_an_ordinary_error():
 
 
 def test_a_trickle_of_notifications_does_not_extend_the_wait(monkeypatch):
-    monkeypatch.setattr(mcp, "ANSWER_SECONDS", -1)
-    process = Mock(**{"read_line.return_value": '{"method": "notifications/message"}'})
+    """The server sends one just before each read would time out, on a clock that only that moves."""
+    clock = SimpleNamespace(now=0.0)
+
+    def trickle(timeout):
+        clock.now += timeout - 1
+        return '{"method": "notifications/message"}'
+
+    monkeypatch.setattr(mcp, "time", SimpleNamespace(monotonic=lambda: clock.now))
     with pytest.raises(CommandError, match="no usable answer"):
-        mcp.McpSession(process).call("list_notes")
-    assert process.read_line.call_count == 1
+        mcp.McpSession(Mock(read_line=trickle)).call("list_notes")
+    assert clock.now <= 2 * mcp.ANSWER_SECONDS
 
 
 class LockShell:
