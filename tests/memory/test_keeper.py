@@ -8,9 +8,10 @@ import pytest
 from kbvault.keeper import memory_job
 from kbvault.keeper.history import Author, Evidence
 from kbvault.keeper.service import Keeper
+from kbvault.memory import lifetimes
 from kbvault.settings import MemorySettings, VaultSettings
 from tests.support.keeper import running_keeper, wait_until
-from tests.support.memory import PROJECT
+from tests.support.memory import PROJECT, run_tidy
 from tests.support.vault import ScratchVault
 
 TODO = "todo/x.md"
@@ -82,6 +83,23 @@ def test_a_project_is_compressed_once_its_writer_has_gone(site):
     site.spool("alpha", 1, "end")
     site.turns()
     assert site.text("projects/a.md").endswith("- [x] shipped\n")
+
+
+def test_an_oversized_note_is_flagged_and_left_to_the_command(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(lifetimes, "MAX_ROUTINE_LINES", 5)
+    paths, text = (TODO, "projects/x.md"), "- [x] a\n" * 6
+    for path in paths:
+        site.write(path, text)
+    site.spool("alpha", 1, "start", WROTE, "end")
+    site.turns()
+    assert [site.text(path) for path in paths] == [text, text]
+    server = ScratchVault(tmp_path)
+    try:
+        assert "run `kb tidy --apply`" in server.call("resume_project", project="x").text
+        assert "run `kb tidy --apply`" in server.write(paths[1], "more", mode="append").text
+        assert {change.path for change in run_tidy(server).changes} >= set(paths)
+    finally:
+        server.library.close()
 
 
 def test_use_across_agents_reaches_the_indexes_and_the_servers(site, tmp_path):

@@ -39,7 +39,7 @@ class MemoryJob:
         self._ticks = Ticks(self._saved.get("ticks", {}))
         marks = {path: StateMark(*mark) for path, mark in self._saved.get("marks", {}).items()}
         self._survey = Survey(settings, marks)
-        self._upkeep = Upkeep(keeper.vault, settings)
+        self._upkeep = Upkeep(keeper.vault, settings, skips_oversized=True)
         self._blobs = dict.fromkeys([*marks, *self._ticks.notes], "")
         self._projects: dict[str, float] = {}  # when each was seen to change
         self._changes_seen = -1
@@ -115,8 +115,9 @@ class MemoryJob:
             text, modified = self._read(path)
             self._survey.see(path, text, min(modified, time.time()))
             if places.is_todo(path):
-                todos = [entry.text for entry in lifetimes.done_todos(parse_note(text))]
-                self._ticks.see(path, todos, modified, now)
+                note = parse_note(text)
+                todos = [] if lifetimes.is_oversized(note) else lifetimes.done_todos(note)
+                self._ticks.see(path, [entry.text for entry in todos], modified, now)
             elif places.is_project(path):
                 self._projects[path] = now
         self._changes_seen, self._blobs = changes, blobs

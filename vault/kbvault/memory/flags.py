@@ -8,15 +8,13 @@ from kbvault.phrases import day_of
 from kbvault.settings import VaultSettings
 from kbvault.wording import counted, one_line, some
 
-_MOST_SIFTED_LINES = 10_000  # every write to the note pays for its flags
-
 
 def flags_of(path: str, note: Note, mark: StateMark | None, settings: VaultSettings, now: float) -> list[str]:
     if places.is_archived(path, note.pinned):
         return []
     found = [
         _too_long(note, settings) if places.is_project(path) else "",
-        unclear_todos(list_items(note)) if places.is_todo(path) else "",
+        todo_flag(note) if places.is_todo(path) else "",
         stalled(note, mark, settings),
         _expiry(note, now),
     ]
@@ -39,19 +37,19 @@ def unused_profile(settings: VaultSettings) -> str:
 
 def _too_long(note: Note, settings: VaultSettings) -> str:
     limit = settings.memory.project_max_lines
-    lines = structure.live_lines(note)
-    is_sifted = limit < lines <= _MOST_SIFTED_LINES
-    if is_sifted:
-        note = parse_note(lifetimes.remainder(note))
-        lines = structure.live_lines(note)
-    if lines <= limit:
+    if structure.live_lines(note) <= limit:
         return ""
-    aside = "History and finished entries" if is_sifted else "History"
+    if lifetimes.is_oversized(note):
+        return _oversized(note)
+    note = parse_note(lifetimes.remainder(note))
+    if (lines := structure.live_lines(note)) <= limit:
+        return ""
     flag = (
-        f"Too long: {lines:,} lines, {aside} aside (limit {limit}). {_longest_part(note)} "
-        "Move detail to a linked note. What you tick with [x] or strike out whole is filed under History."
+        f"Too long: {lines:,} lines, History and finished entries aside (limit {limit}). "
+        f"{_longest_part(note)} Move detail to a linked note. "
+        "What you tick with [x] or strike out whole is filed under History."
     )
-    candidates = tasks.perhaps_finished(list_items(note)) if is_sifted else []
+    candidates = tasks.perhaps_finished(list_items(note))
     return f"{flag} Perhaps over, but left in place: {_quoted(candidates)}." if candidates else flag
 
 
@@ -69,8 +67,18 @@ def _longest_part(note: Note) -> str:
     return f"The longest part is {where}, with {counted(lines.get(name, 0), 'line')}."
 
 
-def unclear_todos(items: list[Item]) -> str:
-    unclear = [task.item for task in tasks.done_todos(items) if task.item.is_unclear]
+def _oversized(note: Note) -> str:
+    return (
+        f"Too long: {structure.live_lines(note):,} lines, and the keeper tidies no note of over "
+        f"{lifetimes.MAX_ROUTINE_LINES:,}. {_longest_part(note)} Split the note, or run `kb tidy --apply`."
+    )
+
+
+def todo_flag(note: Note) -> str:
+    """Say why done todos stay in a todo note, or return ""."""
+    if lifetimes.is_oversized(note):
+        return _oversized(note)
+    unclear = [task.item for task in tasks.done_todos(list_items(note)) if task.item.is_unclear]
     if not unclear:
         return ""
     return (

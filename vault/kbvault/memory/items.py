@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kbvault.folding import label_key
-from kbvault.markdown.blocks import LINE, MAX_NESTING, Block, scan_blocks
+from kbvault.markdown.blocks import LINE, MAX_NESTING, Block, iter_blocks
 from kbvault.markdown.note import Note
 from kbvault.memory import states
 from kbvault.memory.states import State
@@ -38,7 +38,7 @@ class Item:
     state: State = "unmarked"
     holds_open: bool = False  # it is open, or something beneath it is
     is_entangled: bool = False  # it holds something that the rest of the note may need
-    has_unclear_end: bool = False  # the text that follows may or may not belong to it
+    has_unclear_edge: bool = False  # it may or may not belong with the text next to it
     is_title: bool = False
     children: list["Item"] = field(default_factory=list)
 
@@ -48,7 +48,7 @@ class Item:
 
     @property
     def is_unclear(self) -> bool:
-        return self.is_entangled or self.has_unclear_end
+        return self.is_entangled or self.has_unclear_edge
 
 
 def list_items(note: Note) -> list[Item]:
@@ -86,11 +86,12 @@ class _Reader:
         self._end = 0  # of the last line that was not blank
         self._follows_rule = False
         self._is_list = False  # bullets came first, so a bare task among them does not introduce them
+        self._margin: int | None = None  # the indent of the section's outermost tasks
         self._closer = ""  # of the comment that is open
         self._comment_starts_line = False
 
     def read(self) -> list[Item]:
-        blocks = iter(scan_blocks(self._text, self._read_to))
+        blocks = iter_blocks(self._text, self._read_to)
         block = next(blocks, None)
         for line in LINE.finditer(self._text, self._read_to):
             words = line[1].strip(_BLANKS)
@@ -130,7 +131,7 @@ class _Reader:
         item.indent, item.end, item.line = _HEADING_INDENT + block.level, block.end, block.text
         self._close(item.indent)
         self._read_to, self._follows_rule, self._is_list = block.end, False, False
-        section = self._sections.get(block.start)
+        self._margin, section = None, self._sections.get(block.start)
         if section and section.declares:
             self._entangle()
             if section.level == "archived":
@@ -146,7 +147,7 @@ class _Reader:
         else:
             item.kind = "heading"
             # A rule typed right under a task makes a heading of it.
-            item.has_unclear_end = self._text[block.start : block.end].split()[-1] == "---"
+            item.has_unclear_edge = self._text[block.start : block.end].split()[-1] == "---"
         self._add(item)
 
     def _read_fence(self, item: Item, block: Block) -> None:
@@ -160,7 +161,7 @@ class _Reader:
         if owner and owner.kind in ("bullet", "line") and item.start == self._end:
             item.indent = max(item.indent, owner.indent + 1)
         for closed in self._close(item.indent):
-            closed.has_unclear_end = True
+            closed.has_unclear_edge = True
         self._add(item)
         lines = self._text[block.start : block.end].strip()
         closing = lines[max(lines.rfind("\n"), lines.rfind("\r"), 0) :].strip(f"{_BLANKS}>\r\n")
@@ -198,6 +199,8 @@ class _Reader:
         if is_comment or (block_kind == "code" and not self._is_in_item()):
             item.kind = "verbatim"
             return
+        if not bullet and not states.may_have_sign(label):
+            return
         state = states.state_of(label[bullet.end() :] if bullet else label)
         is_marked_line = not bullet and state != "unmarked" and self._is_bare_task(item, label, state)
         if label != item.line or label.startswith("|") or block_kind in ("code", "html"):
@@ -224,12 +227,16 @@ class _Reader:
         is_adjacent, is_task = item.start == self._end, item.kind in ("bullet", "line")
         item.indent += self._is_introduced(item)
         for closed in self._close(item.indent):
-            closed.has_unclear_end |= not is_task and (is_adjacent or _announces_more(closed))
+            closed.has_unclear_edge |= not is_task and (is_adjacent or _announces_more(closed))
         if is_task and self._is_in_item() and item.indent == self._above[-1].indent + 1:
             # Barely indented, it is either a step or the next task.
-            self._above[-1].has_unclear_end |= item.state not in ("ticked", "checkmarked")
+            self._above[-1].has_unclear_edge |= item.state not in ("ticked", "checkmarked")
         elif not self._is_in_item():
             self._is_list = item.kind == "bullet" or (self._is_list and is_adjacent)
+            if is_task and self._margin is not None and item.indent > self._margin:
+                item.has_unclear_edge = True  # a step, cut off from its task by a comment or a rule
+            elif is_task:
+                self._margin = item.indent
         is_hidden_open = item.state != "open" and not is_task and states.has_open_mark(item.line)
         if is_hidden_open or _DEFINITION.match(item.line):
             self._entangle()
@@ -247,7 +254,7 @@ class _Reader:
             self._entangle()
             self._follows_rule = False
         (self._above[-1].children if self._above else self._outermost).append(item)
-        if item.state == "open" and item.kind != "group":
+        if item.state == "open" or (item.kind == "group" and states.names_open_group(item.line)):
             item.holds_open = True
             for one in self._above:
                 one.holds_open = True

@@ -18,6 +18,9 @@ from kbvault.versions import version_of
 Due = Mapping[str, int] | None
 """The todos that may leave, by `key_of`, with how many copies of each are known. None stands for all."""
 
+MAX_ROUTINE_LINES = 10_000
+"""History aside. Only `kb tidy` looks into a longer note: a write must not cost seconds."""
+
 _BLANK_LINES = re.compile(r"(?>(?:[ \t]*+(?:\r\n|\n|\r))*)")
 _ENDS_BLANK = re.compile(r"(?:\A|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r)\Z")
 _ARCHIVE_LINK = re.compile(
@@ -40,6 +43,10 @@ class Entry(NamedTuple):
 
 def key_of(todo: str) -> str:
     return version_of(todo.encode())
+
+
+def is_oversized(note: Note) -> bool:
+    return structure.live_lines(note) > MAX_ROUTINE_LINES
 
 
 def done_todos(note: Note) -> list[Entry]:

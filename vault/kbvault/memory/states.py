@@ -20,6 +20,7 @@ _OPEN_SIGNS = "⬜🔄⏸☐🔲⏳🚧◻"
 _BOX = re.compile(r"\[(.?)\](?!\S)")
 _OPEN = re.compile(rf"[{_OPEN_SIGNS}]|\[[ \u00a0/]\](?!\S)")
 _SIGN = re.compile(rf"[✅{_OPEN_SIGNS}]")
+_ANY_SIGN = re.compile(rf"[\[~✅{_OPEN_SIGNS}]")
 _STARTS_AS_TASK = re.compile(rf"[-*_]{{0,3}}(?:[✅{_OPEN_SIGNS}][\ufe0e\ufe0f]?+\s*+[^\s=:]|\[[ xX/]\]\s)")
 _ENDS_OPEN = re.compile(rf"[{_OPEN_SIGNS}][\ufe0e\ufe0f]?[\s.*_]*+(?:\||$)|\|\s*+[{_OPEN_SIGNS}]")
 # A date, a remark, tags or a block id may follow.
@@ -41,8 +42,9 @@ _FINISHED_GROUP = re.compile(
     r"(?:(?:recently|taches) )?(?:done|finished|completed|history|historique|(?:fait|termine)e?s?)(?: tasks)?"
 )
 _OPEN_GROUP = re.compile(
-    r"to ?dos?|(?:taches )?(?:a faire|en cours|en pause|en attente)|tasks|taches|bloquee?s?"
-    r"|(?:open|pending|in progress|doing|on hold|paused|waiting|blocked|backlog|next)(?: tasks)?"
+    r"to ?dos?|(?:taches |reste )?(?:a faire|en cours|en pause|en attente)|bloquee?s?"
+    r"|(?:open|pending|in progress|doing|on hold|paused|waiting|blocked|backlog|next|remaining)"
+    r"(?: tasks| steps)?"
 )
 _JUDGED_CHARACTERS = 1000
 
@@ -59,16 +61,19 @@ def state_of(label: str) -> State:
         return "said_done" if _STATUS_FIELD.match(plain(label)) else "checkmarked"
     if _STRUCK.fullmatch(label):
         return "struck"
-    words = plain(label)
-    if _SAID_OPEN.match(words):
-        return "open"
-    if _SAID_DONE.search(words):
+    if _SAID_DONE.search(plain(label)):
         return "said_done"
     return "partly_struck" if "~~" in label else "unmarked"
 
 
 def has_open_mark(text: str) -> bool:
-    return bool(_OPEN.search(text))
+    """Tell whether a line has an open box or sign anywhere, or starts with words such as `To do:`."""
+    return bool(_OPEN.search(text) or (":" in text[:30] and _SAID_OPEN.match(plain(text[:30]))))
+
+
+def may_have_sign(line: str) -> bool:
+    """Tell quickly whether a line could hold a box, a sign or struck text."""
+    return bool(_ANY_SIGN.search(line))
 
 
 def starts_as_task(line: str) -> bool:
@@ -89,7 +94,15 @@ def is_legend(line: str) -> bool:
 
 def names_a_group(heading: str) -> bool:
     """Tell whether a heading names a status, such as `🔄 In progress`, rather than a task."""
-    return names_finished_group(heading) or bool(_OPEN_GROUP.fullmatch(label_key(heading)))
+    return (
+        names_finished_group(heading)
+        or names_open_group(heading)
+        or label_key(heading) in ("tasks", "taches")
+    )
+
+
+def names_open_group(heading: str) -> bool:
+    return bool(_OPEN_GROUP.fullmatch(label_key(heading)))
 
 
 def names_finished_group(heading: str) -> bool:

@@ -56,6 +56,7 @@ def open_todos(items: list[Item], depth: int = 0, *, bullets_count: bool = True)
         is_unfinished = item.state in ("open", "unmarked", "partly_struck")
         if item.kind == "group":
             is_live = is_unfinished and bullets_count and not states.names_finished_group(item.line)
+            is_live = is_live or states.names_open_group(item.line)
             if item.state == "open":
                 found += [
                     (depth, one) for one in item.children if one.kind == "group" and not _has_tasks(one)

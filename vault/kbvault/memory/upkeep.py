@@ -43,13 +43,17 @@ class Plan(NamedTuple):
 class Upkeep:
     """A note that cannot be tidied safely is left as it is: `NotANote` says why."""
 
-    def __init__(self, vault: VaultDir, settings: VaultSettings) -> None:
+    def __init__(self, vault: VaultDir, settings: VaultSettings, *, skips_oversized: bool = False) -> None:
         self._vault = vault
+        self._skips_oversized = skips_oversized
         self._settings = settings
 
     def plan(self, path: str, now: float, due: lifetimes.Due = None) -> Plan | None:
         source = read_if_present(self._vault, path)
-        if source is None or parse_note(decode(source.data).text).pinned == "archived":
+        if source is None:
+            return None
+        note = parse_note(decode(source.data).text)
+        if note.pinned == "archived" or (self._skips_oversized and lifetimes.is_oversized(note)):
             return None
         language, day, title = self._settings.language, day_of(now), places.stem(path)
         top, _, name = path.partition("/")

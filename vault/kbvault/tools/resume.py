@@ -13,7 +13,7 @@ from kbvault.markdown.encoding import NEWLINE
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, level_of_heading
 from kbvault.memory import flags, observations, places, recall, structure, tasks
-from kbvault.memory.items import Item, list_items
+from kbvault.memory.items import list_items
 from kbvault.memory.marks import StateMark, mark_of
 from kbvault.memory.properties import DAY
 from kbvault.session import Span
@@ -49,8 +49,7 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     mark = mark_of(note, stored.status.st_mtime, known.marks.get(path))
     written = mark.written if mark else stored.status.st_mtime
     state, operations = _state(note), _of_level(note, "warm")
-    todo_items = list_items(parse_note(todo.decoded.text, todo.path)) if todo else []
-    todos = _open_lines(todo_items)
+    todos = _open_lines(todo) if todo else []
     changed = _changed_since(call, path, todo.path if todo else "", written)
     offers = _offers(call, path, scope, now)
 
@@ -67,8 +66,8 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
         *(_offered(title, cards, known.unused_profiles) for title, cards in offers.values() if cards),
     ]
     warnings = _warnings(call, path, note, mark, len(changed), now)
-    if todo and (unclear := flags.unclear_todos(todo_items)):
-        warnings.append(f"Warning: {todo.path}: {unclear}")
+    if todo and (flag := flags.todo_flag(parse_note(todo.decoded.text))):
+        warnings.append(f"Warning: {todo.path}: {flag}")
     closing = _closing(scope, any(cards for _, cards in offers.values()))
     room = (
         min(call.room, MAX_RESULT_CHARACTERS)
@@ -165,9 +164,9 @@ def _seen(note: Note, spans: list[Span], shown: int) -> list[Span]:
     )
 
 
-def _open_lines(items: list[Item]) -> list[str]:
+def _open_lines(todo: Stored) -> list[str]:
     """Long lines are cut shorter in a long list, so that more of the todos fit."""
-    found = tasks.open_todos(items)
+    found = tasks.open_todos(list_items(parse_note(todo.decoded.text, todo.path)))
     width = _TODO_WIDTH if len(found) <= _FEW_TODOS else _TODO_WIDTH // 2
     return ["  " * depth + one_line(item.line, width) for depth, item in found]
 
