@@ -93,15 +93,30 @@ def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     return entry
 
 
+def target_parser(description: str | None) -> argparse.ArgumentParser:
+    """Return a parser of a target's Python version and processor.
+
+    An untrusted VM chose both, and they go into a path and a command.
+    """
+
+    def matching(pattern: str) -> Callable[[str], str]:
+        def check(text: str) -> str:
+            if not re.fullmatch(pattern, text, re.ASCII):
+                raise argparse.ArgumentTypeError("the target gave no usable Python version and processor")
+            return text
+
+        return check
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("python", type=matching(r"3\.\d{1,3}"), help="its Python version, such as 3.13")
+    parser.add_argument("machine", type=matching(r"\w{1,20}"), help="its processor, such as x86_64")
+    return parser
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="the target's Python version, such as 3.13")
-    parser.add_argument("machine", help="the target's processor, such as x86_64")
+    parser = target_parser(__doc__)
     parser.add_argument("--build", action="store_true", help="make the archive, and print its path too")
     options = parser.parse_args()
-    # An untrusted VM chose both, and they go into a path and a command.
-    if not re.fullmatch(r"3\.\d{1,3} \w{1,20}", f"{options.python} {options.machine}", re.ASCII):
-        parser.error("the target gave no usable Python version and processor")
     answer = {"digest": package_digest(), "release": f"{package_digest()}-py{options.python}"}
     try:
         if options.build:

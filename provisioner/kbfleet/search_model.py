@@ -3,14 +3,13 @@
 The kb_search_model role runs this on the controller: python -m kbfleet.search_model 3.13 x86_64 MODEL
 """
 
-import argparse
 import json
 import shutil
 import sys
 from functools import partial
 from pathlib import Path
 
-from kbfleet.bundle import SOURCE, install_wheels, packed
+from kbfleet.bundle import SOURCE, install_wheels, packed, target_parser
 from kbfleet.digests import digest_folder, digest_of
 from kbfleet.errors import KbfleetError
 from kbvault.errors import VaultError
@@ -45,9 +44,7 @@ def _fill(model: str, python: str, machine: str, tree: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="the target's Python version, such as 3.13")
-    parser.add_argument("machine", help="the target's processor, such as x86_64")
+    parser = target_parser(__doc__)
     parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("--unless", metavar="RELEASE", help="make no archive if this is the wanted release")
     options = parser.parse_args()

@@ -22,7 +22,6 @@ def template_variables(config: FleetConfig) -> dict[str, Any]:
     return {
         **config.template.vars,
         "kb_mcp_clients_names": list(config.defaults.clients),
-        "kb_mcp_clients_unattended": True,
         "kbfleet_template_roles": [str(role) for role in config.template.roles],
         "kbfleet_agent_roles": [],
     }

@@ -1,6 +1,11 @@
 """Text to vectors, on one CPU thread."""
 
+import os
 from pathlib import Path
+
+# Read as the libraries load. ONNX Runtime reports to its makers unless told not to.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import onnxruntime
