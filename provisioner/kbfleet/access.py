@@ -41,27 +41,44 @@ def standing_grants(release: int, pool: str, storage: str, image_storage: str) -
     ]
 
 
-def pveum_commands(release: int | str, fleet: str, storage: str, image_storage: str) -> list[list[str]]:
+def pveum_commands(release: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
     """Commands for root on a node. The last prints the token. `release` is 8, "8.4" or 9."""
-    major = int(str(release).partition(".")[0])
-    user = f"kbfleet-{fleet}@pve"
-    grants = [*standing_grants(major, fleet, storage, image_storage), ENABLE_FIREWALL]
+    major = _major(release)
+    prefix = f"kbfleet-{pool.replace('/', '--')}"[
+        :60
+    ]  # a user's name has no slash, and at most 64 characters
+    user, levels = f"{prefix}@pve", pool.split("/")
+    grants = [*standing_grants(major, pool, storage, image_storage), ENABLE_FIREWALL]
     if major < 9:
         grants.append(EDIT_STORAGE)
-    roles = {f"kbfleet-{fleet}-{grant.role}": grant.privileges for grant in grants}
+    roles = {f"{prefix}-{grant.role}": grant.privileges for grant in grants}
     return [
-        ["pveum", "pool", "add", fleet],
+        *(["pveum", "pool", "add", "/".join(levels[: depth + 1])] for depth in range(len(levels))),
         ["pveum", "user", "add", user],
         *(["pveum", "role", "add", role, "--privs", ",".join(held)] for role, held in roles.items()),
         *(
             ["pveum", "acl", "modify", grant.path, "--users", user]
-            + ["--roles", f"kbfleet-{fleet}-{grant.role}"]
+            + ["--roles", f"{prefix}-{grant.role}"]
             + ([] if grant.propagate else ["--propagate", "0"])
             for grant in grants
         ),
         # The user exists for this token alone, so the token may hold all that the user does.
         ["pveum", "user", "token", "add", user, "apply", "--privsep", "0"],
     ]
+
+
+def pool_name_problem(release: int | str, pool: str) -> str:
+    """Say why this release of Proxmox would refuse to make the pool, if it would."""
+    if _major(release) < 9 or not pool[0].isdigit():
+        return ""
+    return (
+        f"Proxmox VE 9 refuses to make the pool {pool}, whose name starts with a digit. "
+        "Set `proxmox.pool` to a name that starts with a letter, then run `kbfleet token`."
+    )
+
+
+def _major(release: int | str) -> int:
+    return int(str(release).partition(".")[0])
 
 
 def missing_privileges(permissions: Mapping[str, Mapping[str, int]], grant: Grant) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from kbfleet.access import pool_name_problem
 from kbfleet.apply.perform import perform
 from kbfleet.apply.run import Run
 from kbfleet.apply.scheduler import run_steps
@@ -42,12 +43,16 @@ def survey(
 def plan_for(config: FleetConfig, session: Session, world: World, intent: Intent, digests: Digests) -> Plan:
     """Make the plan, and add the problems that the planner cannot see."""
     plan = make_plan(config, world, digests, intent)
+    problems = []
     if not intent.destroy and session.machines.own_keys().isdisjoint(config.ssh.operators.values()):
-        shut_out = Problem(
-            "Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in."
+        problems.append(
+            Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
         )
-        plan = replace(plan, problems=(*plan.problems, shut_out))
-    return plan
+    refusal = pool_name_problem(world.release, config.pool)
+    # A pool that was made before an upgrade to 9 keeps working.
+    if refusal and config.pool not in (pool["poolid"] for pool in session.api.get("/pools")):
+        problems.append(Problem(refusal))
+    return replace(plan, problems=(*plan.problems, *problems))
 
 
 def carry_out(

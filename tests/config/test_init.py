@@ -135,3 +135,10 @@ def test_the_manual_names_every_key():
     manual, everything = (ROOT / "docs/fleet-file.md").read_text("utf-8"), fleet_schema()
     keys = {key for section in [everything, *everything["$defs"].values()] for key in section["properties"]}
     assert {key for key in keys if f"`{key}`" not in manual} == set()
+
+
+@pytest.mark.parametrize(("given", "port"), [("/", 8006), (":8006", 8006), (":443/", 443)])
+def test_a_url_with_no_port_means_8006_and_init_says_how_to_ask_for_443(run, tmp_path, given, port):
+    output = run("init", "--url", f"https://pve.example.org{given}")
+    assert f"url: https://pve.example.org:{port}\n" in (tmp_path / "fleet.yml").read_text()
+    assert ("write https://pve.example.org:443" in output) == (given == "/")

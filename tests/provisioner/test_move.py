@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 from contextlib import suppress
 
@@ -14,7 +15,6 @@ from kblab.api import NodeSpec
 from tests.support.simulated_cluster import Cluster
 
 NODES = (NodeSpec("a"), NodeSpec("b"), NodeSpec("tiny", memory_mib=1024))
-LABO = "workspaces:\n  labo: {node: a, agents: [carol]}\n"
 
 
 class Notes:
@@ -44,8 +44,12 @@ class Notes:
 
 
 class Site(Cluster):
+    def __init__(self, folder, agents, **options):
+        super().__init__(folder, **options)
+        self.labo = {"labo": {"node": "a", "agents": agents}}
+
     def __enter__(self):
-        super().__enter__().declare(LABO)
+        super().__enter__().declare(f"workspaces: {json.dumps(self.labo)}\n")
         self.apply()
         self.notes, self.backup = Notes(self), self.path.with_name("labo moved.tar")
         self.notes.live().extend(["un", "deux"])
@@ -71,11 +75,11 @@ class Site(Cluster):
 
 @pytest.fixture
 def site(tmp_path):
-    with Site(tmp_path, nodes=NODES) as site:
+    with Site(tmp_path, ["carol"], nodes=NODES) as site:
         yield site
 
 
-def test_both_ends_are_checked_before_the_first_write(site):
+def test_both_ends_and_any_quarantine_are_checked_before_the_first_write(site):
     before = site.path.read_text()
     with pytest.raises(PreflightError, match=r"(?s)Nothing was changed.*memory.*tiny"):
         site.move("tiny")
@@ -95,8 +99,6 @@ def test_both_ends_are_checked_before_the_first_write(site):
     }.items() <= steps.items()
     assert (site.writes, site.path.read_text()) == ([], before)
 
-
-def test_a_quarantined_agent_stops_the_move(site):
     site.fleet().quarantine_agent("carol")
     site.writes.clear()
     with pytest.raises(PreflightError, match="kbfleet agent release labo/carol"):
@@ -150,25 +152,25 @@ def test_the_new_vault_is_as_large_as_the_old_and_nobody_syncs_during_the_move(s
     assert len(site.nodes["b"].descriptions["labo"]["people"]) == 1
 
 
-def test_a_move_killed_after_each_write_is_finished_by_the_same_command(tmp_path):
-    """One fleet moves back and forth, since building one costs more than moving it."""
-    with Site(tmp_path, nodes=NODES[:2]) as site:
-        site.move()  # both nodes have a template from here on
+def test_a_move_killed_after_a_write_is_finished_by_the_same_command(tmp_path):
+    """One fleet moves back and forth. KBFLEET_EVERY_WRITE=1 tries each write, with a VM, in two minutes."""
+    thorough = bool(os.environ.get("KBFLEET_EVERY_WRITE"))
+    with Site(tmp_path, nodes=NODES[:2], agents=["carol"] if thorough else []) as site:
+        site.move()  # both nodes are set up from here on
         expected = ["un", "deux"]
-        for count, node in zip(itertools.count(1), itertools.cycle("ab")):
+        for moves, node in enumerate(itertools.cycle("ab"), 2):
+            count = (moves - 1) * (1 if thorough else 3)
             site.backup = tmp_path / f"{count}.tar"
             site.kill_after(count)
             with suppress(KbfleetError, RuntimeError):
                 site.move(node)
             if not site.revive():
                 break
-            source = site.nodes["b" if node == "a" else "a"]
-            if "labo" in source.keepers:
+            if "labo" in site.nodes["b" if node == "a" else "a"].keepers:
                 expected.append(f"written after kill {count}")
                 site.notes.live().append(expected[-1])
             site.move(node)
-            where = f"killed after write {count}"
-            assert (site.notes.live(), site.vm("labo-carol").node) == (expected, node), where
-            assert (site.plan(), site.fleet().state().moves) == ({}, {}), where
-            assert len(site.fleet().state().archives) == count + 1, where
-        assert count > 30
+            state, where = site.fleet().state(), f"killed after write {count}"
+            assert (site.notes.live(), state.node_of("labo")) == (expected, node), where
+            assert (site.plan(), state.moves, len(state.archives)) == ({}, {}, moves), where
+        assert count > 20

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.access import pveum_commands
+from kbfleet.access import pool_name_problem, pveum_commands
 from kbfleet.cli.common import DEFAULT_FILE, FileOption, console, open_fleet, print_json
 from kbfleet.errors import KbfleetError
 from kbfleet.paths import AGENT_USER, vm_name
@@ -71,7 +71,11 @@ def token(file: FileOption = DEFAULT_FILE) -> None:
 def show_token_commands(pool: str, storage: str, image_storage: str) -> None:
     console.print("To make a token with the least rights, run these as root on a node.")
     console.print("`pveversion` tells which list is yours. The last command shows the secret, once.")
+    if "/" in pool:
+        console.print("Leave out the `pveum pool add` of a pool that you already have.")
     for release in ("8.4", "9"):
         console.print(f"\n# Proxmox VE {release}")
+        if problem := pool_name_problem(release, pool):
+            console.print(f"# {problem}")
         for command in pveum_commands(release, pool, storage, image_storage):
             console.print(shlex.join(command))

@@ -15,7 +15,9 @@ from kbfleet.errors import KbfleetError, UsageError
 def init(
     file: FileOption = DEFAULT_FILE,
     name: Annotated[str, typer.Option(help="The fleet's name, which is also its pool's.")] = "agents",
-    url: Annotated[str | None, typer.Option(help="The address of the Proxmox API.")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="The Proxmox API. Its port is 8006 unless given, as in HOST:443.")
+    ] = None,
     node: Annotated[list[str] | None, typer.Option(help="A node's name. Repeat it for a cluster.")] = None,
     fingerprint: Annotated[str | None, typer.Option(help="The API certificate's SHA-256.")] = None,
     image_url: Annotated[str | None, typer.Option(help="A Debian 13 cloud image, in qcow2 format.")] = None,
@@ -51,10 +53,11 @@ def init(
     nameservers = read_all("--nameserver", addresses.check_nameserver, nameserver)
     if len(nameservers) > MAX_NAMESERVERS:
         raise UsageError("--nameserver: There are too many.", hint=f"Give at most {MAX_NAMESERVERS}.")
+    api_url = url and read("--url", addresses.check_api_url, url)
     text = starter_text(
         {
             "name": name,
-            "url": url and read("--url", addresses.check_api_url, url),
+            "url": api_url,
             "nodes": read_all("--node", values.check_identifier, node),
             "fingerprint": fingerprint and read("--fingerprint", values.check_fingerprint, fingerprint),
             "image_url": image_url and read("--image-url", addresses.check_image_url, image_url),
@@ -65,7 +68,10 @@ def init(
     )
     _create(file, text)
 
-    console.print(f"Wrote {file}.\n")
+    console.print(f"Wrote {file}.")
+    if url and api_url and f":{addresses.API_PORT}" not in url and (advice := addresses.port_advice(api_url)):
+        console.print(advice)
+    console.print()
     show_token_commands(name, storage, StorageConfig().images)
     _print_next_steps(file, text, values.PLACEHOLDER)
 

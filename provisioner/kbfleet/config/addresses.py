@@ -38,6 +38,14 @@ def check_api_url(text: str) -> str:
     return f"https://{f'[{host}]' if ':' in host else host}:{parts.port or API_PORT}"
 
 
+def port_advice(url: str) -> str:
+    """Say how to ask for port 443, if this checked URL has the default port."""
+    if not url.endswith(f":{API_PORT}"):
+        return ""
+    behind_proxy = url.removesuffix(str(API_PORT)) + "443"
+    return f"A URL with no port means {API_PORT}. Behind a reverse proxy on port 443, write {behind_proxy}."
+
+
 def check_image_url(text: str) -> str:
     """Plain HTTP will do, since the checksum vouches for the image."""
     parts = _split_url(text)

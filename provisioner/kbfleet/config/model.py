@@ -20,6 +20,7 @@ from kbfleet.config.values import (
     Line,
     LocalPath,
     Name,
+    Pool,
     PortRange,
     PublicKey,
     RoleFolder,
@@ -53,15 +54,15 @@ Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as
 
 class ProxmoxConfig(Section):
     url: ApiUrl
-    """The API's address, such as https://pve.example.org:8006."""
+    """The API's address, such as https://pve.example.org:8006. With no port, 8006 is meant."""
     token_file: LocalPath | None = None
     """A file that holds USER@REALM!NAME=SECRET. The variable KBFLEET_TOKEN comes first."""
     fingerprint: Fingerprint | None = None
     """The SHA-256 fingerprint of the API's certificate."""
     ca_file: LocalPath | None = None
     """The CA that signed it. With neither, the system's CAs must know it."""
-    pool: Identifier | None = None
-    """The pool that holds the fleet's VMs. By default, the fleet's name."""
+    pool: Pool | None = None
+    """The pool that holds the fleet's VMs, such as agents or lab/agents. By default, the fleet's name."""
 
 
 class NodeConfig(Section):

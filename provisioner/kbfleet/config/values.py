@@ -31,6 +31,7 @@ PLACEHOLDER = "FILL-IN"
 
 _NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$"
 _IDENTIFIER_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
+_POOL_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}(/[A-Za-z0-9_.-]{1,63}){0,2}$"
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:[.,][0-9]{1,3})?)\s*([kmgtKMGT])[iI]?[boBO]?$"
 _PORTS_PATTERN = r"^([0-9]{1,5})(?:\s*[-–:]\s*([0-9]{1,5}))?$"
 _BACKING_PATTERN = r"^(loop|lvm-thin:{0}/{0}|zfs:{0}(/{0})*)$".format(r"[A-Za-z0-9_][A-Za-z0-9_.+-]*")
@@ -129,6 +130,15 @@ def check_backing(text: str) -> str:
     if not re.fullmatch(_BACKING_PATTERN, backing):
         raise ValueError("Write loop, lvm-thin:GROUP/POOL (lvm-thin:pve/data) or zfs:DATASET (zfs:rpool).")
     return backing
+
+
+def check_pool(text: str) -> str:
+    if not re.fullmatch(_POOL_PATTERN, text):
+        raise ValueError(
+            f"{quoted(text)} is not the name of a pool. Use letters, digits, '-', '_' and '.', "
+            "with '/' between at most three levels, as in lab/agents."
+        )
+    return text
 
 
 def check_identifier(text: str) -> str:
@@ -253,6 +263,7 @@ def _size(value: object) -> int:
 Size = Annotated[int, BeforeValidator(_size), _schema(_SIZE_PATTERN)]
 Name = Annotated[str, AfterValidator(check_name), _schema(_NAME_PATTERN, "number", "boolean")]
 Identifier = Annotated[str, read_with(check_identifier), _schema(_IDENTIFIER_PATTERN, "number")]
+Pool = Annotated[str, read_with(check_pool), _schema(_POOL_PATTERN, "number")]
 PublicKey = Annotated[str, read_with(check_public_key), _schema(r"^\S+\s+AAAA")]
 Fingerprint = Annotated[str, read_with(check_fingerprint), _schema(r"([0-9A-Fa-f]{2}[: ]?){32}", "number")]
 Checksum = Annotated[str, read_with(check_checksum), _schema(r"[0-9A-Fa-f]{64}", "number")]

@@ -1,5 +1,6 @@
 """Calls to the Proxmox API, with tasks followed to their end and passing faults retried."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Collection
@@ -8,8 +9,9 @@ from urllib.parse import urlsplit
 
 import requests
 import stamina
-from proxmoxer import ProxmoxAPI, ResourceException
+from proxmoxer import ProxmoxAPI
 
+from kbfleet.config.addresses import API_PORT, port_advice
 from kbfleet.config.model import ProxmoxConfig
 from kbfleet.errors import ProxmoxError
 from kbfleet.proxmox.tls import VerifyingAdapter
@@ -22,6 +24,7 @@ T = TypeVar("T")
 logging.getLogger("stamina").addHandler(logging.NullHandler())
 
 REQUEST_TIMEOUT = 45  # Proxmox's own proxy gives up at 30 s, and its locks at 10 s
+GATEWAY_ERRORS = (502, 503, 504)  # from a reverse proxy: the call may have reached Proxmox
 CONTENDED = re.compile(r"can't lock file|got lock request timeout|VM is locked|file change by other user")
 HINTS = {
     "no quorum": "The cluster is read-only until most of its nodes are back. Try again then.",
@@ -39,10 +42,13 @@ class Api:
         url = urlsplit(config.url)
         self.user = token.user
         self._address = url.netloc
+        self._url_hint = (
+            f"Check `proxmox.url`, and that this computer can reach it. {port_advice(config.url)}".strip()
+        )
         self._clock = clock
         self._root = ProxmoxAPI(
             url.hostname,
-            port=url.port or 8006,
+            port=url.port or API_PORT,
             user=token.user,
             token_name=token.name,
             token_value=token.secret,
@@ -53,6 +59,7 @@ class Api:
         self._session: requests.Session = self._root._store["session"]
         self._session.trust_env = False
         self._session.mount("https://", VerifyingAdapter(config))
+        self._session.hooks["response"].append(self._check)
 
     def close(self) -> None:
         self._session.close()
@@ -124,16 +131,33 @@ class Api:
         self._clock.pause(0)
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
         try:
-            answer = getattr(self._root(path.lstrip("/")), method)(**values)
-        except ResourceException as error:
-            details = "".join(f" {key}: {text}" for key, text in (error.errors or {}).items() if text)
-            what = f"Proxmox refused {method.upper()} {path} ({error.status_code})"
-            raise _error(what, f"{error.content}{details}", error.status_code) from None
+            return getattr(self._root(path.lstrip("/")), method)(**values)
         except requests.RequestException as error:
             raise self._unanswered(error) from None
-        if isinstance(answer, dict) and isinstance(answer.get("errors"), bytes):
-            raise ProxmoxError(f"{self._address} does not answer as Proxmox does.", "Check `proxmox.url`.")
-        return answer
+
+    def _check(self, response: requests.Response, **_: Any) -> None:
+        """Raise unless Proxmox accepted the call. A reverse proxy may rewrite a reply, or give its own."""
+        status, body = response.status_code, _json_object(response)
+        if status < 300 and "data" in body:
+            return
+        call = f"{response.request.method} {urlsplit(response.url).path.removeprefix('/api2/json')}"
+        if status in GATEWAY_ERRORS:
+            raise PassingError(
+                f"The proxy at {self._address} got no answer from Proxmox to {call} ({status}).",
+                "Check the proxy's log, and that it can reach the node.",
+                status,
+            )
+        # Callers take Proxmox's 403 to mean that a VM is gone, so a proxy's page must not pass for one.
+        is_page = "html" in response.headers.get("Content-Type", "") and status not in (401, 595, 596)
+        if status < 400 or is_page:
+            raise ProxmoxError(
+                f"{self._address} does not answer as Proxmox does ({status} to {call}).",
+                "Check `proxmox.url`. A reverse proxy must pass Proxmox's replies on, errors included.",
+            )
+        reason = str(body.get("message") or response.reason).strip()
+        if isinstance(errors := body.get("errors"), dict):
+            reason += "".join(f" {key}: {text}" for key, text in errors.items() if text)
+        raise _error(f"Proxmox refused {call} ({status})", reason, status)
 
     def _unanswered(self, error: requests.RequestException) -> ProxmoxError:
         if "Fingerprints did not match" in str(error):
@@ -150,8 +174,16 @@ class Api:
         cause = re.search(r"\[Errno -?\d+\] ([^'\"]+)", str(error))
         return PassingError(
             f"No answer from Proxmox at {self._address}: {cause[1] if cause else type(error).__name__}.",
-            "Check `proxmox.url`, and that this computer can reach it.",
+            self._url_hint,
         )
+
+
+def _json_object(response: requests.Response) -> dict[str, Any]:
+    try:
+        body = json.loads(response.content)
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
 
 
 def _error(what: str, reason: str, status: int) -> ProxmoxError:

@@ -49,6 +49,10 @@ def create_pool(call: Call) -> None:
     name = call.params["poolid"]
     if name in call.cluster.access.pools:
         raise failure(f"create pool failed: pool '{name}' already exists")
+    if call.cluster.version == "9" and not name[0].isalpha():
+        raise failure("create pool failed: pool name must start with a letter")
+    if (parent := name.rpartition("/")[0]) and parent not in call.cluster.access.pools:
+        raise failure(f"create pool failed: parent pool '{parent}' does not exist")
     call.cluster.access.pools[name] = Pool(call.params.get("comment", ""))
 
 
@@ -57,6 +61,8 @@ def delete_pool(call: Call) -> None:
     name, access = call.params["poolid"], call.cluster.access
     if _pool(call).storages or name in access.pool_of.values():
         raise failure(f"delete pool failed: pool '{name}' is not empty")
+    if inner := [other for other in access.pools if other.startswith(f"{name}/")]:
+        raise failure(f"delete pool failed: pool '{name}' is not empty (contains pool '{min(inner)}')")
     del access.pools[name]
 
 
