@@ -176,9 +176,10 @@ def test_a_refused_rename_sends_nothing(site, laptop):
     moves = {
         "1.md": "Claude.md",
         "2.md": "TAKEN.md",
-        "3.md": "3.txt",
+        "3.md": "three.txt",
         "4.md": "code.md",
         "5.md": "_workspace/5.md",
+        "6.md": "large.md",
     }
     notes = {
         path: f"{path} " * 3 + f"has the words of {path}\n"
@@ -188,11 +189,13 @@ def test_a_refused_rename_sends_nothing(site, laptop):
     for old, new in {**moves, "f": "g", "g/a.md": "g/AGENTS.md"}.items():
         (laptop.root / old).rename(laptop.root / new)
     laptop.write("code.md", notes["4.md"] + RUNS_CODE)
+    laptop.write("large.md", notes["6.md"] + "x" * 2**22)
     assert set(laptop.sync()["skipped"]) == {
         "Claude.md",
         "TAKEN.md",
         "3.md",
         "code.md",
+        "large.md",
         "_workspace/5.md",
         "g",
     }

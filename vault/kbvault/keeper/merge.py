@@ -4,6 +4,7 @@ Unlike Git's, it accepts edits on neighbouring lines: in a shared note, one agen
 usually right below another's.
 """
 
+import io
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -65,7 +66,11 @@ def _merge_lines(base: bytes, ours: bytes, theirs: bytes, newline: bytes) -> byt
         merged += ended if can_be_followed and edit is not edits[-1] else edit.lines
         position = edit.end
     merged += lines[position:]
-    return None if any(map(_is_unended, merged[:-1])) else b"".join(merged)
+    if any(map(_is_unended, merged[:-1])):
+        return None
+    text = io.BytesIO()
+    text.writelines(merged)  # bytes.join would take 80 bytes more for each line
+    return text.getvalue()
 
 
 def _with_same_newlines(base: bytes, ours: bytes, theirs: bytes) -> list[bytes]:

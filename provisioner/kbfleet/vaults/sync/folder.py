@@ -1,9 +1,9 @@
 """The folder that a person opens in Obsidian. Only its visible `.md` files are ever read or written."""
 
+import mimetypes
 import os
 import stat
 import time
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -76,7 +76,7 @@ class LocalFolder:
 
     def scan(self) -> Scan:
         scan = Scan()
-        other_files = defaultdict(list)
+        other_texts = []
         for path, status in self._files.walk(enter=names.is_visible):
             if stat.S_ISDIR(status.st_mode):
                 continue
@@ -84,13 +84,11 @@ class LocalFolder:
                 self._hash(path, status, scan)
             else:
                 scan.attachments += names.is_visible(path)
-                other_files[_stem(path)].append(path)
+                if status.st_size and (mimetypes.guess_type(path)[0] or "text/").startswith("text/"):
+                    other_texts.append((path, status))
         for path in self.base.keys() - scan.notes.keys() - scan.unreadable.keys():
             self._find_unlisted(path, scan)
-            for other in other_files.get(_stem(path), []):
-                with suppress(OSError, NotANote):
-                    if path not in scan.notes and blob_id(self.read(other)) == self.base[path]:
-                        scan.unreadable[path] = f"it was renamed to {other}, which is not a note's name"
+        self._find_renamed_away(other_texts, scan)
         return scan
 
     def has(self, path: str) -> bool:
@@ -115,6 +113,12 @@ class LocalFolder:
 
     def read(self, path: str) -> bytes:
         return self._files.read(path).data
+
+    def read_start(self, path: str, size: int) -> bytes | None:
+        """Read the first bytes of a file of any length, or return None if it cannot be read."""
+        with suppress(OSError, NotANote), open(self._files.open(path), "rb") as file:
+            return file.read(size)
+        return None
 
     def write(self, path: str, content: bytes, replacing: str | None) -> None:
         """Raises `ChangedMeanwhile` unless the file is still the blob `replacing`, or still absent."""
@@ -165,6 +169,19 @@ class LocalFolder:
         except OSError as error:
             scan.unreadable[path] = reason_of(error)
 
+    def _find_renamed_away(self, other_texts: list[tuple[str, os.stat_result]], scan: Scan) -> None:
+        """A note that became `plan.txt` or `.plan.md` is a rename that cannot be sent, not a deletion."""
+        missing = self.base.keys() - scan.notes.keys() - scan.unreadable.keys()
+        others = Scan()
+        for path, status in other_texts if missing else ():
+            self._hash(path, status, others)
+        by_blob = {blob: path for path, blob in others.notes.items()}
+        for path in missing:
+            if other := by_blob.get(self.base[path]):
+                scan.unreadable[path] = (
+                    f"it stays in the vault while its text is in {other}, which is not synced"
+                )
+
     def _find_unlisted(self, path: str, scan: Scan) -> None:
         """A note that the walk missed is deleted only if it is really gone.
 
@@ -180,10 +197,6 @@ class LocalFolder:
                 if name_key(other) == name_key(path):
                     del scan.notes[other]
             self._hash(path, status, scan)
-
-
-def _stem(path: str) -> str:
-    return split(path)[1].lstrip(".").partition(".")[0]
 
 
 def _trash_path(path: str, blob: str) -> str:

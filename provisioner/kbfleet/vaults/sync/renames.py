@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator
 from kbfleet.vaults.sync.folder import LocalFolder, Scan, reason_of
 from kbfleet.vaults.sync.remote import Remote
 from kbfleet.vaults.sync.result import SyncResult
-from kbfleet.vaults.sync.similarity import Reader, find_folder_renames, find_renames, folders_of
+from kbfleet.vaults.sync.similarity import (
+    COMPARED_BYTES,
+    Reader,
+    find_folder_renames,
+    find_renames,
+    folders_of,
+)
 from kbvault import names
 from kbvault.errors import NotANote
 from kbvault.keeper import rules
@@ -38,7 +44,8 @@ class Renamer:
         return self._send_notes({old: new for old, new in ours.items() if not {old, new} & self.blocked})
 
     def _our_renames(self) -> dict[str, str]:
-        gone, new = self._gone_and_new(self._ours)
+        # A note that was renamed and has grown too large is a rename to refuse, not a deletion.
+        gone, new = self._gone_and_new(dict.fromkeys(self._unreadable, "") | self._ours)
         # A refused rename stays one, however much the note is edited afterwards.
         known = {o: n for o, n in self._folder.unsent_renames.items() if o in gone and n in new}
         for old, path in known.items():
@@ -91,7 +98,7 @@ class Renamer:
         wanted = {
             old: new
             for old, new in renames.items()
-            if old in self._theirs and self._theirs.get(new) != self._ours[new]
+            if old in self._theirs and self._theirs.get(new) != self._ours.get(new, "")
         }
         sent = self._send(wanted, {new: why for new in wanted.values() if (why := self._problem(new))})
         for old, new in wanted.items():
@@ -152,11 +159,7 @@ class Renamer:
         return lambda paths: self._remote.git.blobs(blobs[path] for path in paths)
 
     def _read_ours(self, paths: list[str]) -> Iterator[bytes | None]:
-        for path in paths:
-            try:
-                yield self._folder.read(path)
-            except (OSError, NotANote):
-                yield None
+        return (self._folder.read_start(path, COMPARED_BYTES) for path in paths)
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:

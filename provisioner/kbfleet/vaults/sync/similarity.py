@@ -11,7 +11,7 @@ from kbvault.markdown.encoding import decode
 Reader = Callable[[list[str]], Iterable[bytes | None]]
 """Gives the content of each path in turn, or None."""
 
-_COMPARED_BYTES = 16 * 1024
+COMPARED_BYTES = 16 * 1024
 # Words that more new notes share come from a template. Passing over them also keeps the search linear.
 _MOST_SHARING = 10
 _LEAST_KEPT = 0.6
@@ -105,5 +105,5 @@ def _similar(
 
 
 def _word_pairs(content: bytes | None) -> set[tuple[str, str]]:
-    lines = name_key(decode((content or b"")[:_COMPARED_BYTES]).text).splitlines()
+    lines = name_key(decode((content or b"")[:COMPARED_BYTES]).text).splitlines()
     return {words for line in lines for words in pairwise(["", *line.split()])}
