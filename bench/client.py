@@ -74,6 +74,15 @@ class Process:
         """Resident memory, with that of its children."""
         return _resident_kib(self._process.pid) * 1024 / 1e6
 
+    def peak_megabytes(self) -> float:
+        """The most resident memory that the process itself has had."""
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())
+        return int(peak[1]) * 1024 / 1e6 if peak else 0.0
+
+    def cpu_seconds(self) -> float:
+        """The CPU time so far, with that of its children."""
+        return _cpu_ticks(self._process.pid) / os.sysconf("SC_CLK_TCK")
+
     def write_line(self, line: str) -> None:
         assert self._process.stdin
         with suppress(BrokenPipeError):  # reading tells why
@@ -131,6 +140,19 @@ def _resident_kib(pid: int) -> int:
     with suppress(OSError):
         own = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
         total += int(own[1]) if own else 0
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(_resident_kib(int(child)) for child in children.read_text().split())
+        total += sum(map(_resident_kib, _children(pid)))
     return total
+
+
+def _cpu_ticks(pid: int) -> int:
+    total = 0
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        total += sum(map(int, fields[11:15]))  # user and system time: its own, and its ended children's
+        total += sum(map(_cpu_ticks, _children(pid)))
+    return total
+
+
+def _children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for children in lists for child in children.read_text().split()]
