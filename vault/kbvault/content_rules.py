@@ -72,21 +72,27 @@ _NO_KEYWORD = (
 )
 _PROSE = re.compile(rf"[-_=@!#]?(?: *+{_NO_KEYWORD} ++{_NO_KEYWORD}(?!\S)|`[^`\\{{]*+`(?:\Z|{_NO_KEYWORD}))")
 
+# Each with words of which it must hold one: looking for those is many times quicker than the pattern.
 _SECRETS = [
-    (name, re.compile(pattern))
-    for name, pattern in (
+    (name, signs.split(), re.compile(pattern))
+    for name, signs, pattern in (
         (
             "a private key",
+            "PRIVATE",
             r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
             r"(?>(?:[\s>]|\\[rn]|[\w-]++: [^\n]{0,80}){0,200})"
             r"([A-Za-z0-9+/]{40,}+)(?!\.\.\.|…)",
         ),
-        ("an AWS access key", r"\b(?:AKIA|ASIA)([A-Z2-7]{16})\b"),
-        ("a GitHub token", r"\b(?:gh[pousr]_|github_pat_)(\w{36,255})"),
-        ("a GitLab token", r"\bglpat-([\w-]{20,255})"),
-        ("a Slack token", r"\bxox[baprs]-([0-9]{8,20}-[\w-]{16,255})"),
-        ("an API key", r"\b(?:sk-(?:ant-|proj-)|sk_live_|AIza)([\w-]{24,255})"),
-        ("a Proxmox API token", r"@[\w.-]{1,64}![\w.-]{1,64}=([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"),
+        ("an AWS access key", "AKIA ASIA", r"\b(?:AKIA|ASIA)([A-Z2-7]{16})\b"),
+        ("a GitHub token", "_", r"\b(?:gh[pousr]_|github_pat_)(\w{36,255})"),
+        ("a GitLab token", "glpat-", r"\bglpat-([\w-]{20,255})"),
+        ("a Slack token", "xox", r"\bxox[baprs]-([0-9]{8,20}-[\w-]{16,255})"),
+        ("an API key", "sk- sk_ AIza", r"\b(?:sk-(?:ant-|proj-)|sk_live_|AIza)([\w-]{24,255})"),
+        (
+            "a Proxmox API token",
+            "@",
+            r"@[\w.-]{1,64}![\w.-]{1,64}=([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})",
+        ),
     )
 ]
 _PLACEHOLDER = re.compile(
@@ -127,7 +133,8 @@ def secrets(text: str) -> list[Finding]:
     """Credentials of well-known shapes. Placeholders, and prose about keys, pass."""
     return [
         Finding(name, "Every agent and the history would keep it: say where it is stored instead.", found[1])
-        for name, pattern in _SECRETS
+        for name, signs, pattern in _SECRETS
+        if any(sign in text for sign in signs)
         for found in pattern.finditer(text)
         if len(set(found[1])) >= _MIN_DISTINCT_CHARACTERS and not _is_placeholder(found[1])
     ]

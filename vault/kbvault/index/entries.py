@@ -20,7 +20,7 @@ PASSAGE_CHARACTERS = 4000  # a longer section is indexed in parts
 MAX_LABEL_CHARACTERS = 200
 MAX_TAGS = 1000
 MAX_LINKS = 10_000
-MAX_VOCABULARY = 30_000  # of one note; further words are found, but suggest no spelling or French form
+MAX_VOCABULARY = 20_000  # of one note; further words are found, but suggest no spelling or French form
 _MAX_TAG_MARKS = 20_000  # over all the passages of a note
 _STRONG_COUNT = 3
 

@@ -13,7 +13,7 @@ import Stemmer
 from kbvault.folding import plain
 
 MAX_WORD_CHARACTERS = 80
-_CACHED_WORDS = 50_000
+_CACHED_WORDS, _LONGEST_CACHED = 50_000, 20
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002fa1f\u0e01-\u0e4e"
 _MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 WORD = re.compile(rf"[{_CJK}]|(?>(?:[^\W_{_CJK}]++|[{_MARKS}])+)")
@@ -42,11 +42,14 @@ _english, _french = Stemmer.Stemmer("english", 0), Stemmer.Stemmer("french", 0)
 
 class _Terms(dict[str, str]):
     def __missing__(self, word: str) -> str:
+        if word[-1:].isdigit() and word.isascii() and len(word) <= MAX_WORD_CHARACTERS:
+            return bare(word) or "0"  # it has no ending to lose, and there may be very many such
         if len(self) > _CACHED_WORDS:
             self.clear()
         with _stemming:
             term: str = _english.stemWord(bare(word))
-        self[word] = term or "0"
+        if len(word) <= _LONGEST_CACHED:
+            self[word] = term or "0"
         return term or "0"
 
 

@@ -13,7 +13,7 @@ from kbvault.markdown.resolve import link_key
 
 _TEXT_COLUMNS = "name_terms, heading_terms, body_terms, marks"
 _REMEMBERED_WORDS = 50_000
-_COUNTED_TERMS = 50_000  # before their counts are saved
+_COUNTED_TERMS = 20_000  # before their counts are saved
 
 
 class Known(NamedTuple):
@@ -160,11 +160,11 @@ class _Batch:
     def add_words(self, english: set[str], other: set[str]) -> None:
         self._execute_many(
             "INSERT OR IGNORE INTO words VALUES (?, ?)",
-            [(bare(word), term_of(word)) for word in english | other],
+            ((bare(word), term_of(word)) for word in sorted(english | other)),
         )
         self._execute_many(
             "INSERT OR IGNORE INTO families VALUES (?, ?)",
-            [(family_of(word), term_of(word)) for word in other if len(word) > 3 and word.isalpha()],
+            ((family_of(word), term_of(word)) for word in sorted(other) if len(word) > 3 and word.isalpha()),
         )
 
 
