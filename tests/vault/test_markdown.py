@@ -1,8 +1,11 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from kbvault.markdown import outline
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.encoding import Splice, decode
 from kbvault.markdown.frontmatter import read_simple_yaml, read_yaml
@@ -139,6 +142,23 @@ def test_headings_and_fences_are_where_commonmark_puts_them(lines):
     theirs = [(kinds[token.type], token.map[0]) for token in MarkdownIt().parse(text) if token.type in kinds]
     ours = [(block.kind, text.count("\n", 0, block.start)) for block in scan_blocks(text)]
     assert [block for block in ours if block[0] in kinds.values()] == theirs
+
+
+def test_skipping_what_is_plain_misses_no_heading_tag_or_link(monkeypatch):
+    monkeypatch.setattr(outline, "_WORTH_SKIPPING", 0)
+    chance = random.Random(3)
+    prefixes = ["", "", "", "", "- ", "> ", "2. ", "  ", "    "]
+    leaves = [*["", "x", "x"] * 4, "# h", "#", "#t", "[[A]]", "```", "===", "-", "<div>", "<!--", "-->", "$$"]
+    for _ in range(3000):
+        lines = [chance.choice(prefixes) + chance.choice(leaves) for _ in range(14)]
+        text = chance.choice(["\n", "\r\n"]).join(lines)
+        blocks = scan_blocks(text)
+        marked = (
+            block for block in blocks if outline.MAY_HOLD_TAG_OR_LINK.search(text, block.start, block.end)
+        )
+        found = outline.outline_of(text, 0, 100)
+        assert found.headings == [block for block in blocks if block.kind == "heading" and not block.nested]
+        assert list(found.starts) == [block.start for block in marked if block.kind in ("prose", "heading")]
 
 
 @given(texts_of([*"#[]()`$<>\\|_-*\n\r\t é%", "---\n", "[[", "]]", "<!--", "-->", "a: ", "\n# ", "x"], 40))

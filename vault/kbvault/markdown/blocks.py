@@ -6,7 +6,7 @@ is open above it. Few such pairs occur, even in a million lines, so each is work
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -14,10 +14,13 @@ from typing import Literal, NamedTuple
 MAX_NESTING = 32
 LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|$)")
 
-# A line, and within it all that decides its kind. A run of empty lines counts as one.
+_WORDS_LINE = r"[^\W\d_][^>$\r\n]*+(?:\r\n|\n|\r)"  # opens with a letter, and closes no HTML or math
+# A line, and within it all that decides its kind. A run of empty lines, or of lines of words, counts as one.
 _MARKED_LINE = re.compile(
-    r"(([ \t#~=*_+>0-9.)-]*+(?:(?:```|<|\$\$)[^\r\n]*+|[^\r\n]?))[^\r\n]*+)"
+    rf"(?P<words>(?={_WORDS_LINE}))?"
+    r"(?P<line>(?P<marks>[ \t#~=*_+>0-9.)-]*+(?:(?:```|<|\$\$)[^\r\n]*+|[^\r\n]?))[^\r\n]*+)"
     r"(?:(?<![^\r\n])[\r\n]++|\r\n|\n|\r|\Z)"
+    rf"(?(words)(?:{_WORDS_LINE}){{0,200}})"
 )
 _LONGEST_CACHED = 200
 # Only a list that starts at 1, and the tags h1 to h6, tell digits apart.
@@ -96,25 +99,30 @@ def scan_blocks(text: str, start: int = 0) -> list[Block]:
     return list(iter_blocks(text, start))
 
 
-def iter_blocks(text: str, start: int = 0) -> Iterator[Block]:
-    """Yield the blocks one by one, for a text that may have too many to keep."""
+def iter_blocks(text: str, start: int = 0) -> Generator[Block, int | None, None]:
+    """Yield the blocks one by one, for a text that may have too many to keep.
+
+    A caller may send the start of a later line above which nothing is open, to go on from there.
+    """
     alike = text
     for digit, other in _ALIKE_DIGITS:
         alike = alike.replace(digit, other)
     context, block = _Context(), None
-    for line in _MARKED_LINE.finditer(alike, start):
-        marks = line[1] if context.closing else line[2]
+    lines = _MARKED_LINE.finditer(alike, start)
+    while line := next(lines, None):
+        marks = line["line" if context.closing else "marks"]
         read = _read_line if len(marks) > _LONGEST_CACHED else _read_short_line
         context, effect = read(context, marks)
         if effect is None:
             continue
         if not isinstance(effect, str):
-            if block:
-                yield block
+            if block and (skip_to := (yield block)):
+                context, block, lines = _Context(), None, _MARKED_LINE.finditer(alike, skip_to)
+                continue
             kind, nested, level, column = effect
             block = Block(kind, line.start(), line.end(), nested, level)
             if column:
-                rest = text[block.start : line.end(1)].expandtabs(4)[column:]
+                rest = text[block.start : line.end("line")].expandtabs(4)[column:]
                 block.text = _heading_text(rest) if level else rest.strip()
         elif block:
             block.end = line.end()

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -82,6 +81,7 @@ class _Scanner:
         self._at = self._brackets = self._definitions_end = 0
         self._tag_end = -1
         self._unclosed: set[str] = set()
+        self._last_ticks: dict[int, int] | None = None  # by length, once a search has reached the end
         self._is_table = "|#" in text and _TABLE_RULER.search(text) is not None
         opener = _UNDERSCORE_OPENER.search(text) if "_" in text else None
         self._underscores_from = opener.start() if opener else len(text)
@@ -114,16 +114,16 @@ class _Scanner:
                 return self._tag(token)
         return None
 
-    @cached_property
-    def _last_ticks(self) -> dict[int, int]:
-        """Where the last run of backticks of each length starts."""
-        return {len(run[0]): run.start() for run in _TICKS.finditer(self._text)}
-
     def _skip_code(self, length: int) -> None:
-        if self._last_ticks.get(length, 0) >= self._at:
-            self._at = next(
-                run.end() for run in _TICKS.finditer(self._text, self._at) if len(run[0]) == length
-            )
+        if self._last_ticks is not None and self._last_ticks.get(length, 0) < self._at:
+            return
+        passed = {}
+        for run in _TICKS.finditer(self._text, self._at):
+            if len(run[0]) == length:
+                self._at = run.end()
+                return
+            passed[len(run[0])] = run.start()
+        self._last_ticks = passed
 
     def _definition(self) -> re.Match[str] | None:
         if not self._text.startswith(":", self._at):

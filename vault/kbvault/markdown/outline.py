@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +11,10 @@ from kbvault.markdown.inline import MAY_HOLD_TAG_OR_LINK, Link, scan_inline
 from kbvault.markdown.sections import MAX_SECTIONS
 
 _MAY_BE_HEADING = re.compile(r"[\r\n] {0,3}+(?:#++(?!\S)|(?:=++|-++)[ \t]*+(?![^\r\n]))")
+_MAY_OPEN_VERBATIM = re.compile(r"[\r\n] {0,3}+(?:```|~~~|<|\$\$)")
+# Outside a fence, HTML or math, these lines close all that is open: a heading, a bullet, text after a gap.
+_LAST_FRESH_START = re.compile(r".*(?:\n(?=#{1,6} |#\r?\n|[-*+] \S)|\n\r?\n(?=\S))", re.DOTALL)
+_WORTH_SKIPPING = 1000  # characters
 
 
 class Outline(NamedTuple):
@@ -27,10 +31,11 @@ class Outline(NamedTuple):
 
 @lru_cache(maxsize=4)  # a write and its indexing meet the same text
 def outline_of(text: str, body: int, most_blocks: int) -> Outline:
-    """Read the text from `body`, no further than its last heading and its last tag or link."""
+    """Read the text from `body`, skipping the stretches that have no heading, tag or link."""
     outline = headings, starts, ends = Outline([], array("I"), array("I"))
     next_heading, next_markup = body, _next(MAY_HOLD_TAG_OR_LINK, text, body)
-    for block in iter_blocks(text, body):
+    blocks, skip_to, next_verbatim, looked_to = iter_blocks(text, body), None, body, body
+    while block := _next_block(blocks, skip_to):
         if next_heading < block.end:
             if block.kind == "heading" and not block.nested:
                 headings.append(block)
@@ -44,7 +49,20 @@ def outline_of(text: str, body: int, most_blocks: int) -> Outline:
             next_markup = len(text) if is_full else _next(MAY_HOLD_TAG_OR_LINK, text, block.end)
         if next_heading == next_markup == len(text):
             break
+        if next_verbatim < block.end:
+            next_verbatim = _next(_MAY_OPEN_VERBATIM, text, block.end - 1)
+        skip_to, wanted = None, min(next_heading, next_markup, next_verbatim)
+        if wanted > max(block.end + _WORTH_SKIPPING, looked_to):
+            fresh = _LAST_FRESH_START.match(text, block.end, wanted)
+            skip_to, looked_to = fresh and fresh.end(), wanted
     return outline
+
+
+def _next_block(blocks: Generator[Block, int | None, None], skip_to: int | None) -> Block | None:
+    try:
+        return blocks.send(skip_to)
+    except StopIteration:
+        return None
 
 
 def _next(pattern: re.Pattern[str], text: str, at: int) -> int:
