@@ -51,7 +51,7 @@ def test_a_note_goes_in_and_out_through_pipes(kb):
     [
         (["read", "missing"], 1, "Not found"),
         (["write", "_workspace/a", "--content", "x"], 1, "read-only"),
-        (["list", "--limit", "0"], 2, "whole number"),
+        (["list", "--limit", "-1"], 2, "whole number"),
         (["list", "--vault", "no/such/folder"], 1, "kb init"),
         (["service"], 2, "--socket"),
     ],

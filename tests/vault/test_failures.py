@@ -207,3 +207,46 @@ def test_a_note_replaced_from_another_machine_in_mid_read_is_read_again(vault, m
     readers = iter([failing(errno.ESTALE), files.read_at])
     monkeypatch.setattr(files, "read_at", lambda *arguments, **options: next(readers)(*arguments, **options))
     assert vault.put({"a.md": "text"}).call("read_note", path="a").data["content"] == "text"
+
+
+@pytest.fixture(params=["local disk", "NFS"])
+def any_file_system(request, monkeypatch):
+    if request.param == "NFS":
+        monkeypatch.setattr(files, "_rename_no_replace", lambda *_: False)
+
+
+@pytest.mark.usefixtures("any_file_system")
+@pytest.mark.parametrize("mode", ["create", "append"])
+def test_a_new_note_never_overwrites_one_that_came_meanwhile(vault, monkeypatch, mode):
+    assert vault.write("b", "mine\n", mode=mode).outcome == "done"
+    monkeypatch.setattr(os, "fsync", lambda _: vault.put({"a.md": "theirs"}))
+    assert vault.write("a", "mine", mode=mode).text.startswith("Not written: a.md already exists")
+    assert vault.snapshot() == {"a.md": b"theirs", "b.md": b"mine\n"}
+
+
+def test_on_nfs_a_reserved_name_is_given_up_if_written_to_or_if_the_rename_fails(vault, monkeypatch):
+    monkeypatch.setattr(files, "_rename_no_replace", lambda *_: False)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", failing(errno.ENOSPC))
+        assert vault.write("a", "mine").is_error
+    assert vault.snapshot() == {}
+    real_open = files._open_regular
+
+    def open_after_another_writer(parent, name, *rest):
+        if (vault.root / name).is_file():
+            vault.put({name: "theirs"})
+        return real_open(parent, name, *rest)
+
+    monkeypatch.setattr(files, "_open_regular", open_after_another_writer)
+    assert "already exists" in vault.write("a", "mine").text
+    assert vault.snapshot() == {"a.md": b"theirs"}
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize(("step", "has_lock"), [("mkdir", False), ("mkdir", True), ("rename", True)])
+def test_on_a_full_disk_a_note_is_deleted_with_no_copy(vault, monkeypatch, step, has_lock, number):
+    vault.put({"a.md": "walrus", **({".kb/lock": ""} if has_lock else {})}).found("walrus")
+    monkeypatch.setattr(os, step, failing(number))
+    answer = vault.call("delete_note", path="a")
+    assert "no copy was kept" in answer.text
+    assert (answer.outcome, answer.data["trash"], vault.snapshot()) == ("done", None, {})

@@ -279,3 +279,20 @@ def test_what_is_there_but_is_no_note_is_called_by_its_name(vault):
     vault.put({"img/a.png": b"png", "archive/b.md": ""})
     assert "img/a.png is an attachment" in vault.call("read_note", path="![[a.png]]").text
     assert "is a folder" in vault.call("delete_note", path="archive").text
+
+
+def test_a_note_named_like_a_file_type_is_changed_by_the_name_that_reads_it(vault):
+    vault.put({"Node.js.md": "runtime\n", "run.sh": "x", "run.sh.md": "x"})
+    vault.write("Node.js", "more", mode="append")
+    vault.call("move_note", path="Node.js", new_path="web/")
+    assert vault.text_of(vault.call("delete_note", path="web/Node.js").data["trash"]) == "runtime\nmore\n"
+    assert "Only .md" in vault.call("delete_note", path="run.sh").text
+
+
+@pytest.mark.parametrize("zero", [0, 0.0, "0"])
+def test_an_optional_number_given_as_zero_is_absent(vault, zero):
+    vault.put({"a.md": "hello"})
+    assert vault.found("hello", folder="", tag="", limit=zero, include_archived=zero) == ["a.md"]
+    assert vault.call("list_notes", limit=zero, offset=zero).data["notes"][0]["path"] == "a.md"
+    assert vault.call("get_links", path="a", depth=zero).outcome == "done"
+    assert vault.call("list_notes", limit=-1).is_error

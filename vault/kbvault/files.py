@@ -3,6 +3,7 @@
 Paths are relative to the vault, with `/` between parts; "" is the top folder. Failures are `OSError`.
 """
 
+import ctypes
 import errno
 import os
 import stat
@@ -21,6 +22,8 @@ _T = TypeVar("_T")
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 # Without O_NONBLOCK, opening a FIFO would wait for its other end.
 _FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_NEW_FILE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _FILE_FLAGS
+_RENAME_NOREPLACE = 1
 
 
 class Content(NamedTuple):
@@ -154,20 +157,30 @@ class VaultDir:
         It keeps the mode that it had, unless `mode` is given. With `seen`, the status from when it was
         read, a file that has changed since is left alone: `ChangedMeanwhile`.
         """
+        with self._staged(path, data, mode) as (parent, temporary, name):
+            if seen is not None:
+                _require_unchanged(parent, name, seen)
+            os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+
+    def create(self, path: str, data: bytes) -> None:
+        """Like `write`, but raise `FileExistsError` if anything is at the path, however lately it came."""
+        with self._staged(path, data, None) as (parent, temporary, name):
+            if not _rename_no_replace(parent, temporary, name):
+                _reserve_and_rename(parent, temporary, name)
+
+    @contextmanager
+    def _staged(self, path: str, data: bytes, mode: int | None) -> Iterator[tuple[int, str, str]]:
+        """Write a temporary file beside the path. Yields the folder, that file's name and the path's name."""
         with self._place(path, create=True) as (parent, name):
             temporary = TEMPORARY_PREFIX + os.urandom(8).hex()
-            descriptor = os.open(
-                temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _FILE_FLAGS, 0o666, dir_fd=parent
-            )
+            descriptor = os.open(temporary, _NEW_FILE_FLAGS, 0o666, dir_fd=parent)
             try:
                 with open(descriptor, "wb") as file:
                     _set_mode(descriptor, parent, name, mode)
                     file.write(data)
                     file.flush()
                     os.fsync(descriptor)
-                if seen is not None:
-                    _require_unchanged(parent, name, seen)
-                os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+                yield parent, temporary, name
             except BaseException:
                 with suppress(OSError):
                     os.unlink(temporary, dir_fd=parent)
@@ -280,6 +293,44 @@ def _require_unchanged(parent: int, name: str, seen: os.stat_result) -> None:
     now = os.stat(name, dir_fd=parent, follow_symlinks=False)
     if (now.st_ino, now.st_size, now.st_mtime_ns) != (seen.st_ino, seen.st_size, seen.st_mtime_ns):
         raise ChangedMeanwhile(errno.EBUSY, "another program is changing it", name)
+
+
+def _rename_no_replace(parent: int, source: str, target: str) -> bool:
+    """Rename to a name that must be free. Returns False where the system cannot do that, as on NFS."""
+    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if renameat2 is None:
+        return False
+    if renameat2(parent, os.fsencode(source), parent, os.fsencode(target), _RENAME_NOREPLACE) == 0:
+        return True
+    number = ctypes.get_errno()
+    if number in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        return False
+    raise OSError(number, os.strerror(number), target)
+
+
+def _reserve_and_rename(parent: int, source: str, target: str) -> None:
+    """Take the name with an exclusive create, which the NFS server decides, then rename over that empty file.
+
+    Not `link`: the keeper quarantines a file that has two names.
+    """
+    with open(os.open(target, _NEW_FILE_FLAGS, 0o666, dir_fd=parent), "wb") as reserved:
+        inode = os.fstat(reserved.fileno()).st_ino
+
+    def is_untouched() -> bool:
+        # Opened, since NFS may answer a bare stat from its cache.
+        with open(patiently(lambda: _open_regular(parent, target, os.O_RDONLY, target)), "rb") as file:
+            status = os.fstat(file.fileno())
+        return (status.st_ino, status.st_size) == (inode, 0)
+
+    if not is_untouched():
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
+    try:
+        os.rename(source, target, src_dir_fd=parent, dst_dir_fd=parent)
+    except OSError:
+        with suppress(OSError):
+            if is_untouched():
+                os.unlink(target, dir_fd=parent)
+        raise
 
 
 def _list(folder: int) -> list[str]:

@@ -2,24 +2,18 @@
 
 import threading
 import time
-from bisect import bisect_left
-from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any
 
 from kbvault import layout, spool
 from kbvault.errors import VaultError
 from kbvault.library import Library
-from kbvault.markdown.sections import Section
+from kbvault.seen import SeenNotes
 from kbvault.skeleton import read_settings
 
 _MAX_WAITING_RECORDS = 1000
-_MAX_NOTES_REMEMBERED = 1000
 _CAN_WAIT = frozenset({"read", "search"})  # for the next heartbeat, so that a search costs NFS no write
 _GATHER_SECONDS = 0.2
-
-Span = tuple[int, int]
 
 
 class Session:
@@ -28,8 +22,7 @@ class Session:
     def __init__(self, *, is_probe: bool = False) -> None:
         self.is_probe = is_probe
         self.client = ""
-        self._unseen: dict[str, tuple[str, list[Span]]] = {}
-        self._glimpsed: dict[str, set[str]] = {}  # the headings of sections that were shown in part
+        self.seen = SeenNotes()
 
     def record(self, event: str, **details: Any) -> None:
         """`details` are fields of `spool.Usage`."""
@@ -39,51 +32,6 @@ class Session:
 
     def finish_writing(self) -> None:
         """Before the process ends. A session that was not ended goes on with the next service."""
-
-    def saw(
-        self, path: str, version: str, length: int, spans: list[Span], sections: Sequence[Section] = ()
-    ) -> bool:
-        """Note that these parts of a note were shown. Returns whether all of this version now has been."""
-        known_version, unseen = self._unseen.pop(path, ("", []))
-        if known_version != version:
-            unseen = [(0, length)] if length else []
-        for start, end in spans:
-            pieces = (
-                piece for low, high in unseen for piece in ((low, min(high, start)), (max(low, end), high))
-            )
-            unseen = [(low, high) for low, high in pieces if low < high]
-        self._unseen[path] = (version, unseen)
-        if len(self._unseen) > _MAX_NOTES_REMEMBERED:
-            oldest = next(iter(self._unseen))
-            del self._unseen[oldest]
-            self._glimpsed.pop(oldest, None)
-        self._glimpsed[path] = _glimpsed(sections, unseen, self._glimpsed.get(path, set()))
-        return not unseen
-
-    def saw_all(self, path: str, version: str) -> bool:
-        return self._unseen.get(path) == (version, [])
-
-    def saw_only_part_of(self, path: str, section: Section) -> bool:
-        return section.heading in self._glimpsed.get(path, ())
-
-    def saw_only_part(self, path: str) -> bool:
-        return bool(self._unseen.get(path, ("", []))[1])
-
-
-def _glimpsed(sections: Sequence[Section], unseen: list[Span], earlier: set[str]) -> set[str]:
-    starts = [low for low, _ in unseen]
-    totals = [0, *accumulate(high - low for low, high in unseen)]
-
-    def unseen_before(at: int) -> int:
-        count = bisect_left(starts, at)
-        return totals[count] - max(unseen[count - 1][1] - at, 0) if count else 0
-
-    missed = ((part, unseen_before(part.end) - unseen_before(part.body)) for part in sections)
-    return {
-        part.heading
-        for part, amount in missed
-        if amount and (amount < part.end - part.body or part.heading in earlier)
-    }
 
 
 class RecordedSession(Session):

@@ -1,22 +1,45 @@
 """A note as it stands on disk: its bytes, its text and its version."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 from kbvault import files
 from kbvault.content_rules import is_binary
 from kbvault.errors import NotANote
 from kbvault.files import VaultDir
-from kbvault.markdown.encoding import Decoded, decode
+from kbvault.markdown.encoding import Decoded, Splice, decode
+from kbvault.markdown.note import Note, parse_note
 from kbvault.versions import version_of
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Revision:
+    """A note's bytes. What is read from them is worked out once, and only if it is needed."""
+
     path: str
     data: bytes
+
+    @cached_property
+    def version(self) -> str:
+        return version_of(self.data)
+
+    @cached_property
+    def decoded(self) -> Decoded:
+        return decode(self.data)
+
+    @cached_property
+    def note(self) -> Note:
+        return parse_note(self.decoded.text, self.path)
+
+    def spliced(self, splices: Iterable[Splice]) -> "Revision":
+        return Revision(self.path, self.decoded.spliced(splices))
+
+
+@dataclass(frozen=True)
+class Stored(Revision):
     status: os.stat_result
-    version: str
-    decoded: Decoded
 
 
 def load(vault: VaultDir, path: str) -> Stored | None:
@@ -28,4 +51,4 @@ def load(vault: VaultDir, path: str) -> Stored | None:
         raise
     if is_binary(data):
         raise NotANote(f"{path} holds NUL bytes, so it is not taken for text and is left alone.")
-    return Stored(path, data, status, version_of(data), decode(data))
+    return Stored(path, data, status)

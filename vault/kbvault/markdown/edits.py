@@ -3,27 +3,97 @@
 import re
 import unicodedata
 
+from kbvault.folding import name_key
 from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.diff import line_start
 from kbvault.markdown.encoding import NEWLINE, Splice
-from kbvault.markdown.sections import Section, heading_key, split_sections
+from kbvault.markdown.sections import Section, heading_key, level_of_heading, split_sections
 
 _LINE_ENDS = ("\n", "\r")
 _MAX_COUNTED = 100
+_HEADING_CHARACTERS = 5000  # in which a text's opening heading is looked for
+_RULE = re.compile(r" {0,3}(?:-[ \t]*-[ \t]*-[- \t]*|\*[ \t]*\*[ \t]*\*[* \t]*|_[ \t]*_[ \t]*_[_ \t]*)")
 
 
 def append(text: str, content: str, section: Section | None = None) -> Splice:
-    """On a line of its own, at the end of the note or before the blank lines that end a section."""
-    at = len(text) if section is None else _content_end(text, section)
-    return Splice(at, at, _line_break(text, at) + _ended(content))
+    """Add lines at the end of the note, or before the blank lines and the rule that end a section."""
+    at = len(text) if section is None else content_end(text, section)
+    return _lines(text, at, at, content, section)
 
 
 def replace_section(text: str, content: str, section: Section) -> Splice:
-    """The heading stays, with the blank lines around the text; a copy of it atop `content` is dropped."""
-    content = _without_heading(content, section).lstrip("\r\n")
+    """Swap a section's text. Its heading stays, with the blank lines around the text and a closing rule."""
     old = text[section.body : section.end]
-    end = _content_end(text, section)
+    end = content_end(text, section)
     start = min(end, section.body + len(old) - len(old.lstrip("\r\n")))
-    return Splice(start, end, _line_break(text, start) + _ended(content.rstrip("\r\n")))
+    return _lines(text, start, end, without_heading(content, section.heading).strip("\r\n"), section)
+
+
+def content_end(text: str, section: Section) -> int:
+    """Return where a section's text ends: before any rule that parts it from the next section."""
+    end = section.end
+    if end < len(text):
+        end = _rule_start(text, section.body, end)
+    last = section.body + len(text[section.body : end].rstrip())
+    if last == section.body:
+        return last
+    line_end = NEWLINE.search(text, last, section.end)
+    return line_end.end() if line_end else section.end
+
+
+def opening_heading(content: str) -> Section | None:
+    """Return the heading that a text opens with, blank lines aside."""
+    start = len(content) - len(content.lstrip("\ufeff\r\n"))
+    opening = content[: start + _HEADING_CHARACTERS]
+    first = split_sections(opening, start, scan_blocks(opening, start))[0]
+    return first if first.depth and first.body < start + _HEADING_CHARACTERS else None
+
+
+def without_heading(content: str, heading: str) -> str:
+    """Drop a copy of the heading from the top of a text."""
+    first = opening_heading(content)
+    is_copy = first and heading_key(first.heading) == heading_key(heading)
+    return content[first.body :].lstrip("\r\n") if first and is_copy else content
+
+
+def repeated_section(sections: list[Section], heading: Section) -> Section | None:
+    """Return the one section that would get a twin beside it if this heading were added to the note's end."""
+    above = [part for part in sections if 0 < part.depth < heading.depth and part.end == sections[-1].end]
+    twins = [
+        part
+        for part in sections
+        if part.depth == heading.depth
+        and (not above or part.start > above[-1].start)
+        and _spelling(part.heading) == _spelling(heading.heading)
+    ]
+    return twins[0] if len(twins) == 1 else None
+
+
+def _spelling(heading: str) -> str:
+    """Unlike `heading_key`, it tells `✅ Deploy` from `⬜ Deploy`, and `C++` from `C#`."""
+    return level_of_heading(heading) or name_key(heading)
+
+
+def _lines(text: str, start: int, end: int, content: str, section: Section | None) -> Splice:
+    if section and text[end : section.end].strip():
+        # The section ends with a rule, which a writer who has read it may send back.
+        rule = _rule_start(content, 0, len(content))
+        content = content[:rule].rstrip("\r\n") if rule < len(content) else content
+    # Straight under a line of text, a rule or an underlined heading would make a heading of that line.
+    gap = "\n" if content and text[end : end + 1] not in ("", "\r", "\n", "#") else ""
+    return Splice(start, end, _line_break(text, start) + _ended(content) + gap)
+
+
+def _rule_start(text: str, start: int, end: int) -> int:
+    """Return where the rule that ends this stretch starts, or `end` if there is none."""
+    last = start + len(text[start:end].rstrip())
+    rule = max(line_start(text, last), start)
+    if not _RULE.fullmatch(text, rule, last):
+        return end
+    above = text[start:rule].removesuffix("\n").removesuffix("\r")
+    is_apart = not above[line_start(above, len(above)) :].strip()
+    # Straight under text, dashes may underline a heading.
+    return rule if is_apart or all(block.end <= rule for block in scan_blocks(text[:last], start)) else end
 
 
 def occurrences(text: str, wanted: str, start: int, end: int) -> list[tuple[int, int]]:
@@ -53,21 +123,6 @@ def _original_offsets(text: str, offsets: list[int]) -> dict[int, int]:
             passed, upcoming = passed + 1, next(pairs, None)
         original[offset] = offset + passed
     return original
-
-
-def _content_end(text: str, section: Section) -> int:
-    last = section.body + len(text[section.body : section.end].rstrip())
-    if last == section.body:
-        return last
-    line_end = NEWLINE.search(text, last, section.end)
-    return line_end.end() if line_end else section.end
-
-
-def _without_heading(content: str, section: Section) -> str:
-    content = content.lstrip("\r\n")
-    first = split_sections(content, 0, scan_blocks(content))[0]
-    is_copy = first.depth and heading_key(first.heading) == heading_key(section.heading)
-    return content[first.body :] if is_copy else content
 
 
 def _line_break(text: str, at: int) -> str:

@@ -12,47 +12,51 @@ from kbvault.files import VaultDir
 from kbvault.folding import label_key
 from kbvault.markdown import edits
 from kbvault.markdown.blocks import scan_blocks
-from kbvault.markdown.encoding import Splice, decode
+from kbvault.markdown.diff import line_start, shared_start
+from kbvault.markdown.encoding import Splice
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, find_sections, heading_key, level_named, level_of_heading
 from kbvault.memory import flags, observations, places, structure
 from kbvault.memory.marks import mark_of
 from kbvault.phrases import day_of, phrase
 from kbvault.settings import VaultSettings
-from kbvault.stored import Stored
+from kbvault.stored import Revision, Stored
 from kbvault.wording import one_line, some
 
 _LOOSE_HEADING = "Notes"  # the same in both languages
 
 
-class Intent(NamedTuple):
+class WriteRequest(NamedTuple):
     content: str
     mode: str
     section: str
     old_text: str
-    saw_all: bool  # whether the writer is known to have read the whole note
+    expected_version: str
 
 
 @dataclass
 class Draft:
     """A note as it is about to be written, and what its writer should be told."""
 
-    path: str
-    data: bytes
+    revision: Revision
     read_settings: Callable[[], VaultSettings]  # most notes need none
     notices: list[str] = field(default_factory=list)
-    note: Note = field(init=False)
-    _old: Note | None = field(default=None, init=False)
+    keeps_omitted: bool = False  # whether it holds sections that the writer's text left out
 
-    def __post_init__(self) -> None:
-        self.note = parse_note(decode(self.data).text, self.path)
+    @property
+    def path(self) -> str:
+        return self.revision.path
+
+    @property
+    def note(self) -> Note:
+        return self.revision.note
 
     @cached_property
     def settings(self) -> VaultSettings:
         return self.read_settings()
 
     def complete(self) -> None:
-        """For a new note."""
+        """Give a new project note the sections that it lacks."""
         if places.is_project(self.path) and (
             added := structure.missing_sections(self.note, self.settings.language)
         ):
@@ -60,27 +64,31 @@ class Draft:
             headings = [part.heading for part in self.note.sections if part.declares]
             self.notices.append(f"Its sections: {some(headings, 200)}. Pass one as section to write there.")
 
-    def revise(self, stored: Stored, intent: Intent) -> None:
-        """For a change to a note. Raises `Declined` if it would rewrite History."""
-        old = self._old = parse_note(stored.decoded.text, self.path)
-        if not any(part.declares for part in old.sections):
+    def revise(self, stored: Stored, request: WriteRequest, saw_all: bool) -> None:
+        """Apply the rules to a change of a note. Raises `Declined` if it would rewrite History.
+
+        `saw_all` says that the writer is known to have seen all that it replaces.
+        """
+        is_plain_append = request.mode == "append" and not request.section
+        # Text added to the end hides no heading, so the new note speaks for the old, which is left unparsed.
+        sample = self.note if is_plain_append and not places.is_project(self.path) else stored.note
+        if not any(part.declares for part in sample.sections):
             return
-        if intent.mode == "append" and not intent.section:
-            self._keep_out_of_history(stored, old, intent.content)
-        if intent.mode == "replace":
-            self._keep_omitted(old, intent.saw_all)
-        past = _past(old)
+        old = stored.note
+        if is_plain_append:
+            self._keep_out_of_history(stored, request.content)
+        if request.mode == "replace":
+            self._keep_omitted(old, saw_all)
         # Read as a project too: without its last other level, the note's History is an ordinary heading.
-        if not (
-            _is_extended(past, _past(self.note)) or _is_extended(past, _past(parse_note(self.note.text)))
-        ):
+        if not (_keeps_past(old, self.note) or _keeps_past(old, parse_note(self.note.text))):
             raise Declined(
                 f"Not written: this would change the History of {self.path}, which can only be added to. "
                 'Leave its text as it is, close any code fence, and add corrections with mode "append" and '
                 'section "History".'
             )
-        self._file_state(old, intent)
-        self._notice_overflow(old, intent)
+        if request.mode != "append":
+            self._file_state(old, request)
+        self._notice_overflow(old, request)
 
     def observe(self, vault: VaultDir, stored: Stored | None) -> None:
         """Once written, and still under the lock. Trouble here must not read as a failed write."""
@@ -95,21 +103,20 @@ class Draft:
     def _observe(self, vault: VaultDir, stored: Stored | None) -> None:
         now, mark = time.time(), None
         if structure.state_section(self.note):
-            if stored and self._old:
+            if stored:
                 known = observations.load(vault).marks.get(self.path)
-                mark = mark_of(self._old, stored.status.st_mtime, known)
+                mark = mark_of(stored.note, stored.status.st_mtime, known)
             if mark := mark_of(self.note, now, mark):
                 observations.keep_marks(vault, {self.path: mark})
         self.notices += flags.flags_of(self.path, self.note, mark, self.settings, now)
 
     def _splice(self, splices: list[Splice]) -> None:
-        self.data = decode(self.data).spliced(splices)
-        self.note = parse_note(decode(self.data).text, self.path)
+        self.revision = self.revision.spliced(splices)
 
-    def _keep_out_of_history(self, stored: Stored, old: Note, content: str) -> None:
+    def _keep_out_of_history(self, stored: Stored, content: str) -> None:
         """The end of a project note is its History, where new text would be hidden and locked."""
-        first = parse_note(content.lstrip("\r\n")).sections[0]
-        if old.sections[-1].level != "archived" or 0 < first.depth <= 2:
+        old, first = stored.note, edits.opening_heading(content)
+        if old.sections[-1].level != "archived" or (first and first.depth <= 2):
             return
         history = structure.named_section(old, "archived")
         if history is None or not places.is_project(self.path):
@@ -122,8 +129,7 @@ class Draft:
             splice = edits.append(old.text, content, loose)
         else:
             splice = structure.before(old.text, history, structure.entry(_LOOSE_HEADING, content, 2))
-        self.data = stored.data
-        self._splice([splice])
+        self.revision = stored.spliced([splice])
         self.notices.append(
             f'It went under "{_LOOSE_HEADING}". Pass section to add to another, such as History.'
         )
@@ -139,20 +145,21 @@ class Draft:
         present = {heading_key(part.heading) for part in self.note.sections}
         kept = [part for part in kept if heading_key(part.heading) not in present]
         if kept:
+            self.keeps_omitted = True
             text = "\n".join(old.text[part.start : part.end].rstrip("\r\n") + "\n" for part in kept)
             self._splice([structure.at_end(self.note.text, text)])
             self.notices.append(
                 f"Kept what your text left out: {some([part.heading for part in kept], 200)}."
             )
 
-    def _notice_overflow(self, old: Note, intent: Intent) -> None:
+    def _notice_overflow(self, old: Note, request: WriteRequest) -> None:
         """Text below a heading as high as its section's own is not loaded with that section."""
-        name, level = intent.section, level_named(intent.section)
+        name, level = request.section, level_named(request.section)
         by_level = (part for part in old.sections if part.declares and part.level == level)
         section = next(iter(find_sections(old.sections, name) or by_level), None) if name else None
         if section is None or section.level is None:
             return
-        for block in scan_blocks(intent.content):
+        for block in scan_blocks(request.content):
             is_as_high = block.kind == "heading" and not block.nested and block.level <= section.depth
             if is_as_high and heading_key(block.text) != heading_key(section.heading):
                 self.notices.append(
@@ -161,16 +168,16 @@ class Draft:
                 )
                 return
 
-    def _file_state(self, old: Note, intent: Intent) -> None:
+    def _file_state(self, old: Note, request: WriteRequest) -> None:
         if not places.is_project(self.path) and not structure.named_section(old, "archived"):
             return
-        previous = structure.body_of(old, structure.state_section(old))
+        previous = _state_text(old)
         lines = structure.lines_of(previous)
-        is_rewrite = intent.mode == "replace" or _is_extended(lines, structure.lines_of(intent.old_text))
-        current = structure.lines_of(structure.body_of(self.note, structure.state_section(self.note)))
+        is_rewrite = request.mode == "replace" or _is_extended(lines, structure.lines_of(request.old_text))
+        current = structure.lines_of(_state_text(self.note))
         if not is_rewrite or _is_extended(lines, current):
             return
-        if _is_extended(lines, _past(self.note)[len(_past(old)) :]):
+        if _is_extended(lines, structure.lines_of(_past(self.note))[len(structure.lines_of(_past(old))) :]):
             return  # the writer has filed it
         language = self.settings.language
         filed = structure.entry(f"{day_of(time.time())} · {phrase('Previous state', language)}", previous)
@@ -181,26 +188,32 @@ class Draft:
         )
 
 
-def with_section(stored: Stored, name: str, read_settings: Callable[[], VaultSettings]) -> Stored:
-    """A project note gets one of its four sections when that is first written to."""
+def with_section(stored: Stored, name: str, read_settings: Callable[[], VaultSettings]) -> Revision:
+    """Add one of its four sections to a project note when that is first written to."""
     level = level_of_heading(name) or level_named(name)
     if level is None or not places.is_project(stored.path):
         return stored
-    note = parse_note(stored.decoded.text)
+    note = stored.note
     if find_sections(note.sections, name) or any(part.level == level for part in note.sections):
         return stored
-    data = stored.decoded.spliced(structure.missing_sections(note, read_settings().language, level))
-    return stored._replace(data=data, decoded=decode(data))
+    return stored.spliced(structure.missing_sections(note, read_settings().language, level))
 
 
-def _past(note: Note) -> list[str]:
-    """The lines of History, and of any other archived section."""
-    return [
-        line
-        for part in note.sections
-        if part.level == "archived"
-        for line in structure.lines_of(note.text[part.body if part.declares else part.start : part.own_end])
-    ]
+def _state_text(note: Note) -> str:
+    state = structure.state_section(note)
+    return note.text[state.body : edits.content_end(note.text, state)] if state else ""
+
+
+def _past(note: Note) -> str:
+    """Return the text of History, and of any other archived section."""
+    archived = (part for part in note.sections if part.level == "archived")
+    return "".join(note.text[part.body if part.declares else part.start : part.own_end] for part in archived)
+
+
+def _keeps_past(old: Note, new: Note) -> bool:
+    before, after = _past(old), _past(new)
+    same = line_start(before, shared_start(before, after))
+    return _is_extended(structure.lines_of(before[same:]), structure.lines_of(after[same:]))
 
 
 def _is_extended(old: list[str], new: list[str]) -> bool:

@@ -25,7 +25,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def checked_arguments(tool: Tool, given: Mapping[str, object]) -> dict[str, object]:
-    """Models fill optional arguments with null or "": those count as absent."""
+    """Models fill optional arguments with null, "" or 0: those count as absent."""
     arguments = {argument.name: argument for argument in tool.arguments}
     for name in given:
         if name not in arguments:
@@ -41,7 +41,7 @@ def checked_arguments(tool: Tool, given: Mapping[str, object]) -> dict[str, obje
         value = given.get(name)
         if value is None and argument.required:
             raise BadRequest(f"{tool.name} needs the argument {name!r}.")
-        if value is not None and (value != "" or argument.required):
+        if argument.required or not _is_filler(argument, value):
             checked[name] = _converted(argument, value)
     return checked
 
@@ -50,6 +50,11 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(word[:200].lower(), list(choices), 1)), None)
+
+
+def _is_filler(argument: Argument, value: object) -> bool:
+    is_zero = argument.kind is not str and str(value).strip() in ("0", "0.0")
+    return value is None or value == "" or is_zero
 
 
 def _converted(argument: Argument, value: object) -> object:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kbvault.errors import Unavailable
+from kbvault.errors import Declined, Unavailable
 from kbvault.index.database import is_corruption
 from kbvault.index.indexer import NONE, USUAL, Freshness, Patience
 from kbvault.library import Library
@@ -35,6 +35,7 @@ class Call:
     room: int = MAX_RESULT_CHARACTERS  # for the answer's text
     patience: Patience = USUAL
     deadline: float = float("inf")  # on the monotonic clock; past it, the caller has been told of a failure
+    is_cancelled: bool = field(default=False, init=False)  # set from another thread
     freshness: Freshness = field(default=Freshness(True), init=False)
 
     def refresh(self) -> None:
@@ -48,7 +49,9 @@ class Call:
         return min(LOCK_SECONDS, (self.deadline - time.monotonic()) * 0.8)
 
     def require_time_left(self) -> None:
-        """Just before a change: one that was reported as timed out should not land minutes later."""
+        """Stop a call that was cancelled or reported as timed out: its change should not land later."""
+        if self.is_cancelled:
+            raise Declined("The call was cancelled, so nothing was changed.")
         if time.monotonic() > self.deadline:
             raise Unavailable("The vault took too long to answer, so nothing was changed. Try again.")
 

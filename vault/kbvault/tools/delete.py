@@ -1,7 +1,10 @@
 """delete_note."""
 
+import errno
 import os
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from kbvault import layout
 from kbvault.errors import Declined
@@ -13,34 +16,55 @@ from kbvault.tools.links import all_backlinks
 from kbvault.wording import counted, some
 
 _REFUSAL = "Not deleted"
+_NO_COPY = "The vault's disk is full, so no copy was kept in the trash. Tell the operator to grow it."
 
 
 def delete_note(call: Call, path: str, expected_version: str = "") -> Answer:
     typed = locate.writable_path(call, path)
     with call.optional_index():
         call.refresh()
-    with call.library.open() as vault, vault_lock(vault, call.lock_seconds):
+    with call.library.open() as vault, ExitStack() as locked:
+        # With no room to make the lock's file, nobody else holds the lock either.
+        with _unless_full():
+            locked.enter_context(vault_lock(vault, call.lock_seconds))
+        call.require_time_left()  # a refusal that nobody reads must not count as seen
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
-        locate.require_version(stored, stored.path, expected_version, _REFUSAL)
+        call.session.seen.check_delete(vault, stored, expected_version.strip(), _REFUSAL, call.room)
         broken: list[str] = []
         with call.optional_index():
             broken = all_backlinks(call, stored.path)
         call.require_time_left()
-        trashed = move_to_trash(vault, stored.path)
+        try:
+            trashed = _discard(vault, stored.path)
+        except FileNotFoundError:
+            raise Declined(f"{_REFUSAL}: another program has just removed {stored.path}.") from None
+    call.session.seen.forget(stored.path)
     call.session.record("delete", path=stored.path, note_version=stored.version)
     with call.optional_index():
         call.library.indexer().update([stored.path])
-    lines = [f"Deleted {stored.path}. It is in the trash, at {trashed}."]
+    lines = [f"Deleted {stored.path}. " + (f"It is in the trash, at {trashed}." if trashed else _NO_COPY)]
     if broken:
         lines.append(f"This breaks links in {counted(len(broken), 'note')}: {some(broken, 2000)}.")
     return Answer("\n".join(lines), {"path": stored.path, "trash": trashed, "broken_links_in": broken})
 
 
-def move_to_trash(vault: VaultDir, path: str) -> str:
+def _discard(vault: VaultDir, path: str) -> str | None:
+    """Move a note to the trash, and return its path there. With no room for that, remove it outright."""
     moment = time.strftime(layout.TRASH_TIME_FORMAT, time.gmtime())
     trashed = f"{layout.TRASH_FOLDER}/{moment}-{os.urandom(3).hex()}/{path}"
-    try:
+    with _unless_full():
         vault.rename(path, trashed)
-    except FileNotFoundError:
-        raise Declined(f"{_REFUSAL}: another program has just removed {path}.") from None
-    return trashed
+        return trashed
+    if vault.status(trashed):  # only the sync failed
+        return trashed
+    vault.remove(path)
+    return None
+
+
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise

@@ -11,12 +11,13 @@ from kbvault.files import VaultDir
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
 from kbvault.markdown.resolve import resolve
+from kbvault.seen import resemblance
 from kbvault.stored import Stored, load
 from kbvault.tools.call import Call
 from kbvault.twins import existing_parts
 from kbvault.wording import one_line, some
 
-PART_MARK = "-part"  # after the version of a note that was not read whole
+_SEARCHED_CHARACTERS = 500
 _LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names
 
 
@@ -72,17 +73,37 @@ def suggestion(call: Call, path: str) -> str:
     return "Try search_notes or list_notes."
 
 
+def where_it_went(call: Call, path: str) -> str:
+    """Name the note that holds the text which this session saw at a path that is gone, or return ""."""
+    from kbvault.search.searcher import search
+
+    if opening := call.session.seen.opening_of(path):
+        with call.optional_index(), call.library.open() as vault:
+            index_is_current(call)
+            words = opening[:_SEARCHED_CHARACTERS].replace('"', " ")
+            for hit in search(call.library.database, words, Scope(include_archived=True), 3).hits:
+                if (found := load(vault, hit.note.path)) and resemblance(opening, found.decoded.text):
+                    return f"It seems to have been moved to {found.path}."
+    return ""
+
+
 def writable_path(call: Call, typed: str) -> str:
     """The note that a change names, once the rules on paths allow it."""
     path = typed_path(call, typed)
     names.check_writable(path)
     if not path or typed.rstrip().endswith("/"):
         raise BadRequest("path must name a note, such as fixes/nfs-timeout.md, not a folder.")
-    if names.has_other_file_type(path):
+    if names.has_other_file_type(path) and not _is_note_name(call, path):
         raise Forbidden(f"Only .md notes are kept here. Put the text in a code block in {path}.md.")
     path = names.with_note_suffix(path)
     names.check_writable(path)
     return path
+
+
+def _is_note_name(call: Call, path: str) -> bool:
+    """Whether a path such as `Node.js` can only mean a note that exists, `Node.js.md`."""
+    with call.library.open() as vault:
+        return not vault.status(path) and bool(vault.status(on_disk(call, vault, f"{path}.md")))
 
 
 def on_disk(call: Call, vault: VaultDir, path: str) -> str:
@@ -127,21 +148,11 @@ def index_is_current(call: Call) -> bool:
     return False
 
 
-def require_version(stored: Stored | None, path: str, expected: str, refusal: str) -> None:
-    expected = expected.strip().removesuffix(PART_MARK)
-    if expected and stored is None:
-        raise Declined(f"{refusal}: {path} no longer exists. It may have been moved: try search_notes.")
-    if expected and stored and stored.version != expected:
-        raise Declined(
-            f"{refusal}: {path} has changed since version {one_line(expected, 40)}. Read it again with "
-            "read_note, then redo your change with the version that it gives."
-        )
-
-
 def existing_note(call: Call, vault: VaultDir, typed: str, refusal: str) -> Stored:
     """For deleting and moving, which guess nothing: the path must be the note's own."""
     path = on_disk(call, vault, typed)
     stored = None if differs_in_case(typed, path) else load(vault, path)
     if stored is None:
-        raise Declined(f"{refusal}: there is no note {one_line(typed, 300)}. {suggestion(call, typed)}")
+        advice = where_it_went(call, path) or suggestion(call, typed)
+        raise Declined(f"{refusal}: there is no note {one_line(typed, 300)}. {advice}")
     return stored

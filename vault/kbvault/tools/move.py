@@ -39,6 +39,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         call.require_time_left()
         # The note first: if we die now, links are left to mend but no text is lost.
         vault.rename(old, new)
+        call.session.seen.moved(old, new)
         call.session.record("move", path=new, old_path=old, note_version=stored.version)
         updated, failed = [], []
         for source in sources:

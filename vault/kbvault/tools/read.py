@@ -4,12 +4,12 @@ import time
 
 from kbvault.errors import Declined
 from kbvault.folding import label_key
-from kbvault.markdown.note import Note, parse_note
+from kbvault.markdown.note import Note
 from kbvault.markdown.sections import Section, find_sections, level_named, section_names
 from kbvault.memory import properties
-from kbvault.session import Span
+from kbvault.seen import Span
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.locate import PART_MARK, find_note
+from kbvault.tools.locate import find_note
 from kbvault.wording import age, one_line, quoted_note, some, timestamp
 
 _EVERYTHING = ("all", "tout")
@@ -19,7 +19,7 @@ _FRAME_ROOM = 400  # for the lines around the text, beside the path and the outl
 
 def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answer:
     stored, linked_heading = find_note(call, path)
-    note = parse_note(stored.decoded.text, stored.path)
+    note = stored.note
     if not section and not linked_heading.startswith("^"):
         section = linked_heading
     spans = _spans(note, stored.path, section.strip())
@@ -47,9 +47,8 @@ def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answ
             0, f"Shown up to character {end:,} of {len(view):,}. For more, call again with offset={end}."
         )
 
-    shown = _within(spans, offset, end)
-    is_whole = call.session.saw(stored.path, stored.version, len(note.text), shown, note.sections)
-    version = stored.version if is_whole else stored.version + PART_MARK
+    call.require_time_left()  # an answer that nobody reads must not count as seen
+    version = call.session.seen.show(stored, _within(spans, offset, end))
     call.session.record("read", path=stored.path, note_version=stored.version)
     header = f"{stored.path} · version {version} · {age(stored.status.st_mtime)}"
     return Answer(

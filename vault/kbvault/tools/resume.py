@@ -16,11 +16,10 @@ from kbvault.memory import flags, observations, places, recall, structure, tasks
 from kbvault.memory.items import list_items
 from kbvault.memory.marks import StateMark, mark_of
 from kbvault.memory.properties import DAY
-from kbvault.session import Span
+from kbvault.seen import Span
 from kbvault.stored import Stored, load
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.locate import PART_MARK
 from kbvault.versions import version_of
 from kbvault.wording import age, counted, fitting, one_line, quoted_note, some
 
@@ -79,10 +78,10 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     shown = _shared_out(parts, room)
     body = "\n\n".join(_rendered(part, text) for part, text in zip(parts, shown, strict=True))
 
-    seen = [*_seen(note, state, len(shown[0])), *_seen(note, operations, len(shown[1]))]
-    is_whole = call.session.saw(path, stored.version, len(note.text), seen, note.sections)
+    version = call.session.seen.show_lines(stored, [*state, *operations], "\n".join(shown[:2]))
+    if todo:
+        call.session.seen.show_lines(todo, [(0, len(todo.decoded.text))], shown[2])
     call.session.record("read", path=path, note_version=stored.version)
-    version = stored.version + ("" if is_whole else PART_MARK)
     lines = [f"{path} · version {version}", *warnings, quoted_note(body, version_of(body.encode())), closing]
     data: dict[str, Any] = {
         "path": path,
@@ -155,13 +154,6 @@ def _state(note: Note) -> list[Span]:
 
 def _text(note: Note, spans: list[Span]) -> str:
     return NEWLINE.sub("\n", "".join(note.text[start:end] for start, end in spans)).strip()
-
-
-def _seen(note: Note, spans: list[Span], shown: int) -> list[Span]:
-    """All of the spans if they fitted. If not, only that some of them was seen matters."""
-    return (
-        spans if shown >= len(_text(note, spans)) else [(start, (start + end) // 2) for start, end in spans]
-    )
 
 
 def _open_lines(todo: Stored) -> list[str]:

@@ -1,37 +1,25 @@
 """write_note."""
 
-from typing import NamedTuple
-
 from kbvault.errors import BadRequest, Declined
+from kbvault.files import VaultDir
 from kbvault.index.indexer import BRIEF
 from kbvault.lock import vault_lock
 from kbvault.markdown import edits
 from kbvault.markdown.encoding import Splice
-from kbvault.markdown.inline import Link
 from kbvault.markdown.note import Note, parse_note
-from kbvault.markdown.sections import Section
+from kbvault.markdown.sections import Section, section_names
 from kbvault.memory.places import are_companions
-from kbvault.memory.writing import Draft, Intent, with_section
+from kbvault.memory.writing import Draft, WriteRequest, with_section
 from kbvault.search.similar import similar_notes
-from kbvault.stored import Stored, load
+from kbvault.stored import Revision, Stored, load
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.locate import PART_MARK
 from kbvault.tools.read import one_section
-from kbvault.versions import version_of
 from kbvault.wording import one_line, some
 
 _REFUSAL = "Not written"
 _DONE = {"append": "Appended to", "replace": "Replaced", "edit": "Edited"}
 _MAX_LINKS_CHECKED = 200
-
-
-class Request(NamedTuple):
-    content: str
-    mode: str
-    section: str
-    old_text: str
-    expected_version: str
 
 
 def write_note(
@@ -43,44 +31,31 @@ def write_note(
     old_text: str = "",
     expected_version: str = "",
 ) -> Answer:
-    request = Request(content, mode, section.strip(), old_text, expected_version.strip())
+    request = WriteRequest(content, mode, section.strip(), old_text, expected_version.strip())
     typed = locate.writable_path(call, path)
     _check_request(request)
     with call.library.open() as vault, vault_lock(vault, call.lock_seconds):
+        call.require_time_left()  # a refusal that nobody reads must not count as seen
         path = locate.on_disk(call, vault, typed)
         if locate.differs_in_case(typed, path):
             raise Declined(f"{_REFUSAL}: {typed} differs only by case from a name that exists. Use {path}.")
         stored = load(vault, path)
-        locate.require_version(stored, path, request.expected_version, _REFUSAL)
-        draft = _drafted(call, path, stored, request)
-        data = draft.data
+        draft = _changed(call, vault, stored, request) if stored else _created(call, path, request)
+        data = draft.revision.data
         checks.check_text(data, stored.decoded.text if stored else "")
         call.require_time_left()
-        if stored is None or data != stored.data:
-            vault.write(path, data, seen=stored.status if stored else None)
+        if stored is None:
+            try:
+                vault.create(path, data)
+            except FileExistsError:
+                raise _exists(path) from None
+        elif data != stored.data:
+            vault.write(path, data, seen=stored.status)
         draft.observe(vault, stored)
     return _answer(call, draft, stored, request)
 
 
-def _drafted(call: Call, path: str, stored: Stored | None, request: Request) -> Draft:
-    data = _changed(call, stored, request) if stored else _created(path, request)
-    checks.check_size(len(data))
-    draft = Draft(path, data, call.library.settings)
-    if stored is None:
-        draft.complete()
-    else:
-        saw_all = _saw_all(call, stored, request)
-        draft.revise(
-            stored, Intent(request.content, request.mode, request.section, request.old_text, saw_all)
-        )
-    return draft
-
-
-def _saw_all(call: Call, stored: Stored, request: Request) -> bool:
-    return request.expected_version == stored.version or call.session.saw_all(stored.path, stored.version)
-
-
-def _check_request(request: Request) -> None:
+def _check_request(request: WriteRequest) -> None:
     checks.check_size(len(request.content))
     if request.mode == "edit" and not request.old_text:
         raise BadRequest('mode "edit" needs old_text: the exact text to swap for content.')
@@ -94,50 +69,93 @@ def _check_request(request: Request) -> None:
         raise Declined(f"{_REFUSAL}: content is empty, so there is nothing to append.")
 
 
-def _created(path: str, request: Request) -> bytes:
-    if request.mode in ("replace", "edit"):
+def _created(call: Call, path: str, request: WriteRequest) -> Draft:
+    if request.expected_version or request.mode in ("replace", "edit"):
+        if moved := locate.where_it_went(call, path):
+            raise Declined(f"{_REFUSAL}: {path} no longer exists. {moved}")
+        if request.expected_version:
+            raise Declined(f"{_REFUSAL}: {path} no longer exists. It may have been moved: try search_notes.")
         raise Declined(f'{_REFUSAL}: {path} does not exist. Use mode "create", or try search_notes.')
     checks.check_new_name(path)
-    if request.mode == "create":
-        return request.content.encode()
-    heading = f"## {one_line(request.section.lstrip('# '), 200)}\n\n" if request.section else ""
-    return (heading + edits.append("", request.content).text).encode()
+    text = request.content
+    if request.section:
+        heading = one_line(request.section.lstrip("# "), 200)
+        text = f"## {heading}\n\n" + edits.append("", edits.without_heading(text, heading)).text
+    elif request.mode == "append":
+        text = edits.append("", text).text
+    draft = _draft(call, Revision(path, text.encode()))
+    draft.complete()
+    return draft
 
 
-def _changed(call: Call, stored: Stored, request: Request) -> bytes:
+def _exists(path: str) -> Declined:
+    return Declined(
+        f'{_REFUSAL}: {path} already exists. Read it, then use mode "append", "edit" or "replace"; '
+        "or choose another path."
+    )
+
+
+def _draft(call: Call, revision: Revision) -> Draft:
+    checks.check_size(len(revision.data))
+    return Draft(revision, call.library.settings)
+
+
+def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest) -> Draft:
     if request.mode == "create":
-        raise Declined(
-            f'{_REFUSAL}: {stored.path} already exists. Read it, then use mode "append", "edit" or '
-            '"replace"; or choose another path.'
-        )
-    if request.mode != "edit":
-        stored = with_section(stored, request.section, call.library.settings)
-    text = stored.decoded.text
+        raise _exists(stored.path)
+    notices = []
+    if request.mode == "append" and not request.section:
+        request, notices = _into_repeated_section(stored, request)
+    base = stored if request.mode == "edit" else with_section(stored, request.section, call.library.settings)
     section = None
-    if request.section and (request.section.lower(), request.mode) != ("all", "replace"):
-        section = one_section(parse_note(text, stored.path), stored.path, request.section, _REFUSAL)
-    if request.mode == "append":
-        splice = edits.append(text, request.content, section)
-    elif request.mode == "edit":
-        splice = _swap(stored, request, section)
-    elif section and call.session.saw_only_part_of(stored.path, section):
-        raise Declined(
-            f"{_REFUSAL}: you have read only part of that section of {stored.path}, and this would drop the "
-            'rest. Use mode "edit", or first read that section to its end.'
-        )
-    elif section:
-        splice = edits.replace_section(text, request.content, section)
-    elif request.expected_version.endswith(PART_MARK) or call.session.saw_only_part(stored.path):
-        raise Declined(
-            f"{_REFUSAL}: you have read only part of {stored.path}, and this would drop the rest. "
-            'Replace one section, use mode "edit", or first read it all with section="all".'
-        )
+    if request.section and not _is_whole_replace(request):
+        section = one_section(base.note, stored.path, request.section, _REFUSAL)
+    seen, expected, saw_all = call.session.seen, request.expected_version, False
+    if request.mode == "replace" and base is stored:
+        saw_all = seen.check_replace(vault, stored, section, expected, _REFUSAL, call.room)
     else:
-        splice = Splice(0, len(text), request.content.removeprefix("\ufeff"))
-    return stored.decoded.spliced([splice])
+        seen.check_version(stored, expected, _REFUSAL, call.room)
+    draft = _draft(call, base.spliced([_splice(base, request, section)]))
+    draft.notices += notices
+    draft.revise(stored, request, saw_all)
+    return draft
 
 
-def _swap(stored: Stored, request: Request, section: Section | None) -> Splice:
+def _is_whole_replace(request: WriteRequest) -> bool:
+    return request.mode == "replace" and request.section.lower() in ("", "all")
+
+
+def _into_repeated_section(stored: Stored, request: WriteRequest) -> tuple[WriteRequest, list[str]]:
+    """Text that opens with a heading that the note already has is meant for that section."""
+    heading = edits.opening_heading(request.content)
+    sections = stored.note.sections if heading else []
+    if not heading or not (twin := edits.repeated_section(sections, heading)):
+        return request, []
+    notices = [f'It went under the note\'s own heading "{one_line(twin.heading)}", which was not repeated.']
+    if twin.end == len(stored.decoded.text) and twin.level is None:
+        return request._replace(content=_without_heading(request.content, twin)), notices
+    return request._replace(section=section_names(sections)[sections.index(twin)]), notices
+
+
+def _without_heading(content: str, section: Section) -> str:
+    if rest := edits.without_heading(content, section.heading):
+        return rest
+    raise Declined(f"{_REFUSAL}: content is only a heading that the note has, so there is nothing to append.")
+
+
+def _splice(base: Revision, request: WriteRequest, section: Section | None) -> Splice:
+    text = base.decoded.text
+    if request.mode == "edit":
+        return _swap(base, request, section)
+    if request.mode == "append":
+        content = _without_heading(request.content, section) if section else request.content
+        return edits.append(text, content, section)
+    if section:
+        return edits.replace_section(text, request.content, section)
+    return Splice(0, len(text), request.content.removeprefix("\ufeff"))
+
+
+def _swap(stored: Revision, request: WriteRequest, section: Section | None) -> Splice:
     text = stored.decoded.text
     start, end = (section.start, section.end) if section else (0, len(text))
     found = edits.occurrences(text, request.old_text, start, end)
@@ -152,24 +170,17 @@ def _swap(stored: Stored, request: Request, section: Section | None) -> Splice:
     return Splice(*found[0], request.content)
 
 
-def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -> Answer:
-    path, version, note = draft.path, version_of(draft.data), draft.note
-    call.session.record("write", path=path, note_version=version)
-    is_part = call.session.saw_only_part(path) or request.expected_version.endswith(PART_MARK)
-    if before and not _saw_all(call, before, request):
-        # A full version vouches that all was read, which a blind write must not earn.
-        is_part = is_part or any(part.level not in (None, "hot") for part in note.sections)
-    elif before:
-        call.session.saw(path, version, len(note.text), [(0, len(note.text))])
-    if before is None:
-        is_part = not call.session.saw(path, version, len(note.text), [(0, len(note.text))])
-    version += PART_MARK if is_part else ""
+def _answer(call: Call, draft: Draft, before: Stored | None, request: WriteRequest) -> Answer:
+    path, note = draft.path, draft.note
+    call.session.record("write", path=path, note_version=draft.revision.version)
+    is_whole = _is_whole_replace(request) and not draft.keeps_omitted
+    version = call.session.seen.wrote(before, draft.revision, request.expected_version, is_whole=is_whole)
     unresolved: list[str] = []
     similar: list[str] = []
     with call.optional_index():
         is_current = locate.index_is_current(call)
         call.library.indexer().update([path])
-        targets = _just_written(note.links, request)
+        targets = _just_written(note, request)
         unresolved = _unresolved(call, path, targets, is_current)
         draft.notices += _lost_on_obsidian(call, path, targets)
         if path in call.library.catalog.partly_indexed():
@@ -193,9 +204,10 @@ def _answer(call: Call, draft: Draft, before: Stored | None, request: Request) -
     return Answer("\n".join(lines), {**facts, "unresolved": unresolved, "similar": similar})
 
 
-def _just_written(links: list[Link], request: Request) -> list[str]:
-    written = {link.target for link in parse_note(request.content).links} if links else set()
-    return list(dict.fromkeys(link.target for link in links if link.target in written))[:_MAX_LINKS_CHECKED]
+def _just_written(note: Note, request: WriteRequest) -> list[str]:
+    written = {link.target for link in parse_note(request.content).links}
+    targets = (link.target for link in note.links if link.target in written) if written else ()
+    return list(dict.fromkeys(targets))[:_MAX_LINKS_CHECKED]
 
 
 def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
