@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from kbvault.config import Config
 from kbvault.lock import vault_lock
 from kbvault.server.probe import probe
 from kbvault.server.protocol import Connection, Host
+from kbvault.server.wire import MAX_LINE_BYTES
 from kbvault.session import Session
 from kbvault.settings import VaultSettings
 from tests.support.vault import ENVELOPE, HANDSHAKE, KB, RawClient, eventually
@@ -141,6 +143,41 @@ def test_while_the_vault_hangs_calls_fail_in_time_and_afterwards_work(open_vault
     monkeypatch.setattr(os, "open", hanging_open)
     asyncio.run(story())
     assert vault.text_of("a.md") == "walrus\ntimely\n"
+
+
+MALFORMED = [
+    (b"not json", None, -32700),
+    (b'{"jsonrpc": "2.0", "id": 8, "method": "ping", "params": {"x": "a raw\ttab"}}', 8, -32700),
+    (b'{"method":"ping","params":{"x":"\xff"},"jsonrpc":"2.0","id":"nine"}', "nine", -32700),
+    (b'{"method":"ping","params":{"id":3}', None, -32700),
+    (b"[" * 100_000, None, -32700),
+    (b'{"id":10,"method":"ping","params":{"x":"%b"}}' % (b"x" * (MAX_LINE_BYTES + 200_000)), 10, -32700),
+    (b'[{"jsonrpc":"2.0","id":11,"method":"ping"}]', None, -32600),
+    (b"12", None, -32600),
+    (b'{"jsonrpc":"2.0","id":13}', 13, -32600),
+    (b'{"jsonrpc":"2.0","method":1}', None, -32600),
+    (b'{"jsonrpc":"2.0","id":1.5,"method":"ping"}', None, -32600),
+    (b'{"jsonrpc":"2.0","id":14,"method":"tools/call","params":[]}', 14, -32600),
+    (b'\xef\xbb\xbf{"jsonrpc":"2.0","id":15,"method":"nothing"}', 15, -32601),
+]
+
+
+def test_malformed_requests_get_one_error_each_and_a_cancelled_write_is_not_made(vault, service):
+    with RawClient(service.environment) as relayed, RawClient(vault.environment()) as alone:
+        for client, server in ((relayed, service.process), (alone, alone.process)):
+            for line, request_id, code in MALFORMED:
+                client.send_line(line)
+                answer = client.receive()
+                assert (answer["id"], answer["error"]["code"]) == (request_id, code)
+            with vault.library.open() as folder, vault_lock(folder):
+                client.send("tools/call", {"name": "write_note", "arguments": {"path": "a", "content": "x"}})
+                eventually(partial(holds_lock_open, server))
+                client.send_line(
+                    b'{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":2}}'
+                )
+                client.request("ping", {})
+            eventually(lambda server=server: not holds_lock_open(server))
+            assert vault.snapshot() == {}
 
 
 def test_open_clients_outlive_the_service_and_no_change_is_made_twice(vault, service):

@@ -117,23 +117,28 @@ class Connection:
         """`write` holds nothing back."""
 
     async def _lines(self) -> AsyncIterator[str]:
-        while line := await self._next_line():
-            if line.strip():
-                self._pending.asked(line)
-                yield line.decode(errors="replace")
+        buffer, is_open = wire.LineBuffer(), True
+        while is_open:
+            data = await self._read()
+            is_open = bool(data)
+            for line in buffer.feed(data or b"\n"):
+                if error := wire.error_for(line):
+                    with suppress(ConnectionError):
+                        await self._send(error)
+                else:
+                    self._pending.asked(line)
+                    yield line.decode("utf-8-sig")
         # The SDK drops calls under way when its input ends, as it does in `printf ... | kb serve`.
         if self._pending.requests:
             self._all_answered.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._all_answered.wait(), self._host.library.config.call_seconds + 1)
 
-    async def _next_line(self) -> bytes:
+    async def _read(self) -> bytes:
         try:
-            return await self._reader.readline()
+            return await self._reader.read(65536)
         except ConnectionError:
             return b""
-        except ValueError:
-            return b"a line over the limit, which the SDK will refuse as not JSON\n"
 
     async def _list_tools(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         self._meet(context)
@@ -175,6 +180,9 @@ class Connection:
         job = partial(run_tool, call, params.name, params.arguments or {})
         try:
             return await self._host.workers.run(job, call.deadline - time.monotonic())
+        except asyncio.CancelledError:
+            call.is_cancelled = True  # its thread may be waiting for the lock, and cannot be interrupted
+            raise
         except TimeoutError:
             text = _SILENT.format(seconds=call.library.config.call_seconds) + if_silent
         except Exception:

@@ -53,7 +53,8 @@ class _Relay:
         self._begun: set[object] = set()
         self._handshake: dict[str, object] | None = None
         self._is_modern = self._has_own_service = False
-        self._from_client, self._from_service, self._to_service = bytearray(), bytearray(), bytearray()
+        self._from_client, self._from_service = wire.LineBuffer(), wire.LineBuffer()
+        self._to_service = bytearray()
         service.setblocking(False)
 
     def run(self) -> None:
@@ -72,8 +73,10 @@ class _Relay:
 
     def _read_client(self) -> bool:
         data = os.read(0, 65536)
-        for line in _whole_lines(self._from_client, data or b"\n"):
-            if line.strip():
+        for line in self._from_client.feed(data or b"\n"):
+            if error := wire.error_for(line):
+                wire.write_all(1, error)
+            else:
                 self._note_opening(self._pending.asked(line))
                 self._to_service += line
         return bool(data)
@@ -100,7 +103,7 @@ class _Relay:
             data = self._service.recv(65536)
         except OSError as error:
             return isinstance(error, BlockingIOError)
-        for line in _whole_lines(self._from_service, data):
+        for line in self._from_service.feed(data):
             if line.startswith(wire.BEGUN):
                 self._begun.add(json.loads(line[len(wire.BEGUN) :]))
             elif self._pending.answered(line).get("id") != _REPLAY_ID:
@@ -110,7 +113,7 @@ class _Relay:
 
     def _reconnect(self) -> None:
         self._service.close()
-        for request_id in self._begun:
+        for request_id in self._begun.intersection(self._pending.requests):
             del self._pending.requests[request_id]
             result: dict[str, object] = {"content": [{"type": "text", "text": _INTERRUPTED}], "isError": True}
             result |= {"resultType": "complete"} if self._is_modern else {}
@@ -118,7 +121,7 @@ class _Relay:
         self._begun.clear()
         self._service = self._next_service()
         self._service.setblocking(False)
-        self._from_service.clear()
+        self._from_service = wire.LineBuffer()
         self._to_service.clear()
         if self._handshake and self._handshake["id"] not in self._pending.requests:
             self._to_service += wire.line_of({**self._handshake, "id": _REPLAY_ID})
@@ -152,12 +155,3 @@ class _Relay:
         ours.sendall(self._greeting)
         ours.recv(len(wire.ACCEPTED))
         return ours
-
-
-def _whole_lines(buffer: bytearray, data: bytes) -> list[bytes]:
-    buffer += data
-    if b"\n" not in data:
-        return []
-    *lines, rest = bytes(buffer).split(b"\n")
-    buffer[:] = rest
-    return [line + b"\n" for line in lines]

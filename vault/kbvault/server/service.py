@@ -25,9 +25,7 @@ def serve_socket(config: Config, peer: socket.socket) -> None:
     """For one relay, until it leaves."""
 
     async def serve() -> None:
-        await _Service(config).greet(
-            *await asyncio.open_unix_connection(sock=peer, limit=wire.MAX_LINE_BYTES)
-        )
+        await _Service(config).greet(*await asyncio.open_unix_connection(sock=peer))
 
     asyncio.run(serve())
 
@@ -42,7 +40,7 @@ class _Service:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        server = await asyncio.start_unix_server(self.greet, sock=listener, limit=wire.MAX_LINE_BYTES)
+        server = await asyncio.start_unix_server(self.greet, sock=listener)
         indexing = asyncio.create_task(self._index_once_mounted())
         await stop.wait()
         indexing.cancel()

@@ -27,7 +27,7 @@ async def _serve(library: Library) -> None:
         wire.write_all(output, line)
 
     loop = asyncio.get_running_loop()
-    reader = asyncio.StreamReader(limit=wire.MAX_LINE_BYTES)
+    reader = asyncio.StreamReader()
     threading.Thread(target=_read_input, args=(loop, reader), name="input", daemon=True).start()
     session = Session(is_probe=True) if is_probe() else RecordedSession(library, spool.new_session_id())
     serving = asyncio.create_task(Connection(Host(library), session, reader, send).serve())
