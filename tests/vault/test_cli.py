@@ -76,7 +76,19 @@ def test_every_command_has_an_example():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("se", "search serve service"), ("write a --mode e", "edit"), ("list --so", "--sort")],
+    [
+        ("se", "search serve service"),
+        ("write a --mode e", "edit"),
+        ("list --so", "--sort"),
+        ("completion z", "zsh"),
+        ("connect codex --un", "--unattended"),
+        ("connect codex ge", "gemini"),
+        ("connect --vault ge", ""),
+        ("meaning o", "on off"),
+        ("meaning on --m", "--model"),
+        ("meaning off --m", ""),
+        ("keeper run acme --c", "--config"),
+    ],
 )
 def test_bash_completion(kb, typed, offered):
     ask = f'COMP_WORDS=(kb {typed}); COMP_CWORD={len(typed.split())}; _kb; echo "${{COMPREPLY[*]}}"'

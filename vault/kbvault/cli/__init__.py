@@ -8,7 +8,7 @@ from kbvault.errors import BadRequest, VaultError
 DONE, FAILED, BAD_USAGE, UNHEALTHY = 0, 1, 2, 3
 _INTERRUPTED = 130
 
-# Commands with parsers of their own: the module with `main(argv) -> int`, and a line of help.
+# Commands with parsers of their own: the module with `main(argv)` and `build_parser()`, and a line of help.
 DELEGATED = {
     "connect": ("kbvault.clients.cli", "register the server with an agent program"),
     "keeper": ("kbvault.keeper.cli", "guard a vault and keep its history, on the host"),

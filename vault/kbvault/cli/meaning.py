@@ -27,7 +27,7 @@ _FLEET_HINT = "In a fleet, set `search: hybrid` in the fleet file and run `kbfle
 
 
 def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
+    options = build_parser().parse_args(argv)
     with closing(Library(load_config(options.vault, options.cache))) as library:
         try:
             if options.command != "status":
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
             raise Unavailable(f"Cannot use {error.filename or 'the vault'}: {error.strerror}.") from None
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     plain = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="kb meaning",

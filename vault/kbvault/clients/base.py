@@ -68,10 +68,6 @@ class Client:
         for key, value in self.defaults.items():
             if key not in entry:
                 self.config.put(*self.entry, key, value=value)
-        if entry.get("enabled") is False:
-            self.warnings.append(
-                f"{self.config.path}: the entry is switched off; set enabled to true to use it."
-            )
 
     def unregister(self) -> None:
         if not os.path.lexists(self.config_path()):

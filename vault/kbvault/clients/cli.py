@@ -23,7 +23,7 @@ exit status: 0 done, 1 failed, 2 bad usage or a bad file, 3 --check found someth
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_intermixed_args(argv)
     if not options.clients and not options.only:
         parser.error(f"name at least one client: {', '.join(CLIENT_NAMES)}")
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 3 if options.check and changed else 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kb connect",
         description="Register the vault server with agent programs. Their other settings stay as they are.",

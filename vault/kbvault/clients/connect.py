@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kbvault.clients import storage
+from kbvault.clients import blocking, storage
 from kbvault.clients.base import Client
 from kbvault.clients.document import Document
 from kbvault.clients.errors import BadInput, ConnectError
@@ -28,6 +28,7 @@ def plan_connect(name: str, command: str, vault: str, unattended: bool | None) -
         client.allow(vault)
     elif unattended is not None:
         client.disallow()
+    client.warnings += blocking.warnings_for(client)
     return _change(client, connected=True)
 
 

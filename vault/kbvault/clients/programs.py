@@ -18,12 +18,12 @@ class ClaudeCode(Client):
         return path_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
 
     def allow(self, vault: str) -> None:
-        self._settings().add_item("permissions", "allow", item=self.rule)
+        self.settings().add_item("permissions", "allow", item=self.rule)
 
     def disallow(self) -> None:
-        self._settings().remove_item("permissions", "allow", item=self.rule)
+        self.settings().remove_item("permissions", "allow", item=self.rule)
 
-    def _settings(self) -> Document:
+    def settings(self) -> Document:
         return self.open(path_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json", "JSON")
 
 

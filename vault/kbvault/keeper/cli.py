@@ -20,7 +20,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str]) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv)
     try:
         return _dispatch(arguments)
     except (VaultError, OSError) as error:
@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
         return 2 if isinstance(error, Refused) else 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kb keeper", description="Guard a vault on its host.", epilog="Example: kb keeper setup research"
     )
