@@ -146,3 +146,19 @@ def test_an_editor_that_moves_the_note_aside_is_proven(site):
         (site.root / "a.md").rename(site.root / ".nfs0000000000000012")
         site.put("a.md", "one\ntwo\n", "beta")
     assert site.authors("a.md") == [ALPHA, BETA]
+
+
+def test_a_name_reserved_first_and_closed_late_as_over_nfs_is_proven(site):
+    with site.keeper.guard.lock, site.keeper.watcher._lock, (site.root / "a.md").open("x"):
+        site.put("a.md", "text\n")
+    assert site.authors("a.md") == [ALPHA]
+
+
+def test_a_hard_link_does_not_put_lines_in_its_owners_name(site, monkeypatch):
+    site.write("a.md", "honest\n")
+    monkeypatch.setattr(watcher, "_JUST_BORN_SECONDS", 0)
+    with site.keeper.guard.lock, site.keeper.watcher._lock:
+        (site.root / "b.md").hardlink_to(site.root / "a.md")
+        (site.root / "a.md").unlink()
+        add_line(site, "b.md", "lie", "")
+    assert credits(site)["lie"] == NOBODY

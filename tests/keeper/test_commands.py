@@ -87,7 +87,9 @@ def test_the_commands_tell_a_whole_story(site, run, tmp_path):
     assert run("log", "lab").splitlines()[1].split()[3:] == ["beta", "proven", "changed", "a.md"]
     assert "+\\x1b[2Jtwo\n" in run("diff", "lab", "a.md")
     assert "\\x1b]0;x\\x07\\n.sh" in run("quarantine", "lab")
-    assert "dry run" in run("revert", "lab", "--agent", "beta", "--since", "1h", "--dry-run")
+    preview = run("revert", "lab", "--agent", "beta", "--since", "1h", "--dry-run")
+    assert "dry run" in preview
+    assert "\n-\\x1b[2Jtwo\n" in preview
     assert json.loads(run("revert", "lab", "--agent", "beta", "--since", "1h", "--json"))["written"] == [
         "a.md"
     ]

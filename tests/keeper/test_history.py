@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-import threading
 import time
 
 import pytest
@@ -52,10 +51,9 @@ def test_an_edit_before_the_first_look_cancels_the_proof(site):
     assert site.authors("a.md") == [NOBODY]
 
 
-def test_a_sweep_that_comes_first_does_not_cost_a_note_its_author(site, monkeypatch):
+def test_a_sweep_that_comes_first_does_not_cost_a_note_its_author(site):
     guard, watcher = site.keeper.guard, site.keeper.watcher
     site.write("first.md", "text")
-    monkeypatch.setattr(watcher, "_lock", threading.RLock())
     with guard.lock, watcher._lock:
         (site.root / "a.md").write_text("text")
         site.give(site.root / "a.md", "alpha")
@@ -201,18 +199,20 @@ def test_revert_undoes_one_agent_and_lists_conflicts(site):
         site.vaults.revert("lab", agent="betta", since="1h")
 
 
-def test_a_purged_text_is_nowhere_on_the_host(site):
+def test_a_purged_text_is_nowhere_on_the_host(tmp_path):
     secret = "hunter2-correct-horse"
-    site.write("a.md", f"key {secret}\n")
-    site.write("a.md", f"key {secret}\nmore\n", agent="beta")
-    site.write(".trash/20260101T000000Z-ab/b.md", secret)
-    site.write("leak.txt", secret)
-    site.tasks.start("lab", "alpha", "Rotate", summary=secret)
-    site.spool("alpha", 1, ("search", {"query": secret}), "end")
-    result = site.vaults.purge("lab", text=secret)
-    assert (result.notes, result.versions, result.quarantined) == (2, 2, 1)
-    assert site.notes() == {"a.md": b"key [purged]\nmore\n"}
-    assert site.authors("a.md") == [ALPHA, BETA]
+    with running_keeper(tmp_path) as site:
+        site.write("a.md", f"key {secret}\n")
+        site.write("a.md", f"key {secret}\nmore\n", agent="beta")
+        site.write(".trash/20260101T000000Z-ab/b.md", secret)
+        site.write("leak.txt", secret)
+        site.tasks.start("lab", "alpha", "Rotate", summary=secret)
+        site.spool("alpha", 1, ("search", {"query": secret}), "end")
+        result = site.vaults.purge("lab", text=secret)
+        assert (result.notes, result.versions, result.quarantined) == (2, 2, 1)
+        assert site.notes() == {"a.md": b"key [purged]\nmore\n"}
+        assert site.authors("a.md") == [ALPHA, BETA]
+    # Only once it has stopped: a running keeper renames its state files while they are being listed.
     files = [path for top in (site.root, site.state) for path in top.rglob("*") if path.is_file()]
     assert not [path for path in files if secret.encode() in path.read_bytes()]
     assert secret.encode() not in every_object(site)

@@ -107,4 +107,16 @@ def test_a_stricter_rule_takes_away_no_accepted_note(tmp_path, monkeypatch):
         (site.root / "moved.md").unlink()
         site.vaults.restore_deleted("lab", "moved.md")
         assert site.keeper.history.notes().keys() == notes.keys() - {"text.md"} | {"moved.md"}
-        assert site.vaults.backup("lab", tmp_path / "lab.tar").notes >= 2
+        site.vaults.backup("lab", tmp_path / "lab.tar")
+    with running_keeper(tmp_path / "elsewhere") as site:
+        site.vaults.restore_backup("lab", tmp_path / "lab.tar")
+        assert (site.notes()["moved.md"], site.quarantined()) == (b"banned\n", {})
+
+
+def test_a_flood_reverted_while_the_history_is_full_is_not_offered_back(tmp_path):
+    with running_keeper(tmp_path, **SMALL) as site:
+        fill_history(site)
+        assert site.vaults.revert("lab", agent="alpha", since="1h").removed == ("flood.md",)
+    with running_keeper(tmp_path) as site:
+        assert site.authors("flood.md")[-1] == ("kbfleet:operator", "proven")
+        assert site.vaults.restore_deleted("lab").written == ()

@@ -106,7 +106,9 @@ def load_backup(keeper: Keeper, file: IO[bytes], *, replace: bool) -> dict[str, 
                 keeper.vault.make_folder(folder)
             for path, name in notes.items():
                 content = content_of(name).read()
-                if problem := rules.note_problem(path, content):
+                # Text that its history accepted is not judged by this release's stricter rules.
+                is_accepted = keeper.ledger.is_checked(path, content)
+                if problem := rules.note_problem(path, None if is_accepted else content):
                     left_out[path] = problem
                     continue
                 editor.put(path, content)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from kbvault import layout, spool
 from kbvault.errors import NotANote
-from kbvault.files import TEMPORARY_PREFIX, VaultDir, is_absent, read_at, split
+from kbvault.files import TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
 from kbvault.keeper import modes, rules, tree
 from kbvault.keeper.config import Timings, Workspace
 from kbvault.keeper.history import MIXED, UNKNOWN, Author
@@ -130,7 +130,8 @@ class Inspector:
                     tree.unlock(parent, name)
                 is_known = self._ledger.is_released(path) or self._ledger.has_note(path)
                 content, opened = read_at(parent, name, LARGEST_ITEM if is_known else MAX_NOTE_BYTES)
-                if trace.created:
+                is_new = trace.created and tree.is_born_after(parent, name, trace.born_after)
+                if is_new:
                     tree.await_events(parent)
         except NotANote:
             too_large = status.st_size > MAX_NOTE_BYTES
@@ -144,7 +145,7 @@ class Inspector:
         self._repair(path, status, modes.NOTE_MODE)
         self._ledger.set_taken(path, False)
         if not problem and not rules.is_trash(path):
-            return self._record(path, content, status, trace, serial, hurry)
+            return self._record(path, Content(content, status), trace, serial, is_new=is_new, hurry=hurry)
         self._ledger.checked(path, status)
         return DONE
 
@@ -164,8 +165,9 @@ class Inspector:
         return problem
 
     def _record(
-        self, path: str, content: bytes, status: os.stat_result, trace: Trace, serial: int, hurry: bool
+        self, path: str, read: Content, trace: Trace, serial: int, *, is_new: bool, hurry: bool
     ) -> float | None:
+        content, status = read
         # An edit that came in while we were reading must count against the evidence.
         complete = self._drain_events()
         if self._ledger.busy and (trace.earlier or not self._ledger.is_checked(path, content)):
@@ -177,7 +179,7 @@ class Inspector:
             can_wait = not hurry and time.monotonic() < trace.first + self._timings.open_file
             # Once it has changed again, what we read cannot be put in order among the snapshots.
             waits = (can_wait and (trace.writing or not is_current)) or (trace.earlier and not is_current)
-            proven = complete and is_current and trace.written_by_owner
+            proven = complete and is_current and is_new and trace.written_by_owner
             author = self._author(Snapshot(content, status.st_uid if proven else None, trace.mixed))
             if is_current and not waits:
                 trace.start_afresh()

@@ -87,10 +87,10 @@ class Ledger:
         blob = None if content is None else blob_id(content)
         if blob != self.blobs.get(path):
             if self._recorder.full or (self._recorder.busy and self._recorder.failure):
-                self.unrecorded.keep(path, content)
+                self.unrecorded.keep(path, content, self.expected.get((path, blob)))
                 return
-            if blob and path in self.unrecorded.blobs:
-                author = MIXED
+            if path in self.unrecorded.blobs:
+                author = MIXED if blob else self.unrecorded.deleters.get(path, UNKNOWN)
             self._add(path, blob, content, self.expected.pop((path, blob), author))
         self.unrecorded.drop(path)
 

@@ -30,6 +30,7 @@ class Trace:
     due: float
     serial: int = 0  # grows with each event that may have changed the content
     created: bool = False  # this file was made while we watched
+    born_after: float = 0.0  # unless it is older than this: a hard link raises the same event
     sealed: bool = False  # its maker has finished with it
     closes: int = 0
     writing: bool = False
@@ -67,7 +68,9 @@ class Trace:
             self.snapshot = None
             self.writing = self.written = self.unrecorded = True
         elif mask & _NAME_EVENTS:
-            if self.unrecorded and not mask & inotify.IS_FOLDER:
+            # Over NFS, a new note's name is first reserved with an empty file.
+            is_empty = self.created and not self.written and not (self.snapshot and self.snapshot.content)
+            if self.unrecorded and not is_empty and not mask & inotify.IS_FOLDER:
                 is_kept = self.set_aside()
                 self.unseen_writer, self.after_gap = not is_kept, self.after_gap and not is_kept
             self.created = self.writing = bool(mask & inotify.CREATE)
@@ -79,7 +82,7 @@ class Trace:
 
     def inherit(self, other: "Trace") -> None:
         self.created, self.sealed, self.closes = other.created, other.sealed, other.closes
-        self.writing, self.written = other.writing, other.written
+        self.writing, self.written, self.born_after = other.writing, other.written, other.born_after
 
     def set_aside(self) -> bool:
         """Make the present file's snapshot an earlier one. False if there is none."""

@@ -77,7 +77,8 @@ def _doubts(keeper: Keeper, notes: Notes, log: list[Commit]) -> dict[str, str]:
     mixed = _Undoing(keeper, Preview(notes), log, lambda author: author == MIXED).run()
     paths = [*mixed.written, *mixed.removed, *(conflict["path"] for conflict in mixed.conflicts)]
     with keeper.guard.lock:
-        return dict.fromkeys(paths, _MIXED) | dict.fromkeys(keeper.ledger.unrecorded.blobs, _UNRECORDED)
+        unrecorded = keeper.ledger.unrecorded.blobs.keys() - keeper.ledger.unrecorded.deleters.keys()
+    return dict.fromkeys(paths, _MIXED) | dict.fromkeys(unrecorded, _UNRECORDED)
 
 
 class _Undoing:

@@ -88,6 +88,12 @@ def birth_time(folder: int, name: str) -> float | None:
     return float(seconds + nanoseconds / 1e9)
 
 
+def is_born_after(folder: int, name: str, moment: float) -> bool:
+    """True also on a filesystem that does not say."""
+    born = birth_time(folder, name)
+    return born is None or born >= moment
+
+
 def await_events(folder: int) -> None:
     """Return once any rename that already shows in the folder has also raised its event.
 

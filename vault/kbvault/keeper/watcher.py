@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 MOST_FOLDERS = 25_000
 _READS_PER_TURN = 16
 _RETRY_SECONDS = 10.0
-# How new a file in a new folder must be for us to say that nobody had time to edit it.
+# How new a file must be, when we hear of it, to count as just made.
 _JUST_BORN_SECONDS = 0.5
 _SNAPSHOTS_PER_TURN = 32
 _RECALL_PAUSE = 0.02
@@ -34,7 +34,7 @@ class Watcher:
         self._pending = pending
         self._inotify = inotify.Inotify()
         self._alarm = os.eventfd(0)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._folders: dict[int, str] = {}
         self._watches: dict[str, int] = {}
         self._watched = PathSet()
@@ -43,6 +43,7 @@ class Watcher:
         self._found: list[Trace] = []  # notes met in new folders, whose events may be still to come
         self._journal: JournalWriter | None = None
         self._retry_at = 0.0
+        self._caught_up_at = 0.0  # any event that is read now was raised after this time
         self.blind = True  # some folder has no watch
         self.spool_changed = threading.Event()
 
@@ -84,8 +85,9 @@ class Watcher:
 
     def _take_events(self) -> bool:
         for _ in range(_READS_PER_TURN):
-            events = self._inotify.read()
+            now, events = time.time(), self._inotify.read()
             if not events:
+                self._caught_up_at = now
                 self._found.clear()
                 return True
             changed: dict[str, None] = {}
@@ -102,14 +104,14 @@ class Watcher:
             trace = self._pending.get(path)
             if trace and trace.unrecorded and not (trace.snapshot and trace.snapshot.content is not None):
                 with suppress(OSError, NotANote):
-                    taken.append((path, trace, trace.serial, self._snapshot(path, deadline)))
+                    taken.append((path, trace, trace.serial, self._snapshot(path, trace, deadline)))
         # What was read belongs to the last event only if no other has come since.
         if taken and self._take_events():
             for path, trace, serial, snapshot in taken:
                 if trace.serial == serial:
                     self._pending.add_snapshot(path, trace, snapshot)
 
-    def _snapshot(self, path: str, deadline: float) -> Snapshot:
+    def _snapshot(self, path: str, trace: Trace, deadline: float) -> Snapshot:
         # The file is not held open instead: NFS clients could then go on writing to it once it is replaced.
         folder, name = split(path)
         content = None
@@ -123,8 +125,9 @@ class Watcher:
             except BlockingIOError:  # the attempt has made the server recall the guest's delegation
                 if time.monotonic() < deadline:
                     self._to_read[path] = deadline
+            is_new = tree.is_born_after(parent, name, trace.born_after)
             tree.await_events(parent)
-        return Snapshot(content, status.st_uid)
+        return Snapshot(content, status.st_uid if is_new else None)
 
     def recover(self) -> None:
         """Watch every folder and open the journal: at the start, and after an overflow or a full disk."""
@@ -164,7 +167,7 @@ class Watcher:
             return False
         try:
             with self._vault.folder(path) as folder:
-                watch = self._inotify.watch(folder, mask)
+                watch = self._inotify.watch(folder, mask | inotify.EXCL_UNLINK)
         except OSError as error:
             if not is_absent(error):
                 self._go_blind()
@@ -229,6 +232,8 @@ class Watcher:
             if event.mask & inotify.CREATE and trace.listed:
                 trace.unrecorded = False  # the listing of its new folder showed this same file
             trace.note(event.mask)
+            if event.mask & inotify.CREATE:
+                trace.born_after = self._caught_up_at - _JUST_BORN_SECONDS
             if before:
                 self._moving = (event.cookie, path, before)
                 if trace.unseen_writer and names.is_note_path(path):
@@ -275,7 +280,7 @@ class Watcher:
                 trace = self._pending.mark(path)
                 trace.note(inotify.CREATE if born_here else inotify.MOVED_TO)
                 trace.sealed, trace.listed = status.st_size > 0, True
-                trace.writing = born_here and not trace.sealed
+                trace.writing, trace.written = born_here and not trace.sealed, born_here and trace.sealed
             if is_new_file and has_text:
                 self._found.append(trace)
                 self._want_snapshot(path)
