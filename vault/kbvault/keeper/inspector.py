@@ -229,6 +229,8 @@ class Inspector:
     def _expel(self, path: str, status: os.stat_result, reason: str) -> float | None:
         # Spoiling a note must not be a way to make it vanish, or to undo the writes just before.
         if trace := self._pending.get(path):
+            if trace.snapshot:
+                self._drain_events()  # the edit that spoilt it may be news to the watcher
             self._record_earlier(path, self._pending.take_earlier(trace))
         self._ledger.set_taken(path, self._ledger.has_note(path))
         self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
