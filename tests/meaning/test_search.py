@@ -65,6 +65,18 @@ def test_answers_follow_edits_and_deletions(vault):
     assert vault.found("holiday") == ["memories/garage.md"]
 
 
+def test_answers_follow_an_edit_to_a_large_note(vault, monkeypatch):
+    monkeypatch.setattr("kbvault.index.loader._LARGE_NOTE_BYTES", 0)
+    text = "# Plan\n\n## One\n\nthe automobile\n\n## Two\n\nthe credential\n"
+    assert vault.put({"plan.md": text}).found("password") == ["plan.md"]
+    vault.put({"plan.md": text.replace("credential", "storage")})
+    assert (vault.found("disk"), vault.found("car"), vault.found("password")) == (
+        ["plan.md"],
+        ["plan.md"],
+        [],
+    )
+
+
 def test_only_changed_sections_are_embedded(open_vault, vault, embedded):
     text = "# Plan\n\n## One\n\nthe automobile\n\n## Two\n\nthe credential\n"
     vault.put({"plan.md": text}).found("car")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kbvault.index import entries, writer
+from kbvault.index import entries, loader, writer
 from kbvault.markdown import note, resolve
 
 
@@ -119,3 +119,30 @@ def test_every_word_of_a_wordy_note_is_found_and_counted(vault, monkeypatch):
     vault.write("n", "narwhal", mode="edit", old_text="walrus")
     counts = dict(vault.library.database.rows("SELECT term, passages FROM terms"))
     assert (counts["seal"], counts["otter"], counts["narwhal"], "walrus" in counts) == (3, 1, 1, False)
+
+
+def test_a_large_note_is_indexed_in_part_as_it_would_be_afresh(vault, monkeypatch):
+    def held():
+        rows = vault.library.database.rows
+        passages = [
+            (*row[:-1], sorted(row[-1].split()))
+            for row in rows("SELECT id % 4096, heading, start, text, body_terms, marks FROM passages")
+        ]
+        rows("INSERT INTO fulltext (fulltext, rank) VALUES ('integrity-check', 1)")
+        return passages, rows("SELECT * FROM terms"), vault.library.database.state("characters")
+
+    monkeypatch.setattr(loader, "_LARGE_NOTE_BYTES", 0)
+    vault.write("n", "# A\nseal\n# B\notter\n# C\nwalrus\n# D\norca\n")
+    for old, new, keeps_id in [
+        ("seal", "grey seal", True),
+        ("walrus", "narwhal", True),
+        ("# D\norca\n", "", True),
+        ("otter", "otter #ops", False),  # every passage carries the note's tags
+    ]:
+        file = vault.library.database.value("SELECT id FROM files")
+        assert vault.write("n", new, mode="edit", old_text=old).outcome == "done"
+        assert (vault.library.database.value("SELECT id FROM files") == file) == keeps_id
+        in_part = held()
+        vault.library.rebuild_index()
+        assert vault.found("otter") == ["n.md"]
+        assert held() == in_part

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 # Part of the file's name. Raise it whenever the same note would be indexed differently.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 PASSAGE_BITS = 12  # a passage's id is its file's id, shifted by this, plus its number
 _BUSY_SECONDS = 20
 
@@ -34,7 +34,7 @@ CREATE TABLE IF NOT EXISTS links (
 CREATE INDEX IF NOT EXISTS links_by_key ON links (link_key);
 CREATE TABLE IF NOT EXISTS passages (
     id INTEGER PRIMARY KEY, heading TEXT, level TEXT, archived INTEGER, start INTEGER, text TEXT,
-    name_terms TEXT, heading_terms TEXT, body_terms TEXT, marks TEXT);
+    name_terms TEXT, heading_terms TEXT, body_terms TEXT, marks TEXT, digest BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS fulltext USING fts5 (
     name_terms, heading_terms, body_terms, marks, content = passages, content_rowid = id, tokenize = ascii);
 CREATE TABLE IF NOT EXISTS terms (term TEXT PRIMARY KEY, passages INTEGER) WITHOUT ROWID;

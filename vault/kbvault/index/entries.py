@@ -1,9 +1,10 @@
 """What the index holds about one file. Built from its bytes, with no access to anything else."""
 
+import hashlib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -39,6 +40,7 @@ class Passage(NamedTuple):
     heading_terms: str
     body_terms: str
     marks: str
+    digest: bytes  # of all that the passage is made from
 
 
 @dataclass(slots=True)
@@ -59,7 +61,8 @@ class Entry:
     links: list[str] = field(default_factory=list)
     is_partial: bool = False  # the note has more tags or links than these
     is_heavily_tagged: bool = False  # so its passages carry `note_mark`, and no `tag_mark`
-    passages: list[Passage] = field(default_factory=list)
+    passages: dict[int, Passage] = field(default_factory=dict)  # by number
+    unchanged: dict[int, int] = field(default_factory=dict)  # passages that stay indexed: their new starts
     english_words: set[str] = field(default_factory=set)
     other_words: set[str] = field(default_factory=set)
 
@@ -97,8 +100,8 @@ def _with_parents(path: str) -> list[str]:
     return ["/".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-def describe(entry: Entry, note: Note) -> Entry:
-    """Fill in what the note's text says."""
+def describe(entry: Entry, note: Note, digests: Mapping[int, bytes]) -> Entry:
+    """Fill in what the note's text says. `digests` are those of its passages in the index, by number."""
     entry.title = " ".join(note.title[:MAX_LABEL_CHARACTERS].split())
     if entry.path in (layout.INDEX_PAGE, layout.PROFILES_PAGE):
         return entry  # they only name other notes, and would echo in searches and backlinks
@@ -112,11 +115,11 @@ def describe(entry: Entry, note: Note) -> Entry:
     targets = dict.fromkeys(link.target for link in note.links if len(link.target) <= MAX_PATH_BYTES)
     entry.links = list(targets)[:MAX_LINKS]
     entry.is_partial = note.has_too_much_markup or len(note.tags) > MAX_TAGS or len(targets) > MAX_LINKS
-    _add_passages(entry, note)
+    _add_passages(entry, note, digests)
     return entry
 
 
-def _add_passages(entry: Entry, note: Note) -> None:
+def _add_passages(entry: Entry, note: Note, digests: Mapping[int, bytes]) -> None:
     folder, _, file_name = entry.path.rpartition("/")
     names = dict.fromkeys(tuple(words_of(name)) for name in (file_name[:-3], entry.title, *note.aliases))
     name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]
@@ -125,11 +128,17 @@ def _add_passages(entry: Entry, note: Note) -> None:
     tags = {parent for tag in entry.tags for parent in _with_parents(tag)}
     parts = list(_parts(note, entry.title))
     entry.is_heavily_tagged = len(tags) * len(parts) > _MAX_TAG_MARKS
-    filters += [note_mark(entry.path)] if entry.is_heavily_tagged else map(tag_mark, tags)
+    filters += [note_mark(entry.path)] if entry.is_heavily_tagged else sorted(map(tag_mark, tags))
 
     first = next((number for number, part in enumerate(parts) if part.level != "archived"), 0)
     for number, part in enumerate(parts):
         is_first = number == first
+        archived = entry.archived or part.level == "archived"
+        facts = [part.name[:MAX_LABEL_CHARACTERS], part.searched_heading, part.level, str(archived), *filters]
+        digest = b"" if is_first else hashlib.sha256("\0".join([*facts, part.text]).encode()).digest()[:12]
+        if digest and digests.get(number) == digest:
+            entry.unchanged[number] = part.start
+            continue
         heading_words, body_words = words_of(part.searched_heading), words_of(part.text)
         if is_first:
             body_words += words_of(f"{_property_text(note)} {folder}")
@@ -140,20 +149,18 @@ def _add_passages(entry: Entry, note: Note) -> None:
         named = set(entry.name_terms.split()) - STOP_TERMS if is_first else set()
         strong = {term for term, count in Counter(body_terms).items() if count >= _STRONG_COUNT}
         strong = strong.union(heading_terms, named) - STOP_TERMS
-        archived = entry.archived or part.level == "archived"
         marks = [*filters, *(NAMED + term for term in named), *(STRONG + term for term in strong)]
-        entry.passages.append(
-            Passage(
-                part.name[:MAX_LABEL_CHARACTERS],
-                part.level,
-                archived,
-                part.start,
-                part.text,
-                entry.name_terms if is_first else "",
-                " ".join(heading_terms),
-                " ".join(body_terms),
-                " ".join([*marks, ARCHIVED_MARK] if archived else marks),
-            )
+        entry.passages[number] = Passage(
+            part.name[:MAX_LABEL_CHARACTERS],
+            part.level,
+            archived,
+            part.start,
+            part.text,
+            entry.name_terms if is_first else "",
+            " ".join(heading_terms),
+            " ".join(body_terms),
+            " ".join([*marks, ARCHIVED_MARK] if archived else marks),
+            digest,
         )
 
 

@@ -4,22 +4,23 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from kbvault import files, names
 from kbvault.content_rules import is_binary
 from kbvault.errors import NotANote
 from kbvault.files import VaultDir
 from kbvault.index.catalog import below
-from kbvault.index.database import Database
+from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import Entry, describe
-from kbvault.index.writer import IndexWriter, Update, known_file
+from kbvault.index.writer import IndexWriter, Known, Update, known_file
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
 from kbvault.versions import version_of
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
+_LARGE_NOTE_BYTES = 100_000
 _CLOCK_TICK_SECONDS = 2.0  # the coarsest that a file system has
 _FILE_ERRORS = (errno.EACCES, errno.EPERM, errno.EAGAIN, errno.EIO, errno.ENODEV)
 
@@ -71,11 +72,18 @@ class Loader:
 
     def _update(self, vault: VaultDir, path: str) -> Update | None:
         known = known_file(self._database, path)
-        entry = _read_entry(vault, path, known.version if known else "")
+        entry = _read_entry(vault, path, known.version if known else "", self._digests(known))
         return Update(path, known, entry) if entry or known else None
 
+    def _digests(self, known: Known | None) -> dict[int, bytes]:
+        """Only a large note keeps its unchanged passages. Another gets a new id, and so counts as recent."""
+        if known is None or known.size < _LARGE_NOTE_BYTES:
+            return {}
+        sql = "SELECT id - ?1, digest FROM passages WHERE id >= ?1 AND id < ?2"
+        return dict(self._database.rows(sql, (known.id << PASSAGE_BITS, known.id + 1 << PASSAGE_BITS)))
 
-def _read_entry(vault: VaultDir, path: str, known_version: str) -> Entry | None:
+
+def _read_entry(vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes]) -> Entry | None:
     if not names.is_note_path(path):
         status = _regular_status(vault, path)
         return status and Entry(path, files.stamp(status), status.st_mtime, status.st_size, is_note=False)
@@ -94,7 +102,7 @@ def _read_entry(vault: VaultDir, path: str, known_version: str) -> Entry | None:
         return entry
     if is_binary(data):
         entry.problem, data = "not text", b""
-    return describe(entry, parse_note(decode(data).text, path))
+    return describe(entry, parse_note(decode(data).text, path), digests)
 
 
 def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> Entry | None:
@@ -103,7 +111,7 @@ def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False
     if status is None:
         return None
     stamp = "" if try_again else files.stamp(status)
-    return describe(Entry(path, stamp, status.st_mtime, status.st_size, problem=problem), parse_note(""))
+    return describe(Entry(path, stamp, status.st_mtime, status.st_size, problem=problem), parse_note(""), {})
 
 
 def _regular_status(vault: VaultDir, path: str) -> os.stat_result | None:

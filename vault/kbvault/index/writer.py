@@ -20,6 +20,7 @@ class Known(NamedTuple):
     id: int
     stamp: str
     version: str
+    size: int
 
 
 class Update(NamedTuple):
@@ -29,7 +30,7 @@ class Update(NamedTuple):
 
 
 def known_file(database: Database, path: str) -> Known | None:
-    rows = database.rows("SELECT id, stamp, version FROM files WHERE path = ?", (path,))
+    rows = database.rows("SELECT id, stamp, version, size FROM files WHERE path = ?", (path,))
     return Known(*rows[0]) if rows else None
 
 
@@ -59,11 +60,13 @@ class IndexWriter:
                     overtaken.append(update.path)
             batch = _Batch(connection)
             # In rising order of ids, or the full-text index is flushed at each step.
-            for known in sorted(update.known for update in current if update.known):
-                batch.remove(known.id)
+            for update in sorted(current, key=lambda update: update.known.id if update.known else 0):
+                if update.known:
+                    batch.remove(update.known.id, update.entry.unchanged if update.entry else {})
+            for _, known, entry in current:
+                if entry:
+                    batch.add(entry, known.id if known and entry.unchanged else None)
             entries = [update.entry for update in current if update.entry]
-            for entry in entries:
-                batch.add(entry)
             batch.save_counts()
             english = set().union(*(entry.english_words for entry in entries)) - self._english_words
             other = set().union(*(entry.other_words for entry in entries)) - self._other_words
@@ -87,12 +90,14 @@ class _Batch:
         # By a passage's terms, so that one that is taken out and put back as it was costs no counting.
         self._added: Counter[str] = Counter()
         self._removed: Counter[str] = Counter()
-        self._passages = self._characters = 0
+        self._passages = self._characters = self._changes = 0
 
-    def remove(self, file: int) -> None:
-        ids = (file << PASSAGE_BITS, (file + 1 << PASSAGE_BITS) - 1)
+    def remove(self, file: int, unchanged: dict[int, int]) -> None:
+        first = file << PASSAGE_BITS
         rows = self._execute(
-            f"SELECT id, {_TEXT_COLUMNS} FROM passages WHERE id BETWEEN ? AND ?", ids
+            f"SELECT id, {_TEXT_COLUMNS} FROM passages WHERE id >= ?1 AND id < ?2 "
+            "AND id - ?1 NOT IN (SELECT value FROM json_each(?3))",
+            (first, file + 1 << PASSAGE_BITS, json.dumps(list(unchanged))),
         ).fetchall()
         self._execute_many(
             f"INSERT INTO fulltext (fulltext, rowid, {_TEXT_COLUMNS}) VALUES ('delete', ?, ?, ?, ?, ?)", rows
@@ -101,12 +106,17 @@ class _Batch:
             self._removed[f"{name} {heading} {body}"] += 1
             self._passages -= 1
             self._characters -= len(body)
-        self._execute("DELETE FROM passages WHERE id BETWEEN ? AND ?", ids)
+        self._execute_many("DELETE FROM passages WHERE id = ?", [row[:1] for row in rows])
+        self._execute_many(
+            "UPDATE passages SET start = ?2 WHERE id = ?1 AND start != ?2",
+            [(first + number, start) for number, start in unchanged.items()],
+        )
         self._execute("DELETE FROM tags WHERE file = ?", (file,))
         self._execute("DELETE FROM links WHERE file = ?", (file,))
         self._execute("DELETE FROM files WHERE id = ?", (file,))
+        self._changes += 1
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, kept_id: int | None) -> None:
         names = (entry.path, place_of(entry.path), link_key(entry.path))
         file_facts = (entry.stamp, entry.modified, entry.size, entry.is_note, entry.version)
         note_facts = (
@@ -119,17 +129,20 @@ class _Batch:
             entry.is_partial,
             entry.is_heavily_tagged,
         )
-        values = (*names, *file_facts, *note_facts)
-        file = self._execute(f"INSERT INTO files VALUES (NULL{', ?' * len(values)})", values).lastrowid or 0
+        values = (kept_id, *names, *file_facts, *note_facts)
+        file = (
+            self._execute(f"INSERT INTO files VALUES ({', '.join('?' * len(values))})", values).lastrowid or 0
+        )
         self._execute_many("INSERT INTO tags VALUES (?, ?, ?)", [(file, *tag) for tag in entry.tags.items()])
         self._execute_many(
             "INSERT INTO links VALUES (?, ?, ?, ?)",
             [(file, number, target, link_key(target)) for number, target in enumerate(entry.links)],
         )
-        for passage_id, passage in enumerate(entry.passages, file << PASSAGE_BITS):
+        for number, passage in entry.passages.items():
+            passage_id = (file << PASSAGE_BITS) + number
             terms = (passage.name_terms, passage.heading_terms, passage.body_terms)
             self._execute(
-                "INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (passage_id, *passage)
+                "INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (passage_id, *passage)
             )
             self._execute(
                 f"INSERT INTO fulltext (rowid, {_TEXT_COLUMNS}) VALUES (?, ?, ?, ?, ?)",
@@ -154,7 +167,7 @@ class _Batch:
                     )
         self._execute_many(
             "INSERT INTO state VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
-            [("passages", self._passages), ("characters", self._characters)],
+            [("passages", self._passages), ("characters", self._characters), ("changes", self._changes)],
         )
 
     def add_words(self, english: set[str], other: set[str]) -> None:

@@ -5,6 +5,7 @@ Obsidian's parser is not CommonMark's. Where the two could disagree, the text is
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from kbvault.markdown.blocks import Block, iter_blocks
 
@@ -23,13 +24,14 @@ _BLANK_LINE = re.compile(r"\n[ \t]*+\n")
 _CODE_SPAN = re.compile(r"(`++)([^`\n]++)\1(?!`)")
 # What starts before a code span and ends inside it could take its first backtick away.
 _CLOSERS = {"<": ">", "[": "]", "](": ")"} | {mark: mark for mark in ("$", "|", "*", "_", "~~", "==")}
+_OPENER = re.compile("|".join(map(re.escape, _CLOSERS)))
 _TAKES_BACKTICK = re.compile(r"\\\Z|://|@|www\.|mailto:")  # an escape or an address, in the word before
 
 
 def without_examples(text: str) -> str:
     """Drop the fences that only quote Markdown."""
     kept, at = [], 0
-    for block in _sure_blocks(text):
+    for block in _sure_blocks(text, max(text.rfind("```"), text.rfind("~~~"))):
         if _is_plain_fence(text, block) and block.text.lower() in _EXAMPLE_LABELS:
             kept.append(text[at : block.start])
             at = block.end
@@ -39,8 +41,9 @@ def without_examples(text: str) -> str:
 def without_formulas(text: str) -> str:
     """Set each `$=` that is sure to be in prose apart from the backtick or the indent before it."""
     text = _ITEM_OPENING.sub(r"\1x", text)
+    last = max((line.start() for line in _INDENT_BEFORE_PREFIX.finditer(text)), default=-1)
     kept, at = [], 0
-    for block in _sure_blocks(text) if "$=" in text else ():
+    for block in _sure_blocks(text, last):
         source = text[block.start : block.end]
         if block.kind == "prose" and "$=" in source:
             kept += [text[at : block.start], _INDENT_BEFORE_PREFIX.sub("", source)]
@@ -56,13 +59,13 @@ def _is_plain_fence(text: str, block: Block) -> bool:
     return block.kind == "fence" and not block.nested and text[block.start] in "`~"
 
 
-def _sure_blocks(text: str) -> Iterator[Block]:
-    """Yield the blocks that Obsidian reads as CommonMark does, if it shows them at all."""
+def _sure_blocks(text: str, last: int) -> Iterator[Block]:
+    """Yield the blocks up to `last` that Obsidian reads as CommonMark does, if it shows them at all."""
     body = text.find("\n---", 3) + 1 if text.startswith("---") else 0
     if "```" in text[:body] or "~~~" in text[:body]:
         return
     maybe_open = _unpaired(text[:body])
-    for block in iter_blocks(text, body):
+    for block in takewhile(lambda block: block.start <= last, iter_blocks(text, body)):
         source = text[block.start : block.end]
         if block.kind == "fence":
             # A comment that ends inside a fence lays the rest of it bare.
@@ -94,8 +97,8 @@ def _with_spans_ended(paragraph: str) -> str:
     last = paragraph.rfind("$=")
     while (tick := paragraph.find("`", at, last)) >= 0 and (span := _CODE_SPAN.match(paragraph, tick)):
         before, code = paragraph[at:tick], span[2]
-        closers.update(closer for opener, closer in _CLOSERS.items() if opener in before)
-        if _TAKES_BACKTICK.search(before.rpartition(" ")[2]) or any(closer in code for closer in closers):
+        closers.update(map(_CLOSERS.__getitem__, _OPENER.findall(before)))
+        if _TAKES_BACKTICK.search(before.rpartition(" ")[2]) or any(map(code.__contains__, closers)):
             break
         kept += [before, span[0], "x"]
         at = span.end()

@@ -19,8 +19,7 @@ class Embedder:
         self.vectors = Vectors(len(self.encoder.query("a")))
         self._database = database
         self._store = Store(database.path, card.digest)
-        # A note gets a new id whenever it changes, so an id once seen needs no second look.
-        self._files: set[int] = set()
+        self._files: set[tuple[int, str]] = set()  # each note's id and version
         self._unread: list[int] = []
         self._unembedded: deque[Piece] = deque()
 
@@ -31,14 +30,14 @@ class Embedder:
 
     def look(self) -> None:
         """Note what has come and gone in the index."""
-        files = {row[0] for row in self._database.rows("SELECT id FROM files WHERE is_note")}
-        if gone := self._files - files:
+        files = set(self._database.rows("SELECT id, version FROM files WHERE is_note"))
+        if gone := {file for file, _ in self._files - files}:
             self.vectors.drop(gone)
-            self._unread = [file for file in self._unread if file in files]
+            self._unread = [file for file in self._unread if file not in gone]
             self._unembedded = deque(
-                each for each in self._unembedded if each.passage >> PASSAGE_BITS in files
+                each for each in self._unembedded if each.passage >> PASSAGE_BITS not in gone
             )
-        self._unread += sorted(files - self._files)
+        self._unread = sorted([*self._unread, *(file for file, _ in files - self._files)])
         self._files = files
 
     def step(self) -> None:

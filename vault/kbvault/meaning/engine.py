@@ -107,8 +107,8 @@ class Engine:
             return self._thread is not None
 
     def _fingerprint(self) -> object:
-        """Ids only rise, so these two cannot both stand still while notes change."""
-        return self._database.value("SELECT max(id) FROM files"), self._database.state("passages")
+        """A new note raises the first of these, and a changed or deleted one the second."""
+        return self._database.value("SELECT max(id) FROM files"), self._database.state("changes")
 
     def _load(self) -> "Embedder":
         folder = locate(self._cache, self.model)

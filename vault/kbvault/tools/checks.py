@@ -1,12 +1,14 @@
 """The rules that a new name and new text must pass."""
 
+from bisect import bisect_left
 from collections import Counter
+from itertools import takewhile
 
 from kbvault import names
 from kbvault.content_rules import is_binary, runnable_code, secrets
 from kbvault.errors import Forbidden
 from kbvault.limits import MAX_NOTE_BYTES
-from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.blocks import iter_blocks
 from kbvault.markdown.encoding import decode
 from kbvault.wording import one_line
 
@@ -45,10 +47,10 @@ def _changed_blocks(before: str, after: str) -> str:
     """The blocks that a change touches: code that a person put in a note is not for agents to extend."""
     start = _shared_start(before, after)
     end = len(after) - _shared_start(before[start:][::-1], after[start:][::-1])
-    touched = [block for block in scan_blocks(after) if block.start <= end and block.end > start]
+    blocks = takewhile(lambda block: block.start <= end, iter_blocks(after))
+    touched = [block for block in blocks if block.end > start]
     return after[touched[0].start : touched[-1].end] if touched else ""
 
 
 def _shared_start(first: str, second: str) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+    return bisect_left(range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1]))
