@@ -5,6 +5,7 @@ import base64
 import random
 import string
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from itertools import count, product, repeat
 from pathlib import Path
@@ -22,6 +23,7 @@ _ROOM = MAX_NOTE_BYTES - 200
 # A heading and a link come last, so that no reader can stop early.
 _ENDING = "\n\n## End\n\nSee [[small]].\n"
 _WORD = "walrus9"
+_MOST_SEARCHES = 200
 
 
 def _filled(pieces: Iterable[str], start: str = "", end: str = "") -> str:
@@ -95,9 +97,12 @@ def measure(text: str, path: str, folder: Path) -> list[Cost]:
 
         def indexed(word: str) -> str:
             keeper.settle()
-            while PARTIAL in (answer := OURS.search(server, word).text):
-                pass
-            return answer
+            for _ in range(_MOST_SEARCHES):  # on a busy machine, a search times out behind the indexing
+                reply = OURS.search(server, word)
+                if not reply.is_error and PARTIAL not in reply.text:
+                    return reply.text
+                time.sleep(0.5)
+            raise BenchError(f"The index did not catch up: {reply.text[:300]}")
 
         server.greet()
         append("small.md", "first")
