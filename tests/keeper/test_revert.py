@@ -137,6 +137,21 @@ def test_undoing_half_of_a_rename_does_not_lose_the_note(site):
     assert site.notes() == {"a.md": b"honest\n"}
 
 
+@pytest.mark.parametrize("added", ["", "more\n"])
+def test_a_move_that_cannot_be_undone_leaves_the_note_where_it_is(site, added):
+    site.write("a.md", "port 1\n", "beta")
+    site.write("a.md", "port 2\n")
+    site.write("a.md", "port 3\nhonest\n", "beta")
+    with site.keeper.guard.lock:
+        (site.root / "a.md").rename(site.root / "b.md")
+        site.spool("alpha", 1, ("move", {"path": "b.md", "old_path": "a.md"}))
+        site.keeper.settle()
+    site.write("b.md", "port 3\nhonest\n" + added, "beta")
+    before = site.notes()
+    assert {conflict.path for conflict in revert(site).conflicts} == {"a.md", "b.md"}
+    assert site.notes() == before
+
+
 def test_past_its_limit_a_revert_says_what_it_did_not_follow(site, monkeypatch):
     monkeypatch.setattr(provenance, "_MOST_BYTES_FOLLOWED", 10)
     site.write("alone.md", "lie\n")

@@ -105,6 +105,7 @@ class Provenance:
         self._left: dict[str, list[_Transfer]] = defaultdict(list)
         self._entered: dict[str, list[_Transfer]] = defaultdict(list)
         self._followed: set[str] = set()
+        self._erased: set[str] = set()
         self._room = _MOST_BYTES_FOLLOWED
         self._steps = _steps(log, is_undone)
         self._kept_deletions: dict[str, list[int]] = defaultdict(list)
@@ -114,6 +115,11 @@ class Provenance:
         with git.blob_reader() as self._read:
             for index, step in enumerate(self._steps):
                 self._take(index, step)
+
+    @property
+    def moved(self) -> set[str]:
+        """Other authors' lines that the authors to undo took out of one note and put into another."""
+        return {key for key in self._erased & self._followed if any(map(str.isalnum, key))}
 
     def _take(self, index: int, step: _Step) -> None:
         path, old, new = step.change
@@ -185,7 +191,9 @@ class Provenance:
             self._depart(key, _Transfer(step.time, count, trail))
         trail.written -= own
         trail.erased -= restored
-        trail.erased.update(dict(self._within_room(trail, removed - own)))
+        erased = dict(self._within_room(trail, removed - own))
+        trail.erased.update(erased)
+        self._erased.update(erased)
         for key, count in self._within_room(trail, added - restored):
             trail.written[key] += count
             self._followed.add(key)

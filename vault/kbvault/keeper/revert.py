@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 
 from kbvault.keeper import rules
@@ -21,6 +22,7 @@ UNATTRIBUTED_MARK = (
 )
 _MIXED = "writers followed each other too closely to tell whose lines are whose; see --include-unknown"
 _UNRECORDED = "it changed while the history was full, so nothing says who wrote what"
+_STRANDED = "it holds other authors' lines, which were moved here and cannot be put back where they were"
 _UNFOLLOWED = "there is too much text to follow, and {} may have moved some of it to another note"
 
 
@@ -97,22 +99,44 @@ class _Undoing:
         for path in trashed_notes(self._keeper.vault) if self._found.deletions else ():
             trash[path.split("/", 2)[-1]].append(path)
         with self._keeper.history.git.blob_reader() as self._read:
+            stranded = self._stranded_lines()
             # Notes that these authors made come first: removing them makes room, and frees their names.
             for trail in sorted(self._found.trails.values(), key=lambda one: (not _is_made(one), one.path)):
-                self._undo_in_note(trail)
+                self._undo_in_note(trail, stranded)
             for deletion in self._found.deletions:
                 content = self._undo_in_deleted(deletion, trash[deletion.trail.path])
                 if amend and deletion.latest and content is not None:
                     amend(deletion.trail.path, content)
         return self._outcome
 
-    def _undo_in_note(self, trail: Trail) -> None:
+    def _stranded_lines(self) -> set[str]:
+        """Find the lines that were moved, and that undoing would take out without putting them back."""
+        moved = self._found.moved
+        results = []
+        for trail in self._found.trails.values() if moved else ():
+            content = current = self._notes.read(trail.path)
+            with suppress(_Conflict):
+                content = self._without_changes(trail, current)
+            held = moved.intersection(_keys(content))
+            results.append((held, moved.intersection(_keys(current)) - held))
+        stranded: set[str] = set()
+        # A note that stays as it is for their sake gets none of its own lines back either.
+        while more := moved.difference(
+            stranded, *(held for held, out in results if out.isdisjoint(stranded))
+        ):
+            stranded |= more
+        return stranded
+
+    def _undo_in_note(self, trail: Trail, stranded: set[str]) -> None:
         """A note in conflict is left as it is."""
         current = self._notes.read(trail.path)
         try:
             content = self._without_changes(trail, current)
         except _Conflict:
             self._outcome.conflict(trail.path, f"the same lines were changed later by {_others(trail)}")
+            return
+        if stranded and not stranded.isdisjoint(_keys(current).keys() - _keys(content).keys()):
+            self._outcome.conflict(trail.path, _STRANDED)
             return
         if content != current:
             if problem := _new_problem(trail, current, content):
