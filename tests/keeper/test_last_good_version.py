@@ -82,6 +82,17 @@ def test_a_spoilt_note_comes_back_once_there_is_room(tmp_path, monkeypatch, hist
         assert "a.md" not in site.notes()
 
 
+def test_a_note_begun_anew_while_it_waits_for_room_comes_back_beside_it(site, monkeypatch):
+    site.write("a.md", "good\n")
+    fill_vault(monkeypatch)
+    spoil(site, "a.md")
+    site.keeper.settle()
+    with site.keeper.guard.lock:
+        monkeypatch.undo()
+        site.write("a.md", "appended\n")
+    assert site.notes() == {"a.md": b"appended\n", "a (recovered).md": b"good\n"}
+
+
 def test_a_stricter_rule_takes_away_no_accepted_note(tmp_path, monkeypatch):
     notes = {"text.md": b"banned\n", "banned.md": b"name\n", "banned/deep/a.md": b"folder\n"}
     with running_keeper(tmp_path) as site:

@@ -51,7 +51,11 @@ class Inspector:
         serial = trace.serial
         status = self._vault.status(path)
         if status is None:
-            return self._put_back(path) if path in self._ledger.taken else self._absent(path, trace, serial)
+            return (
+                self._put_back(path, path)
+                if path in self._ledger.taken
+                else self._absent(path, trace, serial)
+            )
         if path == layout.LOCK_FILE:
             return self._empty_lock(status)
         if split(path)[0] == layout.SPOOL_FOLDER:
@@ -143,7 +147,11 @@ class Inspector:
         if problem and not self._ledger.is_released(path, content):
             return self._expel(path, status, problem)
         self._repair(path, status, modes.NOTE_MODE)
-        self._ledger.set_taken(path, False)
+        if path in self._ledger.taken:
+            # An agent found the note missing and began it anew, which must not cost the old text.
+            is_ours = self._ledger.is_checked(path, content) or self._ledger.is_expected(path, content)
+            if self._put_back(path, path if is_ours else f"{path[:-3]} (recovered).md"):
+                return _VAULT_FULL_SECONDS
         if not problem and not rules.is_trash(path):
             return self._record(path, Content(content, status), trace, serial, is_new=is_new, hurry=hurry)
         self._ledger.checked(path, status)
@@ -233,15 +241,20 @@ class Inspector:
                 self._drain_events()  # the edit that spoilt it may be news to the watcher
             self._record_earlier(path, self._pending.take_earlier(trace))
         self._ledger.set_taken(path, self._ledger.has_note(path))
-        self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
+        try:
+            self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
+        except OSError:
+            self._ledger.set_taken(path, False)
+            raise
         self._ledger.stamps.pop(path, None)
-        return self._put_back(path) if path in self._ledger.taken else DONE
+        return self._put_back(path, path) if path in self._ledger.taken else DONE
 
-    def _put_back(self, path: str) -> float | None:
+    def _put_back(self, path: str, place: str) -> float:
+        """Write a note's last good version at `place`, if that is free. Not 0 when it must be tried again."""
         last = self._ledger.last_version(path)
         try:
-            if last is not None and self._vault.status(path) is None:
-                self._write_making_room(path, last)
+            if last is not None and self._vault.status(place) is None:
+                self._write_making_room(place, last)
         except OSError as error:
             if not is_absent(error):
                 return _VAULT_FULL_SECONDS

@@ -65,7 +65,10 @@ class Ledger:
     def was_accepted(self, path: str, content: bytes) -> bool:
         """Whether this is an accepted note that was moved, or that the keeper itself puts back."""
         blob = blob_id(content)
-        return (path, blob) in self.expected or blob in self.blobs.values() or blob in self._just_deleted
+        return self.is_expected(path, content) or blob in self.blobs.values() or blob in self._just_deleted
+
+    def is_expected(self, path: str, content: bytes) -> bool:
+        return (path, blob_id(content)) in self.expected
 
     def has_note(self, path: str) -> bool:
         return self._last_blob(path) is not None
