@@ -26,6 +26,12 @@ def test_appending_does_not_double_a_heading(vault, before, section, content, af
     assert vault.text_of("a.md") == after
 
 
+def test_an_append_that_would_repeat_a_later_project_section_is_declined(vault):
+    before = vault.put({"projects/a.md": "## Current state\na\n## Opérationnel\nb\n"}).snapshot()
+    answer = vault.write("projects/a", "## Current state\nc\n## Operations\nd", mode="append")
+    assert ('already has the heading "Opérationnel"' in answer.text, vault.snapshot()) == (True, before)
+
+
 def test_a_heading_alone_is_nothing_to_append(vault):
     assert "nothing to append" in vault.put({"a.md": TWO}).write("a", "## A\n", mode="append").text
 

@@ -1,9 +1,13 @@
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kbvault import stored
 from kbvault.markdown.edits import occurrences
 from kbvault.session import Session
+from tests.support.memory import PROJECT
 
 NOTE = "---\n# why\nz: no\na: 010\n---\n# T\n\n## One\n<!-- warm -->\n\nété\n\n## Two\nlast"
 SAVED_AS = {
@@ -279,6 +283,24 @@ def test_what_is_there_but_is_no_note_is_called_by_its_name(vault):
     vault.put({"img/a.png": b"png", "archive/b.md": ""})
     assert "img/a.png is an attachment" in vault.call("read_note", path="![[a.png]]").text
     assert "is a folder" in vault.call("delete_note", path="archive").text
+
+
+@pytest.mark.parametrize(
+    ("path", "arguments", "parses"),
+    [
+        ("a.md", {"mode": "append"}, 1),
+        ("projects/a.md", {"mode": "append"}, 2),
+        ("projects/a.md", {"mode": "append", "section": "hot"}, 2),
+        ("projects/a.md", {"mode": "replace", "section": "Operations"}, 2),
+    ],
+)
+def test_a_write_parses_the_old_and_the_new_note_once_at_most(vault, monkeypatch, path, arguments, parses):
+    vault.put({path: PROJECT if "/" in path else NOTE.replace("<!-- warm -->", "")}).call(
+        "read_note", path=path, section="all"
+    )
+    counting = Mock(wraps=stored.parse_note)
+    monkeypatch.setattr(stored, "parse_note", counting)
+    assert (vault.write(path, "x", **arguments).outcome, counting.call_count) == ("done", parses)
 
 
 def test_a_note_named_like_a_file_type_is_changed_by_the_name_that_reads_it(vault):

@@ -1,6 +1,7 @@
 """Where two versions of a note differ, at a cost that stays small whatever their size."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -35,11 +36,7 @@ def hunks(old: str, new: str) -> list[Hunk]:
 
 def shared_start(first: str, second: str) -> int:
     """Count the characters that two texts start with in common."""
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if first.startswith(second[low:middle], low) else (low, middle - 1)
-    return low
+    return bisect_left(range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1]))
 
 
 def line_start(text: str, at: int) -> int:

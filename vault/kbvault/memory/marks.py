@@ -11,6 +11,7 @@ from kbvault.versions import version_of
 
 _UPDATED = re.compile(r"\b(?:updated?|as of|mise? a jour|maj|en date du)\b[^\d\r\n]{0,12}(\d[\d/-]{7,9})")
 _MOST_SIFTED_CHARACTERS = 50_000  # every write to the note pays for this
+_RUN = re.compile(r".{1,50000}\S*", re.DOTALL)  # of whole words, few enough to hold as a list
 
 
 class StateMark(NamedTuple):
@@ -19,7 +20,7 @@ class StateMark(NamedTuple):
     lines: int  # the fewest that the note has had since
 
     def growth(self, note: Note) -> int:
-        return len(structure.lines_of(note.text)) - self.lines
+        return structure.filled_line_count(note.text) - self.lines
 
 
 def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMark | None:
@@ -33,10 +34,10 @@ def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMar
     for entry in finished_entries(parse_note(text)) if len(text) <= _MOST_SIFTED_CHARACTERS else ():
         parts.append(text[at : entry.start])
         at = entry.end
-    words = "".join([*parts, text[at:]]).split()
-    digest, lines = version_of(" ".join(words).encode()), len(structure.lines_of(note.text))
+    words = filter(None, (" ".join(run.split()) for run in _RUN.findall("".join([*parts, text[at:]]))))
+    digest, lines = version_of(" ".join(words).encode()), structure.filled_line_count(note.text)
     if previous is None:
-        stated = _stated_date(note, text)
+        stated = _stated_date(note, text[:_MOST_SIFTED_CHARACTERS])
         return StateMark(digest, min(modified, stated or modified), lines)
     if previous.digest == digest:
         return previous._replace(lines=min(previous.lines, lines))

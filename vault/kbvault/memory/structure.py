@@ -9,14 +9,18 @@ from kbvault.markdown.note import Note
 from kbvault.markdown.sections import LEVEL_HEADINGS, Level, Section, level_of_heading
 
 _FENCE_MARKS = re.compile(r"`{3,}|~{3,}")
+_BLANK_LINE = re.compile(r"\n()[^\S\n]*(?=\n|\Z)")  # the empty group is all that `findall` keeps
 _CLOSERS = ("-->", "$$", "</pre>", "?>", "]]>")
 _DEEPEST = 6
 
 
+def named_sections(note: Note, level: Level) -> list[Section]:
+    """Return each `## History` for archived, and so on."""
+    return [part for part in note.sections if part.depth == 2 and level_of_heading(part.heading) == level]
+
+
 def named_section(note: Note, level: Level) -> Section | None:
-    """`## History` for archived, and so on."""
-    named = (part for part in note.sections if part.depth == 2 and level_of_heading(part.heading) == level)
-    return next(named, None)
+    return next(iter(named_sections(note, level)), None)
 
 
 def state_section(note: Note) -> Section | None:
@@ -33,8 +37,15 @@ def lines_of(text: str) -> list[str]:
     return [line.rstrip() for line in NEWLINE.split(text) if line.strip()]
 
 
+def filled_line_count(text: str) -> int:
+    """Count what `lines_of` would list, without a string in memory for each."""
+    text = "\n" + text.replace("\r", "\n")
+    return text.count("\n") - len(_BLANK_LINE.findall(text))
+
+
 def line_count(text: str) -> int:
-    return len(NEWLINE.findall(text)) + (not text.endswith(("\n", "\r")) and bool(text))
+    endings = text.count("\n") + text.count("\r") - text.count("\r\n")
+    return endings + (not text.endswith(("\n", "\r")) and bool(text))
 
 
 def live_lines(note: Note) -> int:

@@ -15,7 +15,14 @@ from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.diff import line_start, shared_start
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.note import Note, parse_note
-from kbvault.markdown.sections import Section, find_sections, heading_key, level_named, level_of_heading
+from kbvault.markdown.sections import (
+    LEVEL_HEADINGS,
+    Section,
+    find_sections,
+    heading_key,
+    level_named,
+    level_of_heading,
+)
 from kbvault.memory import flags, observations, places, structure
 from kbvault.memory.marks import mark_of
 from kbvault.phrases import day_of, phrase
@@ -86,7 +93,9 @@ class Draft:
                 'Leave its text as it is, close any code fence, and add corrections with mode "append" and '
                 'section "History".'
             )
-        if request.mode != "append":
+        if request.mode == "append":
+            self._refuse_second_heading(old)
+        else:
             self._file_state(old, request)
         self._notice_overflow(old, request)
 
@@ -151,6 +160,16 @@ class Draft:
             self.notices.append(
                 f"Kept what your text left out: {some([part.heading for part in kept], 200)}."
             )
+
+    def _refuse_second_heading(self, old: Note) -> None:
+        """A second `## Operations` would be left out of what is written to the first."""
+        for level in LEVEL_HEADINGS:
+            before, after = (structure.named_sections(note, level) for note in (old, self.note))
+            if before and len(after) > len(before):
+                raise Declined(
+                    f'Not written: {self.path} already has the heading "{one_line(before[0].heading)}". '
+                    "Append to each section with a call of its own."
+                )
 
     def _notice_overflow(self, old: Note, request: WriteRequest) -> None:
         """Text below a heading as high as its section's own is not loaded with that section."""

@@ -1,6 +1,5 @@
 """The rules that a new name and new text must pass."""
 
-from bisect import bisect_left
 from collections import Counter
 from itertools import takewhile
 
@@ -9,6 +8,7 @@ from kbvault.content_rules import is_binary, runnable_code, secrets
 from kbvault.errors import Forbidden
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.blocks import iter_blocks
+from kbvault.markdown.diff import shared_start
 from kbvault.markdown.encoding import decode
 from kbvault.wording import one_line
 
@@ -45,12 +45,8 @@ def check_text(data: bytes, before: str = "") -> None:
 
 def _changed_blocks(before: str, after: str) -> str:
     """The blocks that a change touches: code that a person put in a note is not for agents to extend."""
-    start = _shared_start(before, after)
-    end = len(after) - _shared_start(before[start:][::-1], after[start:][::-1])
+    start = shared_start(before, after)
+    end = len(after) - shared_start(before[start:][::-1], after[start:][::-1])
     blocks = takewhile(lambda block: block.start <= end, iter_blocks(after))
     touched = [block for block in blocks if block.end > start]
     return after[touched[0].start : touched[-1].end] if touched else ""
-
-
-def _shared_start(first: str, second: str) -> int:
-    return bisect_left(range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1]))
