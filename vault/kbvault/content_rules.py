@@ -58,7 +58,7 @@ _INLINE_SCRIPT = re.compile(
 _BARE_PREFIX = re.compile(r"(?<!`)`\$= ?`(?!`)")
 _OTHER_TAG = re.compile(r"<(?!code)[^<>]*+>", re.IGNORECASE)
 _TEMPLATER_COMMAND = re.compile(r"<%(?!>)(.*?)(?=<%(?!>)|%>)", re.DOTALL)
-_TEMPLATER_ALWAYS = re.compile(r"[-_]?\s*+(?:[*~]?\+|\*)")
+_TEMPLATER_ALWAYS = re.compile(r"<%[-_]?\s*+(?:[*~]?\+|\*)")
 # A full stop before a capital, or before no word at all, ends a sentence.
 _MEMBER = r"\s*+(?:\[|\.(?!\s++(?:[A-ZÀ-Ý](?:[a-zà-ÿ]++|\b)(?![\w$(\[`]|\.\w)|[`#*>]|- |\d|\Z)))"
 _TEMPLATER_API = re.compile(
@@ -119,7 +119,7 @@ def runnable_code(text: str) -> list[Finding]:
     rendered = _decoded(text)
     commands = (command for form in dict.fromkeys([text, rendered]) for command in _templater_commands(form))
     findings = [Finding(*_TEMPLATER, command) for command in dict.fromkeys(commands)]
-    if ("```" in rendered or "~~~" in rendered or "=" in rendered) and _RUNNABLE_FENCE.search(rendered):
+    if any(sign in rendered for sign in ("```", "~~~", "=")) and _RUNNABLE_FENCE.search(rendered):
         fences = _RUNNABLE_FENCE.finditer(_decoded(without_examples(text)))
         findings += [Finding(*_FENCE, found[0]) for found in fences]
     if any(_inline_scripts(rendered)):
@@ -169,11 +169,13 @@ def _inline_scripts(rendered: str) -> Iterator[str]:
 
 def _templater_commands(text: str) -> Iterator[str]:
     """Plain `<% %>` is also ERB, EJS and JSP, so it counts only where it reaches for Obsidian or Node."""
+    if "<%" not in text or not (_TEMPLATER_ALWAYS.search(text) or _TEMPLATER_API.search(text)):
+        return
     may_be_prose = True  # until a command leaves a string or a comment open, for a later one to close
     for found in _TEMPLATER_COMMAND.finditer(text, 0, text.rfind("%>") + 2):
         command = found[1]
         is_prose = may_be_prose and _PROSE.match(command)
-        if _TEMPLATER_ALWAYS.match(command) or (not is_prose and _TEMPLATER_API.search(command)):
+        if _TEMPLATER_ALWAYS.match(found[0]) or (not is_prose and _TEMPLATER_API.search(command)):
             yield command
         if not is_prose and ("`" in command or "/*" in command or text[found.end()] == "<"):
             may_be_prose = False

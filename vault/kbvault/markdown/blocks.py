@@ -24,7 +24,7 @@ _MARKED_LINE = re.compile(
 )
 _LONGEST_CACHED = 200
 # Only a list that starts at 1, and the tags h1 to h6, tell digits apart.
-_ALIKE_DIGITS = ("32", "42", "52", "62", "87", "97")
+_ALIKE_DIGITS = {"3": "2", "4": "2", "5": "2", "6": "2", "8": "7", "9": "7"}
 _MAX_HEADING_WORDS = 1000  # after these, its white space stays as typed
 
 _ATX = re.compile(r"(#{1,6})(?: |$)")
@@ -105,7 +105,7 @@ def iter_blocks(text: str, start: int = 0) -> Generator[Block, int | None, None]
     A caller may send the start of a later line above which nothing is open, to go on from there.
     """
     alike = text
-    for digit, other in _ALIKE_DIGITS:
+    for digit, other in _ALIKE_DIGITS.items():
         alike = alike.replace(digit, other)
     context, block = _Context(), None
     lines = _MARKED_LINE.finditer(alike, start)
