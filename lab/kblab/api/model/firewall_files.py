@@ -94,7 +94,7 @@ def _path(vm: Vm) -> str:
 
 
 def _member_line(member: Entry) -> str:
-    return "!" * bool(member.get("nomatch")) + member["cidr"] + _comment(member)
+    return f"{'!' if member.get('nomatch') else ''}{member['cidr']}{_comment(member)}"
 
 
 def _rule_line(rule: Entry) -> str:
