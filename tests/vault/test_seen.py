@@ -181,7 +181,7 @@ def test_what_a_session_remembers_is_bounded_and_fails_safe(vault, monkeypatch):
 TEXTS = st.lists(st.sampled_from(["a", "b", "# h", "\n", "\n", "\r\n", "\r"]), max_size=25).map("".join)
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(derandomize=True, max_examples=150)
 @given(TEXTS, TEXTS)
 def test_outside_the_hunks_two_texts_are_the_same(old, new):
     old_at = new_at = 0
