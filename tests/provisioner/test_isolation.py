@@ -136,6 +136,19 @@ def test_closing_the_port_never_cuts_off_a_fleet_and_comes_before_the_operators_
     assert all(rules.index(other_fleet) < rules.index(DROP) for rules in seen if DROP in rules)
 
 
+def test_a_rule_that_someone_adds_meanwhile_is_not_taken_for_ours(bare):
+    def add_theirs(request):
+        if (request.method, request.path) == ("PUT", "/nodes/pve/firewall/rules/0") and not added:
+            added.append(
+                bare.api_server.call("POST", "/nodes/pve/firewall/rules", type="in", action="REJECT")
+            )
+
+    added = []
+    bare.api_server.before.append(add_theirs)
+    bare.apply()
+    assert nfs_rules(bare) == [("REJECT", None, 0), ACCEPT, DROP]
+
+
 @pytest.mark.parametrize("change", [{"moveto": 0}, {"enable": 0}])
 def test_a_drop_that_was_moved_up_or_disabled_is_put_right(cluster, change):
     cluster.api_server.call("PUT", "/nodes/pve/firewall/rules/1", **change)

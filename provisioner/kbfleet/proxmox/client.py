@@ -25,7 +25,7 @@ logging.getLogger("stamina").addHandler(logging.NullHandler())
 
 REQUEST_TIMEOUT = 45  # Proxmox's own proxy gives up at 30 s, and its locks at 10 s
 GATEWAY_ERRORS = (502, 503, 504)  # from a reverse proxy: the call may have reached Proxmox
-CONTENDED = re.compile(r"can't lock file|got lock request timeout|VM is locked|file change by other user")
+CONTENDED = re.compile(r"can't lock file|got lock request timeout|VM is locked|file changed? by other user")
 HINTS = {
     "no quorum": "The cluster is read-only until most of its nodes are back. Try again then.",
     "VM is locked": "If no task is running on that VM, clear the lock on its node with `qm unlock`.",
