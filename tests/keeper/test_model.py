@@ -6,6 +6,8 @@
 import os
 from collections import Counter
 
+import pytest
+
 from tests.support.model import running_model
 
 FIRST, _, LAST = os.environ.get("KBFLEET_MODEL_SEEDS", "3").rpartition("-")
@@ -20,6 +22,7 @@ MUST_HAPPEN = {
 }
 
 
+@pytest.mark.timeout(600 * len(SEEDS))
 def test_no_acknowledged_line_is_lost(tmp_path):
     counts = Counter()
     for seed in SEEDS:
