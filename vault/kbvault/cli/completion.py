@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _with_subcommands(commands: dict[str, argparse.ArgumentParser]) -> dict[str, argparse.ArgumentParser]:
     """Add `meaning on` and the like, each before its parent."""
-    found = {}
+    found: dict[str, argparse.ArgumentParser] = {}
     for name, command in commands.items():
         for action in command._actions:
             if isinstance(action.choices, dict):

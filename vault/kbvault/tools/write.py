@@ -103,7 +103,7 @@ def _draft(call: Call, revision: Revision) -> Draft:
 def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest) -> Draft:
     if request.mode == "create":
         raise _exists(stored.path)
-    notices = []
+    notices: list[str] = []
     if request.mode == "append" and not request.section:
         request, notices = _into_repeated_section(stored, request)
     base = stored if request.mode == "edit" else with_section(stored, request.section, call.library.settings)
