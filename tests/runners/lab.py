@@ -15,11 +15,15 @@ def succeeds(*arguments, **environment):
     return subprocess.run([sys.executable, "-m", *arguments], env=os.environ | environment).returncode == 0
 
 
-def main():
+def require_fresh_start():
     if lab.status():
         sys.exit("A lab is running, and these tests need a fresh one. Stop it with `kbfleet lab down`.")
     for name in (TOKEN_VARIABLE, "KBFLEET_SSH_KEY", "KBFLEET_FILE"):
         os.environ.pop(name, None)  # they belong to the developer's own fleet
+
+
+def main():
+    require_fresh_start()
     results = []
 
     def stage(name, work):

@@ -4,22 +4,21 @@ import os
 import sys
 
 from kbfleet import lab
-from kbfleet.config.edit import remove_agent, remove_workspace
-from kbfleet.proxmox.token import TOKEN_VARIABLE
-from tests.runners.lab import succeeds
+from kbfleet.config.edit import remove_agent, remove_workspace, set_value
+from tests.runners.lab import require_fresh_start, succeeds
+
+PATIENCE = 10  # emulated on busy cores, this image takes minutes to boot
 
 
 def declare_one_agent():
     file = lab.default_fleet_file(lab.status().info)
-    file.write_text(remove_agent(remove_workspace(file.read_text(), "labo"), "atelier", "bob"))
+    text = remove_agent(remove_workspace(file.read_text(), "labo"), "atelier", "bob")
+    file.write_text(set_value(text, ["limits", "patience"], PATIENCE))
     return file
 
 
 def main():
-    if lab.status():
-        sys.exit("A lab is running, and these tests need a fresh one. Stop it with `kbfleet lab down`.")
-    for name in (TOKEN_VARIABLE, "KBFLEET_SSH_KEY", "KBFLEET_FILE"):
-        os.environ.pop(name, None)  # they belong to the developer's own fleet
+    require_fresh_start()
     passed = False
     try:
         if succeeds("kbfleet", "lab", "up", "--stock"):
