@@ -149,7 +149,9 @@ def test_skipping_what_is_plain_misses_no_heading_tag_or_link(monkeypatch):
     chance = random.Random(3)
     prefixes = ["", "", "", "", "- ", "> ", "2. ", "  ", "    "]
     leaves = [*["", "x", "x"] * 4, "# h", "#", "#t", "[[A]]", "```", "===", "-", "<div>", "<!--", "-->", "$$"]
-    for _ in range(3000):
+    for turn in range(4500):
+        if turn == 3000:  # from here on, mostly whole fences and tags at the margin
+            prefixes, leaves = [*prefixes, *[""] * 30], [*leaves, *["```", "~~~", "", "<b>", "<PRE>"] * 4]
         lines = [chance.choice(prefixes) + chance.choice(leaves) for _ in range(14)]
         text = chance.choice(["\n", "\r\n"]).join(lines)
         blocks = scan_blocks(text)

@@ -14,6 +14,13 @@ _MAY_BE_HEADING = re.compile(r"[\r\n] {0,3}+(?:#++(?!\S)|(?:=++|-++)[ \t]*+(?![^
 _MAY_OPEN_VERBATIM = re.compile(r"[\r\n] {0,3}+(?:```|~~~|<|\$\$)")
 # Outside a fence, HTML or math, these lines close all that is open: a heading, a bullet, text after a gap.
 _LAST_FRESH_START = re.compile(r".*(?:\n(?=#{1,6} |#\r?\n|[-*+] \S)|\n\r?\n(?=\S))", re.DOTALL)
+# Where nothing is open, these leave nothing open: lines of words, then a blank line, a tag's line or a fence.
+_PLAIN_REST = r"[^\r\n#\[\]]*+\r?\n"
+_CLOSED_BLOCKS = re.compile(
+    rf"(?:(?:[^\W\d_]{_PLAIN_REST}){{0,200}}"
+    rf"(?:(?:</?(?!(?i:script|pre|style|textarea))[a-zA-Z]{_PLAIN_REST})?\r?\n"
+    r"|(```|~~~)\w*+\r?\n(?:(?![ \t]*+\1)[^\r\n]*+\r?\n){0,200}\1\r?\n)){1,200}"
+)
 _WORTH_SKIPPING = 1000  # characters
 
 
@@ -55,6 +62,11 @@ def outline_of(text: str, body: int, most_blocks: int) -> Outline:
         if wanted > max(block.end + _WORTH_SKIPPING, looked_to):
             fresh = _LAST_FRESH_START.match(text, block.end, wanted)
             skip_to, looked_to = fresh and fresh.end(), wanted
+        elif block.kind in ("fence", "html") and not block.nested:
+            closed = _CLOSED_BLOCKS.match(text, block.end)
+            skip_to = closed and closed.end()
+            if skip_to and next_markup < skip_to:  # it was in a fence
+                next_markup = _next(MAY_HOLD_TAG_OR_LINK, text, skip_to)
     return outline
 
 
