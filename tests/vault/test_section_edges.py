@@ -32,6 +32,14 @@ def test_an_append_that_would_repeat_a_later_project_section_is_declined(vault):
     assert ('already has the heading "Opérationnel"' in answer.text, vault.snapshot()) == (True, before)
 
 
+@pytest.mark.parametrize(("section", "content"), [("", "more\n## a\nbeta"), ("A", "more\n## C\nbeta")])
+def test_an_append_that_would_double_a_heading_further_down_is_declined(vault, section, content):
+    answer = vault.put({"a.md": TWO}).write("a", content, mode="append", section=section)
+    assert ("already has the heading" in answer.text, vault.text_of("a.md")) == (True, TWO)
+    vault.write("a", "## Day 2\n### A\nbeta\n### Notes\ny", mode="append")
+    assert vault.text_of("a.md") == TWO + "## Day 2\n### A\nbeta\n### Notes\ny\n"
+
+
 def test_a_heading_alone_is_nothing_to_append(vault):
     assert "nothing to append" in vault.put({"a.md": TWO}).write("a", "## A\n", mode="append").text
 

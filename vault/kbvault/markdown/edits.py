@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 
 from kbvault.folding import name_key
 from kbvault.markdown.blocks import scan_blocks
@@ -67,6 +68,16 @@ def repeated_section(sections: list[Section], heading: Section) -> Section | Non
         and _spelling(part.heading) == _spelling(heading.heading)
     ]
     return twins[0] if len(twins) == 1 else None
+
+
+def doubled_heading(before: list[Section], after: list[Section]) -> str | None:
+    """Return a heading that was alone at its place in the outline, and has gained a twin."""
+
+    def place(part: Section) -> tuple[object, ...]:
+        return part.parents, part.depth, _spelling(part.heading)
+
+    old, new = Counter(map(place, before)), Counter(map(place, after))
+    return next((part.heading for part in before if old[place(part)] == 1 < new[place(part)]), None)
 
 
 def _spelling(heading: str) -> str:

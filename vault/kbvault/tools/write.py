@@ -118,7 +118,18 @@ def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest)
     draft = _draft(call, base.spliced([_splice(base, request, section)]))
     draft.notices += notices
     draft.revise(stored, request, saw_all)
+    if request.mode == "append":
+        _refuse_doubled_heading(base, draft, request.content)
     return draft
+
+
+def _refuse_doubled_heading(base: Revision, draft: Draft, content: str) -> None:
+    has_heading = any(part.depth for part in parse_note(content).sections)
+    if has_heading and (heading := edits.doubled_heading(base.note.sections, draft.note.sections)):
+        raise Declined(
+            f'{_REFUSAL}: {base.path} already has the heading "{one_line(heading)}" at that place. Append to '
+            "each section with a call of its own, or put your text under a new heading above these."
+        )
 
 
 def _is_whole_replace(request: WriteRequest) -> bool:
