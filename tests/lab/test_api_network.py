@@ -8,6 +8,8 @@ from kblab.api import INSTANT
 from kblab.backend import Vnet
 from tests.support.lab_api import eventually, open_lab, refused
 
+FILE = "/etc/pve/firewall/100.fw"
+
 
 @pytest.fixture
 def lab():
@@ -21,7 +23,22 @@ def protect(lab):
     vm.firewall.options.put(enable=1, ipfilter=1)
     vm.firewall.ipset.post(name="ipfilter-net0")
     vm.firewall.ipset("ipfilter-net0").post(cidr="10.0.0.5/32")
+    files = lab.backend.node_files
+    files[FILE] = files[FILE].replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n")
     return vm
+
+
+def test_an_option_written_into_the_file_is_read_kept_and_cloned(lab):
+    vm = protect(lab)
+    with refused(400, "layer2_protocols"):
+        vm.firewall.options.put(layer2_protocols="ARP")
+    vm.firewall.options.put(dhcp=0)
+    assert lab.finish(vm.clone.post(newid=101, pool="p")) == "OK"
+    assert lab.node.qemu(101).firewall.options.get()["layer2_protocols"] == "ARP"
+    lab.backend.node_files[FILE] = lab.backend.node_files[FILE].replace("layer2_protocols: ARP\n", "")
+    assert (lab.api.filtered_addresses(100), lab.api.filtered_addresses(101)) == (None, {"10.0.0.5"})
+    assert lab.finish(vm.delete()) == "OK"
+    assert lab.backend.node_files[FILE] == ""
 
 
 @pytest.mark.parametrize(

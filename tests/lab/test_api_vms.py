@@ -63,7 +63,7 @@ def test_a_clone_inherits_almost_everything(lab):
     ("kind", "disk"),
     [
         ("zfspool", "disks:base-900-disk-0/vm-100-disk-0"),
-        ("dir", "disks:900/base-900-disk-0.raw/100/vm-100-disk-0.qcow2"),
+        ("dir", "disks:900/base-900-disk-0.qcow2/100/vm-100-disk-0.qcow2"),
     ],
 )
 def test_a_linked_clone_holds_its_template(kind, disk):
@@ -246,3 +246,15 @@ def test_a_failed_task_has_a_log_and_is_listed(lab):
     assert [task["upid"] for task in lab.node.tasks.get(typefilter="qmstart", vmid=100, errors=1)] == [upid]
     with refused(400, "no such task"):
         lab.node.tasks(upid.replace("qmstart", "qmstop")).status.get()
+
+
+def test_destroying_unreferenced_disks_takes_anyones_and_fails_half_way_on_an_offline_storage():
+    storages = (*STOCK_STORAGES, StorageSpec("nas", "nfs"))
+    with open_lab(nodes=[NodeSpec("pve", storages=storages)]) as lab:
+        first, second = lab.make_vm(100), lab.make_vm(101)
+        kept, everything = lab.api.faults.keep_disk("nas", 100), {"destroy-unreferenced-disks": 1}
+        assert lab.finish(first.delete(**everything)) == "OK"
+        assert kept not in lab.api.volumes()
+        lab.api.faults.take_storage_offline("nas")
+        assert "is not online" in lab.finish(second.delete(**everything))
+        assert "does not exist" in lab.finish(second.status.start.post())

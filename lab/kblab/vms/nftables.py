@@ -102,7 +102,7 @@ def _link_local(mac: str) -> ipaddress.IPv6Network:
 
 
 def _unfiltered_frames(firewall: Firewall) -> list[str]:
-    """iptables sees only IP with no VLAN header. nftables applies a guest's policy to all but untagged ARP."""
+    """iptables sees only untagged IP. nftables applies a guest's policy to everything but untagged ARP."""
     if _uses_nftables(firewall):
         return ["ether type arp accept"]
     return [f"{TAGGED} accept", "meta protocol != { ip, ip6 } accept"]
