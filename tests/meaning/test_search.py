@@ -44,11 +44,13 @@ def test_a_quoted_phrase_is_still_required(vault):
 
 
 def test_folder_tag_and_archive_hold_for_meaning_too(vault):
-    vault.put(NOTES | {"fixes/van.md": "a vehicle", "old.md": "# Old\n\n## History\n\nthe voiture\n"})
+    vault.put(
+        NOTES | {"fixes/van.md": "a vehicle", "projects/old.md": "# Old\n\n## History\n\nthe voiture\n"}
+    )
     assert vault.found("car", folder="fixes") == ["fixes/van.md"]
     assert vault.found("car", tag="home") == ["memories/garage.md"]
-    assert "old.md" not in vault.found("car")
-    assert "old.md" in vault.found("car", include_archived=True)
+    assert "projects/old.md" not in vault.found("car")
+    assert "projects/old.md" in vault.found("car", include_archived=True)
 
 
 def test_the_end_of_a_long_section_is_read(vault):
