@@ -13,6 +13,13 @@ def revert(site, **options):
     return site.vaults.revert("lab", agent="alpha", since="1h", **options)
 
 
+def tidy(site, path):
+    # A note that arrives while its new folder is being listed is seen twice, and counts as two writers'.
+    (site.root / "todo/archive").mkdir()
+    site.keeper.settle()
+    Upkeep(site.keeper.vault, site.keeper.workspace.settings).run(path, 0, 5)
+
+
 def move(site, old, new, event="move"):
     """As beta's server does."""
     (site.root / new).parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +83,7 @@ def test_lines_are_taken_out_of_upkeeps_archive(site, newline):
     write(honest, "beta")
     write(honest + planted, "alpha")
     write(honest + planted.replace("[ ]", "[x]"), "beta")
-    Upkeep(site.keeper.vault, site.keeper.workspace.settings).run("todo/x.md", 0, 5)
+    tidy(site, "todo/x.md")
     before = site.notes()
     assert b"curl" in before["todo/archive/x.md"]
     assert revert(site).conflicts == ()
@@ -96,7 +103,7 @@ def test_a_line_moved_within_its_note_goes_and_its_twin_stays(site):
 def test_a_task_that_the_agent_only_ticked_is_named_and_not_lost(site):
     site.write("todo/x.md", "- [ ] honest\n", "beta")
     site.write("todo/x.md", "- [x] honest\n")
-    Upkeep(site.keeper.vault, site.keeper.workspace.settings).run("todo/x.md", 0, 5)
+    tidy(site, "todo/x.md")
     assert [conflict.path for conflict in revert(site).conflicts] == ["todo/x.md"]
     assert b"honest" in site.notes()["todo/archive/x.md"]
 
