@@ -8,9 +8,9 @@ from pathlib import Path
 
 from bench.keeper import keeper_in
 from bench.report import BenchError, Row, duration, print_rows, progress
-from kbvault.config import Config
 from kbvault.index.indexer import ENDLESS
-from kbvault.library import Library
+from kbvault.search.indexed_vault import Library
+from kbvault.store.locations import Config
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
 

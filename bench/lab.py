@@ -6,10 +6,11 @@ import statistics
 import time
 import uuid
 
-from kbfleet import Fleet, changes, lab
+from kbfleet import Fleet, changes
 from kbfleet.config.edit import set_value
+from kbfleet.demo import lab
 from kbfleet.machines.protocols import Guest
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 from kblab.bare_boot import seconds_to_ssh
 
 SEARCHES = 50

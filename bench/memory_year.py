@@ -16,10 +16,10 @@ from statistics import mean
 from unittest import mock
 
 from bench.memory_plot import plot
-from kbvault.config import Config
 from kbvault.index.indexer import ENDLESS
-from kbvault.library import Library
-from kbvault.memory.tidy import tidy
+from kbvault.memory.upkeep.tidy import tidy
+from kbvault.search.indexed_vault import Library
+from kbvault.store.locations import Config
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.run import run_tool
 

@@ -16,8 +16,8 @@ from bench.contenders import KB, OURS, PARTIAL
 from bench.corpus import Corpus, marker_of, name_of, path_of
 from bench.report import BenchError, progress
 from bench.survey import succeeded
-from kbvault.files import VaultDir
-from kbvault.journal import BEAT_SECONDS, JournalWriter
+from kbvault.store.files import VaultDir
+from kbvault.store.journal import BEAT_SECONDS, JournalWriter
 
 SESSIONS = 10
 _TURNS, _STARTS, _GREPS = 15, 5, 15

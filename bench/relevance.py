@@ -24,8 +24,8 @@ from bench.client import Client
 from bench.contenders import KB, OURS, PARTIAL
 from bench.corpus import DEFAULT_COLLECTION, read_lines
 from bench.report import BenchError, Row, duration, print_rows, print_table, progress
-from kbvault.meaning.model import MULTILINGUAL_MODEL
-from kbvault.settings import DEFAULT_EMBEDDING_MODEL
+from kbvault.search.semantic.model_card import MULTILINGUAL_MODEL
+from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL
 
 DEPTH = 10
 TARGET = 0.43

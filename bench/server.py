@@ -13,9 +13,9 @@ from bench.corpus import DEFAULT_COLLECTION, Corpus, invented_corpus, load_corpu
 from bench.report import BenchError, duration, print_rows, print_table, progress
 from bench.survey import Survey, percentile_95, take_survey
 from bench.targets import Figures, judge
-from kbvault.files import VaultDir
-from kbvault.settings import VaultSettings
-from kbvault.skeleton import create_skeleton
+from kbvault.store.files import VaultDir
+from kbvault.store.settings import VaultSettings
+from kbvault.store.skeleton import create_skeleton
 
 COMPARED_AT = 10_000
 _OUR_PATIENCE = 3600

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 from kbfleet.errors import KbfleetError
 
 if TYPE_CHECKING:
+    from kbfleet.engine.events import Event, Report
+    from kbfleet.engine.plan.steps import Plan
     from kbfleet.fleet import Fleet
-    from kbfleet.plan.model import Plan
-    from kbfleet.progress import Event, Report
     from kbfleet.status import Status
 
 __all__ = ["Event", "Fleet", "KbfleetError", "Plan", "Report", "Status"]
 
 _HOMES = {
-    "Event": "progress",
+    "Event": "engine.events",
     "Fleet": "fleet",
-    "Plan": "plan.model",
-    "Report": "progress",
+    "Plan": "engine.plan.steps",
+    "Report": "engine.events",
     "Status": "status",
 }
 

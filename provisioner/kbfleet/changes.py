@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kbfleet.config import edit
+from kbfleet.engine.plan.steps import Intent
 from kbfleet.errors import NotFoundError, UsageError
-from kbfleet.plan.model import Intent
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-from kbfleet import changes, engine, move, quarantine
+from kbfleet import changes
 from kbfleet.changes import Change, find_agent
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.load import read_fleet_text
-from kbfleet.config.model import FleetConfig
-from kbfleet.doctor import diagnose
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.state import State
+from kbfleet.engine import pipeline
+from kbfleet.engine.connections import Connector, guest_of, reach_nodes
+from kbfleet.engine.events import Progress, Report, silent
+from kbfleet.engine.plan.steps import Plan
+from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import (
     ApplyError,
     ConsentError,
@@ -22,16 +27,13 @@ from kbfleet.errors import (
     problems_in,
 )
 from kbfleet.machines.protocols import Guest, Machines
-from kbfleet.model.state import State
-from kbfleet.plan.model import Plan
-from kbfleet.progress import Progress, Report, silent
-from kbfleet.revisions import FleetFile
-from kbfleet.session import Connector, guest_of, reach_nodes
-from kbfleet.ssh import Shell
+from kbfleet.machines.ssh import Shell
 from kbfleet.status import Status, read_status
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 from kbfleet.vaults import Tasks, Vaults
-from kbfleet.verify.proof import Verdict, verify
+from kbfleet.workflows import move, quarantine
+from kbfleet.workflows.doctor import diagnose
+from kbfleet.workflows.verify.proof import Verdict, verify
 
 
 class Fleet:
@@ -160,7 +162,7 @@ class Fleet:
     def release_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
         """End an agent's quarantine, unless the apply that reconnects it would be refused."""
         key = self.agent_key(agent)
-        engine.vet(self.plan(key), allow)
+        pipeline.vet(self.plan(key), allow)
         with self.connector.session(self.config) as session:
             quarantine.lift(self._file.config, session, key)
         try:
@@ -175,14 +177,14 @@ class Fleet:
     def preview(self, change: Change) -> Plan:
         """The plan for one of `kbfleet.changes`. It writes nothing."""
         with self.connector.session(self.config) as session:
-            return engine.preview(self._file, session, change)
+            return pipeline.preview(self._file, session, change)
 
     def carry_out(
         self, change: Change, *, allow: Collection[str] = (), reviewed: Plan | None = None
     ) -> Report:
         """With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan."""
         with self.connector.session(self.config) as session:
-            return engine.carry_out(self._file, session, change, allow, reviewed, self.progress)
+            return pipeline.carry_out(self._file, session, change, allow, reviewed, self.progress)
 
     def pull(self) -> Path | None:
         """Fetch the fleet file that was last applied. Returns where this copy was kept, if it differed."""

@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from kbfleet import engine
-from kbfleet.model.world import GuestFacts, HostFacts, Space, World
-from kbfleet.plan.model import Intent
-from kbfleet.revisions import FleetFile
-from kbfleet.session import Session, reach_nodes
-from kbfleet.text import printable
-from kbfleet.variables import Digests
+from kbfleet.ansible.variables import Digests
+from kbfleet.domain.observed import GuestFacts, HostFacts, Space, World
+from kbfleet.engine import pipeline
+from kbfleet.engine.connections import Session, reach_nodes
+from kbfleet.engine.plan.steps import Intent
+from kbfleet.engine.revisions import FleetFile
+from kbfleet.util.text import printable
 
 KEEPER_SILENCE_SECONDS = 30
 
@@ -78,7 +78,7 @@ def read_status(file: FleetFile, session: Session) -> Status:
         )
         file = file.with_text(reach.state.fleet_file)
     digests = Digests(file.config)
-    world, plan = engine.survey(file.config, session, reach, Intent(deep=True), digests, settle=False)
+    world, plan = pipeline.survey(file.config, session, reach, Intent(deep=True), digests, settle=False)
     return Status(
         fleet=file.config.name,
         version=digests.package,

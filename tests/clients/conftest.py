@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kbvault.clients import cli
+from kbvault.cli import connect
 
 RELOCATING = ("CLAUDE_", "OPENCLAW_", "HERMES_", "CODEX_", "GEMINI_", "KB_")
 
@@ -23,7 +23,7 @@ class User:
 
     def run(self, *arguments):
         try:
-            status = cli.main(arguments)
+            status = connect.main(arguments)
         except SystemExit as stop:
             status = stop.code
         self.out, self.err = self._capsys.readouterr()
@@ -57,5 +57,5 @@ def user(tmp_path, monkeypatch, capsys):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(user.home))
     monkeypatch.setattr(sys, "argv", [str(user.kb)])
-    monkeypatch.setattr("kbvault.config.MACHINE_SETTINGS", str(tmp_path / "machine.json"))
+    monkeypatch.setattr("kbvault.store.locations.MACHINE_SETTINGS", str(tmp_path / "machine.json"))
     return user

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kbfleet.config.load import parse_fleet, read_fleet_text
-from kbfleet.model.marks import read_mark
+from kbfleet.domain.marks import read_mark
 from tests.compatibility.interface import describe
 from tests.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.fleet_text import fleet_text

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from kbfleet.model.marks import read_mark
-from kbfleet.model.state import parse_state
+from kbfleet.domain.marks import read_mark
+from kbfleet.domain.state import parse_state
 from tests.compatibility.record import contents, read_settings
 from tests.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.keeper import running_keeper

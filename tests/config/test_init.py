@@ -10,9 +10,9 @@ import typer
 import yaml
 from typer.testing import CliRunner
 
-from kbfleet.access import pveum_commands
 from kbfleet.cli.init import init, schema
-from kbfleet.config.schema import fleet_schema
+from kbfleet.config.json_schema import fleet_schema
+from kbfleet.domain.privileges import pveum_commands
 from kbfleet.errors import UsageError
 from tests.support.fleet_text import CHECKSUM, EXAMPLE, ROOT, fleet_text, load, problems, public_key
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from kbfleet.config.edit import set_value, write_fleet_text
+from kbfleet.config.file import MAX_BYTES
 from kbfleet.config.load import read_fleet_text
-from kbfleet.config.storage import MAX_BYTES
 from kbfleet.errors import FleetFileError
 from tests.support.fleet_text import EXAMPLE, fleet_text, load
 

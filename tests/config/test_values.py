@@ -7,9 +7,9 @@ from ipaddress import IPv4Address, IPv4Network
 
 import pytest
 
-from kbfleet.config.model import Destination
+from kbfleet.config.schema import Destination
 from kbfleet.config.values import GIB, MIB
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.fleet_text import CHECKSUM, EXAMPLE, fleet_text, load, public_key
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kbfleet.verify.promises import PROMISES
+from kbfleet.workflows.verify.promises import PROMISES
 from tests.support.live import eventually, vm_path
 
 SPOOFING_ATTEMPTS = 5  # with the firewall on and off alike: the neighbour may win its address back meanwhile

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kbfleet.machines.targets import node_target
+from kbfleet.machines.ssh.targets import node_target
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
-from kbvault.keeper.config import people_account
+from kbvault.api.keeper.workspace import people_account
 from tests.support.keeper_lab import bash, scratch_workspace, staged
 
 pytestmark = pytest.mark.disruptive

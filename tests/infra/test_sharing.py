@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from kbfleet.story import NOTE, play_story
+from kbfleet.demo.scenario import NOTE, play_story
 
 
 def test_the_demos_story(fleet, alice, bob, carol):

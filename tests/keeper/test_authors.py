@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from kbvault.keeper import pending, watcher
+from kbvault.keeper.sandbox.guard import pending, watcher
 from kbvault.versions import version_of
 from tests.support.keeper import IS_ROOT, running_keeper
 

@@ -10,11 +10,12 @@ from html.parser import HTMLParser
 import pytest
 from typer.testing import CliRunner
 
-from kbfleet.cli import task, vault, vault_history, vault_people, vault_quarantine, vault_transfer
+from kbfleet.cli import task, vault
+from kbfleet.cli.vault import history, people, quarantine, transfer
 from kbfleet.errors import KeeperError, UsageError
-from kbfleet.vaults.link import KeeperLink, result_of
+from kbfleet.vaults.keeper_client import KeeperLink, result_of
 from kbfleet.vaults.times import to_epoch, to_point
-from kbvault.keeper.operations import OPERATIONS
+from kbvault.keeper.sandbox.control.operations import OPERATIONS
 from tests.support.keeper import SocketShell, socket_folder, wait_until, workspace_data
 
 SCRIPT = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -23,7 +24,7 @@ KB_KEEPER = [sys.executable, "-c", "import sys, kbvault.keeper.cli as c; sys.exi
 
 @pytest.fixture
 def run(site, monkeypatch):
-    for module in (task, vault_history, vault_people, vault_quarantine, vault_transfer):
+    for module in (task, history, people, quarantine, transfer):
         monkeypatch.setattr(module, "open_fleet", lambda _file: site)
 
     def run(*arguments, app=vault.app, status=0, **options):

@@ -9,10 +9,10 @@ import threading
 import pytest
 
 from kbfleet.errors import UsageError
-from kbvault.files import VaultDir
-from kbvault.journal import JournalReader
-from kbvault.keeper import pending
-from kbvault.lock import vault_lock
+from kbvault.keeper.sandbox.guard import pending
+from kbvault.store.files import VaultDir
+from kbvault.store.journal import JournalReader
+from kbvault.store.lock import vault_lock
 from tests.support.keeper import running_keeper, wait_until
 
 RUNS_CODE = "```dataviewjs\nrequire('child_process')\n```\n"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbfleet.errors import UsageError
-from kbvault.keeper import retention
-from kbvault.keeper.git import blob_id
-from kbvault.keeper.history import UNKNOWN, Change, Commit, History
-from kbvault.keeper.merge import merge
+from kbvault.keeper.sandbox.history import retention
+from kbvault.keeper.sandbox.history.commits import UNKNOWN, Change, Commit, History
+from kbvault.markdown.merge import merge
+from kbvault.store.git import blob_id
 from kbvault.versions import version_of
 from tests.support.keeper import running_keeper, wait_until
 

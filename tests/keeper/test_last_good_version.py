@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from kbvault.files import VaultDir
-from kbvault.keeper import rules
+from kbvault.store import policy
+from kbvault.store.files import VaultDir
 from tests.support.keeper import running_keeper
 
 RUNS_CODE = "```dataviewjs\nrequire('child_process')\n```\n"
@@ -99,10 +99,10 @@ def test_a_stricter_rule_takes_away_no_accepted_note(tmp_path, monkeypatch):
         for path, content in notes.items():
             site.write(path, content)
     (site.state / "checked.json").unlink()
-    place_problem = rules._place_problem
-    monkeypatch.setattr(rules, "content_problem", lambda data: "new rule" if b"banned" in data else None)
+    place_problem = policy._place_problem
+    monkeypatch.setattr(policy, "content_problem", lambda data: "new rule" if b"banned" in data else None)
     monkeypatch.setattr(
-        rules,
+        policy,
         "_place_problem",
         lambda path, depth: "new rule" if "banned" in path else place_problem(path, depth),
     )

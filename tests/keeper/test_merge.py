@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kbvault.keeper.merge import merge
+from kbvault.markdown.merge import merge
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

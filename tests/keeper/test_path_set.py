@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbvault.keeper.path_set import PathSet
+from kbvault.keeper.sandbox.history.path_set import PathSet
 
 PATHS = st.lists(st.sampled_from(["a", "ab", "b"]), min_size=1, max_size=3).map("/".join)
 

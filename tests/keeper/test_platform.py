@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbfleet.errors import UsageError
-from kbvault.content_rules import runnable_code
-from kbvault.keeper import tasks
-from kbvault.keeper.jobs import Job
+from kbvault.keeper.sandbox.jobs import Job
+from kbvault.keeper.sandbox.publish import tasks
+from kbvault.markdown.content_rules import runnable_code
 from kbvault.markdown.note import parse_note
-from kbvault.phrases import page_heading
+from kbvault.text.i18n import page_heading
 from tests.support.keeper import running_keeper, wait_until
 
 PIECES = [

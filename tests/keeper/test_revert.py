@@ -2,9 +2,9 @@
 
 import pytest
 
-from kbvault.keeper import preview, provenance
-from kbvault.keeper.revert import UNATTRIBUTED_MARK
-from kbvault.memory.upkeep import Upkeep
+from kbvault.keeper.sandbox.history import preview, provenance
+from kbvault.keeper.sandbox.history.revert import UNATTRIBUTED_MARK
+from kbvault.memory.upkeep.upkeep import Upkeep
 
 TRASH = ".trash/20260101T000000Z-ab"
 

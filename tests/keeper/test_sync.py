@@ -7,15 +7,15 @@ import subprocess
 import sys
 
 import pytest
+from kbfleet.cli.vault.app import app
 from typer.testing import CliRunner
 
-from kbfleet.cli.vault import app
 from kbfleet.errors import ConsentError, UsageError
-from kbfleet.vaults.link import as_line, result_of
+from kbfleet.vaults.keeper_client import as_line, result_of
 from kbfleet.vaults.sync.engine import Action, decide
-from kbvault.keeper.config import Workspace, people_account
+from kbvault.api.keeper.workspace import Workspace, people_account
 from kbvault.keeper.errors import Refused
-from kbvault.keeper.host import authorized_keys
+from kbvault.keeper.root.setup import authorized_keys
 from tests.support.keeper import KEY, SocketShell, wait_until, workspace_data
 
 RUNS_CODE = "`$= dv.current()`"

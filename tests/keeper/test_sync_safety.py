@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kbfleet.cli import vault_people
+from kbfleet.cli.vault import people
 from kbfleet.errors import KbfleetError, SshError, UsageError
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, deletions, sync
 from tests.keeper.test_sync import RUNS_CODE, Laptop, ask
@@ -81,7 +81,7 @@ def test_a_person_at_a_terminal_is_asked_once(site, laptop, monkeypatch):
     shutil.rmtree(laptop.root / "fixes")
     laptop.write("new.md", "this makes a second pass")
     answers = [True, False]
-    monkeypatch.setattr(vault_people, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+    monkeypatch.setattr(people, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
     monkeypatch.setattr("typer.confirm", lambda *_, **__: answers.pop())
     assert (laptop.run().exit_code, len(site.notes())) == (1, 5)
     assert (laptop.run().exit_code, len(site.notes())) == (0, 1)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from kbfleet.vaults.sync.similarity import find_folder_renames, find_renames
-from kbvault.keeper.git import blob_id
+from kbvault.store.git import blob_id
 
 
 def renames_between(gone, new):

@@ -6,7 +6,7 @@ import re
 import pytest
 import requests
 
-from kbfleet.access import pveum_commands
+from kbfleet.domain.privileges import pveum_commands
 from kblab.api import ApiServer, NodeSpec, StorageSpec
 from kblab.novm import NoVmBackend
 from tests.support.simulated_cluster import Cluster

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
-from kbfleet import lab
 from kbfleet.cli.lab import app
-from kbfleet.config.model import FleetConfig
+from kbfleet.config.schema import FleetConfig
+from kbfleet.demo import lab
 from kbfleet.errors import UsageError
 from kblab import lifecycle, prerequisites
 from kblab.errors import LabError

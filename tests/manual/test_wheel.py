@@ -6,7 +6,7 @@ import zipfile
 
 from uv import find_uv_bin
 
-from kbfleet.digests import source_files
+from kbfleet.util.digests import source_files
 from tests.support.fleet_text import ROOT
 
 PLACES = {

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from kbvault.meaning.encoder import Encoder
-from kbvault.meaning.model import cached_folder
-from kbvault.meaning.prepare import prepare
-from kbvault.settings import VaultSettings
+from kbvault.search.semantic.encoder import Encoder
+from kbvault.search.semantic.model_card import cached_folder
+from kbvault.search.semantic.prepare import prepare
+from kbvault.store.settings import VaultSettings
 from kbvault.tools import hybrid
 from tests.support.tiny_model import write_model
 from tests.support.vault import ScratchVault

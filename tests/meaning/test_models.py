@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from kbvault.cli import main
 from kbvault.errors import BadRequest
-from kbvault.meaning.encoder import Encoder
-from kbvault.meaning.model import read_card
-from kbvault.meaning.pieces import pieces_of
-from kbvault.meaning.prepare import prepare
+from kbvault.search.semantic.chunks import pieces_of
+from kbvault.search.semantic.encoder import Encoder
+from kbvault.search.semantic.model_card import read_card
+from kbvault.search.semantic.prepare import prepare
 from tests.support import tiny_model
 from tests.support.vault import KB, ScratchVault
 

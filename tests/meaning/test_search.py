@@ -2,11 +2,11 @@ import subprocess
 import sys
 import threading
 
-from kbvault.meaning import engine
-from kbvault.meaning.encoder import Encoder
-from kbvault.meaning.model import cached_folder
-from kbvault.meaning.prepare import prepare
-from kbvault.settings import VaultSettings
+from kbvault.search.semantic import engine
+from kbvault.search.semantic.encoder import Encoder
+from kbvault.search.semantic.model_card import cached_folder
+from kbvault.search.semantic.prepare import prepare
+from kbvault.store.settings import VaultSettings
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
 from tests.support.vault import RawClient, eventually

@@ -5,10 +5,10 @@ import tarfile
 
 import pytest
 
-from kbfleet import search_model
+from kbfleet.ansible import search_model
+from kbfleet.ansible.variables import Digests, agent_variables
 from kbfleet.errors import KbfleetError
-from kbfleet.variables import Digests, agent_variables
-from kbvault.settings import DEFAULT_EMBEDDING_MODEL
+from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL
 from tests.support.fleet_text import ROOT, fleet_text, load, problems
 from tests.support.tiny_model import weights, write_model
 
@@ -83,7 +83,7 @@ def test_a_bad_model_leaves_no_archive(tmp_path, published, locks):
 def test_the_package_compiles_on_a_machine_without_the_libraries():
     code = (
         "import runpy, sys, pathlib; sys.modules.update(numpy=None, onnx=None, onnxruntime=None);"
-        "runpy.run_path(sys.argv[1])['precompile'](pathlib.Path('absent'), 'kbvault.meaning');"
-        "assert 'kbvault.meaning.fusion' in sys.modules"
+        "runpy.run_path(sys.argv[1])['precompile'](pathlib.Path('absent'), 'kbvault.search.semantic');"
+        "assert 'kbvault.search.semantic.fusion' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, ROOT / "roles/kb_package/files/install.py"], check=True)

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from kbvault.keeper import memory_job
-from kbvault.keeper.history import Author, Evidence
-from kbvault.keeper.service import Keeper
-from kbvault.memory import lifetimes
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.keeper.sandbox.history.commits import Author, Evidence
+from kbvault.keeper.sandbox.publish import memory
+from kbvault.keeper.sandbox.service import Keeper
+from kbvault.memory.rules import lifetimes
+from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.keeper import running_keeper, wait_until
 from tests.support.memory import PROJECT, run_tidy
 from tests.support.vault import ScratchVault
@@ -29,10 +29,10 @@ def site(tmp_path, monkeypatch):
 
     clock = SimpleNamespace(ahead=0, time=lambda: time.time() + clock.ahead, thread_time=lambda: 0)
     monkeypatch.setattr(Keeper, "memory", SimpleNamespace(turn=lambda: None))
-    monkeypatch.setattr(memory_job, "_CLAIM_SECONDS", 600)
+    monkeypatch.setattr(memory, "_CLAIM_SECONDS", 600)
     with running_keeper(tmp_path, {"silence": 600}, settings=SETTINGS) as site:
-        monkeypatch.setattr(memory_job, "time", clock)
-        site.job, site.turns = memory_job.MemoryJob(site.keeper), turns
+        monkeypatch.setattr(memory, "time", clock)
+        site.job, site.turns = memory.MemoryJob(site.keeper), turns
         site.text = lambda path: (site.root / path).read_text()
         yield site
 
@@ -45,7 +45,7 @@ def test_a_todo_stays_while_its_session_lasts_and_leaves_when_it_ends(site):
     site.turns()
     assert site.text(TODO) == "- [x] a\n- [ ] b\n"
 
-    site.job = memory_job.MemoryJob(site.keeper)  # as after a restart
+    site.job = memory.MemoryJob(site.keeper)  # as after a restart
     site.spool("beta", 2, WROTE)
     site.write(TODO, "- [x] a\n- [x] b\n", "beta")
     site.turns()

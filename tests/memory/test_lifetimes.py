@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from kbvault import cli, spool
-from kbvault.files import VaultDir
-from kbvault.memory import upkeep
+from kbvault import cli
+from kbvault.memory.upkeep import upkeep
+from kbvault.store import spool
+from kbvault.store.files import VaultDir
 from tests.support.memory import PROJECT, TODAY, configure, run_tidy
 
 

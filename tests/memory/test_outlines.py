@@ -6,9 +6,9 @@ import re
 import pytest
 
 from kbvault.markdown.note import parse_note
-from kbvault.memory import lifetimes, tasks
-from kbvault.memory.items import list_items
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.memory.rules import lifetimes, tasks
+from kbvault.memory.rules.items import list_items
+from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.memory.outlines import Outline
 
 TOKEN = re.compile(r"tok\d+k")

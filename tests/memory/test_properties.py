@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kbvault.markdown.note import parse_note
-from kbvault.memory import upkeep
+from kbvault.memory.upkeep import upkeep
 from tests.support.memory import PROJECT, configure, run_tidy
 from tests.support.vault import ScratchVault
 

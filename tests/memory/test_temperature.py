@@ -2,12 +2,13 @@ import time
 
 import pytest
 
-from kbvault import layout, spool
-from kbvault.content_rules import runnable_code
-from kbvault.files import VaultDir
-from kbvault.memory.survey import Survey
-from kbvault.memory.tally import Tally
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.markdown.content_rules import runnable_code
+from kbvault.memory.temperature.overview import Survey
+from kbvault.memory.temperature.tally import Tally
+from kbvault.paths import layout
+from kbvault.store import spool
+from kbvault.store.files import VaultDir
+from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.memory import backdate
 
 DAY = 86400

@@ -6,7 +6,7 @@ import pytest
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 from kblab.api import REALISTIC
 from tests.support.schema_check import check_requests
 from tests.support.simulated_cluster import CONSENTS, TWO_WORKSPACES, Cluster

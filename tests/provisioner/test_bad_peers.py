@@ -10,12 +10,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from kbfleet import bundle
+from kbfleet.ansible import bundle
 from kbfleet.errors import CommandError, SshError
 from kbfleet.machines import mcp
-from kbfleet.machines.host import SshHost
-from kbfleet.ssh.connection import Connection, Target
-from kbfleet.waiting import Clock
+from kbfleet.machines.node import SshHost
+from kbfleet.machines.ssh.connection import Connection, Target
+from kbfleet.util.clock import Clock
 
 EMPTY_PACKET = struct.pack(">IB", 12, 11) + bytes(11)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kbfleet.errors import PreflightError
-from kbfleet.move import move_workspace
+from kbfleet.workflows.move import move_workspace
 from kblab.api import STOCK_STORAGES, NodeSpec, StorageSpec
 from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster
 

@@ -12,8 +12,8 @@ import typer
 from kbfleet import Fleet
 from kbfleet.cli import main
 from kbfleet.cli.app import app
-from kbfleet.plan.model import Consent, Intent
-from kbfleet.plan.move import move_hint
+from kbfleet.engine.plan.move import move_hint
+from kbfleet.engine.plan.steps import Consent, Intent
 from tests.support.fleet_text import ROOT
 from tests.support.simulated_cluster import Cluster
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from kbfleet import changes, variables
+from kbfleet import changes
+from kbfleet.ansible import variables
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
 from tests.support.fleet_text import public_key
 from tests.support.simulated_cluster import TWO_WORKSPACES

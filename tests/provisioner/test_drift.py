@@ -3,7 +3,7 @@
 import pytest
 
 from kbfleet.errors import ApplyError
-from kbfleet.metrics import prometheus_text
+from kbfleet.workflows.metrics import prometheus_text
 
 BOB = "atelier-bob"
 

@@ -8,10 +8,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from kbfleet.domain.observed import GuestFacts
 from kbfleet.machines.guest import SshGuest
-from kbfleet.model.world import GuestFacts
-from kbfleet.remote import forged_frames, python_script
-from kbfleet.verify.promises import PROMISES, Evidence, Findings
+from kbfleet.machines.scripts import forged_frames, python_script
+from kbfleet.workflows.verify.promises import PROMISES, Evidence, Findings
 
 SOURCE, VAULT = "10.77.0.1:/data/vaults/w", "/home/agent/kb"
 TOKEN = "0a1b2c3d-1111-2222-3333-444455556666"

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from kbfleet.domain.exports import clients_in, exports_text
+from kbfleet.domain.paths import ARCHIVE
+from kbfleet.domain.state import AgentRecord, WorkspaceRecord
 from kbfleet.errors import CommandError
-from kbfleet.machines.host import SshHost
-from kbfleet.model.exports import clients_in, exports_text
-from kbfleet.model.state import AgentRecord, WorkspaceRecord
-from kbfleet.paths import ARCHIVE
-from kbfleet.waiting import Clock
+from kbfleet.machines.node import SshHost
+from kbfleet.util.clock import Clock
 from tests.support.simulated_machines import NodeSystem, SimulatedHost
 
 SIZE = 1 << 20

@@ -10,7 +10,7 @@ import pytest
 
 from kbfleet import changes
 from kbfleet.errors import ApplyError, ConsentError, KbfleetError, PreflightError, UsageError
-from kbfleet.vaults.model import BackupResult
+from kbfleet.vaults.results import BackupResult
 from kblab.api import NodeSpec
 from tests.support.simulated_cluster import Cluster
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from kbfleet import remote
+from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
-from kbfleet.machines.host import SshHost
-from kbfleet.model.state import WorkspaceRecord
-from kbfleet.remote import script
+from kbfleet.machines import scripts
+from kbfleet.machines.node import SshHost
+from kbfleet.machines.scripts import script
 from kbfleet.resources import render
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 
 MIB = 1 << 20
 IP = """case "$*" in
@@ -31,7 +31,7 @@ def record(backing, size=0):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(remote.__file__).parent.glob("*.sh")), ids=lambda path: path.name
+    "path", sorted(Path(scripts.__file__).parent.glob("*.sh")), ids=lambda path: path.name
 )
 def test_a_script_names_no_path_outside_the_root(path):
     code = re.sub(r"(?m)(^|\s)#.*|'.*?'", "", path.read_text())

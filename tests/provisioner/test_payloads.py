@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from kbfleet import search_model
-from kbfleet.variables import agent_variables, template_variables
+from kbfleet.ansible import search_model
+from kbfleet.ansible.variables import agent_variables, template_variables
 from tests.support.fleet_text import fleet_text, load
 
 

@@ -8,17 +8,17 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kbfleet.model.exports import exports_text
-from kbfleet.model.firewall import GuestFirewall
-from kbfleet.model.formats import join_properties, properties
-from kbfleet.model.marks import Mark, read_mark
-from kbfleet.model.state import State, WorkspaceRecord, merge_states, parse_state
-from kbfleet.model.world import HostFacts, Node, Sdn, Storage, Vm, World
-from kbfleet.plan import actions
-from kbfleet.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
-from kbfleet.plan.model import Intent, Step
-from kbfleet.plan.planner import make_plan
-from kbfleet.variables import Digests
+from kbfleet.ansible.variables import Digests
+from kbfleet.domain.exports import exports_text
+from kbfleet.domain.firewall import GuestFirewall
+from kbfleet.domain.marks import Mark, read_mark
+from kbfleet.domain.observed import HostFacts, Node, Sdn, Storage, Vm, World
+from kbfleet.domain.property_strings import join_properties, properties
+from kbfleet.domain.state import State, WorkspaceRecord, merge_states, parse_state
+from kbfleet.engine.plan import actions
+from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
+from kbfleet.engine.plan.planner import make_plan
+from kbfleet.engine.plan.steps import Intent, Step
 from tests.support.fleet_text import fleet_text, load
 
 names = st.sampled_from(["a", "b", "no", "007", "x9", "zed"])

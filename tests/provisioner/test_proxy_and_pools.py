@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from kbfleet.access import pveum_commands
 from kbfleet.cli.access import token
+from kbfleet.domain.privileges import pveum_commands
 from kbfleet.errors import PreflightError, ProxmoxError
 from kbfleet.proxmox.tls import VerifyingAdapter
 from kblab.api import ApiError, CommandError, NodeSpec

@@ -3,10 +3,10 @@
 import pytest
 
 from kbfleet.config.load import parse_fleet
+from kbfleet.domain.guest_os import names_another_system
+from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.own_bridge import bridge_warnings
 from kbfleet.errors import ApplyError, PreflightError
-from kbfleet.model.guest_os import names_another_system
-from kbfleet.model.own_bridge import bridge_warnings
-from kbfleet.model.world import HostFacts
 from kblab.api import STOCK_STORAGES, NodeSpec, StorageSpec
 from tests.support.fleet_text import fleet_text
 from tests.support.simulated_cluster import TWO_WORKSPACES, Cluster

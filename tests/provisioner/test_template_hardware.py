@@ -1,7 +1,7 @@
 """The virtual hardware that a template hands to its clones."""
 
 from kbfleet import changes
-from kbfleet.model.vm_spec import TEMPLATE_HARDWARE
+from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE
 
 
 def test_a_vm_has_a_serial_port_and_the_default_display(cluster):

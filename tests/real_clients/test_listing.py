@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from kbvault.tools import specs
+from kbvault.tools import registry
 
 SAMPLES = Path(__file__).parents[1] / "clients" / "samples"
 
-TOOLS = set(specs.TOOLS)
+TOOLS = set(registry.TOOLS)
 
 
 def test_claude_code(laptop):

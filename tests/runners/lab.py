@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from kbfleet import lab
+from kbfleet.demo import lab
 from kbfleet.proxmox.token import TOKEN_VARIABLE
 from tests.runners.molecule import run_scenario
 

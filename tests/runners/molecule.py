@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+from kbfleet.ansible.playbook import ansible_environment
 from kbfleet.config.load import parse_fleet, read_fleet_text
-from kbfleet.machines.playbook import ansible_environment
 from kbfleet.proxmox.token import TOKEN_VARIABLE
 
 ROOT = Path(__file__).resolve().parents[2]

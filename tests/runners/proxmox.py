@@ -15,11 +15,11 @@ from pathlib import Path
 
 from kbfleet import Fleet, KbfleetError
 from kbfleet.cli.changing import consents_in
-from kbfleet.cli.common import console
-from kbfleet.cli.display import live_progress
+from kbfleet.cli.options import console
+from kbfleet.cli.output import live_progress
+from kbfleet.engine.connections import Connector
+from kbfleet.engine.revisions import FleetFile
 from kbfleet.proxmox.token import TOKEN_VARIABLE, read_token
-from kbfleet.revisions import FleetFile
-from kbfleet.session import Connector
 from tests.runners.molecule import ROOT, report_path, run_scenario
 
 REPORT = ROOT / "build" / "proxmox-report.txt"

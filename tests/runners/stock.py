@@ -3,8 +3,8 @@
 import os
 import sys
 
-from kbfleet import lab
 from kbfleet.config.edit import remove_agent, remove_workspace, set_value
+from kbfleet.demo import lab
 from tests.runners.lab import require_fresh_start, succeeds
 
 PATIENCE = 10  # emulated on busy cores, this image takes minutes to boot

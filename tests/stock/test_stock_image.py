@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kbfleet import lab
+from kbfleet.demo import lab
 from tests.support.live import eventually, vm_path
 
 GIB = 1 << 30

@@ -13,12 +13,12 @@ from dataclasses import replace
 from io import BytesIO
 from unittest import mock
 
-from kbfleet.ssh import Result
+from kbfleet.machines.ssh import Result
 from kbfleet.vaults import Tasks, Vaults
-from kbvault import spool
+from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.keeper import relay
-from kbvault.keeper.config import Timings, Workspace
-from kbvault.keeper.daemon import running
+from kbvault.keeper.sandbox.daemon import running
+from kbvault.store import spool
 
 QUICK = Timings(quiet=0.05, overdue=0.2, commit=0.2, lock=0.3)
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKwqv1Y0dyjyGJ3BDZkpmbmTYjGtW1RcLKKSe0yPQTsB alice@laptop"

@@ -4,9 +4,9 @@ import json
 import secrets
 from contextlib import ExitStack, contextmanager
 
-from kbfleet.paths import GUEST_VAULT
+from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.vaults import Tasks, Vaults
-from kbfleet.vaults.link import KeeperLink
+from kbfleet.vaults.keeper_client import KeeperLink
 
 # `await CONDITION...` polls on the machine itself, which costs far less than polling over SSH.
 PRELUDE = r"""

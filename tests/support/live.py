@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import pytest
 
 from kbfleet import Fleet
+from kbfleet.engine.connections import Connector
 from kbfleet.errors import KbfleetError
 from kbfleet.machines.mcp import as_agent
-from kbfleet.session import Connector
 
 
 @dataclass

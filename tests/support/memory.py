@@ -3,9 +3,9 @@
 import os
 import time
 
-from kbvault.files import VaultDir
-from kbvault.memory.tidy import tidy
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.memory.upkeep.tidy import tidy
+from kbvault.store.files import VaultDir
+from kbvault.store.settings import MemorySettings, VaultSettings
 
 NOW = 1_800_000_000
 TODAY = "2027-01-15"

@@ -18,12 +18,12 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
-from kbfleet.vaults.link import as_line, result_of
+from kbfleet.vaults.keeper_client import as_line, result_of
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
-from kbvault.keeper import memory_job
-from kbvault.keeper.service import Keeper
-from kbvault.session import Session
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.keeper.sandbox.publish import memory
+from kbvault.keeper.sandbox.service import Keeper
+from kbvault.store.settings import MemorySettings, VaultSettings
+from kbvault.tools.session import Session
 from tests.support.keeper import UIDS, SocketShell, running_keeper
 from tests.support.vault import ScratchVault
 
@@ -91,7 +91,7 @@ class Model:
         self._site, self._laptop, self._clock = site, laptop, clock
         self._random = random.Random(seed)
         self._numbers, self._session_ids = count(1), count(1)
-        self._upkeep = memory_job.MemoryJob(site.keeper)
+        self._upkeep = memory.MemoryJob(site.keeper)
         self._agents = [Agent(name, servers[name]) for name in ("alpha", "alpha", "beta")]
         self._authors = defaultdict(set)
         self._owed = set()  # acknowledged, and not removed since
@@ -310,7 +310,7 @@ def running_model(folder, seed):
     with ExitStack() as stack:
         stack.enter_context(mock.patch("os.fsync", stamp_owner))
         stack.enter_context(mock.patch.object(Keeper, "memory", SimpleNamespace(turn=lambda: None)))
-        stack.enter_context(mock.patch.multiple(memory_job, time=clock, _CLAIM_SECONDS=3600))
+        stack.enter_context(mock.patch.multiple(memory, time=clock, _CLAIM_SECONDS=3600))
         site = stack.enter_context(running_keeper(folder, {"lock": 60}, settings=SETTINGS))
         servers = {}
         for name in UIDS:

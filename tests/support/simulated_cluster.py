@@ -5,12 +5,12 @@ import json
 import threading
 from contextlib import contextmanager
 
-from kbfleet import variables
-from kbfleet.access import pveum_commands
+from kbfleet.ansible import variables
 from kbfleet.config.edit import set_value
+from kbfleet.domain.privileges import pveum_commands
+from kbfleet.engine.connections import Connector
 from kbfleet.fleet import Fleet
-from kbfleet.session import Connector
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 from kblab.api import INSTANT, ApiServer, Hangup, NodeSpec
 from kblab.novm import NoVmBackend
 from tests.support.fleet_text import fleet_text, public_key

@@ -7,10 +7,10 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from kbfleet.domain.exports import clients_in
+from kbfleet.domain.observed import GuestFacts, HostFacts, Space
+from kbfleet.domain.paths import history_path
 from kbfleet.errors import CommandError, HostKeyError, SshError
-from kbfleet.model.exports import clients_in
-from kbfleet.model.world import GuestFacts, HostFacts, Space
-from kbfleet.paths import history_path
 
 
 @dataclass

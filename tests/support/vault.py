@@ -6,12 +6,12 @@ import subprocess
 import sys
 import time
 
-from kbvault.config import Config
 from kbvault.index.indexer import ENDLESS
-from kbvault.library import Library
-from kbvault.session import Session
+from kbvault.search.indexed_vault import Library
+from kbvault.store.locations import Config
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
+from kbvault.tools.session import Session
 
 KB = [sys.executable, "-m", "kbvault"]
 HANDSHAKE = {

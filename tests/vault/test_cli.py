@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbvault import spool
 from kbvault.cli import DELEGATED, main
 from kbvault.cli.parser import build_parser
-from kbvault.config import load_config
 from kbvault.errors import BadRequest
-from kbvault.settings import MemorySettings, VaultSettings
+from kbvault.store import spool
+from kbvault.store.locations import load_config
+from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.vault import KB
 
 

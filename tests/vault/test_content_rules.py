@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbvault import names
-from kbvault.content_rules import runnable_code, secrets
+from kbvault.markdown.content_rules import runnable_code, secrets
+from kbvault.paths import names
 
 # Made here, so that no scanner takes this file for a leak.
 NOISE = base64.b64encode(hashlib.sha512(b"noise").digest()).decode().replace("+", "a").replace("/", "b")[:64]

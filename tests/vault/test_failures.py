@@ -11,8 +11,8 @@ import threading
 
 import pytest
 
-from kbvault import files, mounts
-from kbvault.lock import vault_lock
+from kbvault.store import files, mounts
+from kbvault.store.lock import vault_lock
 from kbvault.tools import call
 from kbvault.tools.run import run_tool
 
@@ -188,7 +188,9 @@ def test_an_unmounted_vault_is_an_error_and_nothing_lands_beneath_it(open_vault,
     for answer in (vault.call("list_notes"), vault.call("read_note", path="a"), vault.write("a", "x")):
         assert answer.is_error
         assert "not mounted" in answer.text
-    monkeypatch.setattr("kbvault.library.mount_of", lambda path: mounts.Mount("1 0:1", path, "ext4"))
+    monkeypatch.setattr(
+        "kbvault.search.indexed_vault.mount_of", lambda path: mounts.Mount("1 0:1", path, "ext4")
+    )
     assert "not mounted" in vault.call("list_notes").text
     assert list(vault.root.iterdir()) == []
     assert vault.put({".kb/format": "1", "a.md": "walrus"}).found("walrus") == ["a.md"]

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from kbvault import inotify, journal
-from kbvault.files import VaultDir
 from kbvault.index import loader
 from kbvault.index.indexer import Patience
-from kbvault.journal import JournalReader, JournalWriter
+from kbvault.store import inotify, journal
+from kbvault.store.files import VaultDir
+from kbvault.store.journal import JournalReader, JournalWriter
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
 from tests.support.vault import eventually

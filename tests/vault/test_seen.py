@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kbvault import seen
 from kbvault.markdown.diff import hunks
+from kbvault.tools import seen
 from tests.support.memory import PROJECT
 
 NOTE = "# Plan\n\n## One\n\n- first\n- second\n\n## Two\n\n- third\n"

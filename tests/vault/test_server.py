@@ -14,15 +14,15 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from kbvault import spool
 from kbvault.cli import main
-from kbvault.config import Config
-from kbvault.lock import vault_lock
 from kbvault.server.probe import probe
 from kbvault.server.protocol import Connection, Host
 from kbvault.server.wire import MAX_LINE_BYTES
-from kbvault.session import Session
-from kbvault.settings import VaultSettings
+from kbvault.store import spool
+from kbvault.store.locations import Config
+from kbvault.store.lock import vault_lock
+from kbvault.store.settings import VaultSettings
+from kbvault.tools.session import Session
 from tests.support.vault import ENVELOPE, HANDSHAKE, KB, RawClient, eventually
 
 pytestmark = pytest.mark.timeout(600)

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbvault import stored
 from kbvault.markdown.edits import occurrences
-from kbvault.session import Session
+from kbvault.store import note
+from kbvault.tools.session import Session
 from tests.support.memory import PROJECT
 
 NOTE = "---\n# why\nz: no\na: 010\n---\n# T\n\n## One\n<!-- warm -->\n\nété\n\n## Two\nlast"
@@ -298,8 +298,8 @@ def test_a_write_parses_the_old_and_the_new_note_once_at_most(vault, monkeypatch
     vault.put({path: PROJECT if "/" in path else NOTE.replace("<!-- warm -->", "")}).call(
         "read_note", path=path, section="all"
     )
-    counting = Mock(wraps=stored.parse_note)
-    monkeypatch.setattr(stored, "parse_note", counting)
+    counting = Mock(wraps=note.parse_note)
+    monkeypatch.setattr(note, "parse_note", counting)
     assert (vault.write(path, "x", **arguments).outcome, counting.call_count) == ("done", parses)
 
 

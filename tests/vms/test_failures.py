@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from kbfleet.domain.network import sdn_name
 from kbfleet.errors import HostKeyError, KbfleetError
-from kbfleet.model.network import sdn_name
-from kbfleet.remote.forged_frames import TAGS
+from kbfleet.machines.scripts.forged_frames import TAGS
 from kblab import lifecycle
 from kblab.vms import addresses
 from tests.support.live import eventually

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from kbfleet.model.firewall import NFS_DROP, nfs_rule
-from kbfleet.remote import python_script
-from kbfleet.remote.forged_frames import TAGS
+from kbfleet.domain.firewall import NFS_DROP, nfs_rule
+from kbfleet.machines.scripts import python_script
+from kbfleet.machines.scripts.forged_frames import TAGS
 from kblab import prerequisites
 from kblab.backend import Firewall, FirewallFile, Nic
 from kblab.vms.namespace import Namespace

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.access import pool_name_problem, pveum_commands
-from kbfleet.cli.common import DEFAULT_FILE, FileOption, console, open_fleet, print_json
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, console, open_fleet, print_json
+from kbfleet.domain.paths import AGENT_USER, vm_name
+from kbfleet.domain.privileges import pool_name_problem, pveum_commands
 from kbfleet.errors import KbfleetError
-from kbfleet.paths import AGENT_USER, vm_name
 
 
 def ssh(
@@ -26,8 +26,8 @@ def ssh(
 
     Example: kbfleet ssh alice -- kb search deploy
     """
+    from kbfleet.ansible.inventory import ssh_config_for
     from kbfleet.changes import find_agent
-    from kbfleet.machines.inventory import ssh_config_for
     from kbfleet.proxmox.token import TOKEN_VARIABLE
 
     if not shutil.which("ssh"):
@@ -51,7 +51,7 @@ def inventory(file: FileOption = DEFAULT_FILE) -> None:
 
     Example: kbfleet inventory | jq .agents
     """
-    from kbfleet.machines.inventory import fleet_inventory
+    from kbfleet.ansible.inventory import fleet_inventory
 
     with open_fleet(file) as fleet:
         print_json(fleet_inventory(fleet.config, fleet.state()).for_script())
@@ -62,7 +62,7 @@ def token(file: FileOption = DEFAULT_FILE) -> None:
 
     Example: kbfleet token
     """
-    from kbfleet.revisions import FleetFile
+    from kbfleet.engine.revisions import FleetFile
 
     config = FleetFile.read(file).config
     show_token_commands(config.pool, config.storage.vms, config.storage.images)

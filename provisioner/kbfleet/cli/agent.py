@@ -6,17 +6,10 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, changes_fleet
-from kbfleet.cli.common import (
-    DEFAULT_FILE,
-    FileOption,
-    JsonOption,
-    console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.display import print_table, table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
+from kbfleet.cli.output import print_table, table
 from kbfleet.errors import NotFoundError, UsageError
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 
 app = typer.Typer(help="Add, list, resize, rebuild, quarantine and remove agents.", no_args_is_help=True)
 
@@ -141,7 +134,7 @@ def quarantine(call: Invocation, agent: Agent) -> None:
 
     Example: kbfleet agent quarantine alice
     """
-    from kbfleet.progress import Outcome, Report
+    from kbfleet.engine.events import Outcome, Report
 
     began = time.monotonic()
     with call.progress("Run the same command again.", with_plan=False):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from kbfleet.cli.common import (
+from kbfleet.cli.options import (
     DEFAULT_FILE,
     FileOption,
     JsonOption,
@@ -22,15 +22,15 @@ from kbfleet.cli.common import (
     open_fleet,
     print_json,
 )
-from kbfleet.cli.display import live_progress, show_plan, show_timings
+from kbfleet.cli.output import live_progress, show_plan, show_timings
 from kbfleet.errors import UNCHANGED, PreflightError, UsageError
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 
 if TYPE_CHECKING:
     from kbfleet.changes import Change
+    from kbfleet.engine.events import Report
+    from kbfleet.engine.plan.steps import Plan
     from kbfleet.fleet import Fleet
-    from kbfleet.plan.model import Plan
-    from kbfleet.progress import Report
 
 AllowOption = Annotated[
     list[str] | None,
@@ -125,7 +125,7 @@ def changes_fleet(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def consents_in(allow: list[str] | None) -> set[str]:
-    from kbfleet.plan.model import Consent
+    from kbfleet.engine.plan.steps import Consent
 
     given = {word.strip().lower() for value in allow or () for word in value.split(",")} - {""}
     for word in sorted(given - set(Consent)):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation
-from kbfleet.cli.common import console, open_fleet
 from kbfleet.cli.health import show_status, show_verdicts
+from kbfleet.cli.options import console, open_fleet
 from kbfleet.errors import KbfleetError
-from kbfleet.text import printable
+from kbfleet.util.text import printable
 
 if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
@@ -27,7 +27,8 @@ def demo(
 
     Example: kbfleet demo --keep
     """
-    from kbfleet import changes, lab
+    from kbfleet import changes
+    from kbfleet.demo import lab
 
     began, keep = time.monotonic(), keep or lab.status() is not None
     try:
@@ -60,7 +61,7 @@ def _quote(title: str, answer: str) -> None:
 
 
 def _tell_story(fleet: "Fleet") -> None:
-    from kbfleet.story import NOTE, QUERY, play_story
+    from kbfleet.demo.scenario import NOTE, QUERY, play_story
 
     story = play_story(fleet, WRITER, COLLEAGUE, STRANGER)
     _quote(f'{WRITER} calls write_note("{NOTE}")', story.written)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, OnlyOption, changes_fleet
-from kbfleet.cli.common import (
+from kbfleet.cli.options import (
     DEFAULT_FILE,
     EXIT_UNHEALTHY,
     FileOption,
@@ -14,7 +14,7 @@ from kbfleet.cli.common import (
     open_fleet,
     print_json,
 )
-from kbfleet.cli.display import show_plan
+from kbfleet.cli.output import show_plan
 from kbfleet.errors import PreflightError
 
 DeepOption = Annotated[bool, typer.Option("--deep", help="Also look inside every VM for drift.")]

@@ -6,7 +6,7 @@ import typer
 from rich.filesize import decimal
 from rich.text import Text
 
-from kbfleet.cli.common import (
+from kbfleet.cli.options import (
     DEFAULT_FILE,
     EXIT_UNHEALTHY,
     FileOption,
@@ -16,12 +16,12 @@ from kbfleet.cli.common import (
     open_fleet,
     print_json,
 )
-from kbfleet.cli.display import print_table, table
+from kbfleet.cli.output import print_table, table
 from kbfleet.errors import UsageError
 
 if TYPE_CHECKING:
     from kbfleet.status import Status
-    from kbfleet.verify.proof import Verdict
+    from kbfleet.workflows.verify.proof import Verdict
 
 
 def doctor(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
@@ -55,7 +55,7 @@ def status(
 
     Example: kbfleet status --prometheus > kbfleet.prom
     """
-    from kbfleet.metrics import prometheus_text
+    from kbfleet.workflows.metrics import prometheus_text
 
     if json and prometheus:
         raise UsageError("--json and --prometheus do not go together.", "Choose one.")

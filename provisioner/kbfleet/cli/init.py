@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.access import show_token_commands
-from kbfleet.cli.common import DEFAULT_FILE, FileOption, console, print_json
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, console, print_json
 from kbfleet.errors import KbfleetError, UsageError
 
 
@@ -33,7 +33,7 @@ def init(
     """
     # These are slow to import, and not needed for --help.
     from kbfleet.config import addresses, values
-    from kbfleet.config.model import MAX_NAMESERVERS, StorageConfig
+    from kbfleet.config.schema import MAX_NAMESERVERS, StorageConfig
     from kbfleet.config.starter import starter_text
 
     def read(option: str, check: Callable[[str], object], value: str) -> str:
@@ -81,7 +81,7 @@ def schema() -> None:
 
     Example: kbfleet schema > fleet.schema.json
     """
-    from kbfleet.config.schema import fleet_schema  # slow to import, and not needed for --help
+    from kbfleet.config.json_schema import fleet_schema
 
     print_json(fleet_schema())
 

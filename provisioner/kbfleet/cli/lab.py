@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kbfleet.cli.common import EXIT_UNHEALTHY, JsonOption, console, error_console, print_json
+from kbfleet.cli.options import EXIT_UNHEALTHY, JsonOption, console, error_console, print_json
 
 if TYPE_CHECKING:
     from kblab.lifecycle import Status
@@ -30,7 +30,7 @@ def up(
 
     Example: kbfleet lab up -f lab.yml && kbfleet apply -f lab.yml
     """
-    from kbfleet import lab
+    from kbfleet.demo import lab
 
     if file:
         lab.check_replaceable(file)
@@ -51,7 +51,7 @@ def down(
 
     Example: kbfleet lab down
     """
-    from kbfleet import lab
+    from kbfleet.demo import lab
 
     was_running = lab.stop(keep_logs=keep_logs)
     if json:
@@ -66,7 +66,7 @@ def status(json: JsonOption = False) -> None:
 
     Example: kbfleet lab status --json
     """
-    from kbfleet import lab
+    from kbfleet.demo import lab
 
     current = lab.status()
     default = lab.default_fleet_file(current.info) if current else None

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.common import DEFAULT_FILE, FileOption, JsonOption, error_console, open_fleet, print_json
-from kbfleet.cli.vault_options import WorkspaceArgument
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, error_console, open_fleet, print_json
+from kbfleet.cli.vault.options import WorkspaceArgument
 
 if TYPE_CHECKING:
     from kbfleet.vaults import TaskEntry

@@ -6,15 +6,8 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, changes_fleet
-from kbfleet.cli.common import (
-    DEFAULT_FILE,
-    FileOption,
-    JsonOption,
-    console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.display import print_table, table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
+from kbfleet.cli.output import print_table, table
 
 app = typer.Typer(help="Create, list, grow, move and remove workspaces.", no_args_is_help=True)
 
@@ -49,7 +42,7 @@ def list_workspaces(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -
     Example: kbfleet workspace list --json
     """
     from kbfleet.config.values import format_size
-    from kbfleet.paths import volume_device
+    from kbfleet.domain.paths import volume_device
 
     with open_fleet(file) as fleet:
         declared, state = fleet.config.workspaces, fleet.state()

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from pydantic import WithJsonSchema
 
-from kbfleet.config.faults import quoted
+from kbfleet.config.problems import quoted
 from kbfleet.config.values import read_with
 
 API_PORT = 8006

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from kbfleet.config.addresses import check_address, check_host, check_subnet
 from kbfleet.config.document import Document, table_at
-from kbfleet.config.faults import MAX_REPORTED, Fault, Keys, quoted
-from kbfleet.config.model import NetworkConfig
+from kbfleet.config.problems import MAX_REPORTED, Fault, Keys, quoted
+from kbfleet.config.schema import NetworkConfig
 from kbfleet.config.values import check_identifier, check_name, check_public_key, text_of
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from kbfleet.config.faults import Fault, Keys
+from kbfleet.config.problems import Fault, Keys
 from kbfleet.config.tree import Entry, Items, Node, Scalar, Table, parse_tree
 
 _MERGE = "<<"

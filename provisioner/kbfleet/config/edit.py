@@ -10,12 +10,12 @@ from typing import Any
 
 from kbfleet.config import splice
 from kbfleet.config.document import Document, as_table, in_vars, table_at, takes_list_of_names
-from kbfleet.config.faults import Keys, Unreadable, quoted, report
-from kbfleet.config.storage import write_fleet_text
+from kbfleet.config.emit import inline, simple
+from kbfleet.config.file import write_fleet_text
+from kbfleet.config.problems import Keys, Unreadable, quoted, report
 from kbfleet.config.tree import Scalar
-from kbfleet.config.writing import inline, simple
 from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 
 __all__ = ["add_agent", "add_workspace", "remove_agent", "remove_workspace", "set_value", "write_fleet_text"]
 

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from kbfleet.config.crosschecks import crosscheck
 from kbfleet.config.document import Document
-from kbfleet.config.faults import Fault, Unreadable, report
-from kbfleet.config.mistakes import explain
-from kbfleet.config.model import FORMAT_VERSION, FleetConfig
+from kbfleet.config.file import check_size, plain_text, read_fleet_text
+from kbfleet.config.messages import explain
+from kbfleet.config.problems import Fault, Unreadable, report
+from kbfleet.config.schema import FORMAT_VERSION, FleetConfig
 from kbfleet.config.secrets import hide_secrets, secret_values
-from kbfleet.config.storage import check_size, plain_text, read_fleet_text
 from kbfleet.config.values import PLACEHOLDER
 
 __all__ = ["parse_fleet", "read_fleet_text"]

@@ -1,59 +1,297 @@
-"""The fleet file's JSON Schema, for editors. It follows the model, with the short forms that people type."""
+"""What a fleet file declares."""
 
-from typing import Any
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
-from kbfleet.config.model import FleetConfig
-from kbfleet.config.values import MIB, format_size
+from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
+from kbfleet.config.section import Section, section_of
+from kbfleet.config.values import (
+    GIB,
+    MIB,
+    Backing,
+    Checksum,
+    Fingerprint,
+    HostPath,
+    Identifier,
+    Line,
+    LocalPath,
+    Name,
+    Pool,
+    PortRange,
+    PublicKey,
+    RoleFolder,
+    Schedule,
+    Size,
+    Variable,
+    as_list,
+    as_words,
+    at_least,
+    check_model,
+    one_of,
+    without_repeats,
+)
+from kbvault.clients import CLIENT_NAMES
+from kbvault.search.semantic.model_card import is_folder_name
+from kbvault.store.settings import VaultSettings
+
+FORMAT_VERSION = 1
+MAX_NAMESERVERS = 3
+# Pydantic puts the branch of a union into an error's location, where these marks tell it from a key.
+WORD_BRANCH, OTHER_BRANCH = "[word]", "[other]"
+
+Roles = Annotated[tuple[RoleFolder, ...], BeforeValidator(as_list)]
+Client = Annotated[str, Field(json_schema_extra={"enum": list(CLIENT_NAMES)}), one_of(CLIENT_NAMES)]
+Clients = Annotated[tuple[Client, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
+Nameservers = Annotated[
+    tuple[Nameserver, ...], Field(min_length=1, max_length=MAX_NAMESERVERS), BeforeValidator(as_words)
+]
+Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as_words)]
 
 
-def fleet_schema() -> dict[str, Any]:
-    schema = FleetConfig.model_json_schema(schema_generator=_Generator)
-    sections = schema["$defs"]
-    # An address alone stands for a destination.
-    sections["Destination"] |= {"type": ["object", "string"], "pattern": "^[0-9]"}
-    for owner, key in ((schema, "nodes"), (schema, "workspaces"), (sections["WorkspaceConfig"], "agents")):
-        names = owner["properties"][key]
-        by_name = {word: names[word] for word in ("propertyNames", "additionalProperties")}
-        item = {"anyOf": [names["propertyNames"], {"type": "object", "maxProperties": 1, **by_name}]}
-        names |= {"type": ["object", "array", "null"], "items": item}
-    return {"$schema": _Generator.schema_dialect, **schema, "title": "kbfleet fleet file", "type": "object"}
+class ProxmoxConfig(Section):
+    url: ApiUrl
+    """The API's address, such as https://pve.example.org:8006. With no port, 8006 is meant."""
+    token_file: LocalPath | None = None
+    """A file that holds USER@REALM!NAME=SECRET. The variable KBFLEET_TOKEN comes first."""
+    fingerprint: Fingerprint | None = None
+    """The SHA-256 fingerprint of the API's certificate."""
+    ca_file: LocalPath | None = None
+    """The CA that signed it. With neither, the system's CAs must know it."""
+    pool: Pool | None = None
+    """The pool that holds the fleet's VMs, such as agents or lab/agents. By default, the fleet's name."""
 
 
-class _Generator(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+class NodeConfig(Section):
+    address: Host | None = None
+    """Where root SSH answers. By default the API's host for a single node, else the node's name."""
+    port: int = Field(default=22, ge=1, le=65535)
+    """The SSH port."""
+    host_key: PublicKey | None = None
+    """The node's SSH host key. By default it must be in ~/.ssh/known_hosts."""
 
-    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        section = super().model_schema(schema)
-        section.pop("title", None)
-        return section if "required" in section else {**section, "type": ["object", "null"]}
 
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        setting = super().default_schema(schema)
-        default = schema.get("default")
-        if isinstance(default, BaseModel) or default in (None, "", (), {}):
-            setting.pop("default", None)
-        elif isinstance(default, int) and default >= MIB and "pattern" in setting:
-            setting["default"] = format_size(default)
-        return setting
+class SshConfig(Section):
+    operators: dict[Name, PublicKey] = Field(min_length=1)
+    """The public keys that may log in to the VMs, by owner."""
+    key_file: LocalPath | None = None
+    """Your private key. KBFLEET_SSH_KEY comes first; by default, the SSH agent and ~/.ssh."""
 
-    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
-        """One value stands for a list of one."""
-        many = super().tuple_schema(schema)
-        return {"anyOf": [many, many["items"]]}
 
-    def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
-        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
+class StorageConfig(Section):
+    vms: Identifier = "local-lvm"
+    """The Proxmox storage for VM disks."""
+    images: Identifier = "local"
+    """The file storage that receives the cloud image."""
+    vaults: Backing = "loop"
+    """What new vaults are made of: loop, lvm-thin:GROUP/POOL or zfs:DATASET."""
 
-    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
-        """Names go into propertyNames, so that an editor refuses a bad one and still knows its settings."""
-        names = {"type": ["string", "number", "boolean"], "pattern": self._pattern(schema["keys_schema"])}
-        values = self.generate_inner(schema["values_schema"])
-        return {"type": ["object", "null"], "propertyNames": names, "additionalProperties": values or True}
 
-    def _pattern(self, schema: core_schema.CoreSchema) -> str:
-        return str(self.generate_inner(schema)["pattern"])
+class NetworkConfig(Section):
+    subnet: Subnet = IPv4Network("10.77.0.0/22")
+    """The agents' private network."""
+    nameservers: Nameservers
+    """DNS servers that the VMs can reach."""
+    bridge: Identifier | None = None
+    """An existing bridge, used by this fleet alone. By default kbfleet makes an SDN network."""
+    gateway: Address | None = None
+    """The VMs' router on an existing bridge. By default, the subnet's first address."""
+
+
+class ImageConfig(Section):
+    url: ImageUrl
+    """A stock Debian 13 cloud image in qcow2 format. The node downloads it."""
+    checksum: Checksum
+    """Its SHA-512 or SHA-256 checksum."""
+
+
+class Destination(Section):
+    to: Network
+    """An address or a network."""
+    ports: Ports = ()
+    """Ports or ranges. By default, all traffic."""
+    protocol: Annotated[Literal["tcp", "udp"], one_of(("tcp", "udp"))] = "tcp"
+    """The protocol of those ports."""
+
+
+def _branch(value: object) -> str:
+    return WORD_BRANCH if isinstance(value, str) else OTHER_BRANCH
+
+
+def _as_destination(value: object) -> object:
+    """A bare address stands for all traffic to it."""
+    return {"to": value} if isinstance(value, str) and value[:1].isdigit() else value
+
+
+def _as_egress(value: object) -> object:
+    return [value] if isinstance(_as_destination(value), dict) else value
+
+
+_EgressItem = Annotated[
+    Annotated[Literal["internet"], one_of(("internet",)), Tag(WORD_BRANCH)]
+    | Annotated[Destination, Tag(OTHER_BRANCH)],
+    Discriminator(_branch),
+    BeforeValidator(_as_destination),
+]
+Egress = Annotated[
+    Annotated[Literal["internet", "none"], one_of(("internet", "none")), Tag(WORD_BRANCH)]
+    | Annotated[tuple[_EgressItem, ...], Tag(OTHER_BRANCH)],
+    Discriminator(_branch),
+    BeforeValidator(_as_egress),
+]
+
+
+class TemplateConfig(Section):
+    roles: Roles = ()
+    """Folders of your own Ansible roles, baked into the template. No secret belongs here."""
+    vars: dict[Variable, Any] = Field(default_factory=dict)
+    """Variables for those roles."""
+    egress: Egress = "internet"
+    """What the VM that becomes the template can reach while it is built."""
+
+
+class AgentConfig(Section):
+    """One agent. What it leaves out comes from `defaults`."""
+
+    cores: int = Field(default=2, ge=1, le=512)
+    """Virtual CPU cores."""
+    cpu: Identifier = "x86-64-v2-AES"
+    """The CPU type that Proxmox presents."""
+    memory: Annotated[Size, at_least(512 * MIB)] = 2 * GIB
+    """Memory."""
+    disk: Annotated[Size, at_least(4 * GIB)] = 20 * GIB
+    """Disk size. It can grow, never shrink."""
+    clients: Clients = ("claude-code",)
+    """The MCP clients that the vault server is registered with."""
+    roles: Roles = ()
+    """Folders of your own Ansible roles, run on this VM after it is cloned."""
+    vars: dict[Variable, Any] = Field(default_factory=dict)
+    """Variables for those roles, added to those in `defaults`."""
+
+
+if TYPE_CHECKING:
+    _VaultConfig = Section
+else:
+    _VaultConfig = section_of(
+        VaultSettings,
+        {
+            "language": "The language of the notes that the platform writes.",
+            "record_queries": "Whether the words of searches are kept in the usage records.",
+            "search": "Search by keywords, or by keywords and meaning.",
+            "embedding_model": "The model of hybrid search: OWNER/NAME on the Hugging Face hub, or ./FOLDER.",
+            "memory": "The thresholds of upkeep and temperature.",
+        },
+    )
+
+
+class WorkspaceConfig(_VaultConfig):
+    description: str = Field(default="", max_length=2000)
+    """What the workspace is for. Agents read it in _workspace/workspace.md."""
+    agents: dict[Name, AgentConfig] = Field(default_factory=dict)
+    """The agents, by name."""
+    people: dict[Name, PublicKey] = Field(default_factory=dict)
+    """The SSH keys that may sync this vault, by owner."""
+    node: Identifier | None = None
+    """The node for the vault and its agents. By default, the one with the most room."""
+    vault_size: Annotated[Size, at_least(64 * MIB)] = GIB
+    """The vault's cap. It can grow, never shrink."""
+    history_size: Annotated[Size, at_least(MIB)] | None = None
+    """The cap of the history. By default, twice the vault's."""
+    quarantine_size: Annotated[Size, at_least(MIB)] | None = None
+    """The cap of the quarantine. By default, a quarter of the vault's."""
+    backing: Backing | None = None
+    """What this vault is made of, in place of `storage.vaults`."""
+    egress: Egress = "internet"
+    """What the agents can reach: internet, none, or a list of destinations."""
+    renamed_from: Name | None = None
+    """The workspace's previous name, so that a rename keeps its vault and its VMs."""
+
+    _check_model = field_validator("embedding_model")(check_model)
+
+    @property
+    def search_model(self) -> str:
+        """The model that its VMs need, if any."""
+        settings = self.model_dump(include={"search", "embedding_model"})
+        return str(settings["embedding_model"]) if settings["search"] == "hybrid" else ""
+
+    def vault_settings(self) -> dict[str, Any]:
+        """The settings that the keeper and the servers follow, as JSON."""
+        settings = self.model_dump(include=set(_VaultConfig.model_fields))
+        if is_folder_name(settings["embedding_model"]):
+            # Where it lies differs between operators, and is no business of the agents.
+            settings["embedding_model"] = "./" + Path(settings["embedding_model"]).name
+        return VaultSettings.from_dict(settings).to_dict()
+
+
+class BackupConfig(Section):
+    repository: Line
+    """A restic repository, such as sftp:backup@nas:/srv/restic."""
+    password_file: HostPath
+    """The file on each node that holds the repository's password."""
+    environment_file: HostPath | None = None
+    """A file on each node with other variables for restic, such as S3 keys."""
+    schedule: Schedule = "daily"
+    """When to back up, as a systemd calendar event."""
+    keep: int = Field(default=30, ge=1)
+    """How many snapshots of each vault to keep."""
+
+
+class LimitsConfig(Section):
+    parallel: int = Field(default=8, ge=1, le=64)
+    """How many VMs are set up at once."""
+    boots: int = Field(default=16, ge=1, le=256)
+    """How many VMs boot at once."""
+    patience: float = Field(default=1, gt=0, le=100)
+    """Multiplies every deadline, for slow machines."""
+    overcommit: float = Field(default=1, ge=1, le=100)
+    """How many times a node's memory and disk may be promised to VMs."""
+
+
+class FleetConfig(Section):
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
+    """The format of this file."""
+    revision: int = Field(default=0, ge=0)
+    """Counts the edits made by `kbfleet workspace` and `kbfleet agent`. Leave it as it is."""
+    name: Name
+    """The fleet's name, which marks its VMs."""
+    proxmox: ProxmoxConfig
+    nodes: dict[Identifier, NodeConfig] = Field(min_length=1)
+    """The Proxmox nodes that the fleet may use, by name."""
+    ssh: SshConfig
+    storage: StorageConfig = StorageConfig()
+    network: NetworkConfig
+    image: ImageConfig
+    template: TemplateConfig = TemplateConfig()
+    defaults: AgentConfig = AgentConfig()
+    """What every agent gets unless it says otherwise."""
+    limits: LimitsConfig = LimitsConfig()
+    backup: BackupConfig | None = None
+    """Scheduled backups of every vault. By default, none."""
+    workspaces: dict[Name, WorkspaceConfig] = Field(default_factory=dict)
+    """The workspaces, by name."""
+
+    @property
+    def pool(self) -> str:
+        return self.proxmox.pool or self.name
+
+    @property
+    def agent_keys(self) -> list[str]:
+        """Each as workspace/name."""
+        return [
+            f"{workspace}/{name}"
+            for workspace, declared in self.workspaces.items()
+            for name in declared.agents
+        ]
+
+    def agent(self, workspace: str, name: str) -> AgentConfig:
+        """An agent's settings, with the defaults filled in."""
+        own = self.workspaces[workspace].agents[name]
+        given = {key: getattr(own, key) for key in own.model_fields_set}
+        return self.defaults.model_copy(update={**given, "vars": self.defaults.vars | own.vars})
+
+    def ssh_address(self, node: str) -> str:
+        fallback = urlsplit(self.proxmox.url).hostname if len(self.nodes) == 1 else None
+        return self.nodes[node].address or fallback or node

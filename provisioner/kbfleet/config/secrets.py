@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kbfleet.config.document import Document, in_vars
-from kbfleet.config.faults import Fault
+from kbfleet.config.problems import Fault
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _TOKEN = re.compile(rf"(![\w.-]{{1,64}}[ =:]{{1,3}}){_UUID}")

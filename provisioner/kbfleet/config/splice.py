@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from kbfleet.config.document import as_table
+from kbfleet.config.emit import block, inline
 from kbfleet.config.tree import Entry, Node, Scalar, Table
-from kbfleet.config.writing import block, inline
 
 _COMMA_AHEAD = re.compile(r"(?>(?:\s|#.*)*)(, ?)")
 _STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?>(?:[ \t]*(?:#.*)?\n)*)([ \t]+)", re.MULTILINE)

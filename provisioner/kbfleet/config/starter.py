@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from kbfleet.config.emit import inline, simple
 from kbfleet.config.values import PLACEHOLDER, check_public_key, nearest_name
-from kbfleet.config.writing import inline, simple
 from kbfleet.resources import render
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from kbfleet.config.faults import Fault, Unreadable
-from kbfleet.config.mending import check_characters, explain_syntax, mend
+from kbfleet.config.normalize import check_characters, explain_syntax, mend
+from kbfleet.config.problems import Fault, Unreadable
 
 MAX_DEPTH = 32
 MAX_LINES = 50_000

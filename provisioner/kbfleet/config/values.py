@@ -16,10 +16,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
-from kbfleet.config.faults import quoted
-from kbfleet.text import suggest
-from kbvault.meaning.model import TOKENIZER, is_folder_name
-from kbvault.meaning.sources import name_problem
+from kbfleet.config.problems import quoted
+from kbfleet.util.text import suggest
+from kbvault.search.semantic.model_card import TOKENIZER, is_folder_name
+from kbvault.search.semantic.sources import name_problem
 
 MIB = 1024**2
 GIB = 1024**3

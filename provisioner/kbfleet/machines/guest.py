@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter, ValidationError
 
+from kbfleet.domain.observed import GuestFacts
+from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.errors import CommandError
 from kbfleet.machines.mcp import McpSession, serve_command
-from kbfleet.model.world import GuestFacts
-from kbfleet.paths import GUEST_VAULT
-from kbfleet.remote import python_script, script
+from kbfleet.machines.scripts import python_script, script
+from kbfleet.machines.ssh.connection import Connection
 from kbfleet.resources import render
-from kbfleet.ssh.connection import Connection
-from kbfleet.text import printable
+from kbfleet.util.text import printable
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 _FRAMES = TypeAdapter[list[str] | None](list[str] | None)

@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from kbfleet.domain.paths import AGENT_USER, GUEST_VAULT
 from kbfleet.errors import CommandError
-from kbfleet.paths import AGENT_USER, GUEST_VAULT
-from kbfleet.ssh import Process
-from kbfleet.text import printable
+from kbfleet.machines.ssh import Process
+from kbfleet.util.text import printable
 
 ANSWER_SECONDS = 45
 MAX_UNRELATED_MESSAGES = 100

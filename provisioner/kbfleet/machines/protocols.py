@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from kbfleet.domain.observed import GuestFacts, HostFacts
+from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.mcp import McpSession
-from kbfleet.model.state import State, WorkspaceRecord
-from kbfleet.model.world import GuestFacts, HostFacts
-from kbfleet.ssh import Shell
+from kbfleet.machines.ssh import Shell
 
 
 class Host(Protocol):

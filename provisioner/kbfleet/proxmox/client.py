@@ -12,12 +12,12 @@ import stamina
 from proxmoxer import ProxmoxAPI
 
 from kbfleet.config.addresses import API_PORT, port_advice
-from kbfleet.config.model import ProxmoxConfig
+from kbfleet.config.schema import ProxmoxConfig
 from kbfleet.errors import ProxmoxError
 from kbfleet.proxmox.tls import VerifyingAdapter
 from kbfleet.proxmox.token import TOKEN_VARIABLE, Token
-from kbfleet.text import printable
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
+from kbfleet.util.text import printable
 
 T = TypeVar("T")
 

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from urllib.parse import quote
 
-from kbfleet.errors import ProxmoxError
-from kbfleet.model.firewall import (
+from kbfleet.domain.firewall import (
     COMMENT,
     IP_FILTER,
     NFS_DROP,
@@ -13,6 +12,7 @@ from kbfleet.model.firewall import (
     nfs_rule,
     stray_nfs_drops,
 )
+from kbfleet.errors import ProxmoxError
 from kbfleet.proxmox.client import Api
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from kbfleet.config.values import check_public_key
+from kbfleet.domain.observed import Vm
 from kbfleet.errors import HostKeyError, ProxmoxError
-from kbfleet.model.world import Vm
 from kbfleet.proxmox.client import Api
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 
 BOOT_SECONDS = 300
 

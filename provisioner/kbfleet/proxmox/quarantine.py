@@ -5,10 +5,10 @@ The tag shows it in Proxmox's list of VMs. A datacenter can restrict tags, so no
 
 from contextlib import suppress
 
+from kbfleet.domain.marks import says_quarantined, with_quarantine
+from kbfleet.domain.observed import QUARANTINE_TAG, Vm
+from kbfleet.domain.vm_spec import nic_text
 from kbfleet.errors import ProxmoxError
-from kbfleet.model.marks import says_quarantined, with_quarantine
-from kbfleet.model.vm_spec import nic_text
-from kbfleet.model.world import QUARANTINE_TAG, Vm
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.vms import Vms
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 
+from kbfleet.domain.network import subnet_id
+from kbfleet.domain.observed import Sdn
 from kbfleet.errors import ProxmoxError
-from kbfleet.model.network import subnet_id
-from kbfleet.model.world import Sdn
 from kbfleet.proxmox.client import Api
-from kbfleet.waiting import Clock
+from kbfleet.util.clock import Clock
 
 BASE = "/cluster/sdn"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from requests.adapters import HTTPAdapter
 
-from kbfleet.config.model import ProxmoxConfig
+from kbfleet.config.schema import ProxmoxConfig
 from kbfleet.errors import UsageError
 
 CONNECTIONS = 16

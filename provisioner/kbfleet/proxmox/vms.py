@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 
+from kbfleet.domain.marks import Mark, read_mark
+from kbfleet.domain.observed import Vm
 from kbfleet.errors import KbfleetError, ProxmoxError
-from kbfleet.model.marks import Mark, read_mark
-from kbfleet.model.world import Vm
 from kbfleet.proxmox.client import Api, PassingError
 from kbfleet.proxmox.firewall import read_firewall
 

@@ -1,6 +1,7 @@
 """What operators and scripts do with vaults: history, quarantine, tasks, reports and backups."""
 
-from kbfleet.vaults.model import (
+from kbfleet.vaults.report import Report
+from kbfleet.vaults.results import (
     BackupResult,
     Change,
     Conflict,
@@ -12,7 +13,6 @@ from kbfleet.vaults.model import (
     TaskEntry,
     Version,
 )
-from kbfleet.vaults.report import Report
 from kbfleet.vaults.tasks import Tasks
 from kbfleet.vaults.vaults import Vaults
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kbfleet.errors import UsageError
-from kbfleet.vaults.link import Upload
-from kbfleet.vaults.model import LeftOut
-from kbvault import names
-from kbvault.content_rules import secrets
+from kbfleet.vaults.keeper_client import Upload
+from kbfleet.vaults.results import LeftOut
 from kbvault.errors import NotANote
-from kbvault.files import VaultDir, join
-from kbvault.keeper import rules
+from kbvault.markdown.content_rules import secrets
 from kbvault.markdown.encoding import decode
-from kbvault.twins import NameIndex, twin_problem
+from kbvault.paths import names
+from kbvault.store import policy
+from kbvault.store.files import VaultDir, join
+from kbvault.store.twins import NameIndex, twin_problem
 
 
 def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
@@ -32,7 +32,7 @@ def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
             folder.names(path)
         except OSError as error:
             return error.strerror
-        return rules.folder_problem(join(into, path))
+        return policy.folder_problem(join(into, path))
 
     taken = NameIndex()
     with folder:
@@ -46,15 +46,15 @@ def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
 def _sort_file(folder: VaultDir, path: str, mode: int, target: str, taken: NameIndex) -> Upload | LeftOut:
     if not stat.S_ISREG(mode):
         return LeftOut(path, "a link" if stat.S_ISLNK(mode) else "not a plain file")
-    if problem := rules.note_problem(target, None):
+    if problem := policy.note_problem(target, None):
         return LeftOut(path, problem)
     try:
         content = folder.read(path).data
     except NotANote:
-        return LeftOut(path, rules.TOO_LARGE)
+        return LeftOut(path, policy.TOO_LARGE)
     except OSError as error:
         return LeftOut(path, error.strerror or str(error))
-    if problem := rules.content_problem(content):
+    if problem := policy.content_problem(content):
         return LeftOut(path, problem)
     if found := secrets(decode(content).text):
         return LeftOut(path, f"holds {found[0].what}")

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kbfleet.vaults.model import Version
-from kbvault import layout, names
-from kbvault.folding import plain
+from kbfleet.vaults.results import Version
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.resolve import Resolver, link_key
+from kbvault.paths import layout, names
+from kbvault.text.normalize import plain
 
 Use = dict[str, Any]
 _COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}

@@ -5,8 +5,8 @@ import uuid
 import stamina
 
 from kbfleet.errors import SshError
-from kbfleet.vaults.link import HostOf, KeeperLink, KeeperSilent
-from kbfleet.vaults.model import TaskEntry
+from kbfleet.vaults.keeper_client import HostOf, KeeperLink, KeeperSilent
+from kbfleet.vaults.results import TaskEntry
 
 
 class Tasks:

@@ -11,8 +11,9 @@ from typing import IO, Any
 
 from kbfleet.errors import KeeperError, UsageError
 from kbfleet.vaults.importing import sort_folder
-from kbfleet.vaults.link import HostOf, KeeperLink, Upload, submit
-from kbfleet.vaults.model import (
+from kbfleet.vaults.keeper_client import HostOf, KeeperLink, Upload, submit
+from kbfleet.vaults.report import Report, build_report
+from kbfleet.vaults.results import (
     BackupResult,
     Change,
     Conflict,
@@ -23,12 +24,11 @@ from kbfleet.vaults.model import (
     QuarantinedItem,
     Version,
 )
-from kbfleet.vaults.report import Report, build_report
 from kbfleet.vaults.times import Moment, to_epoch, to_point
+from kbvault.api.keeper import backup_format
 from kbvault.errors import VaultError
-from kbvault.keeper import archive
-from kbvault.keeper.rules import STALE
-from kbvault.names import normalise
+from kbvault.paths.names import normalise
+from kbvault.store.policy import STALE
 
 
 class Vaults:
@@ -136,13 +136,13 @@ class Vaults:
                 self._link(workspace).download("backup", output)
                 output.seek(0)
                 try:
-                    manifest = archive.verify(output)
+                    manifest = backup_format.verify(output)
                 except VaultError as error:
                     raise KeeperError(f"The download was damaged. {error}", "Try again.") from None
                 os.fsync(output.fileno())
             partial.chmod(0o600)
             partial.replace(file)
-        notes = sum(name.startswith(archive.NOTES) for name in manifest["sha256"])
+        notes = sum(name.startswith(backup_format.NOTES) for name in manifest["sha256"])
         return BackupResult(file, notes, manifest["head"])
 
     def restore_backup(self, workspace: str, file: Path, *, replace: bool = False) -> BackupResult:
@@ -153,7 +153,7 @@ class Vaults:
             raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
         with source:
             try:
-                archive.verify(source)
+                backup_format.verify(source)
             except VaultError as error:
                 raise UsageError(f"{file}: {error}", getattr(error, "hint", "")) from None
             source.seek(0)

@@ -15,7 +15,7 @@
 
 - name: Name the release that it should have
   ansible.builtin.command:
-    argv: "{{ [ansible_playbook_python, '-m', 'kbfleet.bundle', '--'] + __kb_package_target.stdout.split()[:2] }}"
+    argv: "{{ [ansible_playbook_python, '-m', 'kbfleet.ansible.bundle', '--'] + __kb_package_target.stdout.split()[:2] }}"
   delegate_to: localhost
   become: false
   register: __kb_package_wanted
@@ -33,7 +33,7 @@
     - name: Pack it on the controller
       ansible.builtin.command:
         argv: >-
-          {{ [ansible_playbook_python, '-m', 'kbfleet.bundle', '--build', '--']
+          {{ [ansible_playbook_python, '-m', 'kbfleet.ansible.bundle', '--build', '--']
              + __kb_package_target.stdout.split()[:2] }}
       delegate_to: localhost
       become: false

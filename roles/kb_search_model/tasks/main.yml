@@ -17,7 +17,7 @@
 - name: Fetch and pack the model on the controller, unless the target has it
   ansible.builtin.command:
     argv: >-
-      {{ [ansible_playbook_python, '-m', 'kbfleet.search_model',
+      {{ [ansible_playbook_python, '-m', 'kbfleet.ansible.search_model',
           '--unless=' ~ __kb_search_model_target.stdout.split()[2], '--']
          + __kb_search_model_target.stdout.split()[:2] + [kb_search_model_name] }}
     expand_argument_vars: false

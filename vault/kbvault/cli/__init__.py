@@ -10,7 +10,7 @@ _INTERRUPTED = 130
 
 # Commands with parsers of their own: the module with `main(argv)` and `build_parser()`, and a line of help.
 DELEGATED = {
-    "connect": ("kbvault.clients.cli", "register the server with an agent program"),
+    "connect": ("kbvault.cli.connect", "register the server with an agent program"),
     "keeper": ("kbvault.keeper.cli", "guard a vault and keep its history, on the host"),
     "meaning": ("kbvault.cli.meaning", "turn search by meaning on or off, on this computer"),
 }
@@ -51,8 +51,8 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def serve(vault: str | None, cache: str | None = None) -> int:
-    from kbvault.config import load_config
     from kbvault.server.relay import relay
+    from kbvault.store.locations import load_config
 
     config = load_config(vault, cache)
     if not relay(config):

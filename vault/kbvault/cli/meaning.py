@@ -7,16 +7,16 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 
-from kbvault import layout
 from kbvault.cli import DONE, UNHEALTHY
-from kbvault.config import load_config
 from kbvault.errors import Forbidden, Unavailable
 from kbvault.index.indexer import ENDLESS
-from kbvault.library import Library
-from kbvault.meaning.model import EXTRA_HINT, MULTILINGUAL_MODEL, cached_folder, is_folder_name
-from kbvault.settings import DEFAULT_EMBEDDING_MODEL, VaultSettings
-from kbvault.skeleton import read_settings
-from kbvault.wording import counted
+from kbvault.paths import layout
+from kbvault.search.indexed_vault import Library
+from kbvault.search.semantic.model_card import EXTRA_HINT, MULTILINGUAL_MODEL, cached_folder, is_folder_name
+from kbvault.store.locations import load_config
+from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL, VaultSettings
+from kbvault.store.skeleton import read_settings
+from kbvault.text.formatting import counted
 
 _COMMANDS = {
     "on": ("fetch the model, turn hybrid search on, and embed the notes", f"--model {MULTILINGUAL_MODEL}"),
@@ -82,7 +82,7 @@ def _fetch(library: Library, settings: VaultSettings, model: str | None) -> Vaul
     if is_folder_name(name) or os.path.isfile(os.path.join(name, "tokenizer.json")):
         name = os.path.abspath(os.path.expanduser(name))
     try:
-        from kbvault.meaning.prepare import prepare
+        from kbvault.search.semantic.prepare import prepare
     except ImportError as error:
         raise Unavailable(f"Search by meaning needs {error.name}. {EXTRA_HINT}") from None
     prepare(name, cached_folder(library.config.cache, name))

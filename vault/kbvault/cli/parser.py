@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kbvault import __version__
 from kbvault.cli import BAD_USAGE, DELEGATED
-from kbvault.tools.specs import TOOLS
+from kbvault.tools.registry import TOOLS
 
 
 class ToolCommand(NamedTuple):
@@ -80,7 +80,9 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         command.set_defaults(handler=handler)
         return command
 
-    init = add("init", "make a vault, or complete a folder", "kb init ~/kb --language fr", ("vault", "init"))
+    init = add(
+        "init", "make a vault, or complete a folder", "kb init ~/kb --language fr", ("serving", "init")
+    )
     init.add_argument("directory", metavar="DIR")
     init.add_argument("--language", choices=("en", "fr"), help="of the folders' names (default: en)")
     _add_json(init)
@@ -94,14 +96,14 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     tidy.add_argument("--apply", action="store_true", help="make the changes; without it, only show the diff")
     _add_vault(tidy)
     _add_json(tidy)
-    _add_vault(add("serve", "serve a vault over MCP on stdio", "kb serve --vault ~/kb", ("vault", "serve")))
+    _add_vault(add("serve", "serve a vault over MCP on stdio", "kb serve --vault ~/kb", ("serving", "serve")))
     service = add(
         "service",
         "hold one index for every `kb serve` on this machine",
         "kb service --vault ~/kb --socket ~/.cache/kb.sock",
-        ("vault", "service"),
+        ("serving", "service"),
     )
-    probe = add("probe", "check that the service reaches its vault", "kb probe --json", ("vault", "probe"))
+    probe = add("probe", "check that the service reaches its vault", "kb probe --json", ("serving", "probe"))
     for command in (service, probe):
         _add_vault(command)
         command.add_argument(

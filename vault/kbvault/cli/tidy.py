@@ -6,12 +6,12 @@ import sys
 
 from kbvault.cli import DONE, FAILED
 from kbvault.cli.tools import harmless
-from kbvault.config import load_config
 from kbvault.errors import Unavailable
-from kbvault.library import Library
-from kbvault.memory.tidy import Report, count_as_session, diff_of, tidy
+from kbvault.memory.upkeep.tidy import Report, count_as_session, diff_of, tidy
+from kbvault.search.indexed_vault import Library
+from kbvault.store.locations import load_config
+from kbvault.text.formatting import counted
 from kbvault.tools.run import failure
-from kbvault.wording import counted
 
 
 def run(options: argparse.Namespace) -> int:

@@ -6,16 +6,16 @@ import re
 import sys
 
 from kbvault.cli import BAD_USAGE, DONE, FAILED
-from kbvault.config import load_config
 from kbvault.errors import BadRequest
 from kbvault.index.indexer import ENDLESS
-from kbvault.library import Library
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.encoding import decode
+from kbvault.search.indexed_vault import Library
+from kbvault.store.locations import load_config
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.checks import check_size
+from kbvault.tools.registry import TOOLS
 from kbvault.tools.run import run_tool
-from kbvault.tools.specs import TOOLS
 
 _STATUS = {"done": DONE, "declined": FAILED, "failed": FAILED, "bad request": BAD_USAGE}
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")

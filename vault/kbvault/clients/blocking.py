@@ -9,7 +9,7 @@ from kbvault.clients.base import SERVER_NAME, Client
 from kbvault.clients.document import Document
 from kbvault.clients.errors import ConnectError
 from kbvault.clients.programs import ClaudeCode, Codex, Gemini, Hermes, OpenClaw
-from kbvault.tools.specs import TOOLS
+from kbvault.tools.registry import TOOLS
 
 
 def warnings_for(client: Client) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kbvault.clients import blocking, storage
+from kbvault.clients import blocking, user_files
 from kbvault.clients.base import Client
 from kbvault.clients.document import Document
 from kbvault.clients.errors import BadInput, ConnectError
@@ -56,7 +56,7 @@ def save(changes: Sequence[Change]) -> None:
 def _change(client: Client, *, connected: bool) -> Change:
     documents = [document for document in client.documents.values() if document.changed]
     for document in documents:
-        storage.require_writable(document.path)
+        user_files.require_writable(document.path)
     return Change(client.name, connected, documents, client.warnings)
 
 

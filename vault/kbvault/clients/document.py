@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kbvault.clients import storage
+from kbvault.clients import user_files
 from kbvault.clients.errors import BadInput
 from kbvault.clients.syntax import KeyPath, Malformed, syntax_for
 
@@ -17,7 +17,7 @@ class Document:
     def __init__(self, path: Path, syntax: str) -> None:
         self.path = path
         self._syntax = syntax_for(syntax)
-        self.stored = storage.read(path, self._syntax.max_bytes)
+        self.stored = user_files.read(path, self._syntax.max_bytes)
         content = self.stored or b""
         self._bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         text = self._decode(content.removeprefix(self._bom))
@@ -38,7 +38,7 @@ class Document:
 
     def save(self) -> None:
         text = self._text.replace("\n", self._newline)
-        storage.replace(self.path, self.stored, self._bom + text.encode())
+        user_files.replace(self.path, self.stored, self._bom + text.encode())
 
     def refusal(self, problem: str, advice: str = "Correct the file, then try again.") -> BadInput:
         return BadInput(f"{self.path}: {problem}. {advice}")

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from kbvault import layout
-from kbvault.folding import name_key, plain
 from kbvault.index.words import STOP_TERMS, is_english, term_of, words_of
 from kbvault.limits import MAX_PATH_BYTES
 from kbvault.markdown.note import Note
 from kbvault.markdown.sections import section_names
-from kbvault.names import is_platform_path
+from kbvault.paths import layout
+from kbvault.paths.names import is_platform_path
+from kbvault.text.normalize import name_key, plain
 
 PASSAGE_CHARACTERS = 4000  # a longer section is indexed in parts
 MAX_LABEL_CHARACTERS = 200

@@ -3,10 +3,10 @@
 import json
 from contextlib import suppress
 
-from kbvault import inotify
-from kbvault.files import VaultDir, is_absent, join
 from kbvault.index.database import Database
-from kbvault.journal import JournalReader, Position
+from kbvault.store import inotify
+from kbvault.store.files import VaultDir, is_absent, join
+from kbvault.store.journal import JournalReader, Position
 
 EVERYTHING = ""  # the top folder, as a path to look at again
 

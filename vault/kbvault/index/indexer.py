@@ -12,14 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from kbvault import names
 from kbvault.errors import Unavailable
-from kbvault.files import VaultDir
 from kbvault.index.database import Database
 from kbvault.index.feeds import EVERYTHING, Feed
 from kbvault.index.loader import Loader
-from kbvault.layout import SETTINGS_FILE
 from kbvault.limits import CALL_SECONDS, MAX_DEPTH
+from kbvault.paths import names
+from kbvault.paths.layout import SETTINGS_FILE
+from kbvault.store.files import VaultDir
 
 FEW_CHANGES = 50
 _WORTH_COMPACTING = 1000

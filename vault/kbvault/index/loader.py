@@ -6,16 +6,17 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from kbvault import files, names
-from kbvault.content_rules import is_binary
 from kbvault.errors import NotANote
-from kbvault.files import VaultDir
 from kbvault.index.catalog import below
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import Entry, describe
 from kbvault.index.writer import IndexWriter, Known, Update, known_file
+from kbvault.markdown.content_rules import is_binary
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
+from kbvault.paths import names
+from kbvault.store import files
+from kbvault.store.files import VaultDir
 from kbvault.versions import version_of
 
 # Searches wait while a batch is saved, and find nothing of it before.

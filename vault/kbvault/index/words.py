@@ -10,7 +10,7 @@ import unicodedata
 
 import Stemmer
 
-from kbvault.folding import plain
+from kbvault.text.normalize import plain
 
 MAX_WORD_CHARACTERS = 80
 _CACHED_WORDS, _LONGEST_CACHED = 50_000, 20

@@ -63,20 +63,20 @@ def _dispatch(arguments: argparse.Namespace) -> int:
         else:
             relay.gate(name, arguments.person)
     elif arguments.command in ("setup", "teardown"):
-        from kbvault.keeper import host
+        from kbvault.keeper.root import setup
 
         if os.geteuid() != 0:
             raise Refused(f"`kb keeper {arguments.command}` needs root.")
-        (host.setup if arguments.command == "setup" else host.teardown)(name)
+        (setup.setup if arguments.command == "setup" else setup.teardown)(name)
     else:
-        from kbvault.keeper.config import Workspace, workspace_file
+        from kbvault.api.keeper.workspace import Workspace, workspace_file
 
         workspace = Workspace.load(arguments.config or workspace_file(name))
         if arguments.command == "run":
-            from kbvault.keeper.daemon import serve
+            from kbvault.keeper.sandbox.daemon import serve
 
             return serve(workspace)
-        from kbvault.keeper.restic import back_up
+        from kbvault.keeper.root.restic import back_up
 
         back_up(workspace)
     return 0

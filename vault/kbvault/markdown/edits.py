@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 
-from kbvault.folding import name_key
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.diff import line_start
 from kbvault.markdown.encoding import NEWLINE, Splice
 from kbvault.markdown.sections import Section, heading_key, level_of_heading, split_sections
+from kbvault.text.normalize import name_key
 
 _LINE_ENDS = ("\n", "\r")
 _MAX_COUNTED = 100

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from kbvault import layout
-from kbvault.folding import label_key
 from kbvault.limits import MAX_INLINE_MARKUP
 from kbvault.markdown.frontmatter import Frontmatter, parse_frontmatter
 from kbvault.markdown.inline import Link, is_tag, scan_inline, tag_key
 from kbvault.markdown.outline import Outline, outline_of
 from kbvault.markdown.sections import Level, Section, level_named, split_sections
+from kbvault.paths import layout
+from kbvault.text.normalize import label_key
 
 _QUOTED_LINK = re.compile(r"""(?<=")\[[^"\r\n]*+(?=")|(?<=')\[(?>(?:[^'\r\n]|''){0,1100})(?=')""")
 _TAG_SEPARATORS = re.compile(r"[,\s]+")

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from functools import cache
 from urllib.parse import quote
 
-from kbvault.folding import name_key
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.inline import Link
 from kbvault.markdown.resolve import FilesNamed, Resolver, link_key
-from kbvault.names import has_note_suffix
+from kbvault.paths.names import has_note_suffix
+from kbvault.text.normalize import name_key
 
 _UNSAFE_IN_URL = re.compile(r"[\s%()<>#\"']")
 _RELATIVE = ("./", "../")

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from kbvault.folding import name_key
-from kbvault.layout import folder_kind
+from kbvault.paths.layout import folder_kind
+from kbvault.text.normalize import name_key
 
 FilesNamed = Callable[[str], Iterable[str]]
 """The paths of the vault's files whose `link_key` is the one given."""

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from kbvault.folding import label_key
 from kbvault.markdown.blocks import Block
+from kbvault.text.normalize import label_key
 
 MAX_SECTIONS = 2000  # later headings count as text of the last section
 Level = Literal["hot", "warm", "cold", "archived"]

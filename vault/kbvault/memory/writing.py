@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kbvault.errors import Declined, VaultError
-from kbvault.files import VaultDir
-from kbvault.folding import label_key
 from kbvault.markdown import edits
 from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.diff import line_start, shared_start
@@ -23,12 +21,15 @@ from kbvault.markdown.sections import (
     level_named,
     level_of_heading,
 )
-from kbvault.memory import flags, observations, places, structure
-from kbvault.memory.marks import mark_of
-from kbvault.phrases import day_of, phrase
-from kbvault.settings import VaultSettings
-from kbvault.stored import Revision, Stored
-from kbvault.wording import one_line, some
+from kbvault.memory.rules import flags, places, structure
+from kbvault.memory.rules.marks import mark_of
+from kbvault.memory.temperature import observations
+from kbvault.store.files import VaultDir
+from kbvault.store.note import Revision, Stored
+from kbvault.store.settings import VaultSettings
+from kbvault.text.formatting import one_line, some
+from kbvault.text.i18n import day_of, phrase
+from kbvault.text.normalize import label_key
 
 _LOOSE_HEADING = "Notes"  # the same in both languages
 

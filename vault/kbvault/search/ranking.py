@@ -8,11 +8,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from kbvault.folding import plain
 from kbvault.index.catalog import NoteInfo
 from kbvault.index.words import STOP_TERMS
 from kbvault.search.concepts import SHORT_QUERY, Concept, Vocabulary
 from kbvault.search.query import Query
+from kbvault.text.normalize import plain
 
 SATURATION, LENGTH_EFFECT = 1.2, 0.75  # BM25's usual k1 and b
 _NAME_WEIGHT, _HEADING_WEIGHT = 3.0, 2.0

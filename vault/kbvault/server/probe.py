@@ -2,9 +2,9 @@
 
 import os
 
-from kbvault.config import Config
 from kbvault.server import wire
 from kbvault.server.relay import connect
+from kbvault.store.locations import Config
 
 _CLIENT = {
     "protocolVersion": "2025-11-25",

@@ -15,13 +15,13 @@ from mcp.server.stdio import stdio_server
 
 from kbvault import __version__
 from kbvault.index.indexer import NONE
-from kbvault.library import Library
+from kbvault.search.indexed_vault import Library
 from kbvault.server import wire
 from kbvault.server.workers import Workers
-from kbvault.session import Session
 from kbvault.tools.call import Answer, Call
+from kbvault.tools.registry import INSTRUCTIONS, TOOLS
 from kbvault.tools.run import run_tool
-from kbvault.tools.specs import INSTRUCTIONS, TOOLS
+from kbvault.tools.session import Session
 
 _log = logging.getLogger(__name__)
 _SILENT = (

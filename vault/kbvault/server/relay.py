@@ -9,8 +9,8 @@ import select
 import socket
 import time
 
-from kbvault.config import Config, is_probe
 from kbvault.server import wire
+from kbvault.store.locations import Config, is_probe
 
 _RETURN_SECONDS = 15.0  # for a stopped service to listen again
 _GREETING_SECONDS = 60.0  # it listens at once, but imports for a long time on an emulated machine

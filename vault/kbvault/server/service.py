@@ -7,12 +7,12 @@ import socket
 import time
 from contextlib import suppress
 
-from kbvault import spool
-from kbvault.config import Config
-from kbvault.library import Library
+from kbvault.search.indexed_vault import Library
 from kbvault.server import wire
 from kbvault.server.protocol import Connection, Host
-from kbvault.session import RecordedSession, Session
+from kbvault.store import spool
+from kbvault.store.locations import Config
+from kbvault.tools.session import RecordedSession, Session
 
 _RETRY_SECONDS = 5
 

@@ -7,12 +7,12 @@ import signal
 import threading
 from contextlib import suppress
 
-from kbvault import spool
-from kbvault.config import Config, is_probe
-from kbvault.library import Library
+from kbvault.search.indexed_vault import Library
 from kbvault.server import wire
 from kbvault.server.protocol import Connection, Host
-from kbvault.session import RecordedSession, Session
+from kbvault.store import spool
+from kbvault.store.locations import Config, is_probe
+from kbvault.tools.session import RecordedSession, Session
 
 
 def serve_stdio(config: Config) -> None:

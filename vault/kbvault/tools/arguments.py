@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from kbvault.errors import BadRequest
-from kbvault.tools.specs import Argument, Tool
+from kbvault.tools.registry import Argument, Tool
 
 # What other servers call the same things.
 _OTHER_NAMES = {

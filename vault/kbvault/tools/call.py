@@ -10,9 +10,9 @@ from typing import Any, Literal
 from kbvault.errors import Declined, Unavailable
 from kbvault.index.database import is_corruption
 from kbvault.index.indexer import NONE, USUAL, Freshness, Patience
-from kbvault.library import Library
 from kbvault.limits import LOCK_SECONDS, MAX_RESULT_CHARACTERS
-from kbvault.session import Session
+from kbvault.search.indexed_vault import Library
+from kbvault.tools.session import Session
 
 Outcome = Literal["done", "declined", "failed", "bad request"]
 

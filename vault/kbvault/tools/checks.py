@@ -3,14 +3,14 @@
 from collections import Counter
 from itertools import takewhile
 
-from kbvault import names
-from kbvault.content_rules import is_binary, runnable_code, secrets
 from kbvault.errors import Forbidden
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.blocks import iter_blocks
+from kbvault.markdown.content_rules import is_binary, runnable_code, secrets
 from kbvault.markdown.diff import shared_start
 from kbvault.markdown.encoding import decode
-from kbvault.wording import one_line
+from kbvault.paths import names
+from kbvault.text.formatting import one_line
 
 
 def check_new_name(path: str) -> None:

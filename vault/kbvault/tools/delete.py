@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from kbvault import layout
 from kbvault.errors import Declined
-from kbvault.files import VaultDir
-from kbvault.lock import vault_lock
+from kbvault.paths import layout
+from kbvault.store.files import VaultDir
+from kbvault.store.lock import vault_lock
+from kbvault.text.formatting import counted, some
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.links import all_backlinks
-from kbvault.wording import counted, some
 
 _REFUSAL = "Not deleted"
 _NO_COPY = "The vault's disk is full, so no copy was kept in the trash. Tell the operator to grow it."

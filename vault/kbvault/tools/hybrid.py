@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import ENDLESS
-from kbvault.meaning.engine import Progress
-from kbvault.meaning.fusion import DEPTH, closeness, fuse
-from kbvault.names import is_platform_path
+from kbvault.paths.names import is_platform_path
 from kbvault.search.query import MAX_QUERY_CHARACTERS, parse_query
 from kbvault.search.searcher import Results, load_candidates, search
+from kbvault.search.semantic.engine import Progress
+from kbvault.search.semantic.fusion import DEPTH, closeness, fuse
 from kbvault.tools.call import Call
 
 if TYPE_CHECKING:
-    from kbvault.meaning.embedder import Embedder
+    from kbvault.search.semantic.embedder import Embedder
 
 MAX_RELATED = 5
 _RELATED_ENOUGH = 0.45

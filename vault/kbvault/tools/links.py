@@ -6,11 +6,11 @@ from kbvault.errors import VaultError
 from kbvault.index.catalog import Catalog
 from kbvault.markdown.note import all_links
 from kbvault.markdown.resolve import link_key
-from kbvault.stored import load
+from kbvault.store.note import load
+from kbvault.text.formatting import some
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.hybrid import related_notes
 from kbvault.tools.locate import find_note
-from kbvault.wording import some
 
 _MAX_FURTHER_NOTES = 200
 

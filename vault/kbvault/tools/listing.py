@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from kbvault import layout, names
-from kbvault.files import split
-from kbvault.folding import label_key
 from kbvault.index.catalog import NoteInfo, Scope
 from kbvault.markdown.inline import tag_key
 from kbvault.markdown.note import all_tags_and_links
+from kbvault.paths import layout, names
+from kbvault.store.files import split
+from kbvault.text.formatting import age, counted, fitting, one_line, some, timestamp
+from kbvault.text.normalize import label_key
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
-from kbvault.wording import age, counted, fitting, one_line, some, timestamp
 
 _FRAME_ROOM = 700
 

@@ -5,17 +5,18 @@ import stat
 import unicodedata
 from functools import partial
 
-from kbvault import files, layout, names
 from kbvault.errors import BadRequest, Declined, Forbidden
-from kbvault.files import VaultDir
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
 from kbvault.markdown.resolve import resolve
-from kbvault.seen import resemblance
-from kbvault.stored import Stored, load
+from kbvault.paths import layout, names
+from kbvault.store import files
+from kbvault.store.files import VaultDir
+from kbvault.store.note import Stored, load
+from kbvault.store.twins import existing_parts
+from kbvault.text.formatting import one_line, some
 from kbvault.tools.call import Call
-from kbvault.twins import existing_parts
-from kbvault.wording import one_line, some
+from kbvault.tools.seen import resemblance
 
 _SEARCHED_CHARACTERS = 500
 _LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names

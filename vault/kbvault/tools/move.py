@@ -2,21 +2,22 @@
 
 import stat
 
-from kbvault import files, names
 from kbvault.errors import Declined, VaultError
-from kbvault.files import VaultDir
-from kbvault.folding import name_key
-from kbvault.lock import vault_lock
 from kbvault.markdown import canvases
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
-from kbvault.stored import load
+from kbvault.paths import names
+from kbvault.store import files
+from kbvault.store.files import VaultDir
+from kbvault.store.lock import vault_lock
+from kbvault.store.note import load
+from kbvault.text.formatting import counted, some
+from kbvault.text.normalize import name_key
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
 from kbvault.versions import version_of
-from kbvault.wording import counted, some
 
 _REFUSAL = "Not moved"
 _LARGEST_CANVAS = 16 * 1024 * 1024

@@ -3,14 +3,14 @@
 import time
 
 from kbvault.errors import Declined
-from kbvault.folding import label_key
 from kbvault.markdown.note import Note
 from kbvault.markdown.sections import Section, find_sections, level_named, section_names
-from kbvault.memory import properties
-from kbvault.seen import Span
+from kbvault.memory.rules import properties
+from kbvault.text.formatting import age, one_line, quoted_note, some, timestamp
+from kbvault.text.normalize import label_key
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note
-from kbvault.wording import age, one_line, quoted_note, some, timestamp
+from kbvault.tools.seen import Span
 
 _EVERYTHING = ("all", "tout")
 _OUTLINE_ROOM = 900
@@ -78,7 +78,7 @@ def _fate(call: Call, path: str, note: Note) -> str:
     said, now = note.frontmatter.properties, time.time()
     if properties.is_current(said, now):
         return ""
-    from kbvault.memory.recall import fate_of
+    from kbvault.memory.temperature.recall import fate_of
 
     call.refresh()
     return str(fate_of(call.library.catalog, path, said, now))

@@ -3,25 +3,26 @@
 import time
 from typing import Any, NamedTuple
 
-from kbvault import names
 from kbvault.errors import BadRequest, Declined
-from kbvault.files import VaultDir
-from kbvault.folding import label_key
 from kbvault.index.catalog import Scope, below
 from kbvault.limits import MAX_RESULT_CHARACTERS
 from kbvault.markdown.encoding import NEWLINE
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, level_of_heading
-from kbvault.memory import flags, observations, places, recall, structure, tasks
-from kbvault.memory.items import list_items
-from kbvault.memory.marks import StateMark, mark_of
-from kbvault.memory.properties import DAY
-from kbvault.seen import Span
-from kbvault.stored import Stored, load
+from kbvault.memory.rules import flags, places, structure, tasks
+from kbvault.memory.rules.items import list_items
+from kbvault.memory.rules.marks import StateMark, mark_of
+from kbvault.memory.rules.properties import DAY
+from kbvault.memory.temperature import observations, recall
+from kbvault.paths import names
+from kbvault.store.files import VaultDir
+from kbvault.store.note import Stored, load
+from kbvault.text.formatting import age, counted, fitting, one_line, quoted_note, some
+from kbvault.text.normalize import label_key
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
+from kbvault.tools.seen import Span
 from kbvault.versions import version_of
-from kbvault.wording import age, counted, fitting, one_line, quoted_note, some
 
 _MOST_CHANGES, _MOST_OFFERS = 8, 5
 _FEW_TODOS, _TODO_WIDTH = 30, 200

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 
 from kbvault.errors import BadRequest, Declined, VaultError
-from kbvault.files import ChangedMeanwhile
 from kbvault.index.database import is_corruption
+from kbvault.store.files import ChangedMeanwhile
 from kbvault.tools.arguments import checked_arguments, closest
 from kbvault.tools.call import Answer, Call, Outcome
-from kbvault.tools.specs import TOOLS
+from kbvault.tools.registry import TOOLS
 
 _NOTICE_ROOM = 160
 _CUT = "\n… (cut to fit)"

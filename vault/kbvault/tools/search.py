@@ -3,16 +3,16 @@
 import time
 from typing import Any
 
-from kbvault import layout
 from kbvault.index.catalog import Scope
-from kbvault.memory import recall
+from kbvault.memory.temperature import recall
+from kbvault.paths import layout
 from kbvault.search.ranking import Candidate
 from kbvault.search.searcher import Results, search
 from kbvault.search.shortlist import MAX_ARCHIVED_COUNT
+from kbvault.text.formatting import DATA_NOTICE, age, counted, fitting, one_line, some, timestamp
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.hybrid import find
 from kbvault.tools.listing import scope_of, scope_words, titled
-from kbvault.wording import DATA_NOTICE, age, counted, fitting, one_line, some, timestamp
 
 _MAX_FIXES = 3
 _MAX_OFFERED = 3

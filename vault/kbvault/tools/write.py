@@ -1,21 +1,21 @@
 """write_note."""
 
 from kbvault.errors import BadRequest, Declined
-from kbvault.files import VaultDir
 from kbvault.index.indexer import BRIEF
-from kbvault.lock import vault_lock
 from kbvault.markdown import edits
 from kbvault.markdown.encoding import Splice
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, section_names
-from kbvault.memory.places import are_companions
+from kbvault.memory.rules.places import are_companions
 from kbvault.memory.writing import Draft, WriteRequest, with_section
 from kbvault.search.similar import similar_notes
-from kbvault.stored import Revision, Stored, load
+from kbvault.store.files import VaultDir
+from kbvault.store.lock import vault_lock
+from kbvault.store.note import Revision, Stored, load
+from kbvault.text.formatting import one_line, some
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.read import one_section
-from kbvault.wording import one_line, some
 
 _REFUSAL = "Not written"
 _DONE = {"append": "Appended to", "replace": "Replaced", "edit": "Edited"}

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from kbfleet.errors import NotFoundError, UsageError
-from kbfleet.text import suggest
+from kbfleet.util.text import suggest
 from kbfleet.vaults.sync.folder import LocalFolder
 from kbfleet.vaults.sync.remote import Address
 

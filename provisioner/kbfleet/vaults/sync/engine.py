@@ -5,19 +5,19 @@ import time
 from collections.abc import Iterator
 
 from kbfleet.errors import KbfleetError
-from kbfleet.vaults.link import Upload, submit
+from kbfleet.vaults.keeper_client import Upload, submit
 from kbfleet.vaults.sync.deletions import Consent, Side
 from kbfleet.vaults.sync.folder import LocalFolder, reason_of
 from kbfleet.vaults.sync.remote import Remote, translated_errors
 from kbfleet.vaults.sync.renames import Renamer
 from kbfleet.vaults.sync.result import SyncResult
-from kbvault import layout, names
 from kbvault.errors import NotANote
-from kbvault.files import join, split
-from kbvault.keeper import rules
-from kbvault.keeper.git import blob_id
-from kbvault.keeper.merge import merge
-from kbvault.twins import NameIndex, twin_problem
+from kbvault.markdown.merge import merge
+from kbvault.paths import layout, names
+from kbvault.store import policy
+from kbvault.store.files import join, split
+from kbvault.store.git import blob_id
+from kbvault.store.twins import NameIndex, twin_problem
 
 # A pass that sends something is followed by another, which sees how the vault took it.
 _MOST_PASSES = 8
@@ -198,8 +198,8 @@ class _Pass:
         if content is None:
             return "it did not arrive" if path in self._theirs else None
         if path.startswith(layout.WORKSPACE_FOLDER + "/") and names.is_note_path(path):
-            return rules.content_problem(content)
-        return rules.note_problem(path, content)
+            return policy.content_problem(content)
+        return policy.note_problem(path, content)
 
     def _receive(self, path: str, content: bytes | None) -> None:
         ours = self._ours.get(path)
@@ -218,7 +218,7 @@ class _Pass:
         ours = self._folder.read(path)
         base = self._remote.git.blob(self._folder.base[path]) if path in self._folder.base else None
         merged = None if base is None else merge(base, ours, theirs)
-        if merged is not None and not rules.content_problem(merged):
+        if merged is not None and not policy.content_problem(merged):
             if path in self._forgotten:
                 self._save_if_lost(path, ours, merged)
             self._folder.write(path, merged, replacing=blob_id(ours))
@@ -241,7 +241,7 @@ class _Pass:
             self._result.saved[path] = self._folder.copy_to_trash(path, ours)
 
     def _queue(self, path: str, content: bytes | None) -> None:
-        if problem := rules.note_problem(path, content):
+        if problem := policy.note_problem(path, content):
             self._result.skipped[path] = problem
         else:
             self._uploads[path] = Upload(path, self._theirs.get(path), content)
@@ -257,7 +257,7 @@ class _Pass:
                 self._result.sent.append(path)
                 if content is None:
                     self._result.deleted.append(path)
-        return len(refused) < len(self._uploads) or rules.STALE in refused.values()
+        return len(refused) < len(self._uploads) or policy.STALE in refused.values()
 
     def _refuse_twins(self) -> None:
         """The keeper refuses them too, but an older one does not, and a watch would ask it in each round."""

@@ -12,13 +12,13 @@ from typing import Self
 from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.vaults.sync.deletions import DeletionLog, Side
 from kbfleet.vaults.sync.remote import Address
-from kbvault import layout, names
 from kbvault.errors import NotANote
-from kbvault.files import ChangedMeanwhile, VaultDir, split, stamp
-from kbvault.folding import name_key
-from kbvault.keeper import rules, storage
-from kbvault.keeper.git import blob_id
-from kbvault.lock import try_lock
+from kbvault.paths import layout, names
+from kbvault.store import policy, state_files
+from kbvault.store.files import ChangedMeanwhile, VaultDir, split, stamp
+from kbvault.store.git import blob_id
+from kbvault.store.lock import try_lock
+from kbvault.text.normalize import name_key
 
 STATE_FOLDER = ".kbsync"
 
@@ -47,7 +47,7 @@ class LocalFolder:
             raise KbfleetError(f"Another sync is running in {path}.", "Let it finish, or stop it.")
         self._files = VaultDir(path)
         self._hashed: dict[str, tuple[str, str]] = {}
-        saved = storage.load(self.state / "state.json")
+        saved = state_files.load(self.state / "state.json")
         self.address = Address(**saved["address"]) if saved else None
         # Each note's blob when both sides last agreed on it.
         self.base: dict[str, str] = saved.get("base", {})
@@ -71,7 +71,7 @@ class LocalFolder:
             "deletions": {side: asdict(log) for side, log in self.deletions.items()},
         }
         if self.address and state != self._saved:
-            storage.save(self.state / "state.json", state, durable=True)
+            state_files.save(self.state / "state.json", state, durable=True)
             self._saved = state
 
     def scan(self) -> Scan:
@@ -165,7 +165,7 @@ class LocalFolder:
                     self._hashed[path] = (stamp(status), blob)
             scan.notes[path] = blob
         except NotANote:
-            scan.unreadable[path] = rules.TOO_LARGE if stat.S_ISREG(status.st_mode) else "not a plain file"
+            scan.unreadable[path] = policy.TOO_LARGE if stat.S_ISREG(status.st_mode) else "not a plain file"
         except OSError as error:
             scan.unreadable[path] = reason_of(error)
 

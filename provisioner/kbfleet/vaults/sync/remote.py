@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from kbfleet.errors import KbfleetError, SshError, UsageError
-from kbfleet.text import printable
-from kbfleet.vaults.link import KeeperError, as_line, result_of
+from kbfleet.util.text import printable
+from kbfleet.vaults.keeper_client import KeeperError, as_line, result_of
+from kbvault.api.keeper.workspace import people_account
 from kbvault.errors import VaultError
-from kbvault.keeper.config import people_account
-from kbvault.keeper.git import Git
+from kbvault.store.git import Git
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
 _SSH_FAILED = 255

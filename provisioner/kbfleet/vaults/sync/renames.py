@@ -13,9 +13,9 @@ from kbfleet.vaults.sync.similarity import (
     find_renames,
     folders_of,
 )
-from kbvault import names
 from kbvault.errors import NotANote
-from kbvault.keeper import rules
+from kbvault.paths import names
+from kbvault.store import policy
 
 
 class Renamer:
@@ -54,7 +54,7 @@ class Renamer:
 
     def _their_renames(self) -> dict[str, str]:
         gone, new = self._gone_and_new(self._theirs)
-        new = {path: blob for path, blob in new.items() if not rules.note_problem(path, None)}
+        new = {path: blob for path, blob in new.items() if not policy.note_problem(path, None)}
         return find_renames(gone, new, self._blob_reader(gone), self._blob_reader(new))
 
     def _gone_and_new(self, notes: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -119,7 +119,7 @@ class Renamer:
 
     def _problem(self, path: str) -> str | None:
         try:
-            return rules.note_problem(path, self._folder.read(path))
+            return policy.note_problem(path, self._folder.read(path))
         except (OSError, NotANote) as error:
             return reason_of(error)
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 
-from kbvault.files import split
-from kbvault.folding import name_key
 from kbvault.markdown.encoding import decode
+from kbvault.store.files import split
+from kbvault.text.normalize import name_key
 
 Reader = Callable[[list[str]], Iterable[bytes | None]]
 """Gives the content of each path in turn, or None."""

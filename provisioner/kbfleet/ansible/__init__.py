@@ -1,0 +1,1 @@
+"""What kbfleet gives Ansible: the inventory, variables and archives, and the playbook's run."""

@@ -1,0 +1,77 @@
+"""The Ansible inventory of a fleet."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kbfleet.ansible.variables import agent_variables, host_variables
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.paths import vm_name
+from kbfleet.domain.state import State
+from kbfleet.machines.ssh.targets import guest_target, node_alias, write_ssh_config
+
+
+@dataclass(frozen=True)
+class Member:
+    """A guest in the inventory."""
+
+    node: str
+    address: str
+    host_key: str
+    variables: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Inventory:
+    groups: Mapping[str, list[str]]
+    hosts: Mapping[str, Mapping[str, Any]]
+
+    def for_script(self) -> dict[str, Any]:
+        groups = {name: {"hosts": members} for name, members in self.groups.items()}
+        return {**groups, "_meta": {"hostvars": self.hosts}}
+
+    def for_file(self) -> dict[str, Any]:
+        return {
+            name: {"hosts": {member: self.hosts[member] for member in members}}
+            for name, members in self.groups.items()
+        }
+
+
+def agent_member(config: FleetConfig, state: State, key: str) -> Member:
+    record, node = state.agent(key), state.node_of(key)
+    return Member(node, record.address, record.host_key, agent_variables(config, key))
+
+
+def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
+    """The nodes that hold a vault, and the agents of the file that have booted."""
+    booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
+    nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
+    return build_inventory(config, nodes, {key: agent_member(config, state, key) for key in booted})
+
+
+def ssh_config_for(config: FleetConfig, state: State, key: str) -> Path:
+    record, node = state.agent(key), state.node_of(key)
+    return write_ssh_config(
+        config, [node], {key: (node, guest_target(config, key, record.address, record.host_key))}
+    )
+
+
+def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[str, Member]) -> Inventory:
+    targets = {
+        key: (member.node, guest_target(config, key, member.address, member.host_key))
+        for key, member in guests.items()
+    }
+    connection = {
+        "ansible_user": "root",
+        "ansible_python_interpreter": "/usr/bin/python3",
+        "ansible_ssh_common_args": f"-F {shlex.quote(str(write_ssh_config(config, nodes, targets)))}",
+    }
+    hosts = {node_alias(node): {**host_variables(config), **connection} for node in nodes}
+    groups = {"vault_hosts": list(hosts), "agents": [vm_name(key) for key in guests]}
+    for key, member in guests.items():
+        hosts[vm_name(key)] = {**member.variables, **connection, "kbfleet_address": member.address}
+        if workspace := member.variables.get("kbfleet_workspace"):
+            groups.setdefault(f"workspace_{workspace.replace('-', '_')}", []).append(vm_name(key))
+    return Inventory(groups, hosts)

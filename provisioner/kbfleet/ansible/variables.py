@@ -1,0 +1,78 @@
+"""The variables that the playbook gets, and digests of what it would install."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from kbfleet.ansible.bundle import package_digest
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE
+from kbfleet.machines.scripts import script_text
+from kbfleet.resources import PLAYBOOK, ROLES
+from kbfleet.util.digests import digest_folder, digest_of
+from kbvault.search.semantic.model_card import is_folder_name
+
+
+def host_variables(config: FleetConfig) -> dict[str, Any]:
+    return {"kb_keeper_restic": config.backup is not None}
+
+
+def template_variables(config: FleetConfig) -> dict[str, Any]:
+    """Nothing of any one agent: neither `defaults.vars` nor its own, where its secrets are."""
+    return {
+        **config.template.vars,
+        "kb_mcp_clients_names": list(config.defaults.clients),
+        "kbfleet_template_roles": [str(role) for role in config.template.roles],
+        "kbfleet_agent_roles": [],
+    }
+
+
+def agent_variables(config: FleetConfig, key: str) -> dict[str, Any]:
+    workspace, _, name = key.partition("/")
+    agent = config.agent(workspace, name)
+    return {
+        **template_variables(config),
+        **agent.vars,
+        "kb_mcp_clients_names": list(agent.clients),
+        "kbfleet_agent_roles": [str(role) for role in agent.roles],
+        "kbfleet_workspace": workspace,
+        "kbfleet_agent": name,
+        "kb_search_model_name": config.workspaces[workspace].search_model,
+    }
+
+
+class Digests:
+    """Reads the roles once, so that planning is a function of plain values."""
+
+    def __init__(self, config: FleetConfig) -> None:
+        self._config = config
+        self._folder = functools.cache(digest_folder)
+        self.package = package_digest()
+        ours = digest_of(self.package, self._folder(ROLES), self._folder(PLAYBOOK.parent))
+        self.host = digest_of(ours, host_variables(config))
+        self.software = digest_of(ours, self._roles(config.template.roles), config.template.vars)
+        # What an agent with nothing of its own would need, which the template already holds.
+        self.baked_roles = digest_of(list(config.defaults.clients), [], {})
+        self.template = digest_of(
+            self.software,
+            self.baked_roles,
+            config.image.checksum,
+            config.storage.vms,
+            script_text("seal.sh"),
+            TEMPLATE_HARDWARE,
+        )
+        self._agents = {key: self._particular(*key.split("/")) for key in config.agent_keys}
+
+    def roles(self, key: str) -> str:
+        """What is particular to one agent."""
+        return self._agents[key]
+
+    def _particular(self, workspace: str, name: str) -> str:
+        agent = self._config.agent(workspace, name)
+        own: list[object] = [list(agent.clients), self._roles(agent.roles), agent.vars]
+        if model := self._config.workspaces[workspace].search_model:
+            own.append(self._folder(Path(model)) if is_folder_name(model) else model)
+        return digest_of(*own)
+
+    def _roles(self, folders: tuple[Path, ...]) -> list[str]:
+        return [self._folder(folder) for folder in folders]

@@ -1,0 +1,244 @@
+"""The `vault` commands that read the history, or undo with it."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kbfleet.cli.options import (
+    DEFAULT_FILE,
+    FileOption,
+    JsonOption,
+    YesOption,
+    confirm,
+    console,
+    open_fleet,
+    print_json,
+)
+from kbfleet.cli.vault.options import (
+    TIME_HELP,
+    DryRunOption,
+    PathArgument,
+    WorkspaceArgument,
+    count,
+    harmless,
+    print_table,
+)
+from kbfleet.cli.vault.transfer import restore_backup
+from kbfleet.errors import UsageError
+
+if TYPE_CHECKING:
+    from kbfleet.vaults import Outcome
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
+_POINT_HELP = f"{TIME_HELP}, a version's id, or ID^ for the one before it"
+
+
+def log(
+    workspace: WorkspaceArgument,
+    path: PathArgument = "",
+    agent: Annotated[str, typer.Option(help="Only this agent's changes, or person:NAME's.")] = "",
+    since: Annotated[str | None, typer.Option(help=f"Only since: {TIME_HELP}.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many versions; 0 for all.")] = 50,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """List changes, newest first, each with its author: proven, claimed or unknown.
+
+    Example: kbfleet vault log research projects/api.md
+    """
+    from kbfleet.vaults.times import shown
+
+    versions = open_fleet(file).vaults.log(workspace, path, author=agent, since=since, limit=limit or None)
+    if json:
+        print_json({"versions": versions})
+    elif not versions:
+        console.print("No change is on record there.")
+    else:
+        rows = (
+            (
+                version.id[:10],
+                shown(version.time),
+                version.author or "-",
+                version.evidence,
+                change.kind,
+                change.path,
+            )
+            for version in versions
+            for change in version.changes
+        )
+        print_table(("Version", "Time", "Author", "Evidence", "Change", "Note"), rows)
+
+
+def diff(
+    workspace: WorkspaceArgument,
+    path: PathArgument = "",
+    since: Annotated[
+        str | None, typer.Option(help=f"From: {_POINT_HELP}. By default, one change back.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="To, written the same way. By default, now.")] = None,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Show what changed in a note or in the whole vault.
+
+    Example: kbfleet vault diff research --since 2h
+    """
+    text = open_fleet(file).vaults.diff(workspace, path, since=since, until=until)
+    if json:
+        print_json({"diff": text})
+    else:
+        _print_diff(text)
+
+
+def _print_diff(text: str) -> None:
+    for line in text.replace("\r\n", "\n").split("\n")[:-1]:
+        typer.secho(
+            harmless(line),
+            fg=_DIFF_STYLES.get(line[:1]),
+            color=bool(console.color_system) and not console.no_color,
+        )
+
+
+def restore(
+    workspace: WorkspaceArgument,
+    path: PathArgument = "",
+    at: Annotated[str | None, typer.Option(help=f"Go back to: {_POINT_HELP}.")] = None,
+    deleted: Annotated[
+        bool,
+        typer.Option("--deleted", help="Bring back what the latest deletion removed; change nothing else."),
+    ] = False,
+    since: Annotated[
+        str | None, typer.Option(help="With --deleted: all that was deleted since then.")
+    ] = None,
+    backup: Annotated[Path | None, typer.Option("--from", help="Load a file made by `vault backup`.")] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="With --from: lose the vault's present notes and history.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Bring back a note or the whole vault: from a point in time, from deletion, or from a backup.
+
+    Example: kbfleet vault restore research --deleted
+    """
+    if sum((at is not None, deleted, backup is not None)) != 1:
+        raise UsageError("Say what to restore.", "Give one of --at TIME, --deleted and --from FILE.")
+    if (since and not deleted) or (replace and not backup) or (backup and (path or dry_run)):
+        raise UsageError("--since goes with --deleted. --from loads a whole vault, and takes only --replace.")
+    vaults = open_fleet(file).vaults
+    if backup:
+        restore_backup(vaults, workspace, backup, replace, yes, json)
+    elif at is not None:
+        _show(vaults.restore(workspace, path, at=at, dry_run=dry_run), dry_run, json)
+    else:
+        _show(vaults.restore_deleted(workspace, path, since=since, dry_run=dry_run), dry_run, json)
+
+
+def revert(
+    workspace: WorkspaceArgument,
+    agent: Annotated[str, typer.Option(help="Whose changes to undo.")],
+    since: Annotated[str, typer.Option(help=f"From when: {TIME_HELP}.")],
+    include_unknown: Annotated[
+        bool, typer.Option("--include-unknown", help="Also undo the changes that have no known author.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Undo one agent's changes and keep the others'. Notes in conflict are listed and left, with status 1.
+
+    Example: kbfleet vault revert research --agent scout --since 2h --include-unknown
+    """
+    vaults = open_fleet(file).vaults
+    outcome = vaults.revert(
+        workspace, agent=agent, since=since, include_unknown=include_unknown, dry_run=dry_run
+    )
+    _show(outcome, dry_run, json)
+
+
+def purge(
+    workspace: WorkspaceArgument,
+    path: Annotated[str, typer.Argument(help="A note or a folder, to erase with all its versions.")] = "",
+    text: Annotated[
+        bool, typer.Option("--text", help="Erase a text instead, read from a prompt or standard input.")
+    ] = False,
+    yes: YesOption = False,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Erase a leaked secret from the notes, the trash, the history and the quarantine, for good.
+
+    Example: kbfleet vault purge research --text --yes < secret.txt
+    """
+    if text == bool(path):
+        raise UsageError("Say what to purge.", "Give either a path or --text.")
+    vaults = open_fleet(file).vaults
+    confirm(f"Erase {path or 'a text'} from every version of {workspace}, for good?", yes)
+    result = vaults.purge(workspace, text=_read_secret() if text else "", path=path)
+    if json:
+        print_json(result)
+        return
+    console.print(
+        f"Purged from {count(result.notes, 'note')}, {count(result.versions, 'version')} "
+        f"and {count(result.quarantined, 'quarantined item')}.\n"
+        "Agents, people and backups may have copies: revoke the secret too."
+    )
+
+
+def prune(
+    workspace: WorkspaceArgument,
+    before: Annotated[str, typer.Option(help=f"Forget what is older than: {TIME_HELP}.")],
+    yes: YesOption = False,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Make room in the history by forgetting old versions. The notes do not change.
+
+    Example: kbfleet vault prune research --before 30d
+    """
+    from kbfleet.vaults.times import shown, to_epoch
+
+    vaults = open_fleet(file).vaults
+    confirm(f"Forget, for good, the versions of {workspace} from before {shown(to_epoch(before))}?", yes)
+    size = vaults.prune(workspace, before=before)
+    if json:
+        print_json({"size": size})
+    else:
+        console.print(f"The history now takes {size / 2**20:.1f} MiB.")
+
+
+def _read_secret() -> str:
+    """Never from an argument, which would leave one more copy in the shell's history."""
+    if sys.stdin.isatty():
+        return str(typer.prompt("Text to erase", hide_input=True, err=True)).strip()
+    from kbvault.markdown.encoding import decode
+
+    return decode(sys.stdin.buffer.read()).text.strip()
+
+
+def _show(outcome: "Outcome", dry_run: bool, json: bool) -> None:
+    if json:
+        print_json(outcome)
+    else:
+        _print_diff(outcome.diff)
+        unattributed = set(outcome.unattributed)
+        for label, paths in (("restore", outcome.written), ("remove", outcome.removed)):
+            for path in paths:
+                mark = " (with changes that have no known author)" if path in unattributed else ""
+                console.print(f"{label:<9}{harmless(path)}{mark}")
+        for conflict in outcome.conflicts:
+            console.print(f"conflict {harmless(conflict.path)}: {conflict.reason}", style="yellow")
+        console.print(
+            f"{count(len(outcome.written), 'note')} restored, {len(outcome.removed):,} removed, "
+            f"{len(outcome.conflicts):,} in conflict{' (dry run: nothing was changed)' if dry_run else ''}."
+        )
+        if outcome.unknown_kept:
+            console.print(
+                f"Kept {count(outcome.unknown_kept, 'change')} with no author: see --include-unknown."
+            )
+    if outcome.conflicts:
+        raise typer.Exit(1)

@@ -1,0 +1,105 @@
+"""Starts the lab, and writes a fleet file for it. To the rest of kbfleet it is a Proxmox like any other."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from kbfleet.config.schema import StorageConfig
+from kbfleet.domain.privileges import pveum_commands
+from kbfleet.errors import KbfleetError, UsageError
+from kblab import lifecycle
+from kblab.errors import LabError
+from kblab.lifecycle import RELEASES, Status
+from kblab.state import LabInfo
+
+FLEET_NAME = "lab"
+HEADER = "# A fleet for the lab, written by `kbfleet lab up`. It is good until `kbfleet lab down`.\n"
+PATIENCE = 4
+
+
+@contextmanager
+def _as_kbfleet_errors() -> Iterator[None]:
+    try:
+        yield
+    except LabError as error:
+        raise KbfleetError(error.message, error.hint) from error
+
+
+def start(version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False) -> LabInfo:
+    """Start the lab, unless it is running. Its token is the one that the manual has operators make.
+
+    With `stock` its guest image is the untrimmed one, which boots through firmware and GRUB.
+    """
+    if version not in RELEASES:
+        raise UsageError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
+    storage = StorageConfig()
+    commands = pveum_commands(version, FLEET_NAME, storage.vms, storage.images)
+    with _as_kbfleet_errors():
+        return lifecycle.up(version, commands, say, stock=stock)
+
+
+def stop(*, keep_logs: bool = False) -> bool:
+    """Returns whether the lab was running."""
+    with _as_kbfleet_errors():
+        return lifecycle.down(keep_logs=keep_logs)
+
+
+def status() -> Status | None:
+    with _as_kbfleet_errors():
+        return lifecycle.status()
+
+
+def default_fleet_file(info: LabInfo) -> Path:
+    return Path(info.folder, "fleet.yml")
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a place where writing the lab's fleet file would fail, or destroy someone's own."""
+    if not path.parent.is_dir():
+        raise UsageError(f"There is no folder {path.parent}.", "Make it, or name another file.")
+    if path.exists() and not (path.is_file() and path.read_bytes().startswith(HEADER.encode())):
+        raise UsageError(f"{path} exists, and the lab did not write it.", "Name another file.")
+
+
+def write_fleet_file(info: LabInfo, path: Path | None = None) -> Path:
+    """Write two workspaces and three agents. A file already written for this very lab keeps its edits."""
+    path = path or default_fleet_file(info)
+    check_replaceable(path)
+    token_file = Path(info.folder, "token")
+    with open(token_file, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(info.tokens[0] + "\n")
+    if not (path.exists() and info.fingerprint.encode() in path.read_bytes()):
+        yaml = YAML()
+        yaml.width = 200
+        yaml.indent(mapping=2, sequence=4, offset=2)
+        with path.open("w", encoding="utf-8") as file:
+            file.write(HEADER)
+            yaml.dump(_fleet(info, token_file), file)
+    return path
+
+
+def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "name": FLEET_NAME,
+        "proxmox": {"url": info.api_url, "fingerprint": info.fingerprint, "token_file": str(token_file)},
+        "nodes": {info.node: {"address": info.ssh_address, "port": info.ssh_port, "host_key": info.host_key}},
+        "ssh": {"operators": {"lab": info.public_key}, "key_file": info.key_file},
+        "network": {"nameservers": [info.nameserver]},
+        "image": {"url": info.image_url, "checksum": info.image_sha256},
+        "defaults": {"cores": 1, "memory": "1G", "disk": "4G"},
+        "limits": {"boots": info.cores, "patience": PATIENCE},
+        "workspaces": {
+            "atelier": {"vault_size": "256M", "agents": {"alice": {}, "bob": {}}},
+            "labo": {
+                "language": "fr",
+                "vault_size": "256M",
+                "backing": "lvm-thin:pve/data",
+                "agents": {"carol": {}},
+            },
+        },
+    }

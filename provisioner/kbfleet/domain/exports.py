@@ -1,0 +1,70 @@
+"""A workspace's exports file, and the description that its keeper reads."""
+
+import re
+import uuid
+from collections.abc import Collection
+from typing import Any
+
+from kbfleet.config.schema import FleetConfig, WorkspaceConfig
+from kbfleet.domain.paths import history_path, vault_path
+from kbfleet.domain.state import WorkspaceRecord
+from kbfleet.resources import render
+
+
+def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:
+    """Empty with nobody to admit: a line that names no client would admit the world."""
+    agents = [agent for name, agent in sorted(record.agents.items()) if name in admitted]
+    fsid = uuid.uuid5(uuid.NAMESPACE_URL, f"kbfleet:{fleet}/{record.volume}")
+    values = {"fleet": fleet, "path": vault_path(workspace), "gid": record.gid, "fsid": fsid}
+    return render("host/exports.j2", agents=agents, **values) if agents else ""
+
+
+def clients_in(text: str) -> dict[str, frozenset[str]]:
+    """The options of each client in an exports file."""
+    return {client: frozenset(options.split(",")) for client, options in re.findall(r"(\S+)\((.*?)\)", text)}
+
+
+def without_client(text: str, address: str) -> str:
+    kept = "".join(line for line in text.splitlines(keepends=True) if address not in clients_in(line))
+    return kept if clients_in(kept) else ""
+
+
+def keeper_caps(declared: WorkspaceConfig) -> tuple[int, int]:
+    """Of the history and of the quarantine."""
+    size = declared.vault_size
+    return declared.history_size or 2 * size, declared.quarantine_size or size // 4
+
+
+def keeper_description(
+    config: FleetConfig, workspace: str, record: WorkspaceRecord, leaving: Collection[str]
+) -> dict[str, Any]:
+    declared = config.workspaces[workspace]
+    history_size, quarantine_size = keeper_caps(declared)
+    former = record.former_agents | {record.agents[name].uid: name for name in leaving}
+    return {
+        "version": 1,
+        "fleet": config.name,
+        "workspace": workspace,
+        "description": declared.description,
+        "vault": vault_path(workspace),
+        "state": history_path(workspace),
+        "vault_size": max(declared.vault_size, record.size),
+        "history_size": history_size,
+        "quarantine_size": quarantine_size,
+        "uid": record.gid,
+        "gid": record.gid,
+        "agents": [
+            {
+                "name": name,
+                "uid": agent.uid,
+                "address": agent.address,
+                "clients": list(config.agent(workspace, name).clients) if name in declared.agents else [],
+            }
+            for name, agent in sorted(record.agents.items())
+            if name not in leaving
+        ],
+        "former_agents": [{"name": name, "uid": uid} for uid, name in sorted(former.items())],
+        "people": [{"name": name, "key": key} for name, key in sorted(declared.people.items())],
+        "settings": declared.vault_settings(),
+        "backup": config.backup.model_dump() if config.backup else None,
+    }

@@ -1,0 +1,155 @@
+"""The firewall that a VM should have, as plain values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network
+from typing import Any
+
+from kbfleet.config.schema import Destination, Egress
+from kbfleet.domain.property_strings import is_on
+
+FIREWALL_DELAY = 12  # Proxmox applies writes every 10 s, and does not say when it has
+COMMENT = "kbfleet"
+NFS_PORT = 2049
+IP_FILTER = "ipfilter-net0"
+OPTIONS = {
+    "enable": "1",
+    "ipfilter": "1",
+    "macfilter": "1",
+    "dhcp": "0",  # on when unset, and then accepted ahead of the IP filter
+    "ndp": "0",
+    "radv": "0",
+    "policy_in": "DROP",
+    "policy_out": "DROP",  # also covers IPv6, which no rule accepts
+}
+NOT_INTERNET = (
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/3",
+)
+_CLOSED = tuple(map(IPv4Network, NOT_INTERNET))
+EVERYWHERE = ("0.0.0.0/1", "128.0.0.0/1")  # IPv4 alone, which a rule with no destination is not
+ADDRESSES_PER_RULE = 20  # a rule's destination holds 512 characters
+_IGNORED = ("pos", "digest", "comment", "log", "ipversion", "enable")
+
+
+@dataclass(frozen=True)
+class Rule:
+    fields: tuple[tuple[str, str], ...]
+    enabled: bool = True
+    is_ours: bool = field(default=False, compare=False)
+
+    @classmethod
+    def read(cls, listed: Mapping[str, Any]) -> "Rule":
+        fields = sorted((key, str(value)) for key, value in listed.items() if key not in _IGNORED and value)
+        return cls(tuple(fields), is_on(listed.get("enable")), listed.get("comment") == COMMENT)
+
+    @property
+    def accepts(self) -> bool:
+        return ("action", "ACCEPT") in self.fields
+
+
+@dataclass(frozen=True)
+class GuestFirewall:
+    options: Mapping[str, str]
+    rules: tuple[Rule, ...]
+    sources: frozenset[str] | None  # the anti-spoofing set; None if there is none
+
+    def wrong_options(self) -> dict[str, str]:
+        return {key: value for key, value in OPTIONS.items() if self.options.get(key) != value}
+
+    @property
+    def drops_tagged_frames(self) -> bool:
+        """Without this option a frame tagged with VLAN 0 passes every rule, and Linux accepts it."""
+        return self.options.get("layer2_protocols") == "ARP"
+
+    def filters_address(self, address: str) -> bool:
+        return (
+            self.sources == frozenset([address])
+            and not {"enable", "ipfilter", "macfilter"} & self.wrong_options().keys()
+        )
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    subnet: str
+    host: str  # the node's address on the agents' network
+    nameservers: Sequence[str]
+    node_addresses: Sequence[str]
+
+
+def rule(direction: str, action: str, **fields: str) -> Rule:
+    return Rule.read({"type": direction, "action": action, "enable": 1, **fields})
+
+
+def nfs_rule(subnet: str) -> Rule:
+    """For the node, whose input is dropped by default once the datacenter firewall is on."""
+    return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(NFS_PORT))
+
+
+NFS_DROP = rule("in", "DROP", proto="tcp", dport=str(NFS_PORT))
+
+
+def stray_nfs_drops(rules: Sequence[Rule], subnet: str, *, closed: bool) -> list[int]:
+    """Find the positions of our rules that drop NFS, and are unwanted, disabled or above the agents' rule."""
+    accept = rules.index(nfs_rule(subnet)) if nfs_rule(subnet) in rules else -1
+    return [
+        position
+        for position, found in enumerate(rules)
+        if found.is_ours
+        and found.fields == NFS_DROP.fields
+        and not (closed and found.enabled and position > accept)
+    ]
+
+
+def guest_rules(around: Surroundings, egress: Egress) -> tuple[Rule, ...]:
+    """First match wins, and what matches nothing is dropped."""
+    entries = [egress] if isinstance(egress, str) else list(egress)
+    listed = [entry for entry in entries if isinstance(entry, Destination)]
+    rules = [
+        rule("in", "ACCEPT", source=around.host, proto="tcp", dport="22"),
+        rule("out", "ACCEPT", dest=around.host, proto="tcp", dport=str(NFS_PORT)),
+    ]
+    if listed or "internet" in entries:
+        servers = ",".join(around.nameservers)
+        rules += [rule("out", "ACCEPT", dest=servers, proto=proto, dport="53") for proto in ("udp", "tcp")]
+    # No list of destinations can open the nodes or the other agents.
+    rules += _reject([around.subnet, *(node for node in around.node_addresses if _is_exposed(node, listed))])
+    # A private network opens only when it is named: 0.0.0.0/0 does not include it.
+    rules += [_accept(entry) for entry in listed if _is_private(entry.to)]
+    rules += _reject(NOT_INTERNET)
+    rules += [_accept(entry) for entry in listed if not _is_private(entry.to)]
+    if "internet" in entries:
+        rules.append(rule("out", "ACCEPT", dest=",".join(EVERYWHERE)))
+    return tuple(rules)
+
+
+def _is_private(network: IPv4Network) -> bool:
+    return any(network.subnet_of(block) for block in _CLOSED)
+
+
+def _is_exposed(address: str, listed: Sequence[Destination]) -> bool:
+    """Other addresses are closed anyway; leaving them out spares rewriting every VM when one changes."""
+    network = IPv4Network(address)
+    return not _is_private(network) or any(network.subnet_of(entry.to) for entry in listed)
+
+
+def _reject(networks: Iterable[str]) -> list[Rule]:
+    names = list(networks)
+    return [
+        rule("out", "REJECT", dest=",".join(names[start : start + ADDRESSES_PER_RULE]))
+        for start in range(0, len(names), ADDRESSES_PER_RULE)
+    ]
+
+
+def _accept(entry: Destination) -> Rule:
+    dest = ",".join(EVERYWHERE) if entry.to.prefixlen == 0 else str(entry.to).removesuffix("/32")
+    if not entry.ports:
+        return rule("out", "ACCEPT", dest=dest)
+    ports = ",".join(entry.ports).replace("-", ":")
+    return rule("out", "ACCEPT", dest=dest, proto=entry.protocol, dport=ports)

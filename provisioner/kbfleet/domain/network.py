@@ -1,0 +1,61 @@
+"""The agents' private network, as the fleet file implies it."""
+
+from ipaddress import IPv4Interface
+from itertools import islice
+
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.firewall import Surroundings
+from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.state import State
+from kbfleet.util.digests import digest_of
+
+PROBE_ADDRESSES = 9  # one for each forged frame, and one for a connection
+
+
+def sdn_name(config: FleetConfig) -> str:
+    """Of both the zone and the vnet. Proxmox allows eight characters."""
+    return "kb" + digest_of(config.name)[:6]
+
+
+def subnet_id(name: str, subnet: str) -> str:
+    return f"{name}-{subnet.replace('/', '-')}"
+
+
+def bridge_name(config: FleetConfig) -> str:
+    return config.network.bridge or sdn_name(config)
+
+
+def gateway(config: FleetConfig) -> str:
+    return str(config.network.gateway or config.network.subnet[1])
+
+
+def nfs_address(config: FleetConfig, host: HostFacts) -> str:
+    """The node's address on the agents' network; empty if it has none on the bridge that was named."""
+    if not config.network.bridge:
+        return gateway(config)
+    own = (
+        IPv4Interface(address).ip for address, name in host.addresses.items() if name == config.network.bridge
+    )
+    return next((str(address) for address in own if address in config.network.subnet), "")
+
+
+def surroundings(config: FleetConfig, state: State, node: str) -> Surroundings:
+    return Surroundings(
+        subnet=str(config.network.subnet),
+        host=state.nodes[node].nfs_address,
+        nameservers=tuple(map(str, config.network.nameservers)),
+        node_addresses=tuple(state.node_addresses),
+    )
+
+
+def unused_addresses(config: FleetConfig, state: State, key: str) -> list[str]:
+    """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
+    subnet = config.network.subnet
+    taken = {record.address for record in state.agents().values()}
+    taken |= {address for node in state.nodes.values() for address in (node.builder_address, *node.addresses)}
+    taken |= {gateway(config), *map(str, config.network.nameservers)}
+    from_top = (str(subnet[-offset]) for offset in range(2, subnet.num_addresses))
+    spare = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
+    spare = spare or [state.nodes[state.node_of(key)].builder_address]
+    first = state.agent(key).uid * PROBE_ADDRESSES
+    return [spare[(first + number) % len(spare)] for number in range(PROBE_ADDRESSES)]

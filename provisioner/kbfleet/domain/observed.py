@@ -1,0 +1,187 @@
+"""What was observed of Proxmox and the nodes, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kbfleet.domain.firewall import GuestFirewall, Rule
+from kbfleet.domain.marks import Mark, says_quarantined
+from kbfleet.domain.property_strings import is_on, properties, tag_set
+from kbfleet.domain.state import State
+from kbfleet.errors import Problem
+
+QUARANTINE_TAG = "quarantined"
+
+
+@dataclass(frozen=True)
+class Vm:
+    """A VM that carries the fleet's mark."""
+
+    vmid: int
+    node: str
+    mark: Mark
+    running: bool
+    config: Mapping[str, str]  # with pending values as if in force
+    pending: frozenset[str]
+    firewall: GuestFirewall
+
+    @property
+    def path(self) -> str:
+        return f"/nodes/{self.node}/qemu/{self.vmid}"
+
+    @property
+    def is_copy(self) -> bool:
+        return self.mark.vmid != self.vmid
+
+    @property
+    def is_template(self) -> bool:
+        return is_on(self.config.get("template"))
+
+    @property
+    def tags(self) -> frozenset[str]:
+        return tag_set(self.config.get("tags", ""))
+
+    @property
+    def quarantined(self) -> bool:
+        """The tag counts by itself too: an operator may set it, and the first release wrote nothing else."""
+        return says_quarantined(self.config.get("description", "")) or QUARANTINE_TAG in self.tags
+
+    @property
+    def nic(self) -> dict[str, str]:
+        return properties(self.config.get("net0", ""), "model")
+
+    @property
+    def nic_names(self) -> list[str]:
+        return sorted(name for name in self.config if name[:3] == "net" and name[3:].isdigit())
+
+    def filters_address(self, address: str) -> bool:
+        """Whether the firewall holds its untagged frames to this source address."""
+        return is_on(self.nic.get("firewall")) and self.firewall.filters_address(address)
+
+    def stops_spoofing(self, address: str) -> bool:
+        return self.filters_address(address) and self.firewall.drops_tagged_frames
+
+
+@dataclass(frozen=True)
+class Storage:
+    kind: str
+    content: frozenset[str]
+    shared: bool
+    free: int
+
+
+@dataclass(frozen=True)
+class Space:
+    size: int
+    free: int
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    """A node's operating system. Keys are workspace names unless stated."""
+
+    time: float = 0
+    release: str = ""  # the digest of the kb that works there
+    addresses: Mapping[str, str] = field(default_factory=dict)  # the interface of each, by address/prefix
+    uplink: str = ""  # the interface that leads to the internet
+    forwarding: frozenset[str] = frozenset()  # the interfaces that forward IPv4
+    stable_macs: frozenset[str] = frozenset()  # the bridges whose MAC does not follow their guests
+    pinned_bridges: frozenset[str] = frozenset()  # those that get their MAC from a file of ours at boot
+    nfs_running: bool = False
+    nfsv3: bool = False
+    other_exports: bool = False
+    nfs_clients: frozenset[str] = frozenset()
+    export_files: Mapping[str, str] = field(default_factory=dict)
+    exported: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # options by client
+    descriptions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of every fleet
+    mounted: Mapping[str, Space] = field(default_factory=dict)
+    occupied: frozenset[str] = frozenset()  # files lie where the vault would be mounted
+    keepers: frozenset[str] = frozenset()
+    keeper_reports: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    free: Mapping[str, int] = field(default_factory=dict)  # by backing; one that is absent is left out
+
+
+@dataclass(frozen=True)
+class GuestFacts:
+    """What a VM says of itself. Good for reports and repairs, never for access."""
+
+    mounted: bool = False
+    release: str = ""
+    service: bool = False
+    answers: bool = False  # an MCP call succeeded
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    host: HostFacts
+    memory: int
+    memory_used: int
+    storages: Mapping[str, Storage]
+    bridges: frozenset[str]
+    rules: tuple[Rule, ...]
+    network_ready: bool
+    cores: int = 0  # zero if the token cannot see them
+    firewall_options: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def uses_nftables(self) -> bool:
+        return is_on(self.firewall_options.get("nftables"))
+
+
+@dataclass(frozen=True)
+class Sdn:
+    zone: bool = False
+    vnet: bool = False
+    subnets: tuple[str, ...] = ()
+    nodes: frozenset[str] = frozenset()  # those that the zone is limited to; none means all
+    pending: tuple[str, ...] = ()  # the zones and vnets with edits not yet applied
+
+
+@dataclass(frozen=True)
+class World:
+    version: str
+    quorate: bool
+    permissions: Mapping[str, Mapping[str, int]]
+    firewall_on: bool
+    sdn: Sdn
+    cluster_addresses: tuple[str, ...]
+    nodes: Mapping[str, Node]
+    unreachable: Mapping[str, Problem]
+    unknown_nodes: Mapping[str, Problem]  # in the fleet file, but not in the cluster
+    vms: tuple[Vm, ...]
+    hidden_ids: frozenset[int]  # recorded ids that are taken by a VM that we cannot read
+    state: State
+    guests: Mapping[str, GuestFacts] = field(default_factory=dict)  # only of those that were asked
+    ebtables_on: bool = True
+
+    def nodes_without_arp_filter(self) -> list[str]:
+        """List the nodes where `ebtables: 0` lets VMs forge ARP. The nftables firewall has its own filter."""
+        return [
+            name for name, node in sorted(self.nodes.items()) if not (self.ebtables_on or node.uses_nftables)
+        ]
+
+    def vm_of(self, state: State, key: str) -> Vm | None:
+        """An agent's VM: the one marked with its name, or the recorded one while a rename is under way."""
+        recorded = state.agent(key).vmid
+        candidates = [
+            vm
+            for vm in self._by_agent_name.get(key.partition("/")[2], ())
+            if vm.mark.agent == key
+            or (vm.vmid == recorded and vm.mark.agent.partition("/")[0] not in state.workspaces)
+        ]
+        return min(candidates, key=lambda vm: (vm.vmid != recorded, vm.vmid), default=None)
+
+    @cached_property
+    def _by_agent_name(self) -> Mapping[str, list[Vm]]:
+        groups: dict[str, list[Vm]] = {}
+        for vm in self.vms:
+            if vm.mark.agent and not vm.is_copy:
+                groups.setdefault(vm.mark.agent.partition("/")[2], []).append(vm)
+        return groups
+
+    @property
+    def release(self) -> int:
+        return int(self.version.partition(".")[0])

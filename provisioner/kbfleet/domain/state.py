@@ -1,0 +1,163 @@
+"""What the nodes remember of a fleet: placement, addresses, ids, pinned keys, and what was applied."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from pydantic import BaseModel, ValidationError
+
+from kbfleet.domain.paths import state_path, vault_path
+from kbfleet.errors import KbfleetError
+
+STATE_VERSION = 1
+
+
+class AgentRecord(BaseModel):
+    uid: int  # the owner of the files it writes; never reused, so that history stays true
+    address: str
+    vmid: int | None = None
+    host_key: str = ""
+    # Digests of what the VM has been given. Empty means not yet.
+    booted: str = ""
+    keys: str = ""
+    software: str = ""
+    roles: str = ""
+    mount: str = ""
+
+
+class WorkspaceRecord(BaseModel):
+    node: str
+    gid: int  # also the keeper's uid
+    backing: str
+    volume: str
+    size: int = 0  # zero until the volume exists
+    keeper: str = ""  # digest of the description that the keeper was last set up with
+    moving_from: str = ""  # its old name, until a rename has been carried out on the node
+    agents: dict[str, AgentRecord] = {}
+    former_agents: dict[int, str] = {}
+
+
+class NodeRecord(BaseModel):
+    nfs_address: str = ""  # on the agents' network
+    builder_address: str = ""
+    addresses: list[str] = []  # kept so that guests stay fenced off from a node while it is down
+    software: str = ""
+
+
+class Archive(BaseModel):
+    workspace: str
+    node: str
+    backing: str
+    volume: str
+    archived: str
+
+
+class MoveRecord(BaseModel):
+    """A workspace's move, from its backup until its restore."""
+
+    node: str
+    volume: str  # the old vault
+    backup: str  # a path on the computer that began the move
+    sha256: str | None = None  # of the backup, once it is whole
+
+
+class State(BaseModel):
+    version: int = STATE_VERSION
+    serial: int = 0
+    revision: int = 0
+    fleet_file: str = ""
+    earlier_files: list[str] = []  # digests: a copy that matches one holds no edit of its own
+    applied_from: str = ""  # a digest of where the copy that `fleet_file` came from lies
+    added_at: dict[str, int] = {}  # by a digest of each setting that an edit brought, the serial at the time
+    subnet: str = ""
+    next_id: int = 70_000
+    last_address: str = ""
+    node_addresses: list[str] = []  # of the whole cluster, outside the agents' network
+    nodes: dict[str, NodeRecord] = {}
+    workspaces: dict[str, WorkspaceRecord] = {}
+    archives: list[Archive] = []
+    moves: dict[str, MoveRecord] = {}  # by workspace
+
+    def agent(self, key: str) -> AgentRecord:
+        workspace, _, name = key.partition("/")
+        return self.workspaces[workspace].agents[name]
+
+    def node_of(self, key: str) -> str:
+        """The node of a workspace, or of an agent."""
+        return self.workspaces[key.partition("/")[0]].node
+
+    def mount_source(self, key: str) -> str:
+        return f"{self.nodes[self.node_of(key)].nfs_address}:{vault_path(key.partition('/')[0])}"
+
+    def agents(self) -> dict[str, AgentRecord]:
+        return {
+            f"{workspace}/{name}": agent
+            for workspace, record in self.workspaces.items()
+            for name, agent in record.agents.items()
+        }
+
+
+def parse_state(text: str, fleet: str, node: str) -> State:
+    if not text:
+        return State()
+    try:
+        data = json.loads(text)
+        if isinstance(data, dict) and data.get("version") != STATE_VERSION:
+            raise KbfleetError(
+                f"{state_path(fleet)} on {node} has format {data.get('version')}, and this kbfleet "
+                f"reads format {STATE_VERSION}.",
+                "Upgrade kbfleet.",
+            )
+        return State.model_validate(data)
+    except (ValueError, ValidationError) as error:
+        raise KbfleetError(
+            f"{state_path(fleet)} on {node} is damaged.",
+            "Put back state.json.previous from the same folder, or another node's copy.",
+        ) from error
+
+
+def merge_states(copies: Mapping[str, State]) -> State:
+    """The newest copy, corrected by each node's own word on what lies on it.
+
+    Nothing on a node changes while it is unreachable, so its own copy is never behind in that.
+    """
+    merged = max(copies.values(), key=lambda state: state.serial, default=State()).model_copy(deep=True)
+    merged.workspaces = {
+        name: record for name, record in merged.workspaces.items() if record.node not in copies
+    }
+    for node, own in copies.items():
+        merged.next_id = max(merged.next_id, own.next_id)
+        merged.workspaces |= {name: record for name, record in own.workspaces.items() if record.node == node}
+    in_use = {record.volume for record in merged.workspaces.values()}
+    merged.archives = [archive for archive in merged.archives if archive.volume not in in_use]
+    return merged
+
+
+class StateStore:
+    """The state during an apply. Changes made at about the same time share one write."""
+
+    def __init__(self, state: State, save: Callable[[str], None]) -> None:
+        self.state = state
+        self._save = save
+        self._changing = threading.RLock()
+        self._saving = threading.Lock()
+        self._saved = state.serial
+
+    @contextmanager
+    def change(self) -> Iterator[State]:
+        """The change is on the nodes' disks when the block ends."""
+        with self._changing:
+            yield self.state
+            self.state.serial += 1
+            mine = self.state.serial
+        with self._saving:
+            if self._saved < mine:
+                with self._changing:
+                    serial, text = self.state.serial, self.state.model_dump_json(indent=1)
+                self._save(text)
+                self._saved = serial
+
+    def snapshot(self, workspace: str) -> WorkspaceRecord:
+        with self._changing:
+            return self.state.workspaces[workspace].model_copy(deep=True)

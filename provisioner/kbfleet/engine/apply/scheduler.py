@@ -1,0 +1,95 @@
+"""Runs each step as soon as those that it needs have succeeded. A failure stops only what needs it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from kbfleet.engine.events import Event, Outcome, Progress
+from kbfleet.engine.plan.keys import StepKey
+from kbfleet.engine.plan.steps import Step
+from kbfleet.errors import KbfleetError
+from kbfleet.util.clock import Clock
+from kbfleet.util.text import printable
+
+WIND_DOWN_SECONDS = 10
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())
+
+
+class Tracker:
+    """One step's account of its progress."""
+
+    def __init__(self, subject: str, progress: Progress) -> None:
+        self._subject = subject
+        self._progress = progress
+        self._began = time.monotonic()
+        self._phases: list[tuple[str, float]] = []
+
+    def phase(self, name: str) -> None:
+        self._phases.append((name, time.monotonic()))
+        self._progress(Event(self._subject, "phase", name))
+
+    def outcome(self, error: KbfleetError | None) -> Outcome:
+        now = time.monotonic()
+        ends = [moment for _, moment in self._phases[1:]] + [now]
+        phases: dict[str, float] = {}
+        for (name, start), end in zip(self._phases, ends, strict=False):
+            phases[name] = phases.get(name, 0) + end - start
+        if error:
+            return Outcome(self._subject, "failed", error.message, error.hint, now - self._began, phases)
+        return Outcome(self._subject, "done", seconds=now - self._began, phases=phases)
+
+
+def run_steps(
+    steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
+) -> tuple[Outcome, ...]:
+    """Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing."""
+    ended = {step.key: threading.Event() for step in steps}
+    outcomes: dict[StepKey, Outcome] = {}
+    telling = threading.Lock()
+
+    def tell(event: Event) -> None:
+        with telling:
+            progress(event)
+
+    def attempt(step: Step) -> Outcome:
+        for need in filter(ended.__contains__, step.after):
+            ended[need].wait()
+            if (before := outcomes[need]).result != "done":
+                cause = before.message if before.result == "skipped" else f"Not tried, as {need} failed."
+                return Outcome(step.subject, "skipped", cause)
+        tracker = Tracker(step.subject, tell)
+        try:
+            clock.pause(0)
+            tell(Event(step.subject, "started"))
+            perform(step, tracker)
+        except KbfleetError as error:
+            return tracker.outcome(error)
+        except Exception as error:  # a fault of ours must not strand the other steps
+            log.exception("%s failed unexpectedly", step.subject)
+            return tracker.outcome(
+                KbfleetError(f"Unexpected {printable(repr(error))}.", "Please report this.")
+            )
+        return tracker.outcome(None)
+
+    def work(step: Step) -> None:
+        try:
+            outcomes[step.key] = outcome = attempt(step)
+            tell(Event(step.subject, outcome.result, outcome.message, outcome.seconds))
+        finally:
+            ended[step.key].set()
+
+    try:
+        for step in steps:
+            threading.Thread(target=work, args=(step,), daemon=True).start()
+        for event in ended.values():
+            event.wait()
+    except KeyboardInterrupt:
+        clock.cancelled.set()
+        deadline = time.monotonic() + WIND_DOWN_SECONDS
+        for event in ended.values():
+            event.wait(max(0, deadline - time.monotonic()))
+        raise
+    return tuple(outcomes[step.key] for step in steps)

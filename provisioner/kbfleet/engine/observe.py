@@ -1,0 +1,169 @@
+"""Reads Proxmox and the nodes into a World. It writes nothing."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.network import sdn_name
+from kbfleet.domain.observed import GuestFacts, Node, Sdn, Storage, Vm, World
+from kbfleet.domain.property_strings import is_on
+from kbfleet.domain.state import State
+from kbfleet.engine.connections import Reach, Session, guest_of
+from kbfleet.errors import KbfleetError, Problem, ProxmoxError
+from kbfleet.proxmox.client import Api
+from kbfleet.proxmox.firewall import read_options, read_rules
+from kbfleet.proxmox.sdn import is_available, read_sdn
+from kbfleet.proxmox.vms import read_vm
+from kbfleet.util.concurrency import each, within
+from kbfleet.util.text import suggest
+
+T = TypeVar("T")
+
+GUEST_SECONDS = 10
+
+
+def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: bool, settle: bool) -> World:
+    """With `settle`, first wait for tasks that an interrupted run left running."""
+    api = session.api
+    version = str(api.get("/version")["version"])
+    listed = {node["node"]: node for node in api.get("/nodes")}
+    unknown = {
+        name: Problem(f"The cluster has no node {name}.", suggest(name, listed))
+        for name in config.nodes
+        if name not in listed
+    }
+    online = {name for name, node in listed.items() if node.get("status") != "offline"}
+    unreachable = dict(reach.unreachable) | {
+        name: Problem(f"Node {name} is offline.") for name in config.nodes if name in listed.keys() - online
+    }
+
+    def look(name: str) -> Node | None:
+        try:
+            if settle:
+                api.settle(name)
+            return _observe_node(config, session, listed[name], reach.state)
+        except ProxmoxError as error:
+            if error.status != 595:
+                raise
+            unreachable[name] = Problem(f"The cluster cannot reach node {name}.")
+            return None
+
+    seen = each(look, (name for name in reach.nodes if name in online))
+    vms = _observe_vms(config, api, online - unreachable.keys(), reach.state)
+    status: list[dict[str, Any]] = _if_allowed(lambda: api.get("/cluster/status"), [])
+    missing = {record.vmid for record in reach.state.agents().values() if record.vmid} - {
+        vm.vmid for vm in vms
+    }
+    firewall: dict[str, str] = _if_allowed(lambda: read_options(api, "/cluster"), {})
+    world = World(
+        version=version,
+        quorate=all(is_on(entry["quorate"]) for entry in status if "quorate" in entry),
+        permissions=api.get("/access/permissions"),
+        firewall_on=is_on(firewall.get("enable")),
+        ebtables_on=is_on(firewall.get("ebtables", "1")),
+        sdn=Sdn() if config.network.bridge else _if_allowed(lambda: read_sdn(api, sdn_name(config)), Sdn()),
+        cluster_addresses=tuple(entry["ip"] for entry in status if entry.get("ip")),
+        nodes={name: node for name, node in seen.items() if node},
+        unreachable=unreachable,
+        unknown_nodes=unknown,
+        vms=vms,
+        hidden_ids=frozenset(vmid for vmid, free in each(api.is_free, missing).items() if not free),
+        state=reach.state,
+    )
+    asked = _guests_to_ask(world, everyone=ask_guests)
+    return replace(world, guests=each(lambda key: _ask_guest(session, world.state, key), asked, workers=32))
+
+
+def _if_allowed(read: Callable[[], T], otherwise: T) -> T:
+    """A missing privilege is reported once, with all the others, by the checks."""
+    try:
+        return read()
+    except ProxmoxError as error:
+        if error.status != 403:
+            raise
+        return otherwise
+
+
+def _observe_node(config: FleetConfig, session: Session, listed: dict[str, Any], state: State) -> Node:
+    api, name = session.api, listed["node"]
+    path = f"/nodes/{name}"
+    backings = {"loop", config.storage.vaults, *(record.backing for record in state.workspaces.values())}
+    backings |= {workspace.backing for workspace in config.workspaces.values() if workspace.backing}
+    storages = {
+        storage["storage"]: Storage(
+            kind=storage["type"],
+            content=frozenset(storage["content"].split(",")),
+            shared=is_on(storage.get("shared")),
+            free=int(storage.get("avail", 0)),
+        )
+        for storage in api.get(f"{path}/storage")
+        if is_on(storage.get("active", 1))
+    }
+    bridges = api.get(f"{path}/network", type="any_bridge") if config.network.bridge else []
+    return Node(
+        name=name,
+        host=session.machines.host(name).survey(backings),
+        memory=int(listed.get("maxmem", 0)),
+        memory_used=int(listed.get("mem", 0)),
+        storages=storages,
+        bridges=frozenset(bridge["iface"] for bridge in bridges),
+        rules=_if_allowed(lambda: read_rules(api, path), ()),
+        network_ready=bool(config.network.bridge) or is_available(api, name, sdn_name(config)),
+        cores=int(listed.get("maxcpu", 0)),
+        firewall_options=_if_allowed(lambda: read_options(api, path), {}),
+    )
+
+
+def _observe_vms(config: FleetConfig, api: Api, nodes: Collection[str], state: State) -> tuple[Vm, ...]:
+    # Of the cluster's list only the id, node and pool are current; a name may be another VM's.
+    recorded = {record.vmid for record in state.agents().values()}
+    places = {
+        int(entry["vmid"]): entry["node"]
+        for entry in api.get("/cluster/resources", type="vm")
+        if entry["type"] == "qemu"
+        and entry["node"] in nodes
+        and (entry.get("pool") == config.pool or int(entry["vmid"]) in recorded)
+    }
+    running = {
+        int(vm["vmid"])
+        for listing in each(lambda node: api.get(f"/nodes/{node}/qemu"), set(places.values())).values()
+        for vm in listing
+        if vm["status"] == "running"
+    }
+    vms = each(lambda vmid: read_vm(api, places[vmid], vmid, config.name, vmid in running), sorted(places))
+    return tuple(vm for vm in vms.values() if vm)
+
+
+def _guests_to_ask(world: World, *, everyone: bool) -> list[str]:
+    """Unless all are wanted, only those that the NFS server does not count among its clients."""
+    state = world.state
+    return [
+        key
+        for key, record in state.agents().items()
+        if (node := world.nodes.get(state.node_of(key)))
+        and (vm := world.vm_of(state, key))
+        and vm.running
+        and not vm.quarantined
+        and record.host_key
+        and (everyone or (record.mount and record.address not in node.host.nfs_clients))
+    ]
+
+
+def _ask_guest(session: Session, state: State, key: str) -> GuestFacts:
+    facts = GuestFacts()
+
+    def ask() -> None:
+        nonlocal facts
+        facts = guest.facts(state.mount_source(key))
+        if facts.mounted:
+            guest.probe()
+            facts = replace(facts, answers=True)
+
+    with closing(guest_of(session.machines, state, key)) as guest:
+        try:
+            within(GUEST_SECONDS * session.clock.patience, ask)
+        except KbfleetError as error:
+            return replace(facts, error=error.message)
+    return facts

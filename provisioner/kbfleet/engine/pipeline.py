@@ -1,0 +1,120 @@
+"""Observe, plan, apply."""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from kbfleet.ansible.variables import Digests
+from kbfleet.changes import Change
+from kbfleet.config.edit import write_fleet_text
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.observed import World
+from kbfleet.domain.privileges import pool_name_problem
+from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.perform import perform
+from kbfleet.engine.apply.scheduler import run_steps
+from kbfleet.engine.connections import Reach, Session, reach_nodes
+from kbfleet.engine.events import Event, Progress, Report
+from kbfleet.engine.observe import observe
+from kbfleet.engine.plan.planner import make_plan
+from kbfleet.engine.plan.steps import Consent, Intent, Plan
+from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
+from kbfleet.errors import UNCHANGED, ApplyError, ConsentError, NotFoundError, PreflightError, Problem
+from kbfleet.util.text import suggest
+
+
+def preview(file: FleetFile, session: Session, change: Change) -> Plan:
+    reach = reach_nodes(file.config, session.machines)
+    config = revised(file, reach.state, change).config
+    plan = survey(config, session, reach, change.intent, Digests(config), settle=False)[1]
+    return guard_older_copy(plan, file, reach.state, change)
+
+
+def survey(
+    config: FleetConfig, session: Session, reach: Reach, intent: Intent, digests: Digests, *, settle: bool
+) -> tuple[World, Plan]:
+    known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
+    if intent.only and intent.only not in {*known, *reach.state.moves}:
+        raise NotFoundError(f"There is no workspace or agent {intent.only}.", suggest(intent.only, known))
+    world = observe(config, session, reach, ask_guests=intent.deep, settle=settle)
+    return world, plan_for(config, session, world, intent, digests)
+
+
+def plan_for(config: FleetConfig, session: Session, world: World, intent: Intent, digests: Digests) -> Plan:
+    """Make the plan, and add the problems that the planner cannot see."""
+    plan = make_plan(config, world, digests, intent)
+    problems = []
+    if not intent.destroy and session.machines.own_keys().isdisjoint(config.ssh.operators.values()):
+        problems.append(
+            Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
+        )
+    refusal = pool_name_problem(world.release, config.pool)
+    # A pool that was made before an upgrade to 9 keeps working.
+    if refusal and config.pool not in (pool["poolid"] for pool in session.api.get("/pools")):
+        problems.append(Problem(refusal))
+    return replace(plan, problems=(*plan.problems, *problems))
+
+
+def carry_out(
+    file: FleetFile,
+    session: Session,
+    change: Change,
+    allow: Collection[str],
+    reviewed: Plan | None,
+    progress: Progress,
+) -> Report:
+    began = time.monotonic()
+    with session.locked(file.config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
+        before = FleetFile.read(file.path)  # whoever held the lock may have edited it
+        file = revised(before, reach.state, change)
+        digests = Digests(file.config)
+        world, plan = survey(file.config, session, reach, change.intent, digests, settle=True)
+        plan = guard_older_copy(plan, before, reach.state, change)
+        planning = time.monotonic() - began
+        progress(Event("plan", "planned", seconds=planning, plan=plan))
+        vet(plan, allow, reviewed)
+        if not (plan.steps or change.edit):
+            return Report(notices=plan.notices, planning_seconds=planning, seconds=planning)
+        # An older copy must not become the current one by a harmless step, and destroy at the next apply.
+        is_current = (
+            change.edit
+            or Consent.STALE_FILE in plan.consents
+            or not (file.lacks(plan.state) and file.is_older(reach.state))
+        )
+        if change.edit:
+            write_fleet_text(file.path, file.text)
+        run = Run(file.config, session, world, digests, plan, reach.nodes)
+        with run.store.change() as state:
+            if is_current:
+                remember(state, before, file)
+        report = execute(run, plan, progress, change.intent.retry_hint)
+    return replace(report, planning_seconds=planning, seconds=time.monotonic() - began)
+
+
+def execute(run: Run, plan: Plan, progress: Progress, hint: str) -> Report:
+    """Run the plan's steps. Raises ApplyError, with `hint`, if any fails."""
+    outcomes = run_steps(
+        plan.steps, lambda step, track: perform(run, step.action, track), run.clock, progress
+    )
+    if failed := [outcome for outcome in outcomes if outcome.result == "failed"]:
+        skipped = [outcome.subject for outcome in outcomes if outcome.result == "skipped"]
+        problems = [Problem(f"{outcome.subject}: {outcome.message}", outcome.hint) for outcome in failed]
+        problems += [Problem(f"Not tried as a result: {', '.join(skipped)}.")] if skipped else []
+        raise ApplyError(f"{len(failed)} of {len(outcomes)} steps failed.", problems, hint)
+    return Report(outcomes, plan.notices, tuple(run.warnings))
+
+
+def vet(plan: Plan, allow: Collection[str], reviewed: Plan | None = None) -> None:
+    """Raise unless the plan has no problem, has its consents, and is the one that was reviewed."""
+    if plan.problems:
+        raise PreflightError(f"{UNCHANGED}, because:", plan.problems)
+    if reviewed and reviewed.steps != plan.steps:
+        raise PreflightError(
+            "The fleet changed while the plan was being read.", hint="Run the command again."
+        )
+    if lacking := [consent for consent in plan.consents if consent not in allow]:
+        raise ConsentError(
+            f"{UNCHANGED}. These need a consent of their own:",
+            [Problem(plan.consents[consent]) for consent in lacking],
+            f"To agree, pass `--allow {','.join(lacking)}`.",
+        )

@@ -1,0 +1,144 @@
+"""What a step does, as data."""
+
+from dataclasses import dataclass
+
+from kbfleet.domain.observed import Vm
+from kbfleet.domain.state import Archive
+
+
+@dataclass(frozen=True)
+class EnableFirewall:
+    pass
+
+
+@dataclass(frozen=True)
+class AllowNfs:
+    node: str
+    closed_to_others: bool
+
+
+@dataclass(frozen=True)
+class SetUpRouting:
+    """Pin the MAC address of the agents' bridge, and turn on forwarding on `uplink` unless that is empty."""
+
+    node: str
+    uplink: str
+
+
+@dataclass(frozen=True)
+class MakeNetwork:
+    pass
+
+
+@dataclass(frozen=True)
+class RemoveNetwork:
+    pass
+
+
+@dataclass(frozen=True)
+class AllowImages:
+    pass
+
+
+@dataclass(frozen=True)
+class SetUpHost:
+    node: str
+    disable_nfsv3: bool
+
+
+@dataclass(frozen=True)
+class BuildTemplate:
+    node: str
+
+
+@dataclass(frozen=True)
+class RemoveVm:
+    vm: Vm
+
+
+@dataclass(frozen=True)
+class RenameVault:
+    workspace: str
+
+
+@dataclass(frozen=True)
+class MountVault:
+    workspace: str
+    size: int
+
+
+@dataclass(frozen=True)
+class SetUpKeeper:
+    workspace: str
+    description: str
+
+
+@dataclass(frozen=True)
+class WriteExport:
+    workspace: str
+
+
+@dataclass(frozen=True)
+class RetireVault:
+    workspace: str
+    delete: bool
+
+
+@dataclass(frozen=True)
+class DeleteArchive:
+    archive: Archive
+
+
+@dataclass(frozen=True)
+class ProvideVm:
+    """Make or mend an agent's VM, and leave it booted with its host key pinned."""
+
+    agent: str
+    vm: Vm | None
+    template_node: str
+    rebuild: bool
+    restart: bool
+
+
+@dataclass(frozen=True)
+class ConnectAgent:
+    """Export the vault to the VM, mount it, run what roles are due, and make an MCP call."""
+
+    agent: str
+    all_roles: bool
+    own_roles: bool
+    probe_isolation: bool = False  # even though it is in the export already
+
+
+@dataclass(frozen=True)
+class HoldQuarantine:
+    vm: Vm
+
+
+@dataclass(frozen=True)
+class RemoveAgent:
+    agent: str
+    vm: Vm | None
+
+
+Action = (
+    EnableFirewall
+    | AllowNfs
+    | SetUpRouting
+    | MakeNetwork
+    | RemoveNetwork
+    | AllowImages
+    | SetUpHost
+    | BuildTemplate
+    | RemoveVm
+    | RenameVault
+    | MountVault
+    | SetUpKeeper
+    | WriteExport
+    | RetireVault
+    | DeleteArchive
+    | ProvideVm
+    | ConnectAgent
+    | HoldQuarantine
+    | RemoveAgent
+)

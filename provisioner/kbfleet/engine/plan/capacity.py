@@ -1,0 +1,98 @@
+"""Whether the nodes have the memory and the disk for what the fleet file asks."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kbfleet.config.values import format_size
+from kbfleet.domain.exports import keeper_caps
+from kbfleet.domain.observed import Node, Vm
+from kbfleet.domain.property_strings import disk_size, properties
+from kbfleet.domain.vm_spec import DISK
+from kbfleet.engine.plan.draft import Draft
+from kbfleet.errors import Problem
+
+MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resource
+
+
+class Capacity:
+    """Counts what would be added to each node."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._wanted = {name: Counter[str]() for name in draft.world.nodes}
+        self._running = Counter[str]()
+        for vm in draft.world.vms:
+            self._running[vm.node] += _memory_held(vm)
+        for workspace in draft.workspaces():
+            if workspace in draft.config.workspaces:
+                self.count(workspace, draft.state.node_of(workspace))
+
+    def count(self, workspace: str, node: str) -> None:
+        self._wanted[node] += self._needs(workspace)
+
+    def roomiest(self, workspace: str) -> str:
+        """Of the nodes where it fits, the one with the most memory left; failing that, of them all."""
+        config, needs = self._draft.config, self._needs(workspace)
+        cores = [config.agent(workspace, agent).cores for agent in config.workspaces[workspace].agents]
+
+        def merit(name: str) -> tuple[bool, bool, int]:
+            left = {kind: self._room(name, kind) - self._wanted[name][kind] for kind in {MEMORY, *needs}}
+            has_cores = self._draft.world.nodes[name].cores >= max(cores, default=0)
+            return has_cores, all(left[kind] >= amount for kind, amount in needs.items()), left[MEMORY]
+
+        return max(sorted(self._wanted), key=merit, default="")
+
+    def shortages(self) -> Iterator[Problem]:
+        for name, wanted in self._wanted.items():
+            node = self._draft.world.nodes[name]
+            for kind, amount in wanted.items():
+                if self._is_known(node, kind) and amount > (room := self._room(name, kind)):
+                    shared = {MEMORY: "memory", DISKS: f"storage {self._draft.config.storage.vms}"}
+                    what = shared.get(kind, f"space for vaults ({kind})")
+                    yield Problem(
+                        f"The fleet needs {format_size(amount)} more of {what} "
+                        f"on {name}, which has {format_size(max(0, room))} to give.",
+                        "Ask for less, or add a node"
+                        + (", or raise `limits.overcommit`." if kind in shared else "."),
+                    )
+
+    def _needs(self, workspace: str) -> Counter[str]:
+        config, state = self._draft.config, self._draft.state
+        declared, record = config.workspaces[workspace], state.workspaces.get(workspace)
+        needs = Counter[str]()
+        for name in declared.agents:
+            key = f"{workspace}/{name}"
+            if not self._draft.intent.covers(key):
+                continue
+            agent = config.agent(workspace, name)
+            vm = self._draft.world.vm_of(state, key) if record and name in record.agents else None
+            needs[MEMORY] += max(0, agent.memory - (_memory_held(vm) if vm else 0))
+            needs[DISKS] += max(0, agent.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0))
+        made = record.size if record else 0
+        backing = record.backing if record else declared.backing or config.storage.vaults
+        needs[backing] += max(0, declared.vault_size - made)
+        if not made:
+            needs["loop"] += sum(keeper_caps(declared))  # they lie on the same disk as loop files do
+        return +needs
+
+    def _is_known(self, node: Node, kind: str) -> bool:
+        """What is absent, or hidden from the token, is another check's to report."""
+        if kind == MEMORY:
+            return node.memory > 0
+        return self._draft.config.storage.vms in node.storages if kind == DISKS else kind in node.host.free
+
+    def _room(self, name: str, kind: str) -> int:
+        node, config = self._draft.world.nodes[name], self._draft.config
+        if not self._is_known(node, kind):
+            return 0
+        if kind == MEMORY:
+            # A VM uses less than it was promised, and may yet take all of it.
+            others = max(0, node.memory_used - self._running[name])
+            return int((node.memory - others) * config.limits.overcommit) - self._running[name]
+        if kind == DISKS:
+            return int(node.storages[config.storage.vms].free * config.limits.overcommit)
+        return node.host.free[kind]
+
+
+def _memory_held(vm: Vm) -> int:
+    return int(properties(vm.config.get("memory", "512"), "current")["current"]) << 20 if vm.running else 0

@@ -1,0 +1,76 @@
+"""The plan of a workspace's move: what leaves the old node, and what arrives on the new one."""
+
+import shlex
+from dataclasses import replace
+
+from kbfleet.domain.observed import World
+from kbfleet.domain.state import State
+from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.steps import Plan
+
+
+def move_hint(workspace: str, node: str, backup: str) -> str:
+    command = shlex.join(["kbfleet", "workspace", "move", workspace, node, "--backup", backup])
+    return f"Run `{command}` to finish the move."
+
+
+def has_left(state: State, workspace: str, node: str) -> bool:
+    """Whether a workspace that moves to `node` has had its old vault archived."""
+    record, move = state.workspaces.get(workspace), state.moves.get(workspace)
+    if record is None:
+        return True
+    return record.volume != move.volume if move and move.sha256 is not None else record.node == node
+
+
+def without_workspace(world: World, workspace: str) -> World:
+    """Return the world as it will be once the workspace's VMs are destroyed and its vault is archived."""
+    state = world.state.model_copy(deep=True)
+    record = state.workspaces.pop(workspace)
+    gone = [world.vm_of(world.state, f"{workspace}/{name}") for name in record.agents]
+    nodes = dict(world.nodes)
+    if node := nodes.get(record.node):
+        host = replace(
+            node.host,
+            descriptions={name: kept for name, kept in node.host.descriptions.items() if name != workspace},
+            mounted={name: space for name, space in node.host.mounted.items() if name != workspace},
+        )
+        nodes[record.node] = replace(node, host=host)
+    return replace(world, state=state, nodes=nodes, vms=tuple(vm for vm in world.vms if vm not in gone))
+
+
+def join_ends(departure: Plan | None, arrival: Plan, state: State, workspace: str) -> Plan:
+    """Return one plan of both ends, to be shown and vetted. Each stage is planned again before it runs."""
+    if departure is None:
+        return arrival
+    leaving = [
+        replace(step, key=step.key.kind.of(f"{step.key.name} on {state.node_of(workspace)}"), after=())
+        for step in departure.steps
+    ]
+    return replace(
+        arrival,
+        steps=(*leaving, *arrival.steps),
+        consents={**departure.consents, **arrival.consents},
+        problems=tuple(dict.fromkeys(departure.problems + arrival.problems)),
+        notices=tuple(dict.fromkeys(departure.notices + arrival.notices)),
+    )
+
+
+def check_moves(draft: Draft) -> None:
+    """Refuse a move that would end a quarantine, and any other plan for a workspace that is half moved."""
+    intent, state = draft.intent, draft.state
+    if intent.move and intent.destroy:
+        for key in filter(intent.covers, state.agents()):
+            if (vm := draft.world.vm_of(state, key)) and vm.quarantined:
+                draft.refuse(
+                    f"{key} is in quarantine, and a move would replace its VM with one that is not.",
+                    f"First run `kbfleet agent release {key}` or `kbfleet agent remove {key}`.",
+                )
+    for name, move in list(state.moves.items()):
+        if intent.move or not intent.covers(name):
+            continue
+        if name not in draft.config.workspaces:
+            del state.moves[name]
+        elif move.sha256 is not None:  # else an apply would put agents to work on an empty vault
+            draft.refuse(
+                f"The move of {name} to {move.node} is not finished.", move_hint(name, move.node, move.backup)
+            )

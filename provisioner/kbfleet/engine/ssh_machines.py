@@ -1,0 +1,59 @@
+"""A fleet's real machines: nodes over SSH, VMs through their node, and Ansible for both."""
+
+import json
+import threading
+
+from kbfleet.ansible.inventory import Member, agent_member, build_inventory
+from kbfleet.ansible.playbook import run_playbook
+from kbfleet.ansible.variables import template_variables
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.paths import vm_name
+from kbfleet.domain.state import State
+from kbfleet.machines.guest import SshGuest
+from kbfleet.machines.node import SshHost
+from kbfleet.machines.ssh.connection import Connection
+from kbfleet.machines.ssh.targets import guest_target, node_alias, node_target, own_keys
+from kbfleet.util.clock import Clock
+
+
+class SshMachines:
+    def __init__(self, config: FleetConfig, clock: Clock) -> None:
+        self._config = config
+        self._clock = clock
+        self._hosts: dict[str, SshHost] = {}
+        self._finding = threading.Lock()
+
+    def host(self, node: str) -> SshHost:
+        with self._finding:
+            if node not in self._hosts:
+                shell = Connection(node_target(self._config, node), self._clock.patience)
+                self._hosts[node] = SshHost(shell, self._config.name, self._clock)
+            return self._hosts[node]
+
+    def guest(self, node: str, name: str, address: str, host_key: str) -> SshGuest:
+        target = guest_target(self._config, name, address, host_key)
+        return SshGuest(Connection(target, self._clock.patience, jump=self.host(node).shell))
+
+    def own_keys(self) -> frozenset[str]:
+        return own_keys(self._config)
+
+    def play_host(self, node: str, *, disable_nfsv3: bool) -> None:
+        consent = json.dumps({"kb_vault_host_disable_nfsv3": disable_nfsv3})
+        self._play(node, {}, node_alias(node), "--extra-vars", consent)
+
+    def play_template(self, node: str, address: str, host_key: str) -> None:
+        name = f"{node}.template"
+        self._play(node, {name: Member(node, address, host_key, template_variables(self._config))}, name)
+
+    def play_agent(self, state: State, key: str, *, from_template: bool) -> None:
+        member = agent_member(self._config, state, key)
+        options = ["--skip-tags", "template"] if from_template else []
+        self._play(member.node, {key: member}, vm_name(key), *options)
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            host.shell.close()
+
+    def _play(self, node: str, guests: dict[str, Member], host: str, *options: str) -> None:
+        inventory = build_inventory(self._config, [node], guests)
+        run_playbook(inventory, host, options, f"{self._config.name}-{host}", self._clock)

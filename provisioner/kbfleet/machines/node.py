@@ -1,0 +1,156 @@
+"""A node's operating system: its lock, state, network, volumes, exports and keepers."""
+
+import getpass
+import json
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from kbfleet.domain.observed import HostFacts, Space
+from kbfleet.domain.paths import (
+    ARCHIVE,
+    bridge_pin_path,
+    description_path,
+    export_path,
+    history_path,
+    state_path,
+    vault_path,
+    volume_device,
+)
+from kbfleet.domain.state import WorkspaceRecord
+from kbfleet.errors import CommandError, DeadlineError, KbfleetError
+from kbfleet.machines.scripts import python_script, script
+from kbfleet.machines.ssh.connection import Connection
+from kbfleet.resources import render
+from kbfleet.util.clock import Clock
+from kbfleet.util.text import printable
+
+HEARTBEAT_SECONDS = 20
+
+
+class SshHost:
+    def __init__(self, shell: Connection, fleet: str, clock: Clock) -> None:
+        self.shell = shell
+        self._fleet = fleet
+        self._clock = clock
+
+    @contextmanager
+    def lock(self, waiting: Callable[[str], None]) -> Iterator[None]:
+        holder = f"{_user()}@{socket.gethostname()}"
+        command = script("lock", f"/run/kbfleet-{self._fleet}.lock", holder)
+        released = threading.Event()
+        with closing(self.shell.start(command)) as process:
+            told = ""
+            while (line := process.read_line(60)) != "locked":
+                self._clock.pause(0)
+                if line != told:
+                    waiting(printable(told := line))
+
+            def beat() -> None:
+                with suppress(KbfleetError):
+                    while not released.wait(HEARTBEAT_SECONDS):
+                        process.send_line("")
+
+            def watch() -> None:
+                """The node lets go while this computer sleeps, and the connection can outlive that."""
+                with suppress(CommandError):
+                    while not released.is_set():
+                        with suppress(DeadlineError):
+                            process.read_line(HEARTBEAT_SECONDS)
+                if not released.is_set():
+                    self.shell.close()
+
+            try:
+                # A new connection would not hold the lock, so nothing may be written through one.
+                with self.shell.unbroken():
+                    for work in (beat, watch):
+                        threading.Thread(target=work, daemon=True).start()
+                    yield
+            finally:
+                released.set()
+
+    def survey(self, backings: Collection[str]) -> HostFacts:
+        found = json.loads(self.shell.run(python_script("node_facts", *sorted(backings))).stdout)
+        found["mounted"] = {name: Space(**space) for name, space in found["mounted"].items()}
+        found |= {key: frozenset(value) for key, value in found.items() if isinstance(value, list)}
+        return HostFacts(**found)
+
+    def nat_rules(self) -> str:
+        return self.shell.run(script("nat_rules")).stdout.decode(errors="replace")
+
+    def pin_bridge_mac(self, bridge: str) -> None:
+        spare_mac = (b"\x02" + os.urandom(5)).hex(":")
+        self.shell.run(script("pin_bridge_mac", bridge, bridge_pin_path(bridge), spare_mac))
+
+    def unpin_bridge_mac(self, bridge: str) -> None:
+        self.shell.run(script("remove", bridge_pin_path(bridge)))
+
+    def enable_forwarding(self, interface: str) -> None:
+        self.shell.run(script("enable_forwarding", interface))
+
+    def drop_tagged_frames(self, vmid: int) -> None:
+        self.shell.run(script("drop_tagged_frames", vmid))
+
+    def read_state(self) -> str:
+        return self._read(state_path(self._fleet))
+
+    def save_state(self, text: str) -> None:
+        self._write(state_path(self._fleet), text, keep_previous=True)
+
+    def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int) -> None:
+        kind, _, pool = record.backing.partition(":")
+        device, path = volume_device(record.backing, record.volume), vault_path(workspace)
+        unit_text = render("host/vault.mount.j2", workspace=workspace, device=device, path=path, kind=kind)
+        may_create = "no" if record.size else "yes"
+        arguments = (kind, pool, device, size, may_create, path, _mount_unit(workspace), unit_text)
+        self.shell.run(script("mount_vault", *arguments), timeout=600)
+
+    def unmount_vault(self, workspace: str, keep_history_as: str) -> None:
+        places = (vault_path(workspace), _mount_unit(workspace), description_path(workspace))
+        command = script("unmount_vault", workspace, *places, history_path(workspace), keep_history_as)
+        self.shell.run(command, timeout=300)
+
+    def delete_volume(self, backing: str, volume: str) -> None:
+        kind, device = backing.partition(":")[0], volume_device(backing, volume)
+        self.shell.run(script("delete_volume", kind, device, f"{ARCHIVE}/{volume}"), timeout=300)
+
+    def set_up_keeper(self, workspace: str, description: str) -> None:
+        self._write(description_path(workspace), description)
+        self.shell.run(script("set_up_keeper", workspace), timeout=300)
+
+    def read_export(self, workspace: str) -> str:
+        return self._read(export_path(workspace))
+
+    def export(self, workspace: str, text: str, clients: Collection[str]) -> None:
+        done = self.shell.run(script("export", export_path(workspace), text))
+        table = done.stdout.decode(errors="replace")
+        admitted = set(re.findall(rf"^{re.escape(vault_path(workspace))}\s+(\S*)\(", table, re.MULTILINE))
+        if strangers := sorted(admitted - set(clients)):
+            raise CommandError(
+                f"Another exports file gives {', '.join(strangers)} access to {vault_path(workspace)}.",
+                f"Remove that line from /etc/exports or /etc/exports.d on {self.shell.target.label}.",
+            )
+        if set(clients) - admitted:
+            raise CommandError(f"{vault_path(workspace)} was not exported: {printable(done.stderr)}")
+
+    def _read(self, path: str) -> str:
+        """Empty if there is no such file."""
+        return self.shell.run(script("read", path)).stdout.decode(errors="replace")
+
+    def _write(self, path: str, text: str, *, keep_previous: bool = False) -> None:
+        data = text.encode()
+        self.shell.run(script("write", path, len(data), ".previous" if keep_previous else ""), input=data)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's uid often has no name
+        return str(os.getuid())
+
+
+def _mount_unit(workspace: str) -> str:
+    return "data-vaults-" + workspace.replace("-", r"\x2d") + ".mount"

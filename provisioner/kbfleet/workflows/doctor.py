@@ -1,0 +1,64 @@
+"""Lists everything that would stop an apply, even when the API or the nodes do not answer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from kbfleet import changes
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.own_bridge import bridge_warnings
+from kbfleet.domain.property_strings import is_on
+from kbfleet.engine import pipeline
+from kbfleet.engine.connections import Connector, Session, reach_nodes
+from kbfleet.engine.revisions import FleetFile
+from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
+from kbfleet.proxmox.firewall import read_options
+
+
+def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:
+    """The problems, and what is only worth knowing."""
+    config, clock = file.config, connector.clock(file.config)
+    problems: list[Problem] = []
+    remarks: list[str] = []
+
+    def ask_proxmox() -> None:
+        with closing(connector.api(config, clock)) as api:
+            api.get("/version")
+
+    def ask_nodes() -> None:
+        with closing(connector.machines(config, clock)) as machines:
+            reach_nodes(config, machines)
+
+    def plan() -> None:
+        with connector.session(config) as session:
+            found = pipeline.preview(file, session, changes.apply())
+            remarks.extend(_check_own_bridge(config, session) if config.network.bridge else ())
+        problems.extend(found.problems)
+        remarks.extend(found.notices)
+        remarks.extend(
+            f"Apply will ask (--allow {consent}): {text}" for consent, text in found.consents.items()
+        )
+
+    def attempt(look: Callable[[], None]) -> None:
+        try:
+            look()
+        except KbfleetError as error:
+            listed = error.problems if isinstance(error, ProblemsError) else ()
+            problems.extend(listed or [Problem(error.message, error.hint)])
+
+    attempt(ask_proxmox)
+    attempt(ask_nodes)
+    if problems:
+        remarks.append("Rights, storage, network and room are checked once these are put right.")
+    else:
+        attempt(plan)
+    return problems, remarks
+
+
+def _check_own_bridge(config: FleetConfig, session: Session) -> Iterator[str]:
+    for node in reach_nodes(config, session.machines).nodes:
+        host = session.machines.host(node)
+        try:
+            nftables = is_on(read_options(session.api, f"/nodes/{node}").get("nftables"))
+        except ProxmoxError:
+            continue  # the plan reports an unknown node, and a missing privilege
+        yield from bridge_warnings(config, node, host.survey(()), host.nat_rules(), nftables)

@@ -1,0 +1,1 @@
+"""What the provisioner knows of the programs on nodes and VMs."""

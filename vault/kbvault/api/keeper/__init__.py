@@ -1,0 +1,1 @@
+"""The keeper's contracts: its protocol, its workspace description and its backup format."""

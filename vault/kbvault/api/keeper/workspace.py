@@ -1,0 +1,150 @@
+"""What the provisioner tells the host about one workspace."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from kbvault.errors import BadRequest
+from kbvault.keeper.errors import Refused
+from kbvault.store.settings import VaultSettings, versioned
+
+VERSION = 1
+WORKSPACES = Path("/etc/kbfleet/workspaces")
+_LONGEST_ACCOUNT_NAME = 32
+_WORKSPACE_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+# Names end up in commit headers and in authorized_keys.
+_NAME = re.compile(r"\w[\w .@'’+-]{0,99}")
+_PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+) +([A-Za-z0-9+/]+=*)(?: [^\n]*)?")
+
+
+class Agent(NamedTuple):
+    name: str
+    uid: int
+    clients: tuple[str, ...] = ()
+
+
+class Person(NamedTuple):
+    name: str
+    key: str
+
+
+class Backup(NamedTuple):
+    repository: str
+    password_file: str
+    environment_file: str | None = None
+    schedule: str = "daily"
+    keep: int = 30
+
+
+@dataclass(frozen=True)
+class Timings:
+    """In seconds."""
+
+    quiet: float = 0.25  # a path is inspected once left alone for this long,
+    overdue: float = 0.8  # or this long after its first change
+    open_file: float = 4.0  # how long the history waits for a file to be closed
+    commit: float = 2.5  # time for an agent's claim to arrive before its change is committed
+    temporary: float = 60.0
+    held_open: float = 3600.0  # editors' swap files and `.nfs*`, which last as long as their program
+    silence: float = 70.0
+    sweep: float = 600.0
+    lock: float = 10.0
+    trash: float = 30 * 86400.0
+
+
+@dataclass(frozen=True)
+class Workspace:
+    name: str
+    fleet: str
+    description: str
+    vault: Path
+    state: Path
+    vault_size: int
+    history_size: int
+    quarantine_size: int
+    uid: int
+    gid: int
+    agents: tuple[Agent, ...]
+    former_agents: tuple[Agent, ...]
+    people: tuple[Person, ...]
+    settings: VaultSettings
+    backup: Backup | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.from_dict(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            raise Refused(f"{path} does not exist.", "Check the name, or run `kbfleet apply`.") from None
+        except (BadRequest, ValueError, TypeError, KeyError) as error:
+            problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise Refused(f"{path} is not valid: {problem}", "`kbfleet apply` writes it again.") from None
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        data = versioned(data, VERSION)
+        backup = {key: value for key, value in (data.get("backup") or {}).items() if value is not None}
+        return cls(
+            name=checked_workspace(data["workspace"]),
+            fleet=data["fleet"],
+            description=data.get("description") or "",
+            vault=Path(data["vault"]),
+            state=Path(data["state"]),
+            vault_size=int(data["vault_size"]),
+            history_size=int(data["history_size"]),
+            quarantine_size=int(data["quarantine_size"]),
+            uid=int(data["uid"]),
+            gid=int(data["gid"]),
+            agents=tuple(map(_agent, data["agents"])),
+            former_agents=tuple(map(_agent, data.get("former_agents", ()))),
+            people=tuple(map(_person, data.get("people", ()))),
+            settings=VaultSettings.from_dict(data.get("settings", {})),
+            backup=Backup(**backup) if backup else None,
+        )
+
+    def agent_with(self, uid: int) -> str | None:
+        return next((agent.name for agent in (*self.agents, *self.former_agents) if agent.uid == uid), None)
+
+
+def workspace_file(name: str) -> Path:
+    """Inside its sandbox the keeper sees only the copy that systemd hands it."""
+    if credentials := os.environ.get("CREDENTIALS_DIRECTORY"):
+        copy = Path(credentials, "workspace.json")
+        if copy.exists():
+            return copy
+    return WORKSPACES / f"{name}.json"
+
+
+def people_account(workspace: str) -> str:
+    """The account under which a workspace's people log in."""
+    name = f"kb-{workspace}"
+    if len(name) > _LONGEST_ACCOUNT_NAME:
+        name = f"{name[:23]}-{hashlib.sha256(workspace.encode()).hexdigest()[:8]}"
+    return name
+
+
+def checked_workspace(name: str) -> str:
+    if not _WORKSPACE_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a workspace's name")
+    return name
+
+
+def _name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot be a name")
+    return name
+
+
+def _agent(data: Any) -> Agent:
+    return Agent(_name(data["name"]), int(data["uid"]), tuple(data.get("clients", ())))
+
+
+def _person(data: Any) -> Person:
+    key = _PUBLIC_KEY.fullmatch(data["key"].strip())
+    if key is None:
+        raise ValueError(f"the key of {data['name']!r} is not one line such as `ssh-ed25519 AAAA...`")
+    return Person(_name(data["name"]), f"{key[1]} {key[2]}")

@@ -1,0 +1,73 @@
+"""The commands that make a vault and serve it."""
+
+import argparse
+import json
+import os
+
+from kbvault import cli
+from kbvault.errors import Unavailable
+from kbvault.store.locations import Config, load_config
+
+
+def init(options: argparse.Namespace) -> int:
+    from dataclasses import replace
+
+    from kbvault.store.files import VaultDir
+    from kbvault.store.skeleton import create_skeleton, read_settings
+
+    path = os.path.abspath(os.path.expanduser(options.directory))
+    try:
+        os.makedirs(path, exist_ok=True)
+        with VaultDir(path) as vault:
+            settings = read_settings(vault)
+            created = create_skeleton(
+                vault, replace(settings, language=options.language or settings.language)
+            )
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot make a vault at {path}: {error.strerror}. Choose another folder."
+        ) from None
+    if options.json:
+        print(json.dumps({"vault": path, "created": created}, indent=2))
+    elif created:
+        print(f"The vault is ready at {path}. Next: `kb connect --help` shows how to give it to an agent.")
+    else:
+        print(f"{path} is a vault already; nothing was changed.")
+    return cli.DONE
+
+
+def serve(options: argparse.Namespace) -> int:
+    return cli.serve(options.vault, options.cache)
+
+
+def service(options: argparse.Namespace) -> int:
+    from kbvault.server.listener import listen
+
+    config = _config(options)
+    listener = listen(config.socket)
+
+    from kbvault.server.service import run_service
+
+    run_service(config, listener)
+    return cli.DONE
+
+
+def probe(options: argparse.Namespace) -> int:
+    from kbvault import __version__
+    from kbvault.server.probe import probe
+
+    config = _config(options)
+    problem = probe(config)
+    if options.json:
+        print(
+            json.dumps({"healthy": not problem, "problem": problem, "vault": config.vault, "kb": __version__})
+        )
+    else:
+        print(problem or f"The service answers for {config.vault}.")
+    return cli.UNHEALTHY if problem else cli.DONE
+
+
+def _config(options: argparse.Namespace) -> Config:
+    config = load_config(options.vault, options.cache)
+    config.socket = options.socket or config.socket
+    return config

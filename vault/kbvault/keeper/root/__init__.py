@@ -1,0 +1,1 @@
+"""What runs as root on a node, outside the sandbox. It never parses a note."""

@@ -1,0 +1,1 @@
+"""What runs in the keeper's systemd sandbox: all the code on a node that reads what guests wrote."""

@@ -1,0 +1,1 @@
+"""The guard: watches the vault, and repairs, records or quarantines each change."""

@@ -1,0 +1,146 @@
+"""Decides when each path is inspected: soon after its events, and in sweeps for what no event showed."""
+
+import itertools
+import logging
+import stat
+import threading
+import time
+from collections.abc import Generator
+from functools import partial
+
+from kbvault.api.keeper.workspace import Timings
+from kbvault.errors import VaultError
+from kbvault.keeper.filesystem import tree
+from kbvault.keeper.sandbox.guard.inspector import Inspector
+from kbvault.keeper.sandbox.guard.pending import Pending, Trace
+from kbvault.keeper.sandbox.history.recorder import Recorder
+from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.paths import layout
+from kbvault.store import policy
+from kbvault.store.files import VaultDir, is_absent, patiently
+
+log = logging.getLogger(__name__)
+_SWEEP_STEP = 100
+_RECALL_PAUSE = 0.05
+_ERROR_PAUSE = 5.0
+
+
+class Guard:
+    def __init__(
+        self,
+        vault: VaultDir,
+        timings: Timings,
+        pending: Pending,
+        ledger: Ledger,
+        inspector: Inspector,
+        recorder: Recorder,
+    ) -> None:
+        self._vault = vault
+        self._timings = timings
+        self._pending = pending
+        self._ledger = ledger
+        self._inspector = inspector
+        self._recorder = recorder
+        self._sweep: Generator[None, None, None] | None = None
+        self._rest_until = 0.0
+        self._next_sweep = 0.0
+        self.lock = threading.RLock()
+        self.swept = 0
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            for path in self._pending.due(time.monotonic()):
+                with self.lock:
+                    self._inspect(path)
+            with self.lock:
+                self._step_sweep()
+            if self._sweep is None:
+                sweep_at = self._rest_until if self._pending.sweep_wanted else self._next_sweep
+                self._pending.changed.wait(min(self._pending.next_due(), sweep_at) - time.monotonic())
+                # Events come in bursts: let this one end before working through the list again.
+                stop.wait(0.02)
+                self._pending.changed.clear()
+
+    def wake(self) -> None:
+        self._pending.changed.set()
+
+    def catch_up(self, *, sweep: bool) -> None:
+        """Inspect now all that is waiting, and commit it."""
+        with self.lock:
+            if sweep and (self._sweep or self._pending.sweep_wanted):
+                self._sweep, self._pending.sweep_wanted = None, False
+                for _step in self._sweeping():
+                    pass
+            # The second round is for the notes of folders that the first found to have moved.
+            for _round in range(2):
+                for path in self._pending.due(float("inf")):
+                    self._inspect(path, hurry=True)
+        self._recorder.flush()
+
+    def _inspect(self, path: str, *, hurry: bool = False, trace: Trace | None = None) -> None:
+        from_sweep = trace is not None
+        if (trace := trace or self._pending.get(path)) is None:
+            return
+        if hurry and self._recorder.busy:
+            self._recorder.flush()
+        trace.due = float("inf")
+        try:
+            if hurry:
+                again = patiently(partial(self._inspector.inspect, path, trace, hurry=True))
+            else:
+                again = self._inspector.inspect(path, trace, hurry=False)
+        except BlockingIOError:
+            again = _RECALL_PAUSE
+        except (OSError, VaultError) as error:
+            changed_meanwhile = isinstance(error, OSError) and is_absent(error)
+            if not changed_meanwhile:
+                log.warning("cannot inspect %a: %s", path[:200], error)
+            again = self._timings.quiet if changed_meanwhile else _ERROR_PAUSE
+        with self._pending.lock:
+            if again is not None:
+                if from_sweep:
+                    trace = self._pending.mark(path)
+                trace.due = min(trace.due, time.monotonic() + again)
+            elif trace.due != float("inf"):
+                # It changed again during the inspection.
+                trace.first = time.monotonic()
+            elif not from_sweep:
+                self._pending.drop(path)
+
+    def _step_sweep(self) -> None:
+        now = time.monotonic()
+        wanted = self._pending.sweep_wanted and now >= self._rest_until
+        if self._sweep is None and (wanted or now >= self._next_sweep):
+            self._pending.sweep_wanted = False
+            self._sweep = self._sweeping()
+        if self._sweep and sum(1 for _ in itertools.islice(self._sweep, _SWEEP_STEP)) < _SWEEP_STEP:
+            self._sweep = None
+
+    def _sweeping(self) -> Generator[None, None, None]:
+        """Compare every entry with the ledger, pausing after each so that fresh events go first."""
+        started, gaps = time.monotonic(), self._pending.gaps
+        unseen = {*self._ledger.blobs, *self._ledger.stamps, *self._ledger.unrecorded.blobs}
+        everything = itertools.chain(
+            tree.walk(self._vault, "", self._inspector.may_stay),
+            tree.entries(self._vault, layout.SPOOL_FOLDER),
+        )
+        for path, status in everything:
+            unseen.discard(path)
+            if path not in policy.PLATFORM_FOLDERS and not (
+                stat.S_ISREG(status.st_mode) and self._ledger.is_unchanged(path, status)
+            ):
+                self._inspect_unless_pending(path)
+            yield
+        for path in (*unseen, layout.LOCK_FILE):
+            self._inspect_unless_pending(path)
+            yield
+        now = time.monotonic()
+        # However often a guest provokes one, sweeps take a third of the time at most.
+        self._rest_until = now + max(self._timings.quiet, 2 * (now - started))
+        self._next_sweep = now + self._timings.sweep
+        self._pending.gaps_swept = gaps
+        self.swept = int(time.time())
+
+    def _inspect_unless_pending(self, path: str) -> None:
+        if self._pending.get(path) is None:
+            self._inspect(path, trace=Trace(first=time.monotonic(), due=0.0))

@@ -1,0 +1,306 @@
+"""The verdict on one path: repair it, record it, give it time, or quarantine it."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+
+from kbvault.api.keeper.workspace import Timings, Workspace
+from kbvault.errors import NotANote
+from kbvault.keeper.filesystem import modes, tree
+from kbvault.keeper.sandbox.guard.pending import Pending, Snapshot, Trace
+from kbvault.keeper.sandbox.guard.quarantine import LARGEST_ITEM, Quarantine
+from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author
+from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.limits import MAX_NOTE_BYTES
+from kbvault.paths import layout
+from kbvault.store import policy, spool
+from kbvault.store.files import TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
+
+DONE = None
+_HISTORY_BUSY_SECONDS = 1.0
+_VAULT_FULL_SECONDS = 2.0
+_SPOOL_MODE = 0o640
+
+
+class Inspector:
+    """Each verdict returns the seconds after which to look again, or DONE."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        vault: VaultDir,
+        timings: Timings,
+        pending: Pending,
+        ledger: Ledger,
+        quarantine: Quarantine,
+        drain_events: Callable[[], bool],
+    ) -> None:
+        self._workspace = workspace
+        self._vault = vault
+        self._timings = timings
+        self._pending = pending
+        self._ledger = ledger
+        self._quarantine = quarantine
+        self._drain_events = drain_events
+
+    def inspect(self, path: str, trace: Trace, *, hurry: bool) -> float | None:
+        if trace.moved_away:
+            trace.moved_away = False
+            for note in self._ledger.paths.below(path):
+                self._pending.mark(note)
+        serial = trace.serial
+        status = self._vault.status(path)
+        if status is None:
+            return (
+                self._put_back(path, path)
+                if path in self._ledger.taken
+                else self._absent(path, trace, serial)
+            )
+        if path == layout.LOCK_FILE:
+            return self._empty_lock(status)
+        if split(path)[0] == layout.SPOOL_FOLDER:
+            return self._spool_file(path, status)
+        if stat.S_ISDIR(status.st_mode):
+            return self._folder(path, status, trace, serial)
+        if not stat.S_ISREG(status.st_mode):
+            return self._expel(path, status, "a link" if stat.S_ISLNK(status.st_mode) else "not a plain file")
+        if status.st_nlink > 1:
+            self._pending.want_sweep()
+            if not self._ledger.stamps.get(path, "").startswith(f"{status.st_ino}:"):
+                return self._hard_link(path, status, trace)
+        problem = policy.path_problem(path)
+        if problem and not self._ledger.is_released(path) and not self._ledger.has_note(path):
+            return self._not_a_note(path, status, trace, problem)
+        return self._note(path, status, trace, hurry)
+
+    def may_stay(self, folder: str) -> bool:
+        """Whether a folder is allowed, or holds notes accepted under an earlier release's rules."""
+        return not policy.folder_problem(folder) or self._ledger.paths.has_any_below(folder)
+
+    def _absent(self, path: str, trace: Trace, serial: int) -> float | None:
+        if self._ledger.has_note(path) or trace.earlier or trace.snapshot:
+            if self._ledger.busy:
+                return _HISTORY_BUSY_SECONDS
+            self._drain_events()
+        with self._pending.lock:
+            if (self._pending.get(path) or trace) is not trace:
+                return DONE
+            is_current, author = trace.serial == serial, MIXED if trace.mixed else UNKNOWN
+            if is_current:
+                trace.set_aside()  # its folder was moved, which raises no event of the note's own
+                trace.start_afresh()
+            earlier = self._pending.take_earlier(trace)
+        if self._record_earlier(path, earlier):
+            author = MIXED
+            self._doubt_next(trace)
+        if not is_current:
+            return self._timings.quiet
+        self._ledger.record(path, None, author)
+        return DONE
+
+    def _folder(self, path: str, status: os.stat_result, trace: Trace, serial: int) -> float | None:
+        if not self.may_stay(path):
+            return self._expel(path, status, policy.folder_problem(path) or "")
+        self._repair(path, status, modes.FOLDER_MODE)
+        self._ledger.set_taken(path, False)
+        return self._absent(path, trace, serial)
+
+    def _hard_link(self, path: str, status: os.stat_result, trace: Trace) -> float | None:
+        # Of two new names for one file, the one that was written to is the note: it waits its turn.
+        if trace.written and not trace.link_seen:
+            trace.link_seen = True
+            return self._timings.quiet * 2
+        return self._expel(path, status, "a hard link")
+
+    def _not_a_note(self, path: str, status: os.stat_result, trace: Trace, problem: str) -> float | None:
+        # The change time is for a keeper that restarts often; the trace, for a guest that keeps touching.
+        age = max(time.monotonic() - trace.first, time.time() - status.st_ctime)
+        remaining = policy.grace_period(path, self._timings) - age
+        if remaining > 0:
+            if status.st_mode & ~0o666 & 0o7777:
+                self._repair(path, status, status.st_mode & 0o666)
+            return remaining
+        if split(path)[1].startswith(TEMPORARY_PREFIX):
+            self._quarantine.discard(path, status)
+            return DONE
+        return self._expel(path, status, problem)
+
+    def _note(self, path: str, status: os.stat_result, trace: Trace, hurry: bool) -> float | None:
+        serial = trace.serial
+        folder, name = split(path)
+        try:
+            with self._vault.folder(folder) as parent:
+                if not status.st_mode & stat.S_IRUSR:
+                    tree.unlock(parent, name)
+                is_known = self._ledger.is_released(path) or self._ledger.has_note(path)
+                content, opened = read_at(parent, name, LARGEST_ITEM if is_known else MAX_NOTE_BYTES)
+                is_new = trace.created and tree.is_born_after(parent, name, trace.born_after)
+                if is_new:
+                    tree.await_events(parent)
+        except NotANote:
+            too_large = status.st_size > MAX_NOTE_BYTES
+            return self._expel(path, status, policy.TOO_LARGE) if too_large else self._timings.quiet
+        if opened.st_ino != status.st_ino and opened.st_nlink > 1:
+            return 0.0
+        status = opened
+        problem = self._problem(path, content)
+        if problem and not self._ledger.is_released(path, content):
+            return self._expel(path, status, problem)
+        self._repair(path, status, modes.NOTE_MODE)
+        if path in self._ledger.taken:
+            # An agent found the note missing and began it anew, which must not cost the old text.
+            is_ours = self._ledger.is_checked(path, content) or self._ledger.is_expected(path, content)
+            if self._put_back(path, path if is_ours else f"{path[:-3]} (recovered).md"):
+                return _VAULT_FULL_SECONDS
+        if not problem and not policy.is_trash(path):
+            return self._record(path, Content(content, status), trace, serial, is_new=is_new, hurry=hurry)
+        self._ledger.checked(path, status)
+        return DONE
+
+    def _problem(self, path: str, content: bytes) -> str | None:
+        """What the history has accepted stays, even under a later release's stricter rules."""
+        if self._ledger.is_checked(path, content):
+            return None
+        if problem := policy.path_problem(path):
+            return problem
+        problem = policy.content_problem(content)
+        if (
+            problem
+            and not self._ledger.is_released(path, content)
+            and self._ledger.was_accepted(path, content)
+        ):
+            return None
+        return problem
+
+    def _record(
+        self, path: str, read: Content, trace: Trace, serial: int, *, is_new: bool, hurry: bool
+    ) -> float | None:
+        content, status = read
+        # An edit that came in while we were reading must count against the evidence.
+        complete = self._drain_events()
+        if self._ledger.busy and (trace.earlier or not self._ledger.is_checked(path, content)):
+            return _HISTORY_BUSY_SECONDS
+        with self._pending.lock:
+            if (self._pending.get(path) or trace) is not trace:
+                return DONE  # a sweep got here first; the file's own events know more about its author
+            is_current = trace.serial == serial
+            can_wait = not hurry and time.monotonic() < trace.first + self._timings.open_file
+            # Once it has changed again, what we read cannot be put in order among the snapshots.
+            waits = (can_wait and (trace.writing or not is_current)) or (trace.earlier and not is_current)
+            proven = complete and is_current and is_new and trace.written_by_owner
+            author = self._author(Snapshot(content, status.st_uid if proven else None, trace.mixed))
+            if is_current and not waits:
+                trace.start_afresh()
+            earlier = self._pending.take_earlier(trace)
+        if waits:
+            if self._record_earlier(path, earlier):
+                self._doubt_next(trace)
+            return self._timings.quiet
+        if self._record_earlier(path, earlier, author):
+            author = MIXED
+        self._ledger.record(path, content, author)
+        self._ledger.checked(path, status)
+        return DONE
+
+    def _record_earlier(self, path: str, earlier: list[Snapshot], following: Author | None = None) -> bool:
+        """Record the last version of each writer before `following`. True if the very last one is lost."""
+        versions: list[tuple[bytes, Author]] = []  # newest first
+        is_last_lost = False
+        for snapshot in reversed(earlier):
+            author = self._author(snapshot)
+            if author == following:
+                continue
+            if snapshot.content is not None and not self._problem(path, snapshot.content):
+                versions.append((snapshot.content, following := author))
+            elif versions:
+                versions[-1] = (versions[-1][0], MIXED)
+                following = None
+            else:
+                is_last_lost, following = True, None
+        for content, author in reversed(versions):
+            self._ledger.record(path, content, author)
+        return is_last_lost
+
+    def _doubt_next(self, trace: Trace) -> None:
+        """The version that follows a lost one holds that one's lines too."""
+        with self._pending.lock:
+            if trace.earlier:
+                trace.earlier[0] = trace.earlier[0]._replace(mixed=True)
+            else:
+                trace.unseen_writer = True
+
+    def _author(self, snapshot: Snapshot) -> Author:
+        if snapshot.mixed:
+            return MIXED
+        return UNKNOWN if snapshot.uid is None else self._ledger.proven_author(snapshot.uid)
+
+    def _expel(self, path: str, status: os.stat_result, reason: str) -> float | None:
+        # Spoiling a note must not be a way to make it vanish, or to undo the writes just before.
+        if trace := self._pending.get(path):
+            if trace.snapshot:
+                self._drain_events()  # the edit that spoilt it may be news to the watcher
+            self._record_earlier(path, self._pending.take_earlier(trace))
+        self._ledger.set_taken(path, self._ledger.has_note(path))
+        try:
+            self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
+        except OSError:
+            self._ledger.set_taken(path, False)
+            raise
+        self._ledger.stamps.pop(path, None)
+        return self._put_back(path, path) if path in self._ledger.taken else DONE
+
+    def _put_back(self, path: str, place: str) -> float:
+        """Write a note's last good version at `place`, if that is free. Not 0 when it must be tried again."""
+        last = self._ledger.last_version(path)
+        try:
+            if last is not None and self._vault.status(place) is None:
+                self._write_making_room(place, last)
+        except OSError as error:
+            if not is_absent(error):
+                return _VAULT_FULL_SECONDS
+        self._ledger.set_taken(path, False)
+        return 0.0
+
+    def _write_making_room(self, path: str, content: bytes) -> None:
+        try:
+            self._vault.write(path, content, mode=modes.NOTE_MODE)
+        except OSError as error:
+            if error.errno not in tree.NO_ROOM:
+                raise
+            self._quarantine.store_held()  # the spoilt version is still on the vault's disk
+            self._vault.write(path, content, mode=modes.NOTE_MODE)
+
+    def _repair(self, path: str, status: os.stat_result, mode: int) -> None:
+        folder, name = split(path)
+        with self._vault.folder(folder) as parent:
+            if status.st_mode & stat.S_IRWXU != mode & stat.S_IRWXU:
+                tree.unlock(parent, name)
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
+            descriptor = os.open(name, flags, dir_fd=parent)
+        try:
+            found = os.fstat(descriptor)
+            same_kind = stat.S_IFMT(found.st_mode) == stat.S_IFMT(status.st_mode)
+            # Over NFS a guest can link to a file that it may not write, such as the platform's own.
+            is_linked = stat.S_ISREG(found.st_mode) and found.st_nlink > 1
+            if same_kind and found.st_ino == status.st_ino and not is_linked:
+                modes.repair(descriptor, mode, self._workspace.gid)
+        finally:
+            os.close(descriptor)
+
+    def _empty_lock(self, status: os.stat_result) -> float | None:
+        if status.st_size:
+            # Not `VaultDir.open`, which would make the guard wait for a guest's delegation.
+            folder, name = split(layout.LOCK_FILE)
+            with self._vault.folder(folder) as parent:
+                os.close(os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK, dir_fd=parent))
+        return DONE
+
+    def _spool_file(self, path: str, status: os.stat_result) -> float | None:
+        if not (stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and spool.session_of(split(path)[1])):
+            if status.st_nlink > 1:
+                self._pending.want_sweep()
+            return self._expel(path, status, "not a usage record")
+        if stat.S_IMODE(status.st_mode) != _SPOOL_MODE:
+            self._repair(path, status, _SPOOL_MODE)
+        return DONE

@@ -1,0 +1,1 @@
+"""What the keeper writes for others to read: `_workspace/`, the task and usage logs, and its status."""

@@ -1,0 +1,48 @@
+"""The text of the notes in `_workspace/`. Pure functions."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from kbvault.api.keeper.workspace import Workspace
+from kbvault.keeper.sandbox.publish.usage import Session
+from kbvault.markdown.escaping import inline
+from kbvault.text.i18n import page_heading, phrase
+
+
+def quoted(text: str) -> str:
+    return "".join(f"> {inline(line)}".rstrip() + "\n" for line in text.strip().splitlines())
+
+
+def moment(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(epoch))
+
+
+def workspace_page(workspace: Workspace) -> str:
+    language = workspace.settings.language
+    facts = {
+        "Fleet": workspace.fleet,
+        "Language": language,
+        "Vault size": f"{workspace.vault_size / 2**30:.3g} GiB",
+        "Agents": ", ".join(agent.name for agent in workspace.agents),
+        "People": ", ".join(dict.fromkeys(person.name for person in workspace.people)),
+    }
+    return (
+        page_heading(f"{phrase('Workspace', language)} {workspace.name}", language)
+        + (quoted(workspace.description) + "\n" if workspace.description.strip() else "")
+        + "".join(f"- {phrase(name, language)}: {inline(value)}\n" for name, value in facts.items() if value)
+    )
+
+
+def agents_page(workspace: Workspace, active: Iterable[Session], last_seen: Mapping[str, int]) -> str:
+    language = workspace.settings.language
+    by_agent: dict[str, list[Session]] = {agent.name: [] for agent in workspace.agents}
+    for session in active:
+        by_agent.get(session.agent, []).append(session)
+    rows = [[phrase(title, language) for title in ("Agent", "Status", "Since", "Sessions")], ["---"] * 4]
+    for name, sessions in sorted(by_agent.items(), key=lambda item: (not item[1], item[0])):
+        since = min(session.started for session in sessions) if sessions else last_seen.get(name)
+        clients = ", ".join(sorted({inline(session.client[:40]) for session in sessions} - {""})[:5])
+        count = f"{len(sessions)} ({clients})" if clients else str(len(sessions))
+        state = phrase("active" if sessions else "idle", language)
+        rows.append([inline(name), state, moment(since) if since else "", count])
+    return page_heading("Agents", language) + "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -1,0 +1,144 @@
+"""The task history. The log in the state folder is the truth; the notes are drawn from it."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from kbvault.api.keeper.workspace import Workspace
+from kbvault.keeper.errors import Refused
+from kbvault.keeper.sandbox.publish import pages
+from kbvault.keeper.sandbox.publish.publisher import Publisher
+from kbvault.markdown.content_rules import secrets
+from kbvault.markdown.escaping import inline
+from kbvault.paths import layout
+from kbvault.store import state_files
+from kbvault.text.i18n import page_heading, phrase
+
+PAGE = f"{layout.WORKSPACE_FOLDER}/task-history.md"
+ROLLED_FOLDER = f"{layout.WORKSPACE_FOLDER}/task-history"
+ENTRIES_PER_FILE = 100
+LIMITS = {"title": 200, "outcome": 40, "summary": 4000}
+_ID = re.compile(r"[A-Za-z0-9][\w.:@/-]{0,99}", re.ASCII)
+
+
+class Entry(NamedTuple):
+    id: str
+    event: str  # start or finish
+    time: int
+    agent: str
+    title: str
+    outcome: str = ""
+    summary: str = ""
+
+
+class TaskLog:
+    def __init__(self, workspace: Workspace, publisher: Publisher) -> None:
+        self._workspace = workspace
+        self._publisher = publisher
+        self._file = workspace.state / "tasks.jsonl"
+        self._lock = threading.RLock()
+        self._rolled = 0
+        self._load([Entry(**record) for record in state_files.read_lines(self._file)])
+
+    def entries(self) -> list[Entry]:
+        with self._lock:
+            return list(self._entries.values())
+
+    def add(self, entry: Entry) -> tuple[Entry, bool]:
+        """The entry as recorded, and whether it is new. A finish takes what it leaves out from its start."""
+        with self._lock:
+            start = self._entries.get((entry.id, "start"))
+            if start:
+                entry = entry._replace(agent=entry.agent or start.agent, title=entry.title or start.title)
+                if entry.agent != start.agent:
+                    raise Refused(f"Task {entry.id} belongs to {start.agent}.", "Give this task another id.")
+            if known := self._entries.get((entry.id, entry.event)):
+                if known._replace(time=0) != entry._replace(time=0):
+                    raise Refused(
+                        f"Task {entry.id} already has a {entry.event}, with other text.",
+                        "Entries never change: give a new task a new id.",
+                    )
+                return known, False
+            self._check(entry, has_start=start is not None)
+            state_files.append_lines(self._file, [entry._asdict()], durable=True)
+            self._entries[entry.id, entry.event] = entry
+            self._stale = True
+            return entry, True
+
+    def rewrite(self, change: Callable[[list[Entry]], list[Entry]]) -> None:
+        with self._lock:
+            entries = change(self.entries())
+            state_files.replace(
+                self._file, state_files.as_lines(entry._asdict() for entry in entries), durable=True
+            )
+            self._load(entries)
+
+    def publish(self) -> None:
+        """Draw the notes. The live one keeps the latest 100 to 199 entries, newest first."""
+        with self._lock:
+            if not self._stale:
+                return
+            entries = self.entries()
+            language = self._workspace.settings.language
+            title = phrase("Task history", language)
+            rolled = max(0, len(entries) // ENTRIES_PER_FILE - 1)
+            firsts = entries[: rolled * ENTRIES_PER_FILE : ENTRIES_PER_FILE]
+            paths = [
+                f"{ROLLED_FOLDER}/{_day(first)}-{number:04}.md" for number, first in enumerate(firsts, 1)
+            ]
+            self._publisher.keep_only(ROLLED_FOLDER, set(paths))
+            for number in range(self._rolled, rolled):
+                part = entries[number * ENTRIES_PER_FILE :][:ENTRIES_PER_FILE]
+                text = page_heading(f"{title} {_day(part[0])}", language) + _render(part, language)
+                self._publisher.publish(paths[number], text)
+                self._rolled = number + 1
+            earlier = f"{phrase('Earlier entries', language)}: `{ROLLED_FOLDER}/`\n\n" if rolled else ""
+            live = _render(entries[rolled * ENTRIES_PER_FILE :], language)
+            self._publisher.publish(PAGE, page_heading(title, language) + earlier + live)
+            self._stale = False
+
+    def _load(self, entries: list[Entry]) -> None:
+        self._entries = {(entry.id, entry.event): entry for entry in entries}
+        self._rolled = 0
+        self._stale = True
+
+    def _check(self, entry: Entry, *, has_start: bool) -> None:
+        if not _ID.fullmatch(entry.id):
+            raise Refused(f"{entry.id!r} cannot be a task id.", "Use up to 100 letters, digits and _.:@/-")
+        if entry.event == "finish" and not has_start and not (entry.agent and entry.title):
+            raise Refused(
+                f"No task {entry.id} was started.", "Check the id, or also give the agent and title."
+            )
+        agents = [agent.name for agent in self._workspace.agents]
+        if not has_start and entry.agent not in agents:
+            raise Refused(
+                f"{self._workspace.name} has no agent {entry.agent!r}.",
+                f"Its agents are: {', '.join(agents)}.",
+            )
+        if not entry.title.strip():
+            raise Refused("A task needs a title.")
+        for field, limit in LIMITS.items():
+            text = getattr(entry, field)
+            if len(text) > limit:
+                raise Refused(f"The {field} has {len(text):,} characters.", f"Keep it to {limit:,}.")
+            if findings := secrets(text):
+                raise Refused(f"The {field} holds {findings[0]}")
+
+
+def _day(entry: Entry) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(entry.time))
+
+
+def _render(entries: Sequence[Entry], language: str) -> str:
+    blocks = []
+    for entry in reversed(entries):
+        outcome = inline(entry.outcome) if entry.event == "finish" else phrase("started", language)
+        blocks.append(
+            f"## {pages.moment(entry.time)} · {inline(entry.agent)} · {inline(entry.title)}\n\n"
+            f"- {phrase('Task', language)}: `{entry.id}`\n"
+            f"- {phrase('Outcome', language)}: {outcome}\n"
+            + (f"\n{pages.quoted(entry.summary)}" if entry.summary.strip() else "")
+        )
+    return "\n".join(blocks)

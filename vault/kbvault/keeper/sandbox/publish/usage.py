@@ -1,0 +1,223 @@
+"""Reads the usage spool: who is active, what they say they changed, and a log of what they used."""
+
+import os
+import stat
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+from kbvault.api.keeper.workspace import Timings, Workspace
+from kbvault.errors import NotANote
+from kbvault.keeper.filesystem import tree
+from kbvault.keeper.sandbox.history.commits import MIXED, Author, Evidence
+from kbvault.paths import layout
+from kbvault.store import spool, state_files
+from kbvault.store.files import VaultDir, split
+from kbvault.versions import version_of
+
+LOG_BYTES = 8 * 1024 * 1024  # for each of the log's two files
+MOST_SESSIONS_PER_AGENT = 100
+_LARGEST_SPOOL_FILE = 1024 * 1024
+_CLAIM_SECONDS = 15.0
+_MOST_CLAIMS = 5000
+_FORGET_SECONDS = 600.0
+
+
+class Use(NamedTuple):
+    """A spool record, with the host's time and the agent that the spool file's owner names."""
+
+    time: int
+    agent: str
+    session: str
+    event: str
+    path: str = ""
+    old_path: str = ""
+    query: str = ""
+    hits: int = 0
+
+
+@dataclass
+class Session:
+    agent: str
+    inode: int
+    started: int
+    seen: int
+    client: str = ""
+    offset: int = 0
+    ended: bool = False
+
+
+class UsageLog:
+    def __init__(
+        self, workspace: Workspace, vault: VaultDir, timings: Timings, changed: threading.Event
+    ) -> None:
+        self._changed = changed
+        self._workspace = workspace
+        self._vault = vault
+        self._timings = timings
+        self._files = (workspace.state / "usage.1.jsonl", workspace.state / "usage.jsonl")
+        self._state_file = workspace.state / "sessions.json"
+        self._lock = threading.RLock()
+        self._claims: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+        self._writers: OrderedDict[str, dict[str, float]] = OrderedDict()
+        self._listeners: list[Callable[[Use], None]] = []
+        saved = state_files.load(self._state_file)
+        self._sessions = {name: Session(**values) for name, values in saved.get("sessions", {}).items()}
+        self.last_seen: dict[str, int] = saved.get("last_seen", {})
+        # Agent sessions started in this workspace, ever.
+        self.sessions_started: int = saved.get("started", 0)
+
+    def active(self) -> dict[str, Session]:
+        """The agent sessions that are open now, by id."""
+        silent_since = time.time() - self._timings.silence
+        with self._lock:
+            return {key: s for key, s in self._sessions.items() if not s.ended and s.seen > silent_since}
+
+    def records(self, since: float = 0) -> Iterator[Use]:
+        """Oldest first, without heartbeats."""
+        for file in self._files:
+            yield from (Use(**record) for record in state_files.read_lines(file) if record["time"] >= since)
+
+    def subscribe(self, listener: Callable[[Use], None]) -> None:
+        """It is given the records so far, then each as it comes."""
+        with self._lock:
+            for use in self.records():
+                listener(use)
+            self._listeners.append(listener)
+
+    def rewrite(self, change: Callable[[list[Use]], list[Use]]) -> None:
+        with self._lock:
+            uses = change(list(self.records()))
+            state_files.replace(self._files[1], state_files.as_lines(map(_as_record, uses)))
+            self._files[0].unlink(missing_ok=True)
+
+    def claimant(self, path: str, content: bytes | None, when: float) -> Author | None:
+        """The agent that says it made this change. A claim serves once."""
+        versions = ("deleted",) if content is None else (version_of(content), "moved")
+        with self._lock:
+            if self._changed.is_set():
+                self.collect()
+            for version in versions:
+                agent, claimed_at = self._claims.pop((path, version), ("", 0.0))
+                if agent and abs(claimed_at - when) < _CLAIM_SECONDS:
+                    return (
+                        MIXED if content and self._has_rival(path, agent) else Author(agent, Evidence.CLAIMED)
+                    )
+        return None
+
+    def _has_rival(self, path: str, agent: str) -> bool:
+        """Whether another agent says that it wrote the note just then, so the change may be both's."""
+        writers = self._writers.get(path, {})
+        return any(
+            other != agent and abs(at - writers.get(agent, 0)) < self._timings.overdue
+            for other, at in writers.items()
+        )
+
+    def collect(self) -> None:
+        with self._lock:
+            self._changed.clear()
+            before = self._state()
+            present = set()
+            for path, status in tree.entries(self._vault, layout.SPOOL_FOLDER):
+                session_id = spool.session_of(split(path)[1])
+                # The guard removes what is no spool file at all.
+                if session_id and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+                    present.add(session_id)
+                    with suppress(OSError, NotANote):
+                        self._consume(path, session_id, status)
+            for session_id in self._sessions.keys() - present - self.active().keys():
+                del self._sessions[session_id]
+            if (state := self._state()) != before:
+                state_files.save(self._state_file, state)
+
+    def _state(self) -> dict[str, object]:
+        sessions = {session_id: asdict(session) for session_id, session in self._sessions.items()}
+        return {"sessions": sessions, "last_seen": dict(self.last_seen), "started": self.sessions_started}
+
+    def _consume(self, path: str, session_id: str, status: os.stat_result) -> None:
+        now = time.time()
+        session = self._session(session_id, status)
+        if session is None:
+            self._vault.remove(path)
+            return
+        if status.st_ino != session.inode or status.st_size < session.offset:
+            session.inode, session.offset = status.st_ino, 0
+        junk = status.st_size > session.offset and not self._read(path, session_id, session)
+        finished = session.ended or now - status.st_ctime > _FORGET_SECONDS
+        if junk or finished or status.st_size > _LARGEST_SPOOL_FILE:
+            self._vault.remove(path)
+            session.offset = 0
+
+    def _session(self, session_id: str, status: os.stat_result) -> Session | None:
+        agent = self._workspace.agent_with(status.st_uid)
+        if session := self._sessions.get(session_id):
+            return session if session.agent == agent else None
+        if agent is None or sum(s.agent == agent for s in self._sessions.values()) >= MOST_SESSIONS_PER_AGENT:
+            return None
+        self._sessions[session_id] = Session(agent, status.st_ino, started=0, seen=0)
+        return self._sessions[session_id]
+
+    def _read(self, path: str, session_id: str, session: Session) -> bool:
+        """Take in the file's new lines. False if it holds junk."""
+        with open(self._vault.open(path), "rb") as file:
+            data = os.pread(file.fileno(), _LARGEST_SPOOL_FILE, session.offset)
+            arrived = os.fstat(file.fileno()).st_ctime
+        *lines, unfinished = data.split(b"\n")
+        session.offset += len(data) - len(unfinished)
+        uses: list[Use] = []
+        for line in lines:
+            if (record := spool.parse_line(line)) is None:
+                self._log(uses)
+                return False
+            self._apply(record, session, arrived)
+            if record.event != "heartbeat":
+                uses.append(self._as_use(record, session_id, session, arrived))
+        self._log(uses)
+        return len(unfinished) <= spool.MAX_LINE_BYTES
+
+    def _apply(self, record: spool.Usage, session: Session, arrived: float) -> None:
+        if not session.started:
+            session.started = int(arrived)
+            self.sessions_started += record.event == "start"
+        session.seen = self.last_seen[session.agent] = int(arrived)
+        session.client = record.client or session.client
+        session.ended = record.event == "end"
+        claims = {
+            "write": [(record.path, record.note_version)],
+            "delete": [(record.path, "deleted")],
+            "move": [(record.path, record.note_version or "moved"), (record.old_path, "deleted")],
+        }
+        if record.event == "write":
+            self._writers.setdefault(record.path, {})[session.agent] = arrived
+            self._writers.move_to_end(record.path)
+            if len(self._writers) > _MOST_CLAIMS:
+                self._writers.popitem(last=False)
+        for claim in claims.get(record.event, ()):
+            self._claims[claim] = (session.agent, arrived)
+            if len(self._claims) > _MOST_CLAIMS:
+                self._claims.popitem(last=False)
+
+    def _as_use(self, record: spool.Usage, session_id: str, session: Session, arrived: float) -> Use:
+        query = record.query if self._workspace.settings.record_queries else ""
+        when = int(arrived)
+        return Use(
+            when, session.agent, session_id, record.event, record.path, record.old_path, query, record.hits
+        )
+
+    def _log(self, uses: list[Use]) -> None:
+        for listener in self._listeners:
+            for use in uses:
+                listener(use)
+        if uses:
+            older, current = self._files
+            state_files.append_lines(current, map(_as_record, uses))
+            if current.stat().st_size > LOG_BYTES:
+                current.replace(older)
+
+
+def _as_record(use: Use) -> dict[str, object]:
+    return {key: value for key, value in use._asdict().items() if value != Use._field_defaults.get(key)}

@@ -1,0 +1,1 @@
+"""The rules on sections, tasks and lifetimes. Pure functions."""

@@ -1,0 +1,68 @@
+"""What a note's frontmatter says of its life and its domain, in English or French."""
+
+import calendar
+import re
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+from kbvault.markdown.frontmatter import Frontmatter
+from kbvault.markdown.note import Note
+from kbvault.text.normalize import label_key
+
+Properties = Mapping[str, Any]
+DAY = 86400
+_DATE = re.compile(r"(?<!\d)(?:(\d{4})[-/](\d\d?)[-/](\d\d?)|(\d\d?)/(\d\d?)/(\d{4}))(?!\d)")
+_EXPERIMENTAL = "🧪"
+_OPENING_CHARACTERS = 300
+
+
+def values(properties: Properties, *keys: str) -> list[str]:
+    """Lists are flattened: `[[Note]]` without quotes is, to YAML, a list in a list."""
+    wanted = {name: value for name, value in properties.items() if label_key(name) in keys}
+    if not wanted:
+        return []  # asked of every hit of every search
+    return [text.strip() for text in Frontmatter(properties=wanted).all_texts() if text.strip()]
+
+
+def end_of_day(text: str) -> float | None:
+    """Of the first date in the text: `2026-03-16`, or `16/03/2026` with the day first."""
+    found = _DATE.search(text)
+    if found is None:
+        return None
+    numbers = found.group(1, 2, 3) if found[1] else found.group(6, 5, 4)
+    try:
+        return calendar.timegm(date(*map(int, numbers)).timetuple()) + DAY - 1
+    except ValueError:
+        return None
+
+
+def expiry_text(properties: Properties) -> str:
+    return next(iter(values(properties, "expires", "expire", "expire le", "expiration")), "")
+
+
+def expired_on(properties: Properties, now: float) -> float | None:
+    """A note is good until the end of the day that it names, in UTC."""
+    end = end_of_day(expiry_text(properties))
+    return end if end is not None and end < now else None
+
+
+def successor_name(properties: Properties) -> str:
+    named = values(properties, "superseded by", "supersededby", "remplace par", "remplacee par")
+    return re.split(r"[|#]", named[0].removeprefix("[[").removesuffix("]]"))[0].strip() if named else ""
+
+
+def is_current(properties: Properties, now: float) -> bool:
+    return not successor_name(properties) and not expired_on(properties, now)
+
+
+def domains(properties: Properties) -> list[str]:
+    return values(properties, "domain", "domains", "domaine", "domaines")
+
+
+def is_experimental(path: str, note: Note) -> bool:
+    said = values(note.frontmatter.properties, "status", "statut")
+    if any(label_key(status).startswith("experimenta") for status in said):
+        return True
+    opening = note.text[: note.frontmatter.end + _OPENING_CHARACTERS]
+    return _EXPERIMENTAL in path or _EXPERIMENTAL in opening

@@ -1,0 +1,1 @@
+"""Which notes are hot, and what that changes in searches and index pages."""

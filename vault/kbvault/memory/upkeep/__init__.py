@@ -1,0 +1,1 @@
+"""Moving finished text to its archive."""

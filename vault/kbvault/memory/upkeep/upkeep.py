@@ -1,0 +1,193 @@
+"""Planning and carrying out the upkeep of one note. The keeper and `kb tidy` share it."""
+
+import os
+import time
+from itertools import count
+from typing import NamedTuple
+from urllib.parse import quote
+
+from kbvault.errors import NotANote
+from kbvault.limits import MAX_NOTE_BYTES
+from kbvault.markdown.content_rules import is_binary, runnable_code
+from kbvault.markdown.encoding import NEWLINE, decode
+from kbvault.markdown.note import parse_note
+from kbvault.markdown.sections import LEVEL_HEADINGS
+from kbvault.memory.rules import lifetimes, places, structure
+from kbvault.paths import layout, names
+from kbvault.store import files
+from kbvault.store.files import ChangedMeanwhile, Content, VaultDir
+from kbvault.store.lock import vault_lock
+from kbvault.store.settings import VaultSettings
+from kbvault.text.i18n import day_of, phrase
+from kbvault.text.normalize import name_key
+from kbvault.versions import version_of
+
+_ARCHIVE_BYTES = MAX_NOTE_BYTES // 2  # past this, the next numbered archive is begun
+_STRAGGLER_SECONDS = 0.01
+
+
+class Change(NamedTuple):
+    path: str
+    before: Content | None
+    after: bytes
+
+
+class Plan(NamedTuple):
+    note: Change
+    archive: Change | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return [self.note, self.archive] if self.archive else [self.note]
+
+
+class Upkeep:
+    """A note that cannot be tidied safely is left as it is: `NotANote` says why."""
+
+    def __init__(self, vault: VaultDir, settings: VaultSettings, *, skips_oversized: bool = False) -> None:
+        self._vault = vault
+        self._skips_oversized = skips_oversized
+        self._settings = settings
+
+    def plan(self, path: str, now: float, due: lifetimes.Due = None) -> Plan | None:
+        source = read_if_present(self._vault, path)
+        if source is None:
+            return None
+        note = parse_note(decode(source.data).text)
+        if note.pinned == "archived" or (self._skips_oversized and lifetimes.is_oversized(note)):
+            return None
+        language, day, title = self._settings.language, day_of(now), places.stem(path)
+        top, _, name = path.partition("/")
+        if places.is_todo(path):
+            after, leaving = lifetimes.without_done_todos(source.data, day, due)
+            target = self._archive_path(top, name[:-3]) if leaving else ""
+            opening = f"# {title} ({phrase('done', language)})\n"
+        elif places.is_project(path):
+            after = lifetimes.compressed(source.data, day, self._settings)
+            target = self._archive_path(top, f"{title}-{phrase('history', language)}")
+            after, leaving = lifetimes.without_long_history(after, _link(target), self._settings)
+            opening = (
+                f"# {title} ({phrase('history', language)})\n\n## {LEVEL_HEADINGS['archived'][language]}\n"
+            )
+        else:
+            return None
+        if after == source.data:
+            return None
+        archive = self._addition(target, opening, leaving, source) if leaving else None
+        plan = Plan(Change(path, source, after), archive)
+        for change in plan.changes:
+            _check(change)
+        return plan
+
+    def run(self, path: str, now: float, lock_seconds: float, due: lifetimes.Due = None) -> Plan | None:
+        """The archive is written first, so that at every instant the text is in one note or in both."""
+        if self.plan(path, now, due) is None:
+            return None
+        with vault_lock(self._vault, lock_seconds):
+            plan = self.plan(path, now, due)
+            if plan is None:
+                return None
+            if plan.archive:
+                self._write(plan.archive)
+                written = self._vault.read(plan.archive.path)
+            try:
+                self._write(plan.note)
+            except ChangedMeanwhile:
+                if plan.archive and written.data == plan.archive.after:
+                    self._take_back(plan.archive, written)
+                raise
+            return plan
+
+    def _addition(self, path: str, opening: str, text: str, source: Content) -> Change | None:
+        """None if a run that was cut short has already added this very text from this very file."""
+        status = source.status
+        mark = f"<!-- moved {version_of(f'{status.st_ino}:{status.st_mtime_ns}:'.encode() + source.data)}"
+        undated = (line for line in structure.lines_of(text) if not line.startswith("#"))
+        mark += f"-{version_of(''.join(undated).encode())[:6]} -->"
+        addition = f"{mark}\n\n{text}"
+        before = read_if_present(self._vault, path)
+        if before is None:
+            return Change(
+                path, None, NEWLINE.sub(decode(source.data).newline, f"{opening}\n{addition}").encode()
+            )
+        decoded = decode(before.data)
+        if mark in decoded.text:
+            return None
+        return Change(path, before, decoded.spliced([structure.at_end(decoded.text, addition)]))
+
+    def _archive_path(self, top: str, name: str) -> str:
+        """In the archive folder as the vault already spells it."""
+        present = sorted(filter(names.is_visible, self._vault.names(top)))
+        spelt = (other for other in present if layout.folder_kind(other) == "archive")
+        default = layout.folder_name("archive", self._settings.language)
+        folder, name = files.split(f"{top}/{next(spelt, default)}/{name}")
+        siblings = (
+            {name_key(other): other for other in self._vault.names(folder)}
+            if self._vault.status(folder)
+            else {}
+        )
+        wanted = (f"{name}.md" if number == 1 else f"{name} ({number}).md" for number in count(1))
+        paths = (files.join(folder, siblings.get(name_key(one), one)) for one in wanted)
+        return next(path for path in paths if self._has_room(path))
+
+    def _has_room(self, path: str) -> bool:
+        status = self._vault.status(path)
+        return status is None or status.st_size < _ARCHIVE_BYTES
+
+    def _write(self, change: Change) -> None:
+        """A program that takes no lock may write to the old file as it is replaced: its text is kept."""
+        if change.before is None:
+            self._vault.write(change.path, change.after)
+            return
+        with open(self._vault.open(change.path), "rb") as old:
+            self._vault.write(change.path, change.after, seen=change.before.status)
+            time.sleep(_STRAGGLER_SECONDS)
+            late = old.read(MAX_NOTE_BYTES + 1)
+        if late != change.before.data:
+            with open(self._vault.open(change.path, os.O_WRONLY | os.O_APPEND), "ab") as new:
+                new.write(_added(change, late))
+
+    def _take_back(self, change: Change, written: Content) -> None:
+        if change.before:
+            self._write(Change(change.path, written, change.before.data))
+        elif self._vault.read(change.path).data == written.data:
+            self._vault.remove(change.path)
+
+
+def read_if_present(vault: VaultDir, path: str) -> Content | None:
+    try:
+        content = vault.read(path)
+    except OSError as error:
+        if files.is_absent(error):
+            return None
+        raise
+    if is_binary(content.data):
+        raise NotANote(f"{path} is not text, so it is left alone.")
+    return content
+
+
+def _added(change: Change, late: bytes) -> bytes:
+    before = change.before.data if change.before else b""
+    if late.startswith(before):
+        return late[len(before) :]
+    known = set(before.splitlines())
+    return b"\n" + b"".join(line for line in late.splitlines(True) if line.rstrip(b"\r\n") not in known)
+
+
+def _link(path: str) -> str:
+    if names.name_problem(path):
+        return f"[archive]({quote(path)})"
+    return f"[[{path[:-3]}]]"
+
+
+def _check(change: Change) -> None:
+    if len(change.after) > MAX_NOTE_BYTES:
+        raise NotANote(f"{change.path} would be over {MAX_NOTE_BYTES:,} bytes. Split the note by hand.")
+    if not names.is_note_path(change.path):
+        raise NotANote(f"{change.path} would be too many folders deep. Move the note up.")
+    before = change.before.data if change.before else b""
+    decoded = decode(before)
+    if not decoded.is_exact:
+        raise NotANote(f"{change.path} is not valid UTF-8. Save it as UTF-8, and it will be tidied.")
+    if runnable_code(decode(change.after).text) and not runnable_code(decoded.text):
+        raise NotANote(f"{change.path} would hold code that runs in Obsidian. Move that text by hand.")

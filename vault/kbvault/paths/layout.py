@@ -1,0 +1,64 @@
+"""Where things are in a vault. English and French folder names mean the same everywhere."""
+
+from functools import lru_cache
+
+from kbvault.text.normalize import label_key
+
+WORKSPACE_FOLDER = "_workspace"
+OBSIDIAN_FOLDER = ".obsidian"
+TRASH_FOLDER = ".trash"
+PLATFORM_STATE = ".kb"
+INDEX_PAGE = "_workspace/index.md"
+PROFILES_PAGE = "_workspace/profiles.md"
+FORMAT_FILE = ".kb/format"
+SETTINGS_FILE = ".kb/settings.json"
+LOCK_FILE = ".kb/lock"
+JOURNAL_FOLDER = ".kb/journal"
+JOURNAL_FILE = ".kb/journal/changes"
+SPOOL_FOLDER = ".kb/spool"
+FORMAT_VERSION = 1
+TRASH_TIME_FORMAT = "%Y%m%dT%H%M%SZ"
+
+# Each kind of folder is known by its English name.
+_FRENCH = {
+    "skills": "competences",
+    "memories": "souvenirs",
+    "feedback": "retours",
+    "lessons-learned": "lecons-apprises",
+    "issues": "problemes",
+    "fixes": "correctifs",
+    "projects": "projets",
+    "todo": "a-faire",
+    "agents": "agents",
+    "archive": "archive",
+}
+_SYNONYMS = {
+    "memoires": "memories",
+    "lecons": "lessons-learned",
+    "todos": "todo",
+    "archives": "archive",
+    "archived": "archive",
+}
+_KINDS = {label_key(name): kind for kind, french in _FRENCH.items() for name in (kind, french)} | _SYNONYMS
+SKELETON_KINDS = ("skills", "memories", "feedback", "lessons-learned", "issues", "fixes", "projects", "todo")
+
+
+def folder_name(kind: str, language: str) -> str:
+    """The name under which a kind of folder is created."""
+    return _FRENCH[kind] if language == "fr" else kind
+
+
+@lru_cache(maxsize=1024)
+def folder_kind(name: str) -> str | None:
+    """`projects` for `Projets` or `📁 projects`; None for a folder with no set meaning."""
+    return _KINDS.get(label_key(name))
+
+
+def kind_of(path: str) -> str | None:
+    """The kind of the top folder that holds a note."""
+    top, slash, _ = path.partition("/")
+    return folder_kind(top) if slash else None
+
+
+def in_archive_folder(path: str) -> bool:
+    return any(folder_kind(name) == "archive" for name in path.split("/")[:-1])

@@ -1,0 +1,52 @@
+"""One ranking from two. Each side's scores are scaled so that its best is 1, and the two count equally."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.search.query import Query
+from kbvault.search.searcher import Results, load_candidates
+
+if TYPE_CHECKING:
+    from kbvault.search.semantic.vectors import Likeness
+
+DEPTH = 30  # notes taken from each side
+# On a scale from unrelated (0) to the same (1). A note with no word of the query needs this to be shown.
+_CLOSE_ENOUGH = 0.25
+_CONVINCING = 0.5  # a best match under this does not get the full share
+
+
+def closeness(cosine: float, baseline: float) -> float:
+    return max(0.0, (cosine - baseline) / (1 - baseline))
+
+
+def fuse(
+    database: Database, query: Query, found: Results, likeness: "Likeness", baseline: float, limit: int
+) -> Results:
+    hits = {hit.id >> PASSAGE_BITS: hit for hit in found.hits}
+    cosines = likeness.of_notes(hits)
+    # A phrase in quotes is a condition, which a note found by meaning alone would not meet.
+    if not query.quoted or found.phrase_missing or not found.weights:
+        near = {
+            passage: cosine
+            for passage, cosine in likeness.best(max(DEPTH, limit)).items()
+            if closeness(cosine, baseline) >= _CLOSE_ENOUGH and passage >> PASSAGE_BITS not in hits
+        }
+        cosines |= near
+        hits |= {hit.id >> PASSAGE_BITS: hit for hit in load_candidates(database, list(near))}
+    meanings = {passage >> PASSAGE_BITS: closeness(cosine, baseline) for passage, cosine in cosines.items()}
+    best_meaning = max([_CONVINCING, *meanings.values()])
+    best_words = max((hit.score for hit in found.hits), default=0.0) or 1.0
+    trust = _known_share(query, found)
+    for file, hit in hits.items():
+        by_words = hit.score / best_words * trust
+        # A note not yet embedded is taken to be as good by meaning as it is by words.
+        hit.score = (by_words + (meanings[file] / best_meaning if file in meanings else by_words)) / 2
+    ranked = sorted(hits.values(), key=lambda hit: (-hit.exactness, -hit.score))
+    return replace(found, hits=ranked[:limit], has_more=found.has_more or len(ranked) > limit)
+
+
+def _known_share(query: Query, found: Results) -> float:
+    """When most words of a question are in no note, as in another language, the few that are say little."""
+    words = len(set(query.words))
+    return 1 - (len(found.unknown) + len(found.read_as) / 2) / words if words else 0.0

@@ -1,0 +1,1 @@
+"""A vault on disk: its files, lock, settings, journal and spool."""

@@ -1,0 +1,97 @@
+"""The usage spool: what each agent session says that it did.
+
+A session appends lines of JSON to `.kb/spool/<session>.jsonl`. They are claims by an untrusted machine:
+good for presence, temperature and reports, never for access.
+"""
+
+import json
+import os
+import re
+from typing import NamedTuple
+
+from kbvault.limits import MAX_PATH_BYTES
+from kbvault.paths.layout import SPOOL_FOLDER
+from kbvault.paths.names import is_note_path
+from kbvault.store.files import VaultDir
+
+FORMAT_VERSION = 1
+HEARTBEAT_SECONDS = 20.0
+MAX_LINE_BYTES = 8192
+MAX_QUERY_CHARACTERS = 200
+NOTE_EVENTS = frozenset({"read", "write", "delete", "move"})
+EVENTS = NOTE_EVENTS | {"start", "heartbeat", "end", "search"}
+_SESSION_FILE = re.compile(r"([0-9a-f]{16})\.jsonl")
+_LABEL = re.compile(r"[\w.@+ -]{0,100}")
+_LATEST_TIME = 2**33
+
+
+class Usage(NamedTuple):
+    event: str
+    time: float  # by the VM's clock
+    agent: str
+    client: str = ""  # the MCP client's name, once known
+    path: str = ""  # of the note; for a move, the new one
+    old_path: str = ""  # of a move
+    note_version: str = ""  # `versions.version_of` the bytes read or written
+    query: str = ""  # empty when queries are not recorded
+    hits: int = 0
+
+    def to_line(self) -> bytes:
+        said = {
+            name: value for name, value in self._asdict().items() if value != self._field_defaults.get(name)
+        }
+        return json.dumps({"version": FORMAT_VERSION, **said}, separators=(",", ":")).encode() + b"\n"
+
+
+def new_session_id() -> str:
+    return os.urandom(8).hex()
+
+
+def session_of(file_name: str) -> str | None:
+    """The session that a spool file belongs to; None for a file that has no place there."""
+    found = _SESSION_FILE.fullmatch(file_name)
+    return found[1] if found else None
+
+
+def as_label(text: str) -> str:
+    """An agent's or client's name, reduced to what `parse_line` accepts."""
+    return "".join(character for character in text[:100] if _LABEL.fullmatch(character))
+
+
+def append(vault: VaultDir, session: str, records: list[Usage]) -> None:
+    """The file is opened anew each time, so the keeper may remove it once it has read it."""
+    descriptor = vault.open(f"{SPOOL_FOLDER}/{session}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    with open(descriptor, "wb") as file:
+        file.write(b"".join(record.to_line() for record in records))
+
+
+def parse_line(line: bytes) -> Usage | None:
+    """A checked record, or None for junk. Never raises."""
+    try:
+        data = json.loads(line) if len(line) <= MAX_LINE_BYTES else None
+        if not isinstance(data, dict) or data.get("version") != FORMAT_VERSION:
+            return None
+        record = Usage(**{name: data[name] for name in Usage._fields if name in data})
+        return record if _is_sound(record) else None
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def _is_sound(record: Usage) -> bool:
+    return (
+        record.event in EVENTS
+        and type(record.time) in (int, float)
+        and 0 <= record.time < _LATEST_TIME
+        and type(record.hits) is int
+        and 0 <= record.hits < 2**31
+        and all(_LABEL.fullmatch(label) for label in (record.agent, record.client, record.note_version))
+        and all(isinstance(text, str) for text in (record.path, record.old_path, record.query))
+        and len(record.query) <= MAX_QUERY_CHARACTERS
+        and (not record.query or record.query.isprintable())
+        and all(_is_note(path) for path in (record.path, record.old_path) if path)
+        and bool(record.path) == (record.event in NOTE_EVENTS)
+    )
+
+
+def _is_note(path: str) -> bool:
+    return len(path) <= MAX_PATH_BYTES and is_note_path(path) and "" not in path.split("/")

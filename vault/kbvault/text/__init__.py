@@ -1,0 +1,1 @@
+"""Comparing, formatting and translating text."""

@@ -1,0 +1,96 @@
+"""One agent session: what it has read, and its records for the usage spool."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from kbvault.errors import VaultError
+from kbvault.paths import layout
+from kbvault.search.indexed_vault import Library
+from kbvault.store import spool
+from kbvault.store.skeleton import read_settings
+from kbvault.tools.seen import SeenNotes
+
+_MAX_WAITING_RECORDS = 1000
+_CAN_WAIT = frozenset({"read", "search"})  # for the next heartbeat, so that a search costs NFS no write
+_GATHER_SECONDS = 0.2
+
+
+class Session:
+    """Records nothing, as suits a health probe or a shell command."""
+
+    def __init__(self, *, is_probe: bool = False) -> None:
+        self.is_probe = is_probe
+        self.client = ""
+        self.seen = SeenNotes()
+
+    def record(self, event: str, **details: Any) -> None:
+        """`details` are fields of `spool.Usage`."""
+
+    def end(self) -> None:
+        """Returns at once."""
+
+    def finish_writing(self) -> None:
+        """Before the process ends. A session that was not ended goes on with the next service."""
+
+
+class RecordedSession(Session):
+    """Writes from a thread of its own: a slow or absent vault delays no answer and fails no call."""
+
+    def __init__(self, library: Library, session_id: str) -> None:
+        super().__init__()
+        self._library, self._id = library, session_id
+        self._agent = spool.as_label(library.config.agent)
+        self._records: list[spool.Usage] = []
+        self._guard = threading.Lock()
+        self._urgent, self._ending = threading.Event(), threading.Event()
+        self.record("start")
+        self._thread = threading.Thread(target=self._keep_writing, name="usage", daemon=True)
+        self._thread.start()
+
+    def record(self, event: str, **details: Any) -> None:
+        if "query" in details:
+            words = details["query"][: spool.MAX_QUERY_CHARACTERS].split()
+            details["query"] = "".join(filter(str.isprintable, " ".join(words)))
+        with self._guard:
+            if len(self._records) < _MAX_WAITING_RECORDS:
+                self._records.append(spool.Usage(event, round(time.time(), 3), self._agent, **details))
+            if event not in _CAN_WAIT or len(self._records) > _MAX_WAITING_RECORDS // 2:
+                self._urgent.set()
+
+    def end(self) -> None:
+        self.record("end")
+        self._ending.set()
+
+    def finish_writing(self) -> None:
+        self._ending.set()
+        self._urgent.set()
+        self._thread.join(timeout=3)
+
+    def _keep_writing(self) -> None:
+        is_last = False
+        while not is_last:
+            self._urgent.wait(spool.HEARTBEAT_SECONDS)
+            is_last = self._ending.wait(_GATHER_SECONDS)
+            with self._guard:
+                self._urgent.clear()
+                records, self._records = self._records, []
+            if not self._write(records):
+                with self._guard:
+                    self._records = (records + self._records)[: _MAX_WAITING_RECORDS // 2]
+
+    def _write(self, records: list[spool.Usage]) -> bool:
+        with suppress(OSError, VaultError), self._library.open() as vault:
+            if not records:
+                if vault.status(layout.JOURNAL_FOLDER) is None:
+                    return True  # no keeper listens for heartbeats
+                records = [spool.Usage("heartbeat", round(time.time(), 3), self._agent)]
+            if any(record.query for record in records) and not read_settings(vault).record_queries:
+                records = [record._replace(query="") for record in records]
+            client = spool.as_label(self.client)
+            # A plain folder of notes has no spool, and is not given one.
+            with suppress(FileNotFoundError):
+                spool.append(vault, self._id, [record._replace(client=client) for record in records])
+            return True
+        return False
