@@ -9,8 +9,8 @@ from pathlib import Path
 from bench.keeper import keeper_in
 from bench.report import BenchError, Row, duration, print_rows, progress
 from kbvault.index.indexer import ENDLESS
-from kbvault.search.indexed_vault import Library
-from kbvault.store.locations import Config
+from kbvault.search.indexed_vault import IndexedVault
+from kbvault.store.locations import Locations
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
 
@@ -31,7 +31,7 @@ def time_tools(folder: Path) -> dict[str, float]:
     """Return each tool's least CPU time over a few calls, each on a folder of its own."""
     seconds: dict[str, list[float]] = {}
     numbers = iter(range(3 * _TURNS))
-    with closing(Library(Config(str(folder / "vault"), str(folder / "cache")))) as library:
+    with closing(IndexedVault(Locations(str(folder / "vault"), str(folder / "cache")))) as library:
         library.refresh(ENDLESS)
         for tool, key in (
             ("get_links", "backlinks"),
@@ -43,7 +43,7 @@ def time_tools(folder: Path) -> dict[str, float]:
                 arguments = {"path": f"{own}/README.md"}
                 arguments |= {"new_path": f"{own}/intro.md"} if tool == "move_note" else {}
                 before = time.process_time()
-                answer = run_tool(Call(library, patience=ENDLESS), tool, arguments)
+                answer = run_tool(Call(library, waits=ENDLESS), tool, arguments)
                 seconds.setdefault(f"`{tool}`", []).append(time.process_time() - before)
                 if f"{own}/usage.md" not in answer.data.get(key, ()):
                     raise BenchError(f"{tool} missed a link: {answer.text[:300]}")
@@ -55,7 +55,7 @@ def time_folder_moves(folder: Path, count: int) -> float:
         before = keeper.cpu_seconds()
         for number in range(count):
             (folder / f"vault/skills/s{number}").rename(folder / f"vault/memories/s{number}")
-        keeper.settle()
+        keeper.catch_up()
         return keeper.cpu_seconds() - before
 
 

@@ -27,9 +27,9 @@ _MOST_SEARCHES = 200
 
 
 def _filled(pieces: Iterable[str], start: str = "", end: str = "") -> str:
-    data, room = bytearray(start.encode()), _ROOM - len(end)
+    data, max_chars = bytearray(start.encode()), _ROOM - len(end)
     for piece in map(str.encode, pieces):
-        if len(data) + len(piece) > room:
+        if len(data) + len(piece) > max_chars:
             break
         data += piece
     return data.decode() + end
@@ -100,7 +100,7 @@ def measure(text: str, path: str, folder: Path) -> list[Cost]:
                 raise BenchError(f"What was appended to {path} is not found.")
 
         def indexed(word: str) -> str:
-            keeper.settle()
+            keeper.catch_up()
             for _ in range(_MOST_SEARCHES):  # on a busy machine, a search times out behind the indexing
                 reply = OURS.search(server, word)
                 if not reply.is_error and PARTIAL not in reply.text:

@@ -18,8 +18,8 @@ from unittest import mock
 from bench.memory_plot import plot
 from kbvault.index.indexer import ENDLESS
 from kbvault.memory.upkeep.tidy import tidy
-from kbvault.search.indexed_vault import Library
-from kbvault.store.locations import Config
+from kbvault.search.indexed_vault import IndexedVault
+from kbvault.store.locations import Locations
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.run import run_tool
 
@@ -57,7 +57,7 @@ class Year:
     def __init__(self, folder: Path, seed: int, *, upkeep: bool) -> None:
         self._root, self._upkeep = folder / "vault", upkeep
         self._root.mkdir()
-        self._library = Library(Config(str(self._root), str(folder / "cache")))
+        self._library = IndexedVault(Locations(str(self._root), str(folder / "cache")))
         self._random = random.Random(seed)
         self._projects = [Project(name) for name in PROJECTS]
         self._now = float(START)
@@ -147,7 +147,7 @@ class Year:
         self._call("write_note", path=path, content=content, mode=mode, **arguments)
 
     def _call(self, tool: str, **arguments: object) -> Answer:
-        answer = run_tool(Call(self._library, patience=ENDLESS), tool, arguments)
+        answer = run_tool(Call(self._library, waits=ENDLESS), tool, arguments)
         if answer.outcome != "done":
             raise RuntimeError(f"{tool} failed: {answer.text}")
         return answer

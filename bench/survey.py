@@ -45,13 +45,13 @@ def succeeded(reply: Reply) -> Reply:
 
 
 def take_survey(
-    contender: Contender, vault: Path, home: Path, notes: int, queries: list[str], patience: float
+    contender: Contender, vault: Path, home: Path, notes: int, queries: list[str], waits: float
 ) -> Survey:
     progress(f"{contender.name}, {notes:,} notes")
     survey, launch = Survey(notes), contender.launch(vault, home)
     with Client(launch) as client:
         client.greet()
-        _await_index(contender, client, survey, patience)
+        _await_index(contender, client, survey, waits)
         is_ready = survey.indexed_after is not None
         if is_ready:
             _search(contender, client, survey, queries)
@@ -67,13 +67,13 @@ def take_survey(
     return survey
 
 
-def _await_index(contender: Contender, client: Client, survey: Survey, patience: float) -> None:
+def _await_index(contender: Contender, client: Client, survey: Survey, waits: float) -> None:
     count = _SENTINELS if contender.has_index else 1
     sentinels = [survey.notes * (number + 1) // count - 1 for number in range(count)]
     missing = list(sentinels)
     try:
-        while missing and client.age < patience:
-            reply = contender.search(client, marker_of(missing[-1]), patience - client.age)
+        while missing and client.age < waits:
+            reply = contender.search(client, marker_of(missing[-1]), waits - client.age)
             if PARTIAL in reply.text:
                 survey.partial_answers.append(reply.seconds)
             elif name_of(missing[-1]) in reply.text:
@@ -87,7 +87,7 @@ def _await_index(contender: Contender, client: Client, survey: Survey, patience:
         pass
     survey.found_share = 1 - len(missing) / count
     if missing:
-        survey.gave_up_after = patience
+        survey.gave_up_after = waits
     else:
         survey.indexed_after = client.age
 

@@ -94,12 +94,12 @@ class Fleet:
         return self.carry_out(changes.destroy(delete_vaults, remove_network=remove_network), allow=allow)
 
     def status(self) -> Status:
-        with self.connector.session(self.config) as session:
-            return read_status(self._file, session)
+        with self.connector.connect(self.config) as connections:
+            return read_status(self._file, connections)
 
     def verify(self) -> list[Verdict]:
-        with self.connector.session(self.config) as session:
-            return verify(self._file.config, session)
+        with self.connector.connect(self.config) as connections:
+            return verify(self._file.config, connections)
 
     def create_workspace(
         self, name: str, *, agents: Collection[str] = (), allow: Collection[str] = (), **settings: Any
@@ -156,15 +156,15 @@ class Fleet:
 
     def quarantine_agent(self, agent: str, *, allow: Collection[str] = ()) -> str:
         """Cut an agent off at once, and return its full name. No consent is ever needed."""
-        with self.connector.session(self.config) as session:
-            return quarantine.cut_off(self._file.config, session, agent, self.progress)
+        with self.connector.connect(self.config) as connections:
+            return quarantine.cut_off(self._file.config, connections, agent, self.progress)
 
     def release_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
         """End an agent's quarantine, unless the apply that reconnects it would be refused."""
         key = self.agent_key(agent)
         pipeline.vet(self.plan(key), allow)
-        with self.connector.session(self.config) as session:
-            quarantine.lift(self._file.config, session, key)
+        with self.connector.connect(self.config) as connections:
+            quarantine.lift(self._file.config, connections, key)
         try:
             return self.apply(key, allow=allow)
         except (PreflightError, ConsentError) as error:
@@ -176,15 +176,15 @@ class Fleet:
 
     def preview(self, change: Change) -> Plan:
         """The plan for one of `kbfleet.changes`. It writes nothing."""
-        with self.connector.session(self.config) as session:
-            return pipeline.preview(self._file, session, change)
+        with self.connector.connect(self.config) as connections:
+            return pipeline.preview(self._file, connections, change)
 
     def carry_out(
         self, change: Change, *, allow: Collection[str] = (), reviewed: Plan | None = None
     ) -> Report:
         """With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan."""
-        with self.connector.session(self.config) as session:
-            return pipeline.carry_out(self._file, session, change, allow, reviewed, self.progress)
+        with self.connector.connect(self.config) as connections:
+            return pipeline.carry_out(self._file, connections, change, allow, reviewed, self.progress)
 
     def pull(self) -> Path | None:
         """Fetch the fleet file that was last applied. Returns where this copy was kept, if it differed."""
@@ -220,7 +220,7 @@ class Fleet:
                 else suggest(workspace, state.workspaces)
             )
             raise NotFoundError(f"There is no workspace {workspace} on the nodes.", advice)
-        return self._machines().host(state.node_of(workspace)).shell
+        return self._machines().node(state.node_of(workspace)).shell
 
     def guest(self, agent: str) -> "closing[Guest]":
         """An agent's VM, as a context manager."""

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from kbfleet.ansible.variables import Digests
-from kbfleet.domain.observed import GuestFacts, HostFacts, Space, World
+from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
-from kbfleet.engine.connections import Session, reach_nodes
+from kbfleet.engine.connections import Connections, reach_nodes
 from kbfleet.engine.plan.steps import Intent
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.util.text import printable
@@ -69,8 +69,8 @@ class Status:
         return {"healthy": self.healthy, **asdict(self)}
 
 
-def read_status(file: FleetFile, session: Session) -> Status:
-    reach = reach_nodes(file.config, session.machines)
+def read_status(file: FleetFile, connections: Connections) -> Status:
+    reach = reach_nodes(file.config, connections.machines)
     notices = []
     if file.is_behind(reach.state):
         notices.append(
@@ -78,41 +78,45 @@ def read_status(file: FleetFile, session: Session) -> Status:
         )
         file = file.with_text(reach.state.fleet_file)
     digests = Digests(file.config)
-    world, plan = pipeline.survey(file.config, session, reach, Intent(deep=True), digests, settle=False)
+    observed, plan = pipeline.observe_and_plan(
+        file.config, connections, reach, Intent(deep=True), digests, wait_idle=False
+    )
     return Status(
         fleet=file.config.name,
         version=digests.package,
-        workspaces=tuple(_workspace(world, name, digests) for name in sorted(world.state.workspaces)),
+        workspaces=tuple(_workspace(observed, name, digests) for name in sorted(observed.state.workspaces)),
         drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in plan.steps),
         problems=tuple(map(str, plan.problems)),
         notices=(*notices, *plan.notices),
     )
 
 
-def _workspace(world: World, name: str, digests: Digests) -> WorkspaceStatus:
-    record = world.state.workspaces[name]
-    reachable = record.node in world.nodes
-    host = world.nodes[record.node].host if reachable else HostFacts()
-    space, report = host.mounted.get(name, Space(0, 0)), host.keeper_reports.get(name, {})
-    silence = host.time - report.get("updated", 0)
+def _workspace(observed: Observed, name: str, digests: Digests) -> WorkspaceStatus:
+    record = observed.state.workspaces[name]
+    reachable = record.node in observed.nodes
+    facts = observed.nodes[record.node].facts if reachable else NodeFacts()
+    space, report = facts.mounted.get(name, Space(0, 0)), facts.keeper_reports.get(name, {})
+    silence = facts.time - report.get("updated", 0)
     return WorkspaceStatus(
         name=name,
         node=record.node,
         reachable=reachable,
-        mounted=name in host.mounted,
-        keeper=name in host.keepers and silence < KEEPER_SILENCE_SECONDS,
+        mounted=name in facts.mounted,
+        keeper=name in facts.keepers and silence < KEEPER_SILENCE_SECONDS,
         size=space.size,
         free=space.free,
         warnings=tuple(printable(str(warning)) for warning in report.get("warnings", ())),
-        agents=tuple(_agent(world, f"{name}/{agent}", digests, reachable) for agent in sorted(record.agents)),
+        agents=tuple(
+            _agent(observed, f"{name}/{agent}", digests, reachable) for agent in sorted(record.agents)
+        ),
     )
 
 
-def _agent(world: World, key: str, digests: Digests, reachable: bool) -> AgentStatus:
+def _agent(observed: Observed, key: str, digests: Digests, reachable: bool) -> AgentStatus:
     record, vm, inside = (
-        world.state.agent(key),
-        world.vm_of(world.state, key),
-        world.guests.get(key, GuestFacts()),
+        observed.state.agent(key),
+        observed.vm_of(observed.state, key),
+        observed.guests.get(key, GuestFacts()),
     )
     power: Power = "missing" if reachable else "unknown"
     if vm:
@@ -124,7 +128,7 @@ def _agent(world: World, key: str, digests: Digests, reachable: bool) -> AgentSt
         power=power,
         mounted=inside.mounted,
         mcp=inside.answers,
-        version=inside.release,
+        version=inside.package,
         current_template=bool(vm and vm.mark.template == digests.template),
         error=inside.error,
     )

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from kbvault.clients.document import Document
+from kbvault.clients.document import SettingsFile
 from kbvault.clients.syntax import Malformed, syntax_for
 
 ENTRY = {"command": "/bin/kb", "args": ["serve", 'a "b" \\ #é: 😀 //']}
@@ -49,7 +49,7 @@ LAYOUTS = {
 
 
 def edited(path, syntax, edit):
-    document = Document(path, syntax)
+    document = SettingsFile(path, syntax)
     edit(document)
     document.save()
     return path.read_text()
@@ -117,7 +117,7 @@ def test_odd_layouts_keep_their_comments(tmp_path, syntax, text):
     path.write_text(text)
     for edit, arguments in ((add, ENTRY["args"]), (move, ["moved"]), (remove, None)):
         assert edited(path, syntax, edit).count("note") == text.count("note")
-        assert Document(path, syntax).get("servers", "kb", "args") == arguments
+        assert SettingsFile(path, syntax).get("servers", "kb", "args") == arguments
 
 
 def test_json5_values():

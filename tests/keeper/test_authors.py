@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kbvault.keeper.sandbox.guard import pending, watcher
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 from tests.support.keeper import IS_ROOT, running_keeper
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can make files under several uids")
@@ -25,7 +25,7 @@ def add_line(site, path, line, agent):
 
 def credits(site):
     """Each line, with the author of the version that brought it."""
-    site.keeper.settle()
+    site.keeper.catch_up()
     found = {}
     with site.keeper.history.git.blob_reader() as read:
         for commit in site.keeper.history.log()[::-1]:
@@ -55,7 +55,7 @@ def test_each_writer_is_proven_without_waiting_for_the_guard(site):
     with site.keeper.guard.lock:
         for number, agent in enumerate(["alpha", "alpha", "beta", "", "alpha"]):
             if not agent:
-                site.keeper.settle()
+                site.keeper.catch_up()
             add_line(site, "a.md", f"line{number}", agent)
             site.keeper.watcher.drain()
     assert site.authors("a.md") == [ALPHA, BETA, NOBODY, ALPHA]
@@ -69,7 +69,7 @@ def test_writers_that_cannot_be_told_apart_are_nobody_and_a_revert_says_so(site,
     with site.keeper.watcher._lock:
         add_line(site, "a.md", "lie", first)
         add_line(site, "a.md", "truth", "beta")
-    site.spool("beta", 1, ("write", {"path": "a.md", "note_version": version_of(b"base\nlie\ntruth\n")}))
+    site.spool("beta", 1, ("write", {"path": "a.md", "note_version": content_hash(b"base\nlie\ntruth\n")}))
     assert site.authors("a.md") == [BETA, NOBODY]
     (conflict,) = site.vaults.revert("lab", agent="alpha", since="1h").conflicts
     assert (conflict.path, "too closely" in conflict.reason) == ("a.md", True)
@@ -98,7 +98,7 @@ def test_snapshots_give_their_memory_back(site, monkeypatch):
             for agent in ("alpha", "beta"):
                 add_line(site, "a.md", "x" * 500, agent)
                 site.keeper.watcher.drain()
-        site.keeper.settle()
+        site.keeper.catch_up()
     assert site.authors("a.md") == [ALPHA, BETA] * 5
 
 
@@ -120,7 +120,7 @@ def test_two_writers_in_a_folder_that_is_not_watched_yet(site):
         (site.root / "new").mkdir()
         for session, agent in enumerate(["alpha", "beta"]):
             add_line(site, "new/a.md", agent, agent)
-            version = version_of((site.root / "new/a.md").read_bytes())
+            version = content_hash((site.root / "new/a.md").read_bytes())
             site.spool(agent, session, ("write", {"path": "new/a.md", "note_version": version}))
     assert credits(site) == {"alpha": NOBODY, "beta": NOBODY}
 

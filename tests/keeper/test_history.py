@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from kbfleet.errors import UsageError
 from kbvault.keeper.sandbox.history import retention
-from kbvault.keeper.sandbox.history.commits import UNKNOWN, Change, Commit, History
+from kbvault.keeper.sandbox.history.commits import UNKNOWN, BlobChange, Commit, History
 from kbvault.markdown.merge import merge
 from kbvault.store.git import blob_id
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 from tests.support.keeper import running_keeper, wait_until
 
 ALPHA, BETA, NOBODY = ("alpha", "proven"), ("beta", "proven"), ("", "unknown")
@@ -37,7 +37,7 @@ def test_only_creation_and_replacement_prove_an_author(site):
     site.write("a.md", "one\n")
     site.write("a.md", "two\n", agent="beta")
     append(site, "a.md", "three\n")
-    site.keeper.settle()
+    site.keeper.catch_up()
     (site.root / "a.md").rename(site.root / "b.md")
     assert site.authors("a.md") == [ALPHA, BETA, NOBODY, NOBODY]
     assert site.authors("b.md") == [NOBODY]
@@ -82,7 +82,7 @@ def test_a_server_claims_its_deletions_and_moves_but_only_in_its_own_name(tmp_pa
             1,
             ("delete", {"path": "a.md"}),
             ("move", {"path": "moved.md", "old_path": "b.md"}),
-            ("write", {"path": "c.md", "note_version": version_of(b"other text")}),
+            ("write", {"path": "c.md", "note_version": content_hash(b"other text")}),
         )
         (site.root / "a.md").unlink()
         (site.root / "b.md").rename(site.root / "moved.md")
@@ -123,7 +123,7 @@ def test_a_note_and_a_folder_can_take_each_others_name(site):
 def test_a_moved_folder_takes_its_notes_and_stays_guarded(site):
     site.write("old/deep/a.md", "text")
     (site.root / "old").rename(site.root / "new")
-    site.keeper.settle()
+    site.keeper.catch_up()
     assert list(site.keeper.history.notes()) == ["new/deep/a.md"]
     (site.root / "new/deep/run.sh").touch()
     assert list(site.quarantined()) == ["new/deep/run.sh"]
@@ -249,7 +249,7 @@ def test_at_its_cap_the_history_drops_only_what_is_over_a_week_old(tmp_path):
     history.open()
     versions = {days: os.urandom(50_000) for days in (400, 100, 20, 3, 1)}
     commits = [
-        Commit(int(time.time()) - days * 86400, UNKNOWN, [Change("a.md", None, blob_id(content))])
+        Commit(int(time.time()) - days * 86400, UNKNOWN, [BlobChange("a.md", None, blob_id(content))])
         for days, content in versions.items()
     ]
     history.write(commits, {blob_id(content): content for content in versions.values()}, parent=None)

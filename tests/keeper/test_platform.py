@@ -111,7 +111,7 @@ def test_a_wrong_task_adds_nothing(site, call, message):
 
 @given(HOSTILE, HOSTILE, HOSTILE)
 def test_a_tasks_text_stays_text(title, outcome, summary):
-    entry = tasks.Entry("id", "finish", 0, "alpha", *map("".join, (title, outcome, summary)))
+    entry = tasks.TaskRecord("id", "finish", 0, "alpha", *map("".join, (title, outcome, summary)))
     text = page_heading("Tasks", "en") + tasks._render([entry, entry], "en")
     note = parse_note(text)
     assert [section.depth for section in note.sections if section.heading] == [1, 2, 2]

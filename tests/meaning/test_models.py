@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kbvault.cli import main
 from kbvault.errors import BadRequest
-from kbvault.search.semantic.chunks import pieces_of
+from kbvault.search.semantic.chunks import chunks_of
 from kbvault.search.semantic.encoder import Encoder
 from kbvault.search.semantic.model_card import read_card
 from kbvault.search.semantic.prepare import prepare
@@ -100,10 +100,10 @@ def test_a_bad_model_is_refused_and_the_good_one_kept(tmp_path, published, file,
 @settings(derandomize=True, deadline=None)
 @given(st.text(" .\nabé", max_size=300), st.text(" .\nab", max_size=50))
 def test_pieces_lose_nothing_and_an_append_changes_only_the_last(text, more):
-    pieces = pieces_of("T", "", text, 8)
+    pieces = chunks_of("T", "", text, 8)
     assert "".join("".join(piece[2:].split()) for piece in pieces) == "".join(text.split())
     assert max(map(len, pieces)) <= 2 + 48
-    assert pieces_of("T", "", text + more, 8)[: len(pieces) - 1] == pieces[:-1]
+    assert chunks_of("T", "", text + more, 8)[: len(pieces) - 1] == pieces[:-1]
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ SETTINGS = VaultSettings(memory=MemorySettings(project_max_lines=5, experimental
 def site(tmp_path, monkeypatch):
     def turns():
         for _ in range(2):
-            site.keeper.settle()
+            site.keeper.catch_up()
             site.job.turn()
             clock.ahead += 5
 

@@ -145,9 +145,9 @@ def test_a_long_history_moves_to_a_linked_read_only_archive(vault):
 
 def test_an_experimental_profile_is_flagged_after_unused_sessions(vault):
     def session(*paths):
-        uses = [spool.Usage("read", 2**32, "a", path=path) for path in paths]
+        uses = [spool.SpoolRecord("read", 2**32, "a", path=path) for path in paths]
         with VaultDir(vault.root) as folder:
-            spool.append(folder, f"{next(numbers):016x}", [spool.Usage("start", 2**32, "a"), *uses])
+            spool.append(folder, f"{next(numbers):016x}", [spool.SpoolRecord("start", 2**32, "a"), *uses])
 
     numbers = iter(range(10))
     configure(vault, experimental_sessions=3).put(

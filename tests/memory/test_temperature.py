@@ -3,7 +3,7 @@ import time
 import pytest
 
 from kbvault.markdown.content_rules import runnable_code
-from kbvault.memory.temperature.overview import Survey
+from kbvault.memory.temperature.overview import Overview
 from kbvault.memory.temperature.tally import Tally
 from kbvault.paths import layout
 from kbvault.store import spool
@@ -32,7 +32,7 @@ def test_a_used_note_wins_a_tie_unless_pinned_cold(vault, pin, first):
     backdate(vault, "used.md", 1)
     with VaultDir(vault.root) as folder:
         folder.make_folder(layout.SPOOL_FOLDER)
-        spool.append(folder, "0" * 16, [spool.Usage("read", time.time(), "a", path="used.md")] * 3)
+        spool.append(folder, "0" * 16, [spool.SpoolRecord("read", time.time(), "a", path="used.md")] * 3)
     assert vault.found("timeout")[0] == first
 
 
@@ -85,7 +85,7 @@ def test_an_expired_note_comes_last_and_says_so(vault):
 
 
 def test_the_indexes_stay_short_at_ten_thousand_notes():
-    survey = Survey(VaultSettings(), {})
+    survey = Overview(VaultSettings(), {})
     for number in range(10_000):
         survey.see(f"folder-{number % 100}/note-{number}.md", "text", number)
     for number in range(50):
@@ -102,7 +102,7 @@ def test_the_indexes_stay_short_at_ten_thousand_notes():
 
 
 def test_names_and_titles_stay_text_in_the_indexes():
-    survey = Survey(VaultSettings(language="fr"), {})
+    survey = Overview(VaultSettings(language="fr"), {})
     paths = ["a]] <%+ x %>.md", "`$= x`.md", "agents/&lt;%+ x %&gt;.md"]
     for path in paths:
         survey.see(path, '---\ntemperature: hot\ndomain: "<%+ x %>\\n## Forged"\n---\n', 0)

@@ -13,8 +13,8 @@ import pytest
 from kbfleet.ansible import bundle
 from kbfleet.errors import CommandError, SshError
 from kbfleet.machines import mcp
-from kbfleet.machines.node import SshHost
-from kbfleet.machines.ssh.connection import Connection, Target
+from kbfleet.machines.node import SshNode
+from kbfleet.machines.ssh.connection import SshConnection, Target
 from kbfleet.util.clock import Clock
 
 EMPTY_PACKET = struct.pack(">IB", 12, 11) + bytes(11)
@@ -31,7 +31,7 @@ def test_a_malformed_ssh_packet_is_an_ordinary_error():
 
         threading.Thread(target=answer, daemon=True).start()
         with pytest.raises(SshError, match=r"No root SSH to the guest.*index out of range"):
-            Connection(Target("the guest", *server.getsockname(), [], None), patience=4).run(["true"])
+            SshConnection(Target("the guest", *server.getsockname(), [], None), patience=4).run(["true"])
 
 
 def test_a_trickle_of_notifications_does_not_extend_the_wait(monkeypatch):
@@ -75,7 +75,7 @@ class LockShell:
 
 def test_a_lock_that_the_node_has_let_go_closes_the_connection():
     shell = LockShell()
-    with SshHost(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).lock(print):
         assert not shell.closed.is_set()
         shell.ended.set()
         assert shell.closed.wait(60)
@@ -83,7 +83,7 @@ def test_a_lock_that_the_node_has_let_go_closes_the_connection():
 
 def test_a_lock_given_back_leaves_the_connection_open():
     shell, before = LockShell(), set(threading.enumerate())
-    with SshHost(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).lock(print):
         started = set(threading.enumerate()) - before
     for thread in started:
         thread.join(60)
@@ -93,7 +93,7 @@ def test_a_lock_given_back_leaves_the_connection_open():
 def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", Mock(side_effect=KeyError))
     shell = LockShell()
-    with SshHost(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).lock(print):
         assert shell.command[-1].partition("@")[0].isdigit()
 
 

@@ -13,9 +13,12 @@ def faulty(bare_each_version):
     return bare_each_version, bare_each_version.api_server.faults
 
 
-def assert_converged(cluster, strangers=0):
+def assert_converged(cluster, unexpected_clients=0):
     names = cluster.names()
-    assert ([name for name in names if name in EVERY_VM], len(names)) == (EVERY_VM, len(EVERY_VM) + strangers)
+    assert ([name for name in names if name in EVERY_VM], len(names)) == (
+        EVERY_VM,
+        len(EVERY_VM) + unexpected_clients,
+    )
     assert cluster.plan() == {}
 
 
@@ -24,7 +27,7 @@ def test_another_tool_takes_the_id(faulty, in_task):
     cluster, faults = faulty
     faults.take_vmid(in_task=in_task)
     cluster.apply()
-    assert_converged(cluster, strangers=1)
+    assert_converged(cluster, unexpected_clients=1)
 
 
 def test_a_reply_to_each_kind_of_write_is_lost_after_it_has_acted(faulty):
@@ -70,7 +73,7 @@ def test_a_reused_id_is_not_taken_for_our_vm(faulty, pool):
     faults.reuse_vmid(old, name="other", pool=pool)
     before = cluster.vm("other").config
     cluster.apply()
-    assert_converged(cluster, strangers=1)
+    assert_converged(cluster, unexpected_clients=1)
     assert address not in cluster.exported("atelier")
     cluster.fleet().destroy()
     assert (cluster.names(), cluster.vm("other").config) == (["other"], before)

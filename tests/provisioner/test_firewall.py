@@ -5,9 +5,9 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 
 from kbfleet.config.schema import Destination
-from kbfleet.domain.firewall import Rule, Surroundings, guest_rules
+from kbfleet.domain.firewall import NetworkContext, Rule, guest_rules
 
-AROUND = Surroundings("10.77.0.0/22", "10.77.0.1", ["192.168.1.1"], ["192.168.1.10", "203.0.113.10"])
+AROUND = NetworkContext("10.77.0.0/22", "10.77.0.1", ["192.168.1.1"], ["192.168.1.10", "203.0.113.10"])
 PLACES = {
     "nfs": ("10.77.0.1", 2049),
     "dns": ("192.168.1.1", 53),

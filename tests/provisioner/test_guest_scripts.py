@@ -11,7 +11,7 @@ import pytest
 from kbfleet.domain.observed import GuestFacts
 from kbfleet.machines.guest import SshGuest
 from kbfleet.machines.scripts import forged_frames, python_script
-from kbfleet.workflows.verify.promises import PROMISES, Evidence, Findings
+from kbfleet.workflows.verify.promises import PROMISES, Findings, ProbeResults
 
 SOURCE, VAULT = "10.77.0.1:/data/vaults/w", "/home/agent/kb"
 TOKEN = "0a1b2c3d-1111-2222-3333-444455556666"
@@ -61,7 +61,7 @@ def test_the_facts_name_the_installed_release_and_its_service(guest, machine):
     machine.put({"opt/kbvault/0123456789ab-py3.13/kb": "", "active/kbvault.service": ""})
     (machine.root / "usr/local/bin/kb").unlink()
     (machine.root / "usr/local/bin/kb").symlink_to(machine.root / "opt/kbvault/0123456789ab-py3.13/kb")
-    assert guest.facts(SOURCE) == GuestFacts(release="0123456789ab", service=True)
+    assert guest.facts(SOURCE) == GuestFacts(package="0123456789ab", service=True)
 
 
 def test_a_sealed_template_has_no_identity_and_no_first_boot(guest, machine):
@@ -102,7 +102,9 @@ def broken_promises(machine, server_port, **asked):
     machine.put({"answers/ip": "[ $1 != -o ] || echo local 127.0.0.1 dev lo"})
     defaults = {"vault": VAULT, "server": ["127.0.0.1", server_port], "wait": 30, "other_vaults": [SOURCE]}
     answer = machine.run(python_script("probes", json.dumps(defaults | asked))).stdout
-    seen = Evidence(Findings.model_validate_json(answer), [], {hashlib.sha256(TOKEN.encode()).hexdigest()})
+    seen = ProbeResults(
+        Findings.model_validate_json(answer), [], {hashlib.sha256(TOKEN.encode()).hexdigest()}
+    )
     return {name: breaches for name, promise in PROMISES.items() if (breaches := promise.breaches(seen))}
 
 
@@ -111,8 +113,8 @@ def test_the_probes_see_every_breach_and_leave_nothing_behind(machine, open_port
     machine.put(
         {note: TOKEN, "root/token": f"user!name={TOKEN}\n", "proc/mounts": f"x {VAULT} nfs4 rw,nosuid 0 0\n"}
     )
-    doors = {"node ssh": ["127.0.0.1", open_port], "agent bob": ["127.0.0.1", closed_port]}
-    broken = broken_promises(machine, open_port, doors=doors, borrowed="127.0.0.9")
+    endpoints = {"node ssh": ["127.0.0.1", open_port], "agent bob": ["127.0.0.1", closed_port]}
+    broken = broken_promises(machine, open_port, endpoints=endpoints, borrowed="127.0.0.9")
     broken.pop("no-execution", None)  # depends on how this computer mounts its temporary folder
     assert broken == {
         "mount-options": [f"the mount lacks {option}" for option in ("nodev", "noexec", "nosymfollow")],
@@ -130,7 +132,7 @@ def test_the_probes_see_every_breach_and_leave_nothing_behind(machine, open_port
 
 def test_a_vm_with_no_mount_and_no_network_proves_nothing(machine, closed_port):
     machine.put({"answers/unshare": "exit 32"})
-    broken = broken_promises(machine, closed_port, doors={}, borrowed="127.0.0.9")
+    broken = broken_promises(machine, closed_port, endpoints={}, borrowed="127.0.0.9")
     assert set(PROMISES) - set(broken) == {"no-credentials", "no-forged-frames"}
     assert all(breaches[0].startswith(("not shown", "the mount lacks")) for breaches in broken.values())
 
@@ -173,7 +175,7 @@ class Node:
     ],
 )
 def test_the_frame_probe_names_what_arrived(passes, expected):
-    link = forged_frames.Link(Node(passes), Node.OWN, Node.ADDRESS)
+    link = forged_frames.RawLink(Node(passes), Node.OWN, Node.ADDRESS)
     assert forged_frames.received_frames(link, [f"10.77.3.{n}" for n in range(8)], 30) == expected
 
 

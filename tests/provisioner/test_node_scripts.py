@@ -8,7 +8,7 @@ import pytest
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines import scripts
-from kbfleet.machines.node import SshHost
+from kbfleet.machines.node import SshNode
 from kbfleet.machines.scripts import script
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
@@ -23,7 +23,7 @@ esac"""
 
 @pytest.fixture
 def host(machine):
-    return SshHost(machine, "studio", Clock())
+    return SshNode(machine, "studio", Clock())
 
 
 def record(backing, size=0):
@@ -148,7 +148,7 @@ def test_the_survey_of_a_node_in_use(host, machine):
             "etc/kbfleet/workspaces/cut.json": '{"fle',
         }
     )
-    facts = host.survey(["lvm-thin:pve/data", "lvm-thin:no/such", "zfs:tank", "zfs:none"])
+    facts = host.facts(["lvm-thin:pve/data", "lvm-thin:no/such", "zfs:tank", "zfs:none"])
     assert facts.addresses == {"192.0.2.10/24": "eno1.40", "10.77.0.1/22": "kbnet", "10.9.0.1/24": "vmbr1"}
     assert (facts.uplink, facts.forwarding, facts.stable_macs) == ("eno1.40", {"kbnet"}, {"vmbr1"})
     assert (facts.nfs_running, facts.nfsv3, facts.nfs_clients) == (True, True, {"10.77.0.3"})
@@ -158,7 +158,7 @@ def test_the_survey_of_a_node_in_use(host, machine):
 
     host.enable_forwarding("eno1.40")
     machine.put({"sys/class/net/kbnet/addr_assign_type": "3\n"})
-    facts = host.survey([])
+    facts = host.facts([])
     assert (facts.forwarding, facts.stable_macs) == ({"kbnet", "eno1.40"}, {"kbnet", "vmbr1"})
     assert "\nnet/ipv4/conf/eno1.40/forwarding = 1\n" in machine.read("etc/sysctl.d/90-kbfleet-eno1.40.conf")
 
@@ -175,7 +175,7 @@ def test_the_survey_of_a_node_in_use(host, machine):
 )
 def test_a_nodes_own_exports_are_seen_even_while_the_server_is_stopped(host, machine, path, text, expected):
     machine.put({path: text})
-    assert host.survey([]).other_exports == expected
+    assert host.facts([]).other_exports == expected
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from kbfleet.ansible.variables import Digests
 from kbfleet.domain.exports import exports_text
 from kbfleet.domain.firewall import GuestFirewall
 from kbfleet.domain.marks import Mark, read_mark
-from kbfleet.domain.observed import HostFacts, Node, Sdn, Storage, Vm, World
+from kbfleet.domain.observed import Node, NodeFacts, Observed, Sdn, Storage, Vm
 from kbfleet.domain.property_strings import join_properties, properties
 from kbfleet.domain.state import State, WorkspaceRecord, merge_states, parse_state
 from kbfleet.engine.plan import actions
@@ -39,12 +39,12 @@ def config_of(teams):
 
 def plan_for(teams, state, intent=None, vms=(), exports=None):
     store = Storage("dir", frozenset({"images", "import"}), shared=False, free=1 << 50)
-    host = HostFacts(free={"loop": 1 << 50}, export_files=exports or {})
+    host = NodeFacts(free={"loop": 1 << 50}, export_files=exports or {})
     storages = {"local": store, "local-lvm": store}
     nodes = {name: Node(name, host, 1 << 40, 0, storages, frozenset(), (), False) for name in "pq"}
-    world = World("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, vms, frozenset(), state)
+    observed = Observed("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, vms, frozenset(), state)
     config = config_of(teams)
-    return make_plan(config, world, Digests(config), intent or Intent())
+    return make_plan(config, observed, Digests(config), intent or Intent())
 
 
 @given(fleets, fleets)

@@ -4,7 +4,7 @@ import pytest
 
 from kbfleet.config.load import parse_fleet
 from kbfleet.domain.guest_os import names_another_system
-from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.own_bridge import bridge_warnings
 from kbfleet.errors import ApplyError, PreflightError
 from kblab.api import STOCK_STORAGES, NodeSpec, StorageSpec
@@ -95,7 +95,7 @@ def test_what_a_bridge_of_the_operators_may_lack(tmp_path, facts, rules, expecte
     config = parse_fleet(fleet_text(TWO_WORKSPACES, network=OWN_BRIDGE), tmp_path / "fleet.yml")
     sound = {"addresses": {"10.9.0.1/24": "vmbr0"}, "forwarding": {"vmbr0", "eno1"}, "stable_macs": {"vmbr0"}}
     warnings = bridge_warnings(
-        config, "pve", HostFacts(uplink="eno1", **sound | facts), rules, nftables=False
+        config, "pve", NodeFacts(uplink="eno1", **sound | facts), rules, nftables=False
     )
     assert len(warnings) == len(expected)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))

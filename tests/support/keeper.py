@@ -94,7 +94,7 @@ class Site:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         self.keeper.watcher.drain()
         self.put(path, content, agent)
-        self.keeper.settle()
+        self.keeper.catch_up()
 
     def put(self, path, content, agent="alpha"):
         """As an agent's server does: a new file under the agent's uid, renamed into place."""
@@ -118,7 +118,9 @@ class Site:
         """Each event is a name, or a name with a dictionary of fields."""
         path = self.root / ".kb/spool" / f"{session:016x}.jsonl"
         pairs = [(event, {}) if isinstance(event, str) else event for event in events]
-        lines = [spool.Usage(event, time.time(), "any name", **fields).to_line() for event, fields in pairs]
+        lines = [
+            spool.SpoolRecord(event, time.time(), "any name", **fields).to_line() for event, fields in pairs
+        ]
         # Held back until the file has its owner, which an NFS server gives from the start.
         with self.keeper.usage._lock:
             with path.open("ab") as file:
@@ -165,6 +167,6 @@ def running_keeper(folder, timings=None, **changes):
     """`timings` holds changes to QUICK; `changes`, to the workspace's file."""
     workspace = Workspace.from_dict(workspace_data(folder, **changes))
     with socket_folder(), running(workspace, replace(QUICK, **timings or {})) as keeper:
-        keeper.settle()
+        keeper.catch_up()
         yield Site(keeper)
     assert not keeper.crashed

@@ -66,7 +66,7 @@ def fleet():
 @pytest.fixture(scope="session")
 def proxmox(fleet):
     """The API, with the fleet's own token."""
-    with Connector().session(fleet.config) as session:
+    with Connector().connect(fleet.config) as session:
         yield session.api
 
 

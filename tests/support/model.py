@@ -117,7 +117,7 @@ class Model:
         self._check(self._sync())
 
     def _check(self, may_remove):
-        self._site.keeper.settle()
+        self._site.keeper.catch_up()
         present = tokens_in(*self._notes().values())
         lost = self._owed - present - (may_remove or set())
         assert not lost, "\n".join([f"Lost {sorted(lost)} in the last of these steps:", *self.log])
@@ -280,7 +280,7 @@ class Model:
         before = self._notes()
         self._site.spool("beta", next(self._session_ids), "start", "end")
         for _ in range(2):
-            self._site.keeper.settle()
+            self._site.keeper.catch_up()
             self._upkeep.turn()
             self._clock.ahead += 5
         changed = {path: text for path, text in self._notes().items() if before.get(path) != text}

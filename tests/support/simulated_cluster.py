@@ -41,7 +41,7 @@ class Cluster(Connector):
         self.nodes = {spec.name: NodeSystem(spec.name) for spec in specs}
         self.path = folder / "fleet.yml"
         self.own_key = public_key(1)
-        self.baked_release = ""
+        self.baked_package = ""
         self.os_release = {"ID": "debian", "VERSION_ID": "13"}
         self.mirror_obstacle = ""
         self.failing_plays = set()
@@ -197,7 +197,7 @@ class Cluster(Connector):
 
     def _powered(self, boot):
         mac, known = boot.nics[0].mac, self._guests.get(boot.vmid)
-        inside = known[1] if known and known[3] == mac else GuestSystem(self.baked_release)
+        inside = known[1] if known and known[3] == mac else GuestSystem(self.baked_package)
         self._guests[boot.vmid] = (address_of(boot), inside, self._nodes_by_vm(boot.vmid), mac)
 
     def _nodes_by_vm(self, vmid):

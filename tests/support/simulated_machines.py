@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kbfleet.domain.exports import clients_in
-from kbfleet.domain.observed import GuestFacts, HostFacts, Space
+from kbfleet.domain.observed import GuestFacts, NodeFacts, Space
 from kbfleet.domain.paths import history_path
 from kbfleet.errors import CommandError, HostKeyError, SshError
 
@@ -20,7 +20,7 @@ class NodeSystem:
     name: str
     reachable: bool = True
     states: dict = field(default_factory=dict)  # by fleet
-    release: str = ""
+    package: str = ""
     nfs_running: bool = False
     nfsv3: bool = False
     other_exports: bool = False
@@ -44,7 +44,7 @@ class NodeSystem:
 
 @dataclass
 class GuestSystem:
-    release: str
+    package: str
     source: str = ""
     service: bool = True
     hangs: bool = False
@@ -57,8 +57,8 @@ class SimulatedMachines:
     def __init__(self, cluster, fleet):
         self.cluster, self.fleet = cluster, fleet
 
-    def host(self, node):
-        return SimulatedHost(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node), self.fleet)
+    def node(self, node):
+        return SimulatedNode(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node), self.fleet)
 
     def guest(self, node, name, address, host_key):
         return SimulatedGuest(self.cluster, name, address, host_key)
@@ -66,15 +66,15 @@ class SimulatedMachines:
     def own_keys(self):
         return frozenset([self.cluster.own_key])
 
-    def play_host(self, node, *, disable_nfsv3):
+    def play_node(self, node, *, disable_nfsv3):
         system = self.cluster.nodes[node]
         with self.cluster.writing("play", node):
             assert disable_nfsv3 or not (system.nfsv3 and system.other_exports)
-            system.release, system.nfs_running, system.nfsv3 = self.cluster.package(), True, False
+            system.package, system.nfs_running, system.nfsv3 = self.cluster.package(), True, False
 
     def play_template(self, node, address, host_key):
         with self.cluster.writing("play", "template"):
-            self.cluster.baked_release = self.cluster.package()
+            self.cluster.baked_package = self.cluster.package()
 
     def play_agent(self, state, key, *, from_template):
         with self.cluster.writing("play", key):
@@ -82,13 +82,13 @@ class SimulatedMachines:
                 raise CommandError(f"The playbook failed on {key}.")
             if not from_template:
                 inside = self.cluster.inside(state.agent(key).vmid)
-                inside.release, inside.service = self.cluster.package(), True
+                inside.package, inside.service = self.cluster.package(), True
 
     def close(self):
         """There is no connection to close."""
 
 
-class SimulatedHost:
+class SimulatedNode:
     def __init__(self, cluster, system, fleet):
         self.cluster, self.system, self.fleet = cluster, system, fleet
 
@@ -115,11 +115,11 @@ class SimulatedHost:
         with self.cluster.writing("state", self.system.name):
             self.system.states[self.fleet] = text
 
-    def survey(self, backings):
+    def facts(self, backings):
         system, now = self.system, time.time()
-        return HostFacts(
+        return NodeFacts(
             time=now,
-            release=system.release,
+            package=system.package,
             addresses=dict(system.addresses),
             uplink=system.uplink,
             forwarding=frozenset(system.forwarding),
@@ -182,7 +182,7 @@ class SimulatedHost:
 
     def set_up_keeper(self, workspace, description):
         with self.cluster.writing("keeper", workspace):
-            assert self.system.release and workspace in self.system.mounted
+            assert self.system.package and workspace in self.system.mounted
             self.system.descriptions[workspace] = json.loads(description)
             self.system.histories.setdefault(history_path(workspace), workspace)
             self.system.keepers.add(workspace)
@@ -198,9 +198,9 @@ class SimulatedHost:
             if text:
                 system.export_files[workspace] = text
                 system.exported[workspace] = {key: ",".join(value) for key, value in clients_in(text).items()}
-            if strangers := system.exported_elsewhere.get(workspace):
-                system.exported.setdefault(workspace, {}).update(dict.fromkeys(strangers, "rw"))
-                raise CommandError(f"Another exports file gives {', '.join(strangers)} access.")
+            if unexpected_clients := system.exported_elsewhere.get(workspace):
+                system.exported.setdefault(workspace, {}).update(dict.fromkeys(unexpected_clients, "rw"))
+                raise CommandError(f"Another exports file gives {', '.join(unexpected_clients)} access.")
 
 
 class SimulatedGuest:
@@ -244,7 +244,7 @@ class SimulatedGuest:
         inside = self._inside()
         if inside.hangs:
             self.cluster.closing.wait()
-        return GuestFacts(mounted=inside.source == source, release=inside.release, service=inside.service)
+        return GuestFacts(mounted=inside.source == source, package=inside.package, service=inside.service)
 
     def probe(self):
         inside = self._inside()

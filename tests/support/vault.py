@@ -7,8 +7,8 @@ import sys
 import time
 
 from kbvault.index.indexer import ENDLESS
-from kbvault.search.indexed_vault import Library
-from kbvault.store.locations import Config
+from kbvault.search.indexed_vault import IndexedVault
+from kbvault.store.locations import Locations
 from kbvault.tools.call import Call
 from kbvault.tools.run import run_tool
 from kbvault.tools.session import Session
@@ -38,7 +38,7 @@ class ScratchVault:
     def __init__(self, folder, **config):
         self.root, self.cache = folder / "vault", folder / "cache"
         self.root.mkdir(exist_ok=True)
-        self.library = Library(Config(str(self.root), str(self.cache), **config))
+        self.library = IndexedVault(Locations(str(self.root), str(self.cache), **config))
         self.session = Session()
 
     def put(self, files):
@@ -59,7 +59,7 @@ class ScratchVault:
         return {str(path.relative_to(self.root)): path.read_bytes() for path in files}
 
     def call(self, tool, **arguments):
-        return run_tool(Call(self.library, self.session, patience=ENDLESS), tool, arguments)
+        return run_tool(Call(self.library, self.session, waits=ENDLESS), tool, arguments)
 
     def write(self, path, content, **arguments):
         return self.call("write_note", path=path, content=content, **arguments)

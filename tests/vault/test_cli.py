@@ -11,7 +11,7 @@ from kbvault.cli import DELEGATED, main
 from kbvault.cli.parser import build_parser
 from kbvault.errors import BadRequest
 from kbvault.store import spool
-from kbvault.store.locations import load_config
+from kbvault.store.locations import load_locations
 from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.vault import KB
 
@@ -102,12 +102,12 @@ def test_the_machine_s_settings_concern_its_own_vault_only(tmp_path, monkeypatch
     path.write_text(
         json.dumps({"version": 1, "vault": "/a", "socket": "/s", "require_mount": True}), "utf-8-sig"
     )
-    assert (load_config().vault, load_config("/a/").require_mount) == ("/a", True)
-    assert (load_config("/b").socket, load_config("/b").require_mount) == ("", False)
+    assert (load_locations().vault, load_locations("/a/").require_mount) == ("/a", True)
+    assert (load_locations("/b").socket, load_locations("/b").require_mount) == ("", False)
     for text in ("{", "[]", '{"version": 2}', '{"version": 1, "require_mount": "no"}'):
         path.write_text(text)
         with pytest.raises(BadRequest, match=r"settings\.json"):
-            load_config("/a")
+            load_locations("/a")
 
 
 def test_workspace_settings_round_trip_and_refuse_bad_values():
@@ -123,9 +123,9 @@ JUNK = (
 )
 
 
-@given(st.dictionaries(st.sampled_from(spool.Usage._fields), JUNK, max_size=2))
+@given(st.dictionaries(st.sampled_from(spool.SpoolRecord._fields), JUNK, max_size=2))
 def test_a_spool_line_is_sound_or_dropped(damage):
-    sound = spool.Usage("read", 1.5, "agent", path="a.md")
+    sound = spool.SpoolRecord("read", 1.5, "agent", path="a.md")
     assert spool.parse_line(sound.to_line()) == sound
     record = spool.parse_line(json.dumps(json.loads(sound.to_line()) | damage).encode())
     assert record is None or (record.path == "a.md" and isinstance(record.agent + record.query, str))

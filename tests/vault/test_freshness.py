@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from kbvault.index import loader
-from kbvault.index.indexer import Patience
+from kbvault.index.indexer import WaitLimits
 from kbvault.store import inotify, journal
 from kbvault.store.files import VaultDir
 from kbvault.store.journal import JournalReader, JournalWriter
@@ -125,7 +125,7 @@ def test_during_the_first_index_answers_come_and_say_that_they_are_partial(vault
     monkeypatch.setattr(loader.Loader, "load", slow_load)
 
     def impatient_search():
-        answer = run_tool(Call(vault.library, patience=Patience(120, 0)), "search_notes", {"query": "walrus"})
+        answer = run_tool(Call(vault.library, waits=WaitLimits(120, 0)), "search_notes", {"query": "walrus"})
         return answer if answer.data["hits"] else None
 
     answer = eventually(impatient_search)

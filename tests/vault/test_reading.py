@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kbvault.limits import MAX_RESULT_CHARACTERS
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 PROJECT = "# P\nintro\n## Operations\nrun it\n## Current state\nall well\n## History\nlong ago\n"
 
@@ -15,7 +15,7 @@ PROJECT = "# P\nintro\n## Operations\nrun it\n## Current state\nall well\n## His
 )
 def test_a_note_is_read_by_path_or_link_name(vault, name):
     answer = vault.put({"a/Été.md": "text"}).call("read_note", path=name)
-    assert (answer.data["path"], answer.data["version"]) == ("a/Été.md", version_of(b"text"))
+    assert (answer.data["path"], answer.data["version"]) == ("a/Été.md", content_hash(b"text"))
 
 
 def test_the_text_is_marked_as_data_with_a_mark_it_cannot_hold(vault):

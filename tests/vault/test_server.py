@@ -16,10 +16,10 @@ from mcp import Client, StdioServerParameters
 
 from kbvault.cli import main
 from kbvault.server.probe import probe
-from kbvault.server.protocol import Connection, Host
+from kbvault.server.protocol import McpConnection, ToolRunner
 from kbvault.server.wire import MAX_LINE_BYTES
 from kbvault.store import spool
-from kbvault.store.locations import Config
+from kbvault.store.locations import Locations
 from kbvault.store.lock import vault_lock
 from kbvault.store.settings import VaultSettings
 from kbvault.tools.session import Session
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.timeout(600)
 
 class Service:
     def __init__(self, vault, socket):
-        self.config = Config(str(vault.root), str(vault.cache), socket=socket)
+        self.config = Locations(str(vault.root), str(vault.cache), socket=socket)
         self.environment = vault.environment(KB_SOCKET=socket, KB_TIMEOUT="300")
 
     def start(self):
@@ -122,7 +122,9 @@ def test_while_the_vault_hangs_calls_fail_in_time_and_afterwards_work(open_vault
 
     async def story():
         reader, answers = asyncio.StreamReader(), asyncio.Queue()
-        serving = asyncio.create_task(Connection(Host(vault.library), Session(), reader, answers.put).serve())
+        serving = asyncio.create_task(
+            McpConnection(ToolRunner(vault.library), Session(), reader, answers.put).serve()
+        )
 
         async def ask(tool, **arguments):
             params = {"name": tool, "arguments": arguments, "_meta": ENVELOPE}

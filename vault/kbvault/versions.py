@@ -3,5 +3,5 @@
 import hashlib
 
 
-def version_of(data: bytes) -> str:
+def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]

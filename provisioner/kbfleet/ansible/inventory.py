@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kbfleet.ansible.variables import agent_variables, host_variables
+from kbfleet.ansible.variables import agent_variables, node_variables
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.paths import vm_name
 from kbfleet.domain.state import State
@@ -68,7 +68,7 @@ def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[str, 
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_ssh_common_args": f"-F {shlex.quote(str(write_ssh_config(config, nodes, targets)))}",
     }
-    hosts = {node_alias(node): {**host_variables(config), **connection} for node in nodes}
+    hosts = {node_alias(node): {**node_variables(config), **connection} for node in nodes}
     groups = {"vault_hosts": list(hosts), "agents": [vm_name(key) for key in guests]}
     for key, member in guests.items():
         hosts[vm_name(key)] = {**member.variables, **connection, "kbfleet_address": member.address}

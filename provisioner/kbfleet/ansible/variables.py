@@ -13,7 +13,7 @@ from kbfleet.util.digests import digest_folder, digest_of
 from kbvault.search.semantic.model_card import is_folder_name
 
 
-def host_variables(config: FleetConfig) -> dict[str, Any]:
+def node_variables(config: FleetConfig) -> dict[str, Any]:
     return {"kb_keeper_restic": config.backup is not None}
 
 
@@ -49,7 +49,7 @@ class Digests:
         self._folder = functools.cache(digest_folder)
         self.package = package_digest()
         ours = digest_of(self.package, self._folder(ROLES), self._folder(PLAYBOOK.parent))
-        self.host = digest_of(ours, host_variables(config))
+        self.node = digest_of(ours, node_variables(config))
         self.software = digest_of(ours, self._roles(config.template.roles), config.template.vars)
         # What an agent with nothing of its own would need, which the template already holds.
         self.baked_roles = digest_of(list(config.defaults.clients), [], {})

@@ -134,13 +134,13 @@ def quarantine(call: Invocation, agent: Agent) -> None:
 
     Example: kbfleet agent quarantine alice
     """
-    from kbfleet.engine.events import Outcome, Report
+    from kbfleet.engine.events import Report, StepOutcome
 
     began = time.monotonic()
     with call.progress("Run the same command again.", with_plan=False):
         key = call.fleet.quarantine_agent(agent, allow=call.allow)
     seconds = time.monotonic() - began
-    call.sum_up(Report((Outcome(f"agent {key}", "done", seconds=seconds),), seconds=seconds))
+    call.sum_up(Report((StepOutcome(f"agent {key}", "done", seconds=seconds),), seconds=seconds))
     call.output.print(
         f"`kbfleet vault revert` undoes what it wrote; `kbfleet agent release {key}` lets it back."
     )

@@ -9,8 +9,8 @@ from ipaddress import IPv4Network
 from typing import Any, TypeVar
 
 from kbfleet.config.addresses import check_address, check_host, check_subnet
-from kbfleet.config.document import Document, table_at
-from kbfleet.config.problems import MAX_REPORTED, Fault, Keys, quoted
+from kbfleet.config.document import FleetDocument, mapping_at
+from kbfleet.config.problems import MAX_REPORTED, FileProblem, Keys, quoted
 from kbfleet.config.schema import NetworkConfig
 from kbfleet.config.values import check_identifier, check_name, check_public_key, text_of
 from kbfleet.util.text import suggest
@@ -18,132 +18,138 @@ from kbfleet.util.text import suggest
 T = TypeVar("T")
 
 
-def crosscheck(document: Document) -> Iterator[Fault]:
+def crosscheck(document: FleetDocument) -> Iterator[FileProblem]:
     for check in (_certificate, _nodes, _placement, _network, _vm_names, _renames, _keys, _egress):
         yield from check(document)
 
 
-def _certificate(document: Document) -> Iterator[Fault]:
-    proxmox = table_at(document.data, ("proxmox",))
+def _certificate(document: FleetDocument) -> Iterator[FileProblem]:
+    proxmox = mapping_at(document.data, ("proxmox",))
     if proxmox.get("fingerprint") and proxmox.get("ca_file"):
-        yield document.fault(("proxmox", "ca_file"), "`fingerprint` is given too. Keep one of the two.")
+        yield document.problem(("proxmox", "ca_file"), "`fingerprint` is given too. Keep one of the two.")
 
 
-def _nodes(document: Document) -> Iterator[Fault]:
+def _nodes(document: FleetDocument) -> Iterator[FileProblem]:
     places: dict[Keys, object] = {}
-    for name in table_at(document.data, ("nodes",)):
-        node = table_at(document.data, ("nodes", name))
+    for name in mapping_at(document.data, ("nodes",)):
+        node = mapping_at(document.data, ("nodes", name))
         if address := _valid(check_host, node.get("address")):
             places["nodes", name, "address"] = (address, str(node.get("port") or 22))
     for keys, first in _repeats(places):
-        yield document.fault(keys, f"The node {quoted(first[1])} has this address too. Give each its own.")
+        yield document.problem(keys, f"The node {quoted(first[1])} has this address too. Give each its own.")
 
 
-def _placement(document: Document) -> Iterator[Fault]:
-    nodes = [name for name in table_at(document.data, ("nodes",)) if _valid(check_identifier, name)]
+def _placement(document: FleetDocument) -> Iterator[FileProblem]:
+    nodes = [name for name in mapping_at(document.data, ("nodes",)) if _valid(check_identifier, name)]
     known = set(nodes)
     for keys, value in _in_workspaces(document, "node"):
         if nodes and (node := _valid(check_identifier, value)) and node not in known:
-            yield document.fault(keys, f"{node} is not among `nodes`. {suggest(node, nodes[:MAX_REPORTED])}")
+            yield document.problem(
+                keys, f"{node} is not among `nodes`. {suggest(node, nodes[:MAX_REPORTED])}"
+            )
 
 
-def _network(document: Document) -> Iterator[Fault]:
-    network = table_at(document.data, ("network",))
+def _network(document: FleetDocument) -> Iterator[FileProblem]:
+    network = mapping_at(document.data, ("network",))
     subnet = _valid(check_subnet, network.get("subnet") or NetworkConfig.model_fields["subnet"].default)
     gateway = _valid(check_address, network.get("gateway"))
     if network.get("gateway") and not network.get("bridge"):
-        yield document.fault(
+        yield document.problem(
             ("network", "gateway"), "This is only for an existing bridge. Name the `bridge`, or remove this."
         )
     if subnet is None:
         return
     if gateway and not subnet.network_address < gateway < subnet.broadcast_address:
-        yield document.fault(
+        yield document.problem(
             ("network", "gateway"), f"{gateway} is not a host of {subnet}. Correct it, or the `subnet`."
         )
     needed = _addresses_needed(document)
     if _usable(subnet) < needed:
-        yield document.fault(
+        yield document.problem(
             ("network", "subnet"),
             f"{subnet} has {_usable(subnet)} addresses, and the agents, nodes and gateway need {needed}. "
             f"Use a /{32 - (needed + 1).bit_length()} or a wider network.",
         )
 
 
-def _addresses_needed(document: Document) -> int:
+def _addresses_needed(document: FleetDocument) -> int:
     """One for the gateway, one for each agent, and two for each node: its own and a template build's."""
-    return 1 + len(_agents(document)) + 2 * max(len(table_at(document.data, ("nodes",))), 1)
+    return 1 + len(_agents(document)) + 2 * max(len(mapping_at(document.data, ("nodes",))), 1)
 
 
 def _usable(subnet: IPv4Network) -> int:
     return max(subnet.num_addresses - 2, 0)
 
 
-def _vm_names(document: Document) -> Iterator[Fault]:
+def _vm_names(document: FleetDocument) -> Iterator[FileProblem]:
     for keys, first in _repeats({keys: f"{keys[1]}-{keys[3]}" for keys in _agents(document)}):
-        yield document.fault(
+        yield document.problem(
             keys,
             f"Its VM would be named {quoted(f'{keys[1]}-{keys[3]}')}, "
             f"as is that of the agent on line {document.line_of(first)}. Rename one of the two.",
         )
 
 
-def _renames(document: Document) -> Iterator[Fault]:
+def _renames(document: FleetDocument) -> Iterator[FileProblem]:
     former = {
         keys: name
         for keys, value in _in_workspaces(document, "renamed_from")
         if (name := _valid(check_name, value))
     }
     for keys, name in former.items():
-        if name in table_at(document.data, ("workspaces",)):
-            yield document.fault(
+        if name in mapping_at(document.data, ("workspaces",)):
+            yield document.problem(
                 keys,
                 f"The workspace {name} is still in this file. Remove this line once the rename is applied.",
             )
     for keys, first in _repeats(former):
-        yield document.fault(keys, f"{quoted(first[1])} is renamed from it too. Only one can keep its vault.")
+        yield document.problem(
+            keys, f"{quoted(first[1])} is renamed from it too. Only one can keep its vault."
+        )
 
 
-def _keys(document: Document) -> Iterator[Fault]:
+def _keys(document: FleetDocument) -> Iterator[FileProblem]:
     for group in [("ssh", "operators"), *(keys for keys, _ in _in_workspaces(document, "people"))]:
         owners = {
             (*group, name): key
-            for name, line in table_at(document.data, group).items()
+            for name, line in mapping_at(document.data, group).items()
             if (key := _valid(check_public_key, line))
         }
         for keys, first in _repeats(owners):
-            yield document.fault(keys, f"This is also the key of {quoted(first[-1])}. Give each their own.")
+            yield document.problem(keys, f"This is also the key of {quoted(first[-1])}. Give each their own.")
 
 
-def _egress(document: Document) -> Iterator[Fault]:
+def _egress(document: FleetDocument) -> Iterator[FileProblem]:
     """A list whose last item was taken out must not fall back to a default that opens everything."""
     rules = list(_in_workspaces(document, "egress"))
-    if "egress" in (template := table_at(document.data, ("template",))):
+    if "egress" in (template := mapping_at(document.data, ("template",))):
         rules.append((("template", "egress"), template["egress"]))
     for keys, egress in rules:
         if egress is None:
-            yield document.fault(keys, "This has no value. Write internet, none, or a list of destinations.")
+            yield document.problem(
+                keys, "This has no value. Write internet, none, or a list of destinations."
+            )
         for index, rule in enumerate(egress if isinstance(egress, list) else [egress]):
             if not isinstance(rule, dict) or rule.get("ports"):
                 continue
             if "ports" in rule:
-                yield document.fault(
+                yield document.problem(
                     (*keys, index, "ports"), "List some, or remove this to allow all traffic."
                 )
             elif "protocol" in rule:
-                yield document.fault((*keys, index, "protocol"), "This applies to `ports`. Add them.")
+                yield document.problem((*keys, index, "protocol"), "This applies to `ports`. Add them.")
 
 
-def _agents(document: Document) -> list[Keys]:
+def _agents(document: FleetDocument) -> list[Keys]:
     return [
         (*keys, name)
         for keys, _ in _in_workspaces(document, "agents")
-        for name in table_at(document.data, keys)
+        for name in mapping_at(document.data, keys)
     ]
 
 
-def _in_workspaces(document: Document, setting: str) -> Iterator[tuple[Keys, Any]]:
-    for name, workspace in table_at(document.data, ("workspaces",)).items():
+def _in_workspaces(document: FleetDocument, setting: str) -> Iterator[tuple[Keys, Any]]:
+    for name, workspace in mapping_at(document.data, ("workspaces",)).items():
         if isinstance(workspace, dict) and setting in workspace:
             yield ("workspaces", name, setting), workspace[setting]
 

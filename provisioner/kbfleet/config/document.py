@@ -6,15 +6,15 @@ from typing import Any
 
 import yaml
 
-from kbfleet.config.problems import Fault, Keys
-from kbfleet.config.tree import Entry, Items, Node, Scalar, Table, parse_tree
+from kbfleet.config.problems import FileProblem, Keys
+from kbfleet.config.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlScalar, parse_tree
 
 _MERGE = "<<"
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
 _MAX_NUMBER_LENGTH = 100
 
 
-class Document:
+class FleetDocument:
     """Scalars stay the text that was typed, except under `vars`, which are read as Ansible reads them.
 
     Raises Unreadable. Faults that leave the rest readable are gathered in `faults`.
@@ -22,7 +22,7 @@ class Document:
 
     def __init__(self, text: str) -> None:
         self.root = parse_tree(text)
-        self.faults: list[Fault] = []
+        self.problems: list[FileProblem] = []
         self._lines: dict[Keys, int] = {(): self.root.line}
         self.data = self._read(self.root, ())
 
@@ -35,53 +35,53 @@ class Document:
             keys = keys[:-1]
         return self._lines[keys]
 
-    def fault(self, keys: Keys, message: str) -> Fault:
-        return Fault(self.line_of(keys), message, keys)
+    def problem(self, keys: Keys, message: str) -> FileProblem:
+        return FileProblem(self.line_of(keys), message, keys)
 
     def walk(self) -> Iterator[tuple[Keys, Any]]:
         """Every value below the top, with its place."""
         return _walk(self.data, ())
 
-    def _read(self, node: Node, keys: Keys) -> Any:
-        node = as_table(node, keys) or node
-        if isinstance(node, Table):
+    def _read(self, node: YamlNode, keys: Keys) -> Any:
+        node = as_mapping(node, keys) or node
+        if isinstance(node, YamlMapping):
             entries = self._entries(node, keys)
             self._lines.update(((*keys, name), entry.key.line) for name, entry in entries.items())
             return {name: self._read(entry.value, (*keys, name)) for name, entry in entries.items()}
-        if isinstance(node, Items):
+        if isinstance(node, YamlList):
             self._lines.update(((*keys, index), item.line) for index, item in enumerate(node.items))
             return [self._read(item, (*keys, index)) for index, item in enumerate(node.items)]
-        assert isinstance(node, Scalar)
+        assert isinstance(node, YamlScalar)
         if in_vars(keys):
             return typed(node.text) if node.plain else node.text
         names_something = bool(keys) and (isinstance(keys[-1], int) or is_name_setting(keys))
         return None if node.is_null and not (names_something and node.text == "null") else node.text
 
-    def _entries(self, table: Table, keys: Keys) -> dict[str, Entry]:
-        own: dict[str, Entry] = {}
-        merged: dict[str, Entry] = {}
+    def _entries(self, table: YamlMapping, keys: Keys) -> dict[str, YamlPair]:
+        own: dict[str, YamlPair] = {}
+        merged: dict[str, YamlPair] = {}
         for entry in table.entries:
             name = entry.key.text
             if name == _MERGE and entry.key.plain:
                 merged = self._merged(entry.value, keys) | merged
             elif name in own:
                 message = f"This is already given on line {own[name].key.line}. Keep one of the two."
-                self.faults.append(Fault(entry.key.line, message, (*keys, name)))
+                self.problems.append(FileProblem(entry.key.line, message, (*keys, name)))
             else:
                 own[name] = entry
         return merged | own
 
-    def _merged(self, node: Node, keys: Keys) -> dict[str, Entry]:
-        merged: dict[str, Entry] = {}
-        for source in node.items if isinstance(node, Items) else [node]:
-            if isinstance(source, Table):
+    def _merged(self, node: YamlNode, keys: Keys) -> dict[str, YamlPair]:
+        merged: dict[str, YamlPair] = {}
+        for source in node.items if isinstance(node, YamlList) else [node]:
+            if isinstance(source, YamlMapping):
                 merged = self._entries(source, keys) | merged
             else:
-                self.faults.append(Fault(source.line, "`<<` takes the alias of a set of keys.", keys))
+                self.problems.append(FileProblem(source.line, "`<<` takes the alias of a set of keys.", keys))
         return merged
 
 
-def table_at(data: Any, keys: Keys) -> dict[str, Any]:
+def mapping_at(data: Any, keys: Keys) -> dict[str, Any]:
     """The mapping at that place, or an empty one."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
@@ -95,21 +95,23 @@ def _walk(data: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
             yield from _walk(value, (*keys, key))
 
 
-def as_table(node: Node, keys: Keys) -> Table | None:
+def as_mapping(node: YamlNode, keys: Keys) -> YamlMapping | None:
     """The node as a mapping. Where only names matter, `[alice, bob]` stands for one."""
-    if isinstance(node, Table):
+    if isinstance(node, YamlMapping):
         return node
-    if not (isinstance(node, Items) and takes_list_of_names(keys)):
+    if not (isinstance(node, YamlList) and takes_list_of_names(keys)):
         return None
     entries = []
     for item in node.items:
-        if isinstance(item, Scalar):
-            entries.append(Entry(item, Scalar(item.line, item.end, item.end), item.start, item.end))
-        elif isinstance(item, Table) and len(item.entries) == 1:
-            entries.append(Entry(item.entries[0].key, item.entries[0].value, item.start, item.end))
+        if isinstance(item, YamlScalar):
+            entries.append(YamlPair(item, YamlScalar(item.line, item.end, item.end), item.start, item.end))
+        elif isinstance(item, YamlMapping) and len(item.entries) == 1:
+            entries.append(YamlPair(item.entries[0].key, item.entries[0].value, item.start, item.end))
         else:
             return None
-    return Table(node.line, node.start, node.end, node.flow, entries, is_list=True, is_alias=node.is_alias)
+    return YamlMapping(
+        node.line, node.start, node.end, node.flow, entries, is_list=True, is_alias=node.is_alias
+    )
 
 
 def takes_list_of_names(keys: Keys) -> bool:

@@ -9,11 +9,11 @@ from itertools import takewhile
 from typing import Any
 
 from kbfleet.config import splice
-from kbfleet.config.document import Document, as_table, in_vars, table_at, takes_list_of_names
+from kbfleet.config.document import FleetDocument, as_mapping, in_vars, mapping_at, takes_list_of_names
 from kbfleet.config.emit import inline, simple
 from kbfleet.config.file import write_fleet_text
 from kbfleet.config.problems import Keys, Unreadable, quoted, report
-from kbfleet.config.tree import Scalar
+from kbfleet.config.tree import YamlScalar
 from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
 from kbfleet.util.text import suggest
 
@@ -49,26 +49,28 @@ def set_value(text: str, keys: Sequence[str], value: Any) -> str:
     return _set(text, _open(text), tuple(keys), simple(value))
 
 
-def _open(text: str) -> Document:
+def _open(text: str) -> FleetDocument:
     try:
-        document = Document(text)
+        document = FleetDocument(text)
     except Unreadable as error:
-        raise report("The fleet file", error.faults) from None
-    if document.faults:
-        raise report("The fleet file", document.faults)
+        raise report("The fleet file", error.problems) from None
+    if document.problems:
+        raise report("The fleet file", document.problems)
     if not document.data or not isinstance(document.data, dict):
         raise FleetFileError("The fleet file holds no settings.", hint="Write one with `kbfleet init`.")
     return document
 
 
-def _require(document: Document, keys: tuple[str, ...], kind: str) -> None:
-    names = table_at(document.data, keys[:-1])
+def _require(document: FleetDocument, keys: tuple[str, ...], kind: str) -> None:
+    names = mapping_at(document.data, keys[:-1])
     if keys[-1] not in names:
         raise NotFoundError(f"The fleet file has no {kind} {quoted(keys[-1])}.", suggest(keys[-1], names))
 
 
-def _add(text: str, document: Document, keys: tuple[str, ...], settings: Mapping[str, Any], kind: str) -> str:
-    if keys[-1] in table_at(document.data, keys[:-1]):
+def _add(
+    text: str, document: FleetDocument, keys: tuple[str, ...], settings: Mapping[str, Any], kind: str
+) -> str:
+    if keys[-1] in mapping_at(document.data, keys[:-1]):
         raise AlreadyExistsError(
             f"The fleet file already has the {kind} {quoted(keys[-1])}.", "Choose another name, or edit it."
         )
@@ -76,27 +78,27 @@ def _add(text: str, document: Document, keys: tuple[str, ...], settings: Mapping
     return _set(text, document, keys, simple(given))
 
 
-def _set(text: str, document: Document, keys: tuple[str, ...], value: Any) -> str:
+def _set(text: str, document: FleetDocument, keys: tuple[str, ...], value: Any) -> str:
     wanted = _with(document.data, keys, value)
     found = splice.written_entries(document.root, keys)
     reached = keys[: len(found)]
     node = found[-1][1].value if found else document.root
-    table = as_table(node, reached)
+    table = as_mapping(node, reached)
     if reached != keys and table and table.entries and not table.is_alias:
         key = keys[len(found)]
-        addition = table_at(wanted, reached)[key]
+        addition = mapping_at(wanted, reached)[key]
         neighbours = table.entries
         if not reached and not isinstance(addition, dict):  # `revision` belongs at the top, with `name`
-            leading = takewhile(lambda entry: isinstance(entry.value, Scalar), table.entries)
+            leading = takewhile(lambda entry: isinstance(entry.value, YamlScalar), table.entries)
             neighbours = list(leading) or neighbours
         edited = splice.add_entry(text, table, key, addition, after=neighbours[-1])
     else:
-        edited = splice.replace_value(text, *found[-1], table_at(wanted, reached[:-1])[reached[-1]])
+        edited = splice.replace_value(text, *found[-1], mapping_at(wanted, reached[:-1])[reached[-1]])
     return _checked(edited, wanted, document, keys)
 
 
-def _remove(text: str, document: Document, keys: tuple[str, ...]) -> str:
-    others = {name: value for name, value in table_at(document.data, keys[:-1]).items() if name != keys[-1]}
+def _remove(text: str, document: FleetDocument, keys: tuple[str, ...]) -> str:
+    others = {name: value for name, value in mapping_at(document.data, keys[:-1]).items() if name != keys[-1]}
     found = splice.written_entries(document.root, keys)
     if len(found) < len(keys):
         return _set(text, document, keys[:-1], others)
@@ -104,15 +106,15 @@ def _remove(text: str, document: Document, keys: tuple[str, ...]) -> str:
     return _checked(edited, _with(document.data, keys[:-1], others), document, keys)
 
 
-def _checked(edited: str, wanted: Any, original: Document, keys: Keys) -> str:
+def _checked(edited: str, wanted: Any, original: FleetDocument, keys: Keys) -> str:
     try:
-        result = Document(edited)
-        if not result.faults and _comparable(result.data) == _comparable(wanted):
+        result = FleetDocument(edited)
+        if not result.problems and _comparable(result.data) == _comparable(wanted):
             return edited
         reason = "The change would alter other settings too, as happens when they share an anchor (&name)."
     except Unreadable as error:
-        reason = f"After the change the file could not be read: {error.faults[0].message}"
-    raise report("The fleet file", [original.fault(keys, f"{reason} Make this change by hand.")])
+        reason = f"After the change the file could not be read: {error.problems[0].message}"
+    raise report("The fleet file", [original.problem(keys, f"{reason} Make this change by hand.")])
 
 
 def _comparable(value: Any, keys: Keys = ()) -> Any:

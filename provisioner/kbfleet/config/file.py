@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from kbfleet.config.problems import Fault, report
+from kbfleet.config.problems import FileProblem, report
 from kbfleet.errors import FleetFileError
 
 MAX_BYTES = 2 * 1024**2
@@ -73,7 +73,7 @@ def _read(path: Path) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = plain_text(content[: error.start].decode(encoding)).count("\n") + 1
         message = f"This is not {codecs.lookup(encoding).name.upper()} text. Save the file as UTF-8."
-        raise report(path, [Fault(line, message)]) from None
+        raise report(path, [FileProblem(line, message)]) from None
 
 
 def _encoding(content: bytes) -> str:

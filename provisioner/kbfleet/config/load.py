@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kbfleet.config.crosschecks import crosscheck
-from kbfleet.config.document import Document
+from kbfleet.config.document import FleetDocument
 from kbfleet.config.file import check_size, plain_text, read_fleet_text
 from kbfleet.config.messages import explain
-from kbfleet.config.problems import Fault, Unreadable, report
+from kbfleet.config.problems import FileProblem, Unreadable, report
 from kbfleet.config.schema import FORMAT_VERSION, FleetConfig
 from kbfleet.config.secrets import hide_secrets, secret_values
 from kbfleet.config.values import PLACEHOLDER
@@ -26,39 +26,43 @@ def parse_fleet(text: str, path: Path) -> FleetConfig:
     check_size(len(text), path)
     text, secrets = hide_secrets(plain_text(text))
     try:
-        document = Document(text)
+        document = FleetDocument(text)
         _check_format(document)
     except Unreadable as error:
-        raise report(path, [*secrets, *error.faults]) from None
+        raise report(path, [*secrets, *error.problems]) from None
 
-    faults = [*document.faults, *crosscheck(document)]
+    problems = [*document.problems, *crosscheck(document)]
     try:
         config = FleetConfig.model_validate(document.data, context={"folder": path.absolute().parent})
     except ValidationError as error:
-        faults += explain(error, document)
+        problems += explain(error, document)
 
     # These say all there is to say of their line, and another message might quote a secret.
-    decisive = {fault.line: fault for fault in [*_placeholders(document), *secret_values(document), *secrets]}
-    if faults or decisive:
-        raise report(path, [*decisive.values(), *(fault for fault in faults if fault.line not in decisive)])
+    decisive = {
+        problem.line: problem for problem in [*_placeholders(document), *secret_values(document), *secrets]
+    }
+    if problems or decisive:
+        raise report(
+            path, [*decisive.values(), *(problem for problem in problems if problem.line not in decisive)]
+        )
     return config
 
 
-def _check_format(document: Document) -> None:
+def _check_format(document: FleetDocument) -> None:
     if not isinstance(document.data, dict):
         raise Unreadable(
-            document.fault((), "There are no settings here. `kbfleet init` writes a fleet file.")
+            document.problem((), "There are no settings here. `kbfleet init` writes a fleet file.")
         )
     version = re.fullmatch(r"([0-9]{1,9})(\.[0-9]+)?", str(document.data.get("version")))
     if version and int(version[1]) > FORMAT_VERSION:
         message = (
             f"This file has format {version[1]}, and this kbfleet reads {FORMAT_VERSION}. Upgrade kbfleet."
         )
-        raise Unreadable(document.fault(("version",), message))
+        raise Unreadable(document.problem(("version",), message))
 
 
-def _placeholders(document: Document) -> Iterator[Fault]:
+def _placeholders(document: FleetDocument) -> Iterator[FileProblem]:
     for keys, value in document.walk():
         if PLACEHOLDER in (value, keys[-1]):
             setting = tuple(key for key in keys if key != PLACEHOLDER)
-            yield Fault(document.line_of(keys), f"Replace {PLACEHOLDER} with your own value.", setting)
+            yield FileProblem(document.line_of(keys), f"Replace {PLACEHOLDER} with your own value.", setting)

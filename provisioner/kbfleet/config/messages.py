@@ -8,11 +8,11 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from kbfleet.config.document import Document
-from kbfleet.config.problems import MAX_REPORTED, Fault, Keys, quoted
+from kbfleet.config.document import FleetDocument
+from kbfleet.config.problems import MAX_REPORTED, FileProblem, Keys, quoted
 from kbfleet.config.schema import OTHER_BRANCH, WORD_BRANCH, FleetConfig
 from kbfleet.config.secrets import TOKEN_ADVICE, names_a_secret
-from kbfleet.config.section import Section
+from kbfleet.config.section import ConfigModel
 from kbfleet.util.text import suggest
 
 _MESSAGES = {
@@ -47,7 +47,7 @@ _OTHER_WORDS = {
 }
 
 
-def explain(error: ValidationError, document: Document) -> Iterator[Fault]:
+def explain(error: ValidationError, document: FleetDocument) -> Iterator[FileProblem]:
     found = [(_keys(detail, document), detail) for detail in error.errors(include_url=False)]
     unknown = sorted(
         (keys for keys, detail in found if detail["type"] == "extra_forbidden"), key=document.line_of
@@ -59,12 +59,12 @@ def explain(error: ValidationError, document: Document) -> Iterator[Fault]:
     echoes |= {("too_short", keys[:-1]) for keys, _ in found}
     for keys, detail in found:
         if detail["type"] == "extra_forbidden":
-            yield document.fault(keys, _unknown(keys, meant[keys]) if keys in meant else "Unknown key.")
+            yield document.problem(keys, _unknown(keys, meant[keys]) if keys in meant else "Unknown key.")
         elif (detail["type"], keys) not in echoes:
-            yield document.fault(keys, _message(detail, keys))
+            yield document.problem(keys, _message(detail, keys))
 
 
-def _keys(detail: ErrorDetails, document: Document) -> Keys:
+def _keys(detail: ErrorDetails, document: FleetDocument) -> Keys:
     """Pydantic's location, without the steps that are not in the file."""
     keys: Keys = ()
     for key in detail["loc"]:
@@ -125,9 +125,9 @@ def _known_keys(keys: Keys) -> list[str]:
     return list(_section_at(keys).model_fields)
 
 
-def _section_at(keys: Keys) -> type[Section]:
+def _section_at(keys: Keys) -> type[ConfigModel]:
     """The section whose keys stand at that place in the file."""
-    section: type[Section] = FleetConfig
+    section: type[ConfigModel] = FleetConfig
     steps = iter(key for key in keys if isinstance(key, str))
     for key in steps:
         annotation = section.model_fields[key].annotation
@@ -137,8 +137,8 @@ def _section_at(keys: Keys) -> type[Section]:
     return section
 
 
-def _section_in(annotation: Any) -> type[Section] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Section):
+def _section_in(annotation: Any) -> type[ConfigModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, ConfigModel):
         return annotation
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 
@@ -152,7 +152,7 @@ def _homes() -> dict[str, list[str]]:
     """For each key of the model, where it may stand."""
     homes: dict[str, list[str]] = {}
 
-    def visit(section: type[Section], path: str) -> None:
+    def visit(section: type[ConfigModel], path: str) -> None:
         for name, field in section.model_fields.items():
             homes.setdefault(name, []).append(f"under {path[1:]}" if path else "at the top level")
             if inner := _section_in(field.annotation):

@@ -5,7 +5,7 @@ import unicodedata
 
 import yaml
 
-from kbfleet.config.problems import Fault, Unreadable
+from kbfleet.config.problems import FileProblem, Unreadable
 
 _ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
 _BLANK = f"[ \t{_ODD_SPACES}]"
@@ -38,34 +38,34 @@ _ADVICE = {
 
 
 def check_characters(text: str) -> None:
-    faults = [
-        Fault(number, f"This line holds the invisible character {_named(found[0])}. Remove it.")
+    problems = [
+        FileProblem(number, f"This line holds the invisible character {_named(found[0])}. Remove it.")
         for number, line in enumerate(text.split("\n"), 1)
         if (found := _FORBIDDEN.search(line))
     ]
-    if faults:
-        raise Unreadable(*faults)
+    if problems:
+        raise Unreadable(*problems)
 
 
-def mend(text: str) -> str:
+def normalize(text: str) -> str:
     """Every line stays in its place, and can grow only at its start."""
-    return _BROWSER_URL.sub(lambda url: url[1] + url[2].replace(":", "_"), _mend_spacing(text))
+    return _BROWSER_URL.sub(lambda url: url[1] + url[2].replace(":", "_"), _normalize_spacing(text))
 
 
-def _mend_spacing(text: str) -> str:
+def _normalize_spacing(text: str) -> str:
     """Make the structure's non-breaking spaces plain, and its tabs too if no line is indented otherwise."""
     if not re.search(f"[\t{_ODD_SPACES}]", text):
         return text
     lines = text.split("\n")
     only_tabs = not any(line.startswith(" ") and _is_content(line) for line in lines)
-    mended = []
+    normalized = []
     text_block_margin = None
     for line in lines:
         indent, lead, rest = _split(line)
         if line.startswith("\t") and (only_tabs or not _is_content(line)):
             indent = indent.replace("\t", "  ")
         if text_block_margin is not None and (len(indent) > text_block_margin or not line.strip()):
-            mended.append(indent.translate(_AS_SPACES) + lead + rest)
+            normalized.append(indent.translate(_AS_SPACES) + lead + rest)
             continue
         text_block_margin = len(indent) if lead and _OPENS_TEXT_BLOCK.fullmatch(rest) else None
         if not _is_content(line):
@@ -73,11 +73,11 @@ def _mend_spacing(text: str) -> str:
         if not lead.startswith("description"):
             rest = _BEFORE_COMMENT.sub(lambda found: found[1] or " ", rest)
         content = rest.rstrip(_ODD_SPACES + " ")
-        mended.append((indent + lead.replace("\t", " ")).translate(_AS_SPACES) + content.ljust(len(rest)))
-    return "\n".join(mended)
+        normalized.append((indent + lead.replace("\t", " ")).translate(_AS_SPACES) + content.ljust(len(rest)))
+    return "\n".join(normalized)
 
 
-def explain_syntax(error: yaml.MarkedYAMLError, text: str) -> list[Fault]:
+def explain_syntax(error: yaml.MarkedYAMLError, text: str) -> list[FileProblem]:
     """The parser's complaint in other words. It never quotes the file, which may hold a secret."""
     lines = text.split("\n")
     problem = error.problem or ""
@@ -86,16 +86,18 @@ def explain_syntax(error: yaml.MarkedYAMLError, text: str) -> list[Fault]:
     number = min(mark.line + 1 if mark else 1, len(lines))
     tabbed = [index for index, line in enumerate(lines, 1) if "\t" in _split(line)[0]]
     if number in tabbed:
-        return [Fault(index, "A tab indents this line, and spaces others. Use spaces.") for index in tabbed]
+        return [
+            FileProblem(index, "A tab indents this line, and spaces others. Use spaces.") for index in tabbed
+        ]
     if strays := [
-        Fault(index, advice)
+        FileProblem(index, advice)
         for index, line in enumerate(lines, 1)
         for start, advice in _STRAY_LINES.items()
         if line.startswith(start)
     ]:
         return strays
     advice = next((words for sign, words in _ADVICE.items() if sign in problem), "Check the indentation.")
-    return [Fault(number, f"This is not valid YAML ({problem}). {advice}")]
+    return [FileProblem(number, f"This is not valid YAML ({problem}). {advice}")]
 
 
 def _split(line: str) -> tuple[str, str, str]:

@@ -14,7 +14,7 @@ Keys = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Fault:
+class FileProblem:
     line: int
     message: str
     keys: Keys = ()
@@ -27,9 +27,9 @@ class Fault:
 class Unreadable(Exception):
     """Faults past which the text cannot be read."""
 
-    def __init__(self, *faults: Fault) -> None:
-        super().__init__(*faults)
-        self.faults = faults
+    def __init__(self, *problems: FileProblem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
 
 
 def shortened(text: str) -> str:
@@ -41,9 +41,11 @@ def quoted(value: object) -> str:
     return repr(shortened(str(value)))
 
 
-def report(file: Path | str, faults: Iterable[Fault]) -> FleetFileError:
-    ordered = sorted(dict.fromkeys(faults), key=lambda fault: fault.line)
+def report(file: Path | str, problems: Iterable[FileProblem]) -> FleetFileError:
+    ordered = sorted(dict.fromkeys(problems), key=lambda problem: problem.line)
     count = "1 problem" if len(ordered) == 1 else f"{len(ordered)} problems"
     if len(ordered) > MAX_REPORTED:
         count += f", of which the first {MAX_REPORTED} are"
-    return FleetFileError(f"{file} has {count}:", [Problem(str(fault)) for fault in ordered[:MAX_REPORTED]])
+    return FleetFileError(
+        f"{file} has {count}:", [Problem(str(problem)) for problem in ordered[:MAX_REPORTED]]
+    )

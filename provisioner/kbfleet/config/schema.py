@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
-from kbfleet.config.section import Section, section_of
+from kbfleet.config.section import ConfigModel, section_of
 from kbfleet.config.values import (
     GIB,
     MIB,
@@ -52,7 +52,7 @@ Nameservers = Annotated[
 Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as_words)]
 
 
-class ProxmoxConfig(Section):
+class ProxmoxConfig(ConfigModel):
     url: ApiUrl
     """The API's address, such as https://pve.example.org:8006. With no port, 8006 is meant."""
     token_file: LocalPath | None = None
@@ -65,7 +65,7 @@ class ProxmoxConfig(Section):
     """The pool that holds the fleet's VMs, such as agents or lab/agents. By default, the fleet's name."""
 
 
-class NodeConfig(Section):
+class NodeConfig(ConfigModel):
     address: Host | None = None
     """Where root SSH answers. By default the API's host for a single node, else the node's name."""
     port: int = Field(default=22, ge=1, le=65535)
@@ -74,14 +74,14 @@ class NodeConfig(Section):
     """The node's SSH host key. By default it must be in ~/.ssh/known_hosts."""
 
 
-class SshConfig(Section):
+class SshConfig(ConfigModel):
     operators: dict[Name, PublicKey] = Field(min_length=1)
     """The public keys that may log in to the VMs, by owner."""
     key_file: LocalPath | None = None
     """Your private key. KBFLEET_SSH_KEY comes first; by default, the SSH agent and ~/.ssh."""
 
 
-class StorageConfig(Section):
+class StorageConfig(ConfigModel):
     vms: Identifier = "local-lvm"
     """The Proxmox storage for VM disks."""
     images: Identifier = "local"
@@ -90,7 +90,7 @@ class StorageConfig(Section):
     """What new vaults are made of: loop, lvm-thin:GROUP/POOL or zfs:DATASET."""
 
 
-class NetworkConfig(Section):
+class NetworkConfig(ConfigModel):
     subnet: Subnet = IPv4Network("10.77.0.0/22")
     """The agents' private network."""
     nameservers: Nameservers
@@ -101,14 +101,14 @@ class NetworkConfig(Section):
     """The VMs' router on an existing bridge. By default, the subnet's first address."""
 
 
-class ImageConfig(Section):
+class ImageConfig(ConfigModel):
     url: ImageUrl
     """A stock Debian 13 cloud image in qcow2 format. The node downloads it."""
     checksum: Checksum
     """Its SHA-512 or SHA-256 checksum."""
 
 
-class Destination(Section):
+class Destination(ConfigModel):
     to: Network
     """An address or a network."""
     ports: Ports = ()
@@ -144,7 +144,7 @@ Egress = Annotated[
 ]
 
 
-class TemplateConfig(Section):
+class TemplateConfig(ConfigModel):
     roles: Roles = ()
     """Folders of your own Ansible roles, baked into the template. No secret belongs here."""
     vars: dict[Variable, Any] = Field(default_factory=dict)
@@ -153,7 +153,7 @@ class TemplateConfig(Section):
     """What the VM that becomes the template can reach while it is built."""
 
 
-class AgentConfig(Section):
+class AgentConfig(ConfigModel):
     """One agent. What it leaves out comes from `defaults`."""
 
     cores: int = Field(default=2, ge=1, le=512)
@@ -173,7 +173,7 @@ class AgentConfig(Section):
 
 
 if TYPE_CHECKING:
-    _VaultConfig = Section
+    _VaultConfig = ConfigModel
 else:
     _VaultConfig = section_of(
         VaultSettings,
@@ -226,7 +226,7 @@ class WorkspaceConfig(_VaultConfig):
         return VaultSettings.from_dict(settings).to_dict()
 
 
-class BackupConfig(Section):
+class BackupConfig(ConfigModel):
     repository: Line
     """A restic repository, such as sftp:backup@nas:/srv/restic."""
     password_file: HostPath
@@ -239,7 +239,7 @@ class BackupConfig(Section):
     """How many snapshots of each vault to keep."""
 
 
-class LimitsConfig(Section):
+class LimitsConfig(ConfigModel):
     parallel: int = Field(default=8, ge=1, le=64)
     """How many VMs are set up at once."""
     boots: int = Field(default=16, ge=1, le=256)
@@ -250,7 +250,7 @@ class LimitsConfig(Section):
     """How many times a node's memory and disk may be promised to VMs."""
 
 
-class FleetConfig(Section):
+class FleetConfig(ConfigModel):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     """The format of this file."""
     revision: int = Field(default=0, ge=0)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from kbfleet.config.document import Document, in_vars
-from kbfleet.config.problems import Fault
+from kbfleet.config.document import FleetDocument, in_vars
+from kbfleet.config.problems import FileProblem
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _TOKEN = re.compile(rf"(![\w.-]{{1,64}}[ =:]{{1,3}}){_UUID}")
@@ -20,28 +20,28 @@ _PRIVATE_KEY_ADVICE = "A private key does not belong in this file. Remove it, an
 _URL_ADVICE = "A password does not belong in this file. Take it out of the URL."
 
 
-def hide_secrets(text: str) -> tuple[str, list[Fault]]:
+def hide_secrets(text: str) -> tuple[str, list[FileProblem]]:
     """The text without the secrets that their shape gives away, in comments too, and where they were."""
-    lines, faults = text.split("\n"), []
+    lines, problems = text.split("\n"), []
     for pattern, advice in ((_TOKEN, TOKEN_ADVICE), (_PRIVATE_KEY, _PRIVATE_KEY_ADVICE)):
         for index, line in enumerate(lines):
             if pattern.search(line):
                 lines[index] = pattern.sub(r"\1hidden", line)
-                faults.append(Fault(index + 1, advice))
-    return "\n".join(lines), faults
+                problems.append(FileProblem(index + 1, advice))
+    return "\n".join(lines), problems
 
 
-def secret_values(document: Document) -> Iterator[Fault]:
+def secret_values(document: FleetDocument) -> Iterator[FileProblem]:
     """Values that are secrets where they stand, though they would be fair in prose or as a variable."""
     for keys, value in document.walk():
         if in_vars(keys) or keys[-1] == "description":
             continue
         if re.search(_UUID, str(keys[-1])):
-            yield Fault(document.line_of(keys), TOKEN_ADVICE)
+            yield FileProblem(document.line_of(keys), TOKEN_ADVICE)
         elif isinstance(value, str) and re.fullmatch(rf"\W*{_UUID}\W*", value):
-            yield document.fault(keys, TOKEN_ADVICE)
+            yield document.problem(keys, TOKEN_ADVICE)
         elif isinstance(value, str) and _URL_PASSWORD.search(value):
-            yield document.fault(keys, _URL_ADVICE)
+            yield document.problem(keys, _URL_ADVICE)
 
 
 def names_a_secret(key: str) -> bool:

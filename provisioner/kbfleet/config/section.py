@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from kbfleet.config.values import Line, one_of
 
 
-class Section(BaseModel):
+class ConfigModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -20,7 +20,7 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 
-def section_of(settings: type, descriptions: dict[str, str] | None = None) -> type[Section]:
+def section_of(settings: type, descriptions: dict[str, str] | None = None) -> type[ConfigModel]:
     """A section with the fields, defaults and descriptions of one of the vault's dataclasses."""
     types = get_type_hints(settings)
     fields: dict[str, Any] = {}
@@ -31,7 +31,7 @@ def section_of(settings: type, descriptions: dict[str, str] | None = None) -> ty
             default = kind()
         description = field.metadata.get("description") or (descriptions or {}).get(field.name)
         fields[field.name] = (_as_typed(kind), Field(default, description=description))
-    return create_model(settings.__name__.replace("Settings", "Config"), __base__=Section, **fields)
+    return create_model(settings.__name__.replace("Settings", "Config"), __base__=ConfigModel, **fields)
 
 
 def _as_typed(kind: Any) -> Any:

@@ -3,20 +3,20 @@
 import re
 from typing import Any
 
-from kbfleet.config.document import as_table
+from kbfleet.config.document import as_mapping
 from kbfleet.config.emit import block, inline
-from kbfleet.config.tree import Entry, Node, Scalar, Table
+from kbfleet.config.tree import YamlMapping, YamlNode, YamlPair, YamlScalar
 
 _COMMA_AHEAD = re.compile(r"(?>(?:\s|#.*)*)(, ?)")
 _STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?>(?:[ \t]*(?:#.*)?\n)*)([ \t]+)", re.MULTILINE)
 
 
-def written_entries(root: Node, keys: tuple[str, ...]) -> list[tuple[Table, Entry]]:
+def written_entries(root: YamlNode, keys: tuple[str, ...]) -> list[tuple[YamlMapping, YamlPair]]:
     """The entries on the way to `keys`, as far as they are written out: not behind an alias or a merge."""
     found = []
     node = root
     for depth, key in enumerate(keys):
-        table = as_table(node, keys[:depth])
+        table = as_mapping(node, keys[:depth])
         entry = next((entry for entry in table.entries if entry.key.text == key), None) if table else None
         if table is None or entry is None or node.is_alias:
             break
@@ -25,7 +25,7 @@ def written_entries(root: Node, keys: tuple[str, ...]) -> list[tuple[Table, Entr
     return found
 
 
-def replace_value(text: str, table: Table, entry: Entry, value: Any) -> str:
+def replace_value(text: str, table: YamlMapping, entry: YamlPair, value: Any) -> str:
     old = entry.value
     if table.flow or not (isinstance(value, dict) and value):
         remarks = _remarks(text, entry)
@@ -38,7 +38,7 @@ def replace_value(text: str, table: Table, entry: Entry, value: Any) -> str:
     return text[: entry.key.end] + ":" + _remarks(text, entry) + text[old.end : end] + lines + text[end:]
 
 
-def add_entry(text: str, table: Table, key: str, value: Any, after: Entry) -> str:
+def add_entry(text: str, table: YamlMapping, key: str, value: Any, after: YamlPair) -> str:
     name_alone = table.is_list and not value
     if table.flow:
         addition = inline(key) if name_alone else f"{inline(key)}: {inline(value)}"
@@ -53,7 +53,7 @@ def add_entry(text: str, table: Table, key: str, value: Any, after: Entry) -> st
     return text[:end] + lines + text[end:]
 
 
-def remove_entry(text: str, table: Table, entry: Entry) -> str:
+def remove_entry(text: str, table: YamlMapping, entry: YamlPair) -> str:
     if not table.flow:
         return text[: _line_start(text, entry.start)] + text[_line_end(text, entry.end) + 1 :]
     if comma := _COMMA_AHEAD.match(text, entry.end):
@@ -68,16 +68,16 @@ def remove_entry(text: str, table: Table, entry: Entry) -> str:
     return text[:start] + text[end + 1 :]
 
 
-def _remarks(text: str, entry: Entry) -> str:
+def _remarks(text: str, entry: YamlPair) -> str:
     """The comments between a key and its value, that on the header of a text block included."""
     gap = text[entry.key.end : entry.value.start]
-    if isinstance(entry.value, Scalar) and text.startswith(("|", ">"), entry.value.start):
+    if isinstance(entry.value, YamlScalar) and text.startswith(("|", ">"), entry.value.start):
         gap = text[entry.key.end : _line_end(text, entry.value.start)]
     comment = re.search(r"\s*#.*", gap, re.DOTALL)
     return comment[0].rstrip() if comment else ""
 
 
-def _end_of_own_comments(text: str, entry: Entry) -> int:
+def _end_of_own_comments(text: str, entry: YamlPair) -> int:
     """The end of the entry's last line, or of the comments below it that are indented further."""
     deeper = re.compile(rf"(?:\n{re.escape(_indent(text, entry.start))}[ \t]+#.*)*")
     end = _line_end(text, entry.end)

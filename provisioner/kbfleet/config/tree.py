@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from kbfleet.config.normalize import check_characters, explain_syntax, mend
-from kbfleet.config.problems import Fault, Unreadable
+from kbfleet.config.normalize import check_characters, explain_syntax, normalize
+from kbfleet.config.problems import FileProblem, Unreadable
 
 MAX_DEPTH = 32
 MAX_LINES = 50_000
@@ -21,7 +21,7 @@ _COLON = re.compile(r"(?:[^\S\n]*:)?")
 
 
 @dataclass
-class Node:
+class YamlNode:
     line: int
     start: int
     end: int
@@ -29,7 +29,7 @@ class Node:
 
 
 @dataclass
-class Scalar(Node):
+class YamlScalar(YamlNode):
     text: str = ""
     plain: bool = True
 
@@ -39,65 +39,65 @@ class Scalar(Node):
 
 
 @dataclass
-class Entry:
-    key: Scalar
-    value: Node
+class YamlPair:
+    key: YamlScalar
+    value: YamlNode
     start: int
     end: int
 
 
 @dataclass
-class Items(Node):
+class YamlList(YamlNode):
     flow: bool = False
-    items: list[Node] = field(default_factory=list)
+    items: list[YamlNode] = field(default_factory=list)
 
 
 @dataclass
-class Table(Node):
+class YamlMapping(YamlNode):
     flow: bool = False
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[YamlPair] = field(default_factory=list)
     is_list: bool = False
     """Whether it was written as a list of names."""
 
 
-def parse_tree(text: str) -> Node:
+def parse_tree(text: str) -> YamlNode:
     """Raises Unreadable."""
     if text.count("\n") > MAX_LINES:
         raise Unreadable(
-            Fault(MAX_LINES + 1, f"The file passes the limit of {MAX_LINES:,} lines. Shorten it.")
+            FileProblem(MAX_LINES + 1, f"The file passes the limit of {MAX_LINES:,} lines. Shorten it.")
         )
     check_characters(text)
-    mended = mend(text)
+    normalized = normalize(text)
     try:
-        return _Builder(text, mended).document()
+        return _Builder(text, normalized).document()
     except yaml.MarkedYAMLError as error:
-        raise Unreadable(*explain_syntax(error, mended)) from None
+        raise Unreadable(*explain_syntax(error, normalized)) from None
 
 
 class _Builder:
-    def __init__(self, text: str, mended: str) -> None:
+    def __init__(self, text: str, normalized: str) -> None:
         self._text = text
-        self._events = yaml.parse(mended, Loader=_Parser)
+        self._events = yaml.parse(normalized, Loader=_Parser)
         lines = text.split("\n")
         self._line_starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
         # Mending only ever lengthens a line at its start.
-        self._shifts = [len(new) - len(old) for old, new in zip(lines, mended.split("\n"), strict=True)]
-        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self._shifts = [len(new) - len(old) for old, new in zip(lines, normalized.split("\n"), strict=True)]
+        self._anchors: dict[str, tuple[YamlNode, int, int, int]] = {}
         self._values = self._characters = self._deepest = 0
 
-    def document(self) -> Node:
-        root: Node = Scalar(1, 0, 0)
+    def document(self) -> YamlNode:
+        root: YamlNode = YamlScalar(1, 0, 0)
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 node = self._node(next(self._events), depth=1)
-                if isinstance(node, Scalar) and node.is_null:
+                if isinstance(node, YamlScalar) and node.is_null:
                     continue
-                if not (isinstance(root, Scalar) and root.is_null):
+                if not (isinstance(root, YamlScalar) and root.is_null):
                     raise _refusal(event, "A second YAML document starts here. Remove the `---` line.")
                 root = node
         return root
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> YamlNode:
         line, start, end = event.start_mark.line + 1, self._at(event.start_mark), self._at(event.end_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -111,20 +111,20 @@ class _Builder:
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = 0
         self._count(event, 1, len(getattr(event, "value", "")), depth)
-        node: Node
+        node: YamlNode
         if isinstance(event, yaml.ScalarEvent):
             plain = not event.style and event.tag is None
             end = start + len(self._text[start:end].rstrip())
-            node = Scalar(line, start, end, event.value.strip() if plain else event.value, plain)
+            node = YamlScalar(line, start, end, event.value.strip() if plain else event.value, plain)
         else:
-            node = self._collection(event, Node(line, start, end), depth)
+            node = self._collection(event, YamlNode(line, start, end), depth)
         if event.anchor:
             weight = (self._values - values, self._characters - characters, self._deepest - depth)
             self._anchors[event.anchor] = (node, *weight)
         self._deepest = max(self._deepest, deepest)
         return node
 
-    def _collection(self, opening: Any, place: Node, depth: int) -> Node:
+    def _collection(self, opening: Any, place: YamlNode, depth: int) -> YamlNode:
         children = []
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             children.append(self._node(event, depth + 1))
@@ -133,16 +133,18 @@ class _Builder:
         closing = self._text[self._at(event.start_mark) : self._at(event.end_mark)]
         end = self._at(event.end_mark) if closing in ("]", "}") else None
         if isinstance(opening, yaml.SequenceStartEvent):
-            return Items(place.line, place.start, end or children[-1].end, flow, children)
+            return YamlList(place.line, place.start, end or children[-1].end, flow, children)
         entries = [self._entry(key, value) for key, value in zip(children[::2], children[1::2], strict=True)]
-        return Table(place.line, place.start, end or entries[-1].end, flow, entries)
+        return YamlMapping(place.line, place.start, end or entries[-1].end, flow, entries)
 
-    def _entry(self, key: Node, value: Node) -> Entry:
-        if not isinstance(key, Scalar):
-            raise Unreadable(Fault(key.line, "A key must be a word. Put text that holds {{ }} in quotes."))
+    def _entry(self, key: YamlNode, value: YamlNode) -> YamlPair:
+        if not isinstance(key, YamlScalar):
+            raise Unreadable(
+                FileProblem(key.line, "A key must be a word. Put text that holds {{ }} in quotes.")
+            )
         if value.start == value.end and (colon := _COLON.match(self._text, key.end)):
-            value = Scalar(key.line, colon.end(), colon.end())
-        return Entry(key, value, key.start, value.end)
+            value = YamlScalar(key.line, colon.end(), colon.end())
+        return YamlPair(key, value, key.start, value.end)
 
     def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self._values += values
@@ -164,4 +166,4 @@ class _Builder:
 
 
 def _refusal(event: Any, message: str) -> Unreadable:
-    return Unreadable(Fault(event.start_mark.line + 1, message))
+    return Unreadable(FileProblem(event.start_mark.line + 1, message))

@@ -76,9 +76,9 @@ class GuestFirewall:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class NetworkContext:
     subnet: str
-    host: str  # the node's address on the agents' network
+    node: str  # the node's address on the agents' network
     nameservers: Sequence[str]
     node_addresses: Sequence[str]
 
@@ -107,19 +107,24 @@ def stray_nfs_drops(rules: Sequence[Rule], subnet: str, *, closed: bool) -> list
     ]
 
 
-def guest_rules(around: Surroundings, egress: Egress) -> tuple[Rule, ...]:
+def guest_rules(network_context: NetworkContext, egress: Egress) -> tuple[Rule, ...]:
     """First match wins, and what matches nothing is dropped."""
     entries = [egress] if isinstance(egress, str) else list(egress)
     listed = [entry for entry in entries if isinstance(entry, Destination)]
     rules = [
-        rule("in", "ACCEPT", source=around.host, proto="tcp", dport="22"),
-        rule("out", "ACCEPT", dest=around.host, proto="tcp", dport=str(NFS_PORT)),
+        rule("in", "ACCEPT", source=network_context.node, proto="tcp", dport="22"),
+        rule("out", "ACCEPT", dest=network_context.node, proto="tcp", dport=str(NFS_PORT)),
     ]
     if listed or "internet" in entries:
-        servers = ",".join(around.nameservers)
+        servers = ",".join(network_context.nameservers)
         rules += [rule("out", "ACCEPT", dest=servers, proto=proto, dport="53") for proto in ("udp", "tcp")]
     # No list of destinations can open the nodes or the other agents.
-    rules += _reject([around.subnet, *(node for node in around.node_addresses if _is_exposed(node, listed))])
+    rules += _reject(
+        [
+            network_context.subnet,
+            *(node for node in network_context.node_addresses if _is_exposed(node, listed)),
+        ]
+    )
     # A private network opens only when it is named: 0.0.0.0/0 does not include it.
     rules += [_accept(entry) for entry in listed if _is_private(entry.to)]
     rules += _reject(NOT_INTERNET)

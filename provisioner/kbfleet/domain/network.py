@@ -4,8 +4,8 @@ from ipaddress import IPv4Interface
 from itertools import islice
 
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.firewall import Surroundings
-from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.firewall import NetworkContext
+from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.state import State
 from kbfleet.util.digests import digest_of
 
@@ -29,20 +29,22 @@ def gateway(config: FleetConfig) -> str:
     return str(config.network.gateway or config.network.subnet[1])
 
 
-def nfs_address(config: FleetConfig, host: HostFacts) -> str:
+def nfs_address(config: FleetConfig, facts: NodeFacts) -> str:
     """The node's address on the agents' network; empty if it has none on the bridge that was named."""
     if not config.network.bridge:
         return gateway(config)
     own = (
-        IPv4Interface(address).ip for address, name in host.addresses.items() if name == config.network.bridge
+        IPv4Interface(address).ip
+        for address, name in facts.addresses.items()
+        if name == config.network.bridge
     )
     return next((str(address) for address in own if address in config.network.subnet), "")
 
 
-def surroundings(config: FleetConfig, state: State, node: str) -> Surroundings:
-    return Surroundings(
+def network_context(config: FleetConfig, state: State, node: str) -> NetworkContext:
+    return NetworkContext(
         subnet=str(config.network.subnet),
-        host=state.nodes[node].nfs_address,
+        node=state.nodes[node].nfs_address,
         nameservers=tuple(map(str, config.network.nameservers)),
         node_addresses=tuple(state.node_addresses),
     )

@@ -78,11 +78,11 @@ class Space:
 
 
 @dataclass(frozen=True)
-class HostFacts:
+class NodeFacts:
     """A node's operating system. Keys are workspace names unless stated."""
 
     time: float = 0
-    release: str = ""  # the digest of the kb that works there
+    package: str = ""  # the digest of the kb that works there
     addresses: Mapping[str, str] = field(default_factory=dict)  # the interface of each, by address/prefix
     uplink: str = ""  # the interface that leads to the internet
     forwarding: frozenset[str] = frozenset()  # the interfaces that forward IPv4
@@ -107,7 +107,7 @@ class GuestFacts:
     """What a VM says of itself. Good for reports and repairs, never for access."""
 
     mounted: bool = False
-    release: str = ""
+    package: str = ""
     service: bool = False
     answers: bool = False  # an MCP call succeeded
     error: str = ""
@@ -116,7 +116,7 @@ class GuestFacts:
 @dataclass(frozen=True)
 class Node:
     name: str
-    host: HostFacts
+    facts: NodeFacts
     memory: int
     memory_used: int
     storages: Mapping[str, Storage]
@@ -141,7 +141,7 @@ class Sdn:
 
 
 @dataclass(frozen=True)
-class World:
+class Observed:
     version: str
     quorate: bool
     permissions: Mapping[str, Mapping[str, int]]
@@ -183,5 +183,5 @@ class World:
         return groups
 
     @property
-    def release(self) -> int:
+    def major_version(self) -> int:
         return int(self.version.partition(".")[0])

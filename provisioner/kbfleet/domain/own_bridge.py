@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.network import gateway, nfs_address
-from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.observed import NodeFacts
 
 _NAT = re.compile(r"-j (?:MASQUERADE|SNAT)\b|\b(?:masquerade|snat)\b")
 _SOURCE = re.compile(r"(?:(?<!! )-s|saddr) (\d+\.\d+\.\d+\.\d+(?:/\d+)?)(?!\S)")
@@ -13,19 +13,19 @@ _CONNTRACK_ZONE = re.compile(r"fwbr.*(?:-j CT --zone|ct zone set)")
 
 
 def bridge_warnings(
-    config: FleetConfig, node: str, host: HostFacts, nat_rules: str, nftables: bool
+    config: FleetConfig, node: str, facts: NodeFacts, nat_rules: str, nftables: bool
 ) -> list[str]:
     """List what looks missing. These are no errors, since a router may do the same work."""
-    bridge, subnet, address = config.network.bridge or "", config.network.subnet, nfs_address(config, host)
+    bridge, subnet, address = config.network.bridge or "", config.network.subnet, nfs_address(config, facts)
     warnings = []
-    if address and bridge not in host.stable_macs:
+    if address and bridge not in facts.stable_macs:
         warnings.append(
             f"Bridge {bridge} on {node} has no physical port and no fixed MAC address, so starting or "
             "stopping one VM can stall the others' NFS. Add `hwaddress` to it in /etc/network/interfaces."
         )
     if address != gateway(config):
         return warnings
-    if off := [name for name in (bridge, host.uplink) if name and name not in host.forwarding]:
+    if off := [name for name in (bridge, facts.uplink) if name and name not in facts.forwarding]:
         warnings.append(
             f"Node {node} is the agents' gateway, but IP forwarding is off on {' and '.join(off)}. "
             "Set `net.ipv4.ip_forward = 1` in /etc/sysctl.d."
@@ -34,7 +34,7 @@ def bridge_warnings(
         warnings.append(
             f"Node {node} is the agents' gateway, but does not masquerade {subnet}. Unless your router has a "
             f"route to that network, add `iptables -t nat -A POSTROUTING -s {subnet} "
-            f"-o {host.uplink or 'UPLINK'} -j MASQUERADE`."
+            f"-o {facts.uplink or 'UPLINK'} -j MASQUERADE`."
         )
     elif not (nftables or _CONNTRACK_ZONE.search(nat_rules)):
         warnings.append(

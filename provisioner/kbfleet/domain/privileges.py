@@ -28,9 +28,9 @@ EDIT_STORAGE = Grant("storage-setup", "/storage", ("Datastore.Allocate",), propa
 ENABLE_FIREWALL = Grant("firewall", "/", ("Sys.Modify",), propagate=False)
 
 
-def standing_grants(release: int, pool: str, storage: str, image_storage: str) -> list[Grant]:
-    """What every apply relies on. `release` is Proxmox's major version."""
-    guest_agent = ("VM.Monitor",) if release < 9 else ("VM.GuestAgent.FileRead", "VM.GuestAgent.FileWrite")
+def standing_grants(version: int, pool: str, storage: str, image_storage: str) -> list[Grant]:
+    """What every apply relies on. `version` is Proxmox's major version."""
+    guest_agent = ("VM.Monitor",) if version < 9 else ("VM.GuestAgent.FileRead", "VM.GuestAgent.FileWrite")
     on_storage = ("Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Audit")
     return [
         Grant("vms", f"/pool/{pool}", _VM_PRIVILEGES + guest_agent),
@@ -41,9 +41,9 @@ def standing_grants(release: int, pool: str, storage: str, image_storage: str) -
     ]
 
 
-def pveum_commands(release: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
-    """Commands for root on a node. The last prints the token. `release` is 8, "8.4" or 9."""
-    major = _major(release)
+def pveum_commands(version: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
+    """Commands for root on a node. The last prints the token. `version` is 8, "8.4" or 9."""
+    major = _major(version)
     prefix = f"kbfleet-{pool.replace('/', '--')}"[
         :60
     ]  # a user's name has no slash, and at most 64 characters
@@ -67,9 +67,9 @@ def pveum_commands(release: int | str, pool: str, storage: str, image_storage: s
     ]
 
 
-def pool_name_problem(release: int | str, pool: str) -> str:
-    """Say why this release of Proxmox would refuse to make the pool, if it would."""
-    if _major(release) < 9 or not pool[0].isdigit():
+def pool_name_problem(version: int | str, pool: str) -> str:
+    """Say why this version of Proxmox would refuse to make the pool, if it would."""
+    if _major(version) < 9 or not pool[0].isdigit():
         return ""
     return (
         f"Proxmox VE 9 refuses to make the pool {pool}, whose name starts with a digit. "
@@ -77,8 +77,8 @@ def pool_name_problem(release: int | str, pool: str) -> str:
     )
 
 
-def _major(release: int | str) -> int:
-    return int(str(release).partition(".")[0])
+def _major(version: int | str) -> int:
+    return int(str(version).partition(".")[0])
 
 
 def missing_privileges(permissions: Mapping[str, Mapping[str, int]], grant: Grant) -> list[str]:

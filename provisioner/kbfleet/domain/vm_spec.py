@@ -7,7 +7,7 @@ from kbfleet.config.schema import AgentConfig, Egress, FleetConfig
 from kbfleet.config.values import MIB
 from kbfleet.domain.firewall import Rule, guest_rules
 from kbfleet.domain.marks import Mark
-from kbfleet.domain.network import bridge_name, gateway, surroundings
+from kbfleet.domain.network import bridge_name, gateway, network_context
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.paths import vm_name
 from kbfleet.domain.property_strings import disk_size, is_on, join_properties, properties
@@ -119,7 +119,7 @@ def _spec(
         "nameserver": " ".join(map(str, config.network.nameservers)),
         "searchdomain": "kbfleet.internal",  # else the node's own is handed to the guest
     }
-    rules = guest_rules(surroundings(config, state, node), egress)
+    rules = guest_rules(network_context(config, state, node), egress)
     return VmSpec(key, address, bridge_name(config), size.disk, settings, rules)
 
 

@@ -16,7 +16,7 @@ from kbfleet.util.concurrency import each
 
 
 @dataclass(frozen=True)
-class Reach:
+class ReachableNodes:
     """The nodes that answer over SSH, with the state that they hold, and why the others do not."""
 
     nodes: tuple[str, ...]
@@ -24,10 +24,10 @@ class Reach:
     state: State
 
 
-def reach_nodes(config: FleetConfig, machines: Machines) -> Reach:
+def reach_nodes(config: FleetConfig, machines: Machines) -> ReachableNodes:
     def read(node: str) -> State | KbfleetError:
         try:
-            return parse_state(machines.host(node).read_state(), config.name, node)
+            return parse_state(machines.node(node).read_state(), config.name, node)
         except (SshError, HostKeyError, DeadlineError) as error:
             return error
 
@@ -40,7 +40,7 @@ def reach_nodes(config: FleetConfig, machines: Machines) -> Reach:
     }
     if not copies:
         raise PreflightError("No node can be reached.", list(unreachable.values()))
-    return Reach(tuple(copies), unreachable, merge_states(copies))
+    return ReachableNodes(tuple(copies), unreachable, merge_states(copies))
 
 
 def guest_of(machines: Machines, state: State, key: str) -> Guest:
@@ -51,23 +51,23 @@ def guest_of(machines: Machines, state: State, key: str) -> Guest:
 
 
 @dataclass(frozen=True)
-class Session:
+class Connections:
     api: Api
     machines: Machines
     clock: Clock
 
     @contextmanager
-    def locked(self, config: FleetConfig, waiting: Callable[[str], None]) -> Iterator[Reach]:
+    def locked(self, config: FleetConfig, waiting: Callable[[str], None]) -> Iterator[ReachableNodes]:
         """Hold the fleet's lock on every node that answers, taken in one order so that none deadlock."""
         before = reach_nodes(config, self.machines)
         with ExitStack() as locks:
             for node in before.nodes:
-                locks.enter_context(self.machines.host(node).lock(waiting))
-            copies = each(lambda node: self.machines.host(node).read_state(), before.nodes)
+                locks.enter_context(self.machines.node(node).lock(waiting))
+            copies = each(lambda node: self.machines.node(node).read_state(), before.nodes)
             state = merge_states(
                 {node: parse_state(text, config.name, node) for node, text in copies.items()}
             )
-            yield Reach(before.nodes, before.unreachable, state)
+            yield ReachableNodes(before.nodes, before.unreachable, state)
 
     def close(self) -> None:
         self.api.close()
@@ -87,7 +87,9 @@ class Connector:
         return SshMachines(config, clock)
 
     @contextmanager
-    def session(self, config: FleetConfig) -> Iterator[Session]:
+    def connect(self, config: FleetConfig) -> Iterator[Connections]:
         clock = self.clock(config)
-        with closing(Session(self.api(config, clock), self.machines(config, clock), clock)) as session:
-            yield session
+        with closing(
+            Connections(self.api(config, clock), self.machines(config, clock), clock)
+        ) as connections:
+            yield connections

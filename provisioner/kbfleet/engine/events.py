@@ -24,7 +24,7 @@ def silent(_: Event) -> None:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepOutcome:
     subject: str
     result: Literal["done", "failed", "skipped"]
     message: str = ""
@@ -35,7 +35,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Report:
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[StepOutcome, ...] = ()
     notices: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # from Proxmox's tasks
     planning_seconds: float = 0

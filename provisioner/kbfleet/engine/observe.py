@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.network import sdn_name
-from kbfleet.domain.observed import GuestFacts, Node, Sdn, Storage, Vm, World
+from kbfleet.domain.observed import GuestFacts, Node, Observed, Sdn, Storage, Vm
 from kbfleet.domain.property_strings import is_on
 from kbfleet.domain.state import State
-from kbfleet.engine.connections import Reach, Session, guest_of
+from kbfleet.engine.connections import Connections, ReachableNodes, guest_of
 from kbfleet.errors import KbfleetError, Problem, ProxmoxError
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.firewall import read_options, read_rules
@@ -24,9 +24,11 @@ T = TypeVar("T")
 GUEST_SECONDS = 10
 
 
-def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: bool, settle: bool) -> World:
-    """With `settle`, first wait for tasks that an interrupted run left running."""
-    api = session.api
+def observe(
+    config: FleetConfig, connections: Connections, reach: ReachableNodes, *, ask_guests: bool, wait_idle: bool
+) -> Observed:
+    """With `wait_idle`, first wait for tasks that an interrupted run left running."""
+    api = connections.api
     version = str(api.get("/version")["version"])
     listed = {node["node"]: node for node in api.get("/nodes")}
     unknown = {
@@ -41,9 +43,9 @@ def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: 
 
     def look(name: str) -> Node | None:
         try:
-            if settle:
-                api.settle(name)
-            return _observe_node(config, session, listed[name], reach.state)
+            if wait_idle:
+                api.wait_idle(name)
+            return _observe_node(config, connections, listed[name], reach.state)
         except ProxmoxError as error:
             if error.status != 595:
                 raise
@@ -57,7 +59,7 @@ def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: 
         vm.vmid for vm in vms
     }
     firewall: dict[str, str] = _if_allowed(lambda: read_options(api, "/cluster"), {})
-    world = World(
+    observed = Observed(
         version=version,
         quorate=all(is_on(entry["quorate"]) for entry in status if "quorate" in entry),
         permissions=api.get("/access/permissions"),
@@ -72,8 +74,10 @@ def observe(config: FleetConfig, session: Session, reach: Reach, *, ask_guests: 
         hidden_ids=frozenset(vmid for vmid, free in each(api.is_free, missing).items() if not free),
         state=reach.state,
     )
-    asked = _guests_to_ask(world, everyone=ask_guests)
-    return replace(world, guests=each(lambda key: _ask_guest(session, world.state, key), asked, workers=32))
+    asked = _guests_to_ask(observed, everyone=ask_guests)
+    return replace(
+        observed, guests=each(lambda key: _ask_guest(connections, observed.state, key), asked, workers=32)
+    )
 
 
 def _if_allowed(read: Callable[[], T], otherwise: T) -> T:
@@ -86,8 +90,10 @@ def _if_allowed(read: Callable[[], T], otherwise: T) -> T:
         return otherwise
 
 
-def _observe_node(config: FleetConfig, session: Session, listed: dict[str, Any], state: State) -> Node:
-    api, name = session.api, listed["node"]
+def _observe_node(
+    config: FleetConfig, connections: Connections, listed: dict[str, Any], state: State
+) -> Node:
+    api, name = connections.api, listed["node"]
     path = f"/nodes/{name}"
     backings = {"loop", config.storage.vaults, *(record.backing for record in state.workspaces.values())}
     backings |= {workspace.backing for workspace in config.workspaces.values() if workspace.backing}
@@ -104,7 +110,7 @@ def _observe_node(config: FleetConfig, session: Session, listed: dict[str, Any],
     bridges = api.get(f"{path}/network", type="any_bridge") if config.network.bridge else []
     return Node(
         name=name,
-        host=session.machines.host(name).survey(backings),
+        facts=connections.machines.node(name).facts(backings),
         memory=int(listed.get("maxmem", 0)),
         memory_used=int(listed.get("mem", 0)),
         storages=storages,
@@ -136,22 +142,22 @@ def _observe_vms(config: FleetConfig, api: Api, nodes: Collection[str], state: S
     return tuple(vm for vm in vms.values() if vm)
 
 
-def _guests_to_ask(world: World, *, everyone: bool) -> list[str]:
+def _guests_to_ask(observed: Observed, *, everyone: bool) -> list[str]:
     """Unless all are wanted, only those that the NFS server does not count among its clients."""
-    state = world.state
+    state = observed.state
     return [
         key
         for key, record in state.agents().items()
-        if (node := world.nodes.get(state.node_of(key)))
-        and (vm := world.vm_of(state, key))
+        if (node := observed.nodes.get(state.node_of(key)))
+        and (vm := observed.vm_of(state, key))
         and vm.running
         and not vm.quarantined
         and record.host_key
-        and (everyone or (record.mount and record.address not in node.host.nfs_clients))
+        and (everyone or (record.mount and record.address not in node.facts.nfs_clients))
     ]
 
 
-def _ask_guest(session: Session, state: State, key: str) -> GuestFacts:
+def _ask_guest(connections: Connections, state: State, key: str) -> GuestFacts:
     facts = GuestFacts()
 
     def ask() -> None:
@@ -161,9 +167,9 @@ def _ask_guest(session: Session, state: State, key: str) -> GuestFacts:
             guest.probe()
             facts = replace(facts, answers=True)
 
-    with closing(guest_of(session.machines, state, key)) as guest:
+    with closing(guest_of(connections.machines, state, key)) as guest:
         try:
-            within(GUEST_SECONDS * session.clock.patience, ask)
+            within(GUEST_SECONDS * connections.clock.patience, ask)
         except KbfleetError as error:
             return replace(facts, error=error.message)
     return facts

@@ -8,12 +8,12 @@ from kbfleet.ansible.variables import Digests
 from kbfleet.changes import Change
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.observed import World
+from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
-from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.perform import perform
 from kbfleet.engine.apply.scheduler import run_steps
-from kbfleet.engine.connections import Reach, Session, reach_nodes
+from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.planner import make_plan
@@ -23,52 +23,62 @@ from kbfleet.errors import UNCHANGED, ApplyError, ConsentError, NotFoundError, P
 from kbfleet.util.text import suggest
 
 
-def preview(file: FleetFile, session: Session, change: Change) -> Plan:
-    reach = reach_nodes(file.config, session.machines)
+def preview(file: FleetFile, connections: Connections, change: Change) -> Plan:
+    reach = reach_nodes(file.config, connections.machines)
     config = revised(file, reach.state, change).config
-    plan = survey(config, session, reach, change.intent, Digests(config), settle=False)[1]
+    plan = observe_and_plan(config, connections, reach, change.intent, Digests(config), wait_idle=False)[1]
     return guard_older_copy(plan, file, reach.state, change)
 
 
-def survey(
-    config: FleetConfig, session: Session, reach: Reach, intent: Intent, digests: Digests, *, settle: bool
-) -> tuple[World, Plan]:
+def observe_and_plan(
+    config: FleetConfig,
+    connections: Connections,
+    reach: ReachableNodes,
+    intent: Intent,
+    digests: Digests,
+    *,
+    wait_idle: bool,
+) -> tuple[Observed, Plan]:
     known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
     if intent.only and intent.only not in {*known, *reach.state.moves}:
         raise NotFoundError(f"There is no workspace or agent {intent.only}.", suggest(intent.only, known))
-    world = observe(config, session, reach, ask_guests=intent.deep, settle=settle)
-    return world, plan_for(config, session, world, intent, digests)
+    observed = observe(config, connections, reach, ask_guests=intent.deep, wait_idle=wait_idle)
+    return observed, plan_for(config, connections, observed, intent, digests)
 
 
-def plan_for(config: FleetConfig, session: Session, world: World, intent: Intent, digests: Digests) -> Plan:
+def plan_for(
+    config: FleetConfig, connections: Connections, observed: Observed, intent: Intent, digests: Digests
+) -> Plan:
     """Make the plan, and add the problems that the planner cannot see."""
-    plan = make_plan(config, world, digests, intent)
+    plan = make_plan(config, observed, digests, intent)
     problems = []
-    if not intent.destroy and session.machines.own_keys().isdisjoint(config.ssh.operators.values()):
+    if not intent.destroy and connections.machines.own_keys().isdisjoint(config.ssh.operators.values()):
         problems.append(
             Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
         )
-    refusal = pool_name_problem(world.release, config.pool)
+    refusal = pool_name_problem(observed.major_version, config.pool)
     # A pool that was made before an upgrade to 9 keeps working.
-    if refusal and config.pool not in (pool["poolid"] for pool in session.api.get("/pools")):
+    if refusal and config.pool not in (pool["poolid"] for pool in connections.api.get("/pools")):
         problems.append(Problem(refusal))
     return replace(plan, problems=(*plan.problems, *problems))
 
 
 def carry_out(
     file: FleetFile,
-    session: Session,
+    connections: Connections,
     change: Change,
     allow: Collection[str],
     reviewed: Plan | None,
     progress: Progress,
 ) -> Report:
     began = time.monotonic()
-    with session.locked(file.config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
+    with connections.locked(file.config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
         before = FleetFile.read(file.path)  # whoever held the lock may have edited it
         file = revised(before, reach.state, change)
         digests = Digests(file.config)
-        world, plan = survey(file.config, session, reach, change.intent, digests, settle=True)
+        observed, plan = observe_and_plan(
+            file.config, connections, reach, change.intent, digests, wait_idle=True
+        )
         plan = guard_older_copy(plan, before, reach.state, change)
         planning = time.monotonic() - began
         progress(Event("plan", "planned", seconds=planning, plan=plan))
@@ -83,25 +93,25 @@ def carry_out(
         )
         if change.edit:
             write_fleet_text(file.path, file.text)
-        run = Run(file.config, session, world, digests, plan, reach.nodes)
-        with run.store.change() as state:
+        context = ApplyContext(file.config, connections, observed, digests, plan, reach.nodes)
+        with context.store.change() as state:
             if is_current:
                 remember(state, before, file)
-        report = execute(run, plan, progress, change.intent.retry_hint)
+        report = execute(context, plan, progress, change.intent.retry_hint)
     return replace(report, planning_seconds=planning, seconds=time.monotonic() - began)
 
 
-def execute(run: Run, plan: Plan, progress: Progress, hint: str) -> Report:
+def execute(context: ApplyContext, plan: Plan, progress: Progress, hint: str) -> Report:
     """Run the plan's steps. Raises ApplyError, with `hint`, if any fails."""
     outcomes = run_steps(
-        plan.steps, lambda step, track: perform(run, step.action, track), run.clock, progress
+        plan.steps, lambda step, track: perform(context, step.action, track), context.clock, progress
     )
     if failed := [outcome for outcome in outcomes if outcome.result == "failed"]:
         skipped = [outcome.subject for outcome in outcomes if outcome.result == "skipped"]
         problems = [Problem(f"{outcome.subject}: {outcome.message}", outcome.hint) for outcome in failed]
         problems += [Problem(f"Not tried as a result: {', '.join(skipped)}.")] if skipped else []
         raise ApplyError(f"{len(failed)} of {len(outcomes)} steps failed.", problems, hint)
-    return Report(outcomes, plan.notices, tuple(run.warnings))
+    return Report(outcomes, plan.notices, tuple(context.warnings))
 
 
 def vet(plan: Plan, allow: Collection[str], reviewed: Plan | None = None) -> None:

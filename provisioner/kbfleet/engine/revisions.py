@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kbfleet.changes import Change
-from kbfleet.config.document import Document
+from kbfleet.config.document import FleetDocument
 from kbfleet.config.edit import set_value
 from kbfleet.config.load import parse_fleet, read_fleet_text
 from kbfleet.config.schema import FleetConfig
@@ -129,5 +129,5 @@ def _settings(text: str) -> set[str]:
     """Return a digest of each key of a fleet file, with its value if that is a single one."""
     return {
         digest_of(keys, None if isinstance(value, dict | list) else value)
-        for keys, value in Document(text).walk()
+        for keys, value in FleetDocument(text).walk()
     }

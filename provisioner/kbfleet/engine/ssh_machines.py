@@ -10,8 +10,8 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.paths import vm_name
 from kbfleet.domain.state import State
 from kbfleet.machines.guest import SshGuest
-from kbfleet.machines.node import SshHost
-from kbfleet.machines.ssh.connection import Connection
+from kbfleet.machines.node import SshNode
+from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.machines.ssh.targets import guest_target, node_alias, node_target, own_keys
 from kbfleet.util.clock import Clock
 
@@ -20,24 +20,24 @@ class SshMachines:
     def __init__(self, config: FleetConfig, clock: Clock) -> None:
         self._config = config
         self._clock = clock
-        self._hosts: dict[str, SshHost] = {}
+        self._nodes: dict[str, SshNode] = {}
         self._finding = threading.Lock()
 
-    def host(self, node: str) -> SshHost:
+    def node(self, node: str) -> SshNode:
         with self._finding:
-            if node not in self._hosts:
-                shell = Connection(node_target(self._config, node), self._clock.patience)
-                self._hosts[node] = SshHost(shell, self._config.name, self._clock)
-            return self._hosts[node]
+            if node not in self._nodes:
+                shell = SshConnection(node_target(self._config, node), self._clock.patience)
+                self._nodes[node] = SshNode(shell, self._config.name, self._clock)
+            return self._nodes[node]
 
     def guest(self, node: str, name: str, address: str, host_key: str) -> SshGuest:
         target = guest_target(self._config, name, address, host_key)
-        return SshGuest(Connection(target, self._clock.patience, jump=self.host(node).shell))
+        return SshGuest(SshConnection(target, self._clock.patience, jump=self.node(node).shell))
 
     def own_keys(self) -> frozenset[str]:
         return own_keys(self._config)
 
-    def play_host(self, node: str, *, disable_nfsv3: bool) -> None:
+    def play_node(self, node: str, *, disable_nfsv3: bool) -> None:
         consent = json.dumps({"kb_vault_host_disable_nfsv3": disable_nfsv3})
         self._play(node, {}, node_alias(node), "--extra-vars", consent)
 
@@ -51,7 +51,7 @@ class SshMachines:
         self._play(member.node, {key: member}, vm_name(key), *options)
 
     def close(self) -> None:
-        for host in self._hosts.values():
+        for host in self._nodes.values():
             host.shell.close()
 
     def _play(self, node: str, guests: dict[str, Member], host: str, *options: str) -> None:

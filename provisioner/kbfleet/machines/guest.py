@@ -11,7 +11,7 @@ from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.errors import CommandError
 from kbfleet.machines.mcp import McpSession, serve_command
 from kbfleet.machines.scripts import python_script, script
-from kbfleet.machines.ssh.connection import Connection
+from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.text import printable
 
@@ -20,7 +20,7 @@ _FRAMES = TypeAdapter[list[str] | None](list[str] | None)
 
 
 class SshGuest:
-    def __init__(self, shell: Connection) -> None:
+    def __init__(self, shell: SshConnection) -> None:
         self.shell = shell
 
     def greet(self) -> str:
@@ -41,8 +41,8 @@ class SshGuest:
             raise CommandError(f"cloud-init failed on {self.shell.target.label}: {report}")
 
     def reaches(self, address: str, port: int) -> bool:
-        knock = ["timeout", "3", "bash", "-c", 'exec 3<>"/dev/tcp/$0/$1"', address, str(port)]
-        return self.shell.run(knock, check=False).status == 0
+        try_connect = ["timeout", "3", "bash", "-c", 'exec 3<>"/dev/tcp/$0/$1"', address, str(port)]
+        return self.shell.run(try_connect, check=False).status == 0
 
     def forged_frames(self, node: str, unused: Sequence[str], wait: float) -> list[str] | None:
         asked = json.dumps({"node": node, "unused": unused, "wait": wait})
@@ -62,7 +62,7 @@ class SshGuest:
         release = re.fullmatch(r"opt/kbvault/([0-9a-f]{12})-py[\d.]+/kb", command)
         return GuestFacts(
             mounted=mounted_from == source and MOUNT_OPTIONS.issubset(options.split(",")),
-            release=release[1] if release else "",
+            package=release[1] if release else "",
             service=service == "active",
         )
 

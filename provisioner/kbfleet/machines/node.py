@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from kbfleet.domain.observed import HostFacts, Space
+from kbfleet.domain.observed import NodeFacts, Space
 from kbfleet.domain.paths import (
     ARCHIVE,
     bridge_pin_path,
@@ -23,7 +23,7 @@ from kbfleet.domain.paths import (
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError, DeadlineError, KbfleetError
 from kbfleet.machines.scripts import python_script, script
-from kbfleet.machines.ssh.connection import Connection
+from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
@@ -31,8 +31,8 @@ from kbfleet.util.text import printable
 HEARTBEAT_SECONDS = 20
 
 
-class SshHost:
-    def __init__(self, shell: Connection, fleet: str, clock: Clock) -> None:
+class SshNode:
+    def __init__(self, shell: SshConnection, fleet: str, clock: Clock) -> None:
         self.shell = shell
         self._fleet = fleet
         self._clock = clock
@@ -72,11 +72,11 @@ class SshHost:
             finally:
                 released.set()
 
-    def survey(self, backings: Collection[str]) -> HostFacts:
+    def facts(self, backings: Collection[str]) -> NodeFacts:
         found = json.loads(self.shell.run(python_script("node_facts", *sorted(backings))).stdout)
         found["mounted"] = {name: Space(**space) for name, space in found["mounted"].items()}
         found |= {key: frozenset(value) for key, value in found.items() if isinstance(value, list)}
-        return HostFacts(**found)
+        return NodeFacts(**found)
 
     def nat_rules(self) -> str:
         return self.shell.run(script("nat_rules")).stdout.decode(errors="replace")
@@ -128,9 +128,9 @@ class SshHost:
         done = self.shell.run(script("export", export_path(workspace), text))
         table = done.stdout.decode(errors="replace")
         admitted = set(re.findall(rf"^{re.escape(vault_path(workspace))}\s+(\S*)\(", table, re.MULTILINE))
-        if strangers := sorted(admitted - set(clients)):
+        if unexpected := sorted(admitted - set(clients)):
             raise CommandError(
-                f"Another exports file gives {', '.join(strangers)} access to {vault_path(workspace)}.",
+                f"Another exports file gives {', '.join(unexpected)} access to {vault_path(workspace)}.",
                 f"Remove that line from /etc/exports or /etc/exports.d on {self.shell.target.label}.",
             )
         if set(clients) - admitted:

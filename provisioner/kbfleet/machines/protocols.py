@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from kbfleet.domain.observed import GuestFacts, HostFacts
+from kbfleet.domain.observed import GuestFacts, NodeFacts
 from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.mcp import McpSession
 from kbfleet.machines.ssh import Shell
 
 
-class Host(Protocol):
+class NodeMachine(Protocol):
     """A node. Every write can be repeated."""
 
     @property
@@ -19,7 +19,7 @@ class Host(Protocol):
     def lock(self, waiting: Callable[[str], None]) -> AbstractContextManager[None]:
         """Hold the fleet's lock. `waiting` is told who has it."""
 
-    def survey(self, backings: Collection[str]) -> HostFacts: ...
+    def facts(self, backings: Collection[str]) -> NodeFacts: ...
 
     def nat_rules(self) -> str:
         """Return the node's NAT rules, as iptables-save and nft print them."""
@@ -91,7 +91,7 @@ class Guest(Protocol):
 
 
 class Machines(Protocol):
-    def host(self, node: str) -> Host: ...
+    def node(self, node: str) -> NodeMachine: ...
 
     def guest(self, node: str, name: str, address: str, host_key: str) -> Guest:
         """With no `host_key`, whichever is shown is accepted: for a VM that we have just made."""
@@ -99,7 +99,7 @@ class Machines(Protocol):
     def own_keys(self) -> frozenset[str]:
         """The public keys that we can log in with."""
 
-    def play_host(self, node: str, *, disable_nfsv3: bool) -> None: ...
+    def play_node(self, node: str, *, disable_nfsv3: bool) -> None: ...
 
     def play_template(self, node: str, address: str, host_key: str) -> None: ...
 

@@ -33,7 +33,7 @@ HINTS = {
 }
 
 
-class PassingError(ProxmoxError):
+class TransientError(ProxmoxError):
     """A lock was busy or a reply was lost. The call may have had its effect: look before repeating it."""
 
 
@@ -65,7 +65,7 @@ class Api:
         self._session.close()
 
     def get(self, path: str, /, **params: Any) -> Any:
-        return self.persist(lambda: self._call("get", path, params), attempts=3)
+        return self.retry(lambda: self._call("get", path, params), attempts=3)
 
     def post(self, path: str, /, **params: Any) -> Any:
         return self._call("post", path, params)
@@ -76,15 +76,15 @@ class Api:
     def delete(self, path: str, /, **params: Any) -> Any:
         return self._call("delete", path, params)
 
-    def persist(self, action: Callable[[], T], attempts: int = 8) -> T:
+    def retry(self, action: Callable[[], T], attempts: int = 8) -> T:
         """Repeat `action` after a passing fault. It must look at what exists before it writes."""
         pace = self._clock.pace
         retrying = stamina.RetryingCaller(
             attempts=attempts, timeout=None, wait_initial=pace / 2, wait_max=15 * pace, wait_jitter=pace
         )
-        return retrying(PassingError, action)
+        return retrying(TransientError, action)
 
-    def finish(self, upid: str, seconds: float = 600) -> list[str]:
+    def wait_task(self, upid: str, seconds: float = 600) -> list[str]:
         """Wait for a task to succeed, and return its warnings."""
         _, node, _, _, _, kind, *_ = upid.split(":")
         path = f"/nodes/{node}/tasks/{upid}"
@@ -94,7 +94,7 @@ class Api:
             return str(task["exitstatus"]) if task["status"] == "stopped" else None
 
         what = f"the {kind} task on {node}"
-        result = self._clock.wait_for(what, outcome, seconds=seconds, tolerate=PassingError)
+        result = self._clock.wait_for(what, outcome, seconds=seconds, tolerate=TransientError)
         if result == "OK":
             return []
         if result.startswith("WARNINGS"):
@@ -103,7 +103,7 @@ class Api:
             return [f"The {kind} task on {node} warned: {printable(line)}" for line in warnings]
         raise _error(f"The {kind} task on {node} failed", result, 500)
 
-    def settle(self, node: str, ids: Collection[int] | None = None, kind: str | None = None) -> None:
+    def wait_idle(self, node: str, ids: Collection[int] | None = None, kind: str | None = None) -> None:
         """Wait for our tasks whose reply was lost, or that outlived an earlier run."""
 
         def idle() -> bool:
@@ -142,7 +142,7 @@ class Api:
             return
         call = f"{response.request.method} {urlsplit(response.url).path.removeprefix('/api2/json')}"
         if status in GATEWAY_ERRORS:
-            raise PassingError(
+            raise TransientError(
                 f"The proxy at {self._address} got no answer from Proxmox to {call} ({status}).",
                 "Check the proxy's log, and that it can reach the node.",
                 status,
@@ -172,7 +172,7 @@ class Api:
                 "Set `proxmox.fingerprint` from `pvenode cert info` on the node, or `proxmox.ca_file`.",
             )
         cause = re.search(r"\[Errno -?\d+\] ([^'\"]+)", str(error))
-        return PassingError(
+        return TransientError(
             f"No answer from Proxmox at {self._address}: {cause[1] if cause else type(error).__name__}.",
             self._url_hint,
         )
@@ -190,5 +190,5 @@ def _error(what: str, reason: str, status: int) -> ProxmoxError:
     hint = next((hint for sign, hint in HINTS.items() if sign in reason), "")
     if status == 401:
         hint = f"Check the token in {TOKEN_VARIABLE} or `proxmox.token_file`."
-    kind = PassingError if status in (595, 596) or CONTENDED.search(reason) else ProxmoxError
+    kind = TransientError if status in (595, 596) or CONTENDED.search(reason) else ProxmoxError
     return kind(f"{what}: {printable(reason).rstrip('.')}.", hint, status)

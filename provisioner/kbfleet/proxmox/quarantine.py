@@ -20,7 +20,7 @@ def cut_off(api: Api, vms: Vms, vm: Vm) -> None:
         api.put(f"{now.path}/config", description=with_quarantine(now.config["description"], True), **nics)
         return now
 
-    before = api.persist(cut)
+    before = api.retry(cut)
     if QUARANTINE_TAG not in before.tags:
         with suppress(ProxmoxError):
             _set_tags(api, before, before.tags | {QUARANTINE_TAG})
@@ -36,7 +36,7 @@ def lift(api: Api, vms: Vms, vm: Vm) -> None:
         if says_quarantined(description := now.config["description"]):
             api.put(f"{now.path}/config", description=with_quarantine(description, False))
 
-    api.persist(attempt)
+    api.retry(attempt)
 
 
 def _set_tags(api: Api, vm: Vm, tags: frozenset[str]) -> None:

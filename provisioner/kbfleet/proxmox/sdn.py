@@ -52,9 +52,9 @@ def make_network(api: Api, name: str, subnet: str, gateway: str, nodes: Collecti
             api.delete(f"{BASE}/vnets/{name}/subnets/{other}")
         if subnet_id(name, subnet) not in now.subnets:
             api.post(f"{BASE}/vnets/{name}/subnets", type="subnet", subnet=subnet, gateway=gateway, snat=True)
-        api.finish(api.put(BASE))
+        api.wait_task(api.put(BASE))
 
-    api.persist(declare)
+    api.retry(declare)
 
 
 def await_network(api: Api, clock: Clock, name: str, nodes: Collection[str]) -> None:
@@ -77,6 +77,6 @@ def remove_network(api: Api, name: str) -> None:
             api.delete(f"{BASE}/vnets/{name}")
         if now.zone:
             api.delete(f"{BASE}/zones/{name}")
-        api.finish(api.put(BASE))
+        api.wait_task(api.put(BASE))
 
-    api.persist(withdraw)
+    api.retry(withdraw)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from kbfleet.domain.marks import Mark, read_mark
 from kbfleet.domain.observed import Vm
 from kbfleet.errors import KbfleetError, ProxmoxError
-from kbfleet.proxmox.client import Api, PassingError
+from kbfleet.proxmox.client import Api, TransientError
 from kbfleet.proxmox.firewall import read_firewall
 
 SHUTDOWN_SECONDS = 60
@@ -55,8 +55,8 @@ class Vms:
             return fresh
         raise ProxmoxError(f"VM {vm.vmid} has gone, or is no longer ours.", "Run `kbfleet apply` again.")
 
-    def finish(self, upid: str, seconds: float = 600) -> None:
-        for warning in self._api.finish(upid, seconds):
+    def wait_task(self, upid: str, seconds: float = 600) -> None:
+        for warning in self._api.wait_task(upid, seconds):
             self._warn(warning)
 
     def make(
@@ -82,7 +82,7 @@ class Vms:
 
     def destroy(self, vm: Vm) -> None:
         def attempt() -> None:
-            self._api.settle(vm.node, [vm.vmid])
+            self._api.wait_idle(vm.node, [vm.vmid])
             now = self.read(vm.node, vm.vmid)
             if now is None or now.mark != vm.mark:
                 return
@@ -94,13 +94,13 @@ class Vms:
             if now.running:
                 self._stop(vm)
             # Never with destroy-unreferenced-disks, which deletes anyone's volumes that bear this id.
-            self.finish(self._api.delete(vm.path, purge=True))
+            self.wait_task(self._api.delete(vm.path, purge=True))
 
-        self._api.persist(attempt)
+        self._api.retry(attempt)
 
     def _stop(self, vm: Vm) -> None:
         try:
-            self.finish(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))
+            self.wait_task(self._api.post(f"{vm.path}/status/stop", **{"overrule-shutdown": True}))
         except ProxmoxError as error:
             if error.status == 400 and "overrule-shutdown" in error.message:
                 error.hint = (
@@ -114,12 +114,12 @@ class Vms:
             if done(self.reread(vm)):
                 return
             try:
-                self.finish(begin())
-            except PassingError:
-                self._api.settle(vm.node, [vm.vmid])
+                self.wait_task(begin())
+            except TransientError:
+                self._api.wait_idle(vm.node, [vm.vmid])
                 raise
 
-        self._api.persist(attempt)
+        self._api.retry(attempt)
 
     def _choose_id(self) -> int:
         """Proxmox reserves nothing, so our own threads must not be offered the same id."""
@@ -135,10 +135,12 @@ class Vms:
             if not self._api.is_free(mark.vmid):
                 return self.read(node, mark.vmid)
             try:
-                self.finish(begin(mark), seconds=1800)
-            except PassingError as error:
+                self.wait_task(begin(mark), seconds=1800)
+            except TransientError as error:
                 if error.status != 500:  # the reply was lost, and the task may be running
-                    self._api.settle(source.node if source else node, [source.vmid if source else mark.vmid])
+                    self._api.wait_idle(
+                        source.node if source else node, [source.vmid if source else mark.vmid]
+                    )
                 raise
             except ProxmoxError as error:
                 if "already exists" in error.message:
@@ -148,5 +150,5 @@ class Vms:
                 return vm
             raise ProxmoxError(f"The token cannot see VM {mark.vmid}, just made.", "Run `kbfleet doctor`.")
 
-        vm = self._api.persist(attempt)
+        vm = self._api.retry(attempt)
         return vm if vm and vm.mark == mark else None

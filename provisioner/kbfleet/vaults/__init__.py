@@ -1,12 +1,12 @@
 """What operators and scripts do with vaults: history, quarantine, tasks, reports and backups."""
 
-from kbfleet.vaults.report import Report
+from kbfleet.vaults.report import UsageReport
 from kbfleet.vaults.results import (
     BackupResult,
-    Change,
     Conflict,
     ImportResult,
     LeftOut,
+    NoteChange,
     Outcome,
     PurgeResult,
     QuarantinedItem,
@@ -15,6 +15,9 @@ from kbfleet.vaults.results import (
 )
 from kbfleet.vaults.tasks import Tasks
 from kbfleet.vaults.vaults import Vaults
+
+# The names under which these were released.
+Change, Report = NoteChange, UsageReport
 
 __all__ = [
     "BackupResult",

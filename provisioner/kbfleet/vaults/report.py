@@ -59,7 +59,7 @@ class BrokenLink:
 
 
 @dataclass(frozen=True)
-class Report:
+class UsageReport:
     workspace: str
     since: int
     until: int
@@ -81,7 +81,7 @@ def build_report(
     usage: dict[str, Any],
     log: Sequence[Version],
     notes: Iterable[tuple[str, bytes]],
-) -> Report:
+) -> UsageReport:
     targets = {path: [link.target for link in all_links(decode(data).text)] for path, data in notes}
     links, broken = _resolve_links(targets)
     uses: list[Use] = usage["uses"]
@@ -91,7 +91,7 @@ def build_report(
     # People and the platform have a colon in their names.
     by_agents = [version for version in log if version.author and ":" not in version.author]
     activity = _activity(uses, [version for version in by_agents if version.time >= since])
-    return Report(
+    return UsageReport(
         workspace=workspace,
         since=since,
         until=int(time.time()),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from kbfleet.vaults.report import Report, day_of
+from kbfleet.vaults.report import UsageReport, day_of
 from kbfleet.vaults.times import shown
 
 _DAY = 86400
@@ -34,7 +34,7 @@ class Bar(NamedTuple):
         return self.searches + self.reads + self.writes
 
 
-def listings(report: Report, most_rows: int) -> list[Listing]:
+def listings(report: UsageReport, most_rows: int) -> list[Listing]:
     read = [note for note in report.notes_by_reads if note.reads]
     ranked = min(most_rows, _RANKING_ROWS)
     unrecorded = f"{report.searches_without_hits} did, but this workspace does not record queries."
@@ -70,7 +70,7 @@ def listings(report: Report, most_rows: int) -> list[Listing]:
     ]
 
 
-def timelines(report: Report, most_bars: int = _MOST_BARS) -> dict[str, list[Bar]]:
+def timelines(report: UsageReport, most_bars: int = _MOST_BARS) -> dict[str, list[Bar]]:
     """For each agent, one bar a day; over a long period, several days to a bar."""
     last = report.until // _DAY
     first = max(report.since // _DAY, last - 3660)
@@ -91,7 +91,7 @@ def timelines(report: Report, most_bars: int = _MOST_BARS) -> dict[str, list[Bar
     }
 
 
-def render_page(report: Report) -> str:
+def render_page(report: UsageReport) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
     bars = timelines(report)

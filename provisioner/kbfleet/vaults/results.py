@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Change:
+class NoteChange:
     path: str
     kind: Literal["added", "changed", "deleted"]
 
@@ -20,7 +20,7 @@ class Version:
     author: str  # an agent, `person:NAME`, `kbfleet:operator` or `kbfleet:keeper`; empty if unknown
     evidence: Literal["proven", "claimed", "unknown"]
     action: str
-    changes: tuple[Change, ...]
+    changes: tuple[NoteChange, ...]
 
 
 @dataclass(frozen=True)

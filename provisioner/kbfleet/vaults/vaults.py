@@ -12,13 +12,13 @@ from typing import IO, Any
 from kbfleet.errors import KeeperError, UsageError
 from kbfleet.vaults.importing import sort_folder
 from kbfleet.vaults.keeper_client import HostOf, KeeperLink, Upload, submit
-from kbfleet.vaults.report import Report, build_report
+from kbfleet.vaults.report import UsageReport, build_report
 from kbfleet.vaults.results import (
     BackupResult,
-    Change,
     Conflict,
     ImportResult,
     LeftOut,
+    NoteChange,
     Outcome,
     PurgeResult,
     QuarantinedItem,
@@ -118,7 +118,7 @@ class Vaults:
         result = self._link(workspace).call("release", id=item_id, path=_inside(path), replace=replace)
         return str(result["exempt_from"]) if result["exempt_from"] else None
 
-    def report(self, workspace: str, *, since: Moment = timedelta(days=30)) -> Report:
+    def report(self, workspace: str, *, since: Moment = timedelta(days=30)) -> UsageReport:
         link, start = self._link(workspace), to_epoch(since)
         with tempfile.TemporaryFile() as notes:
             link.download("notes", notes)
@@ -210,7 +210,7 @@ def _point(point: Moment | None) -> int | str | None:
 
 def _version(commit: dict[str, Any]) -> Version:
     changes = tuple(
-        Change(c["path"], "deleted" if not c["new"] else "changed" if c["old"] else "added")
+        NoteChange(c["path"], "deleted" if not c["new"] else "changed" if c["old"] else "added")
         for c in commit["changes"]
     )
     return Version(

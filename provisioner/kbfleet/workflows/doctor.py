@@ -8,7 +8,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.own_bridge import bridge_warnings
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine import pipeline
-from kbfleet.engine.connections import Connector, Session, reach_nodes
+from kbfleet.engine.connections import Connections, Connector, reach_nodes
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
 from kbfleet.proxmox.firewall import read_options
@@ -29,9 +29,9 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
             reach_nodes(config, machines)
 
     def plan() -> None:
-        with connector.session(config) as session:
-            found = pipeline.preview(file, session, changes.apply())
-            remarks.extend(_check_own_bridge(config, session) if config.network.bridge else ())
+        with connector.connect(config) as connections:
+            found = pipeline.preview(file, connections, changes.apply())
+            remarks.extend(_check_own_bridge(config, connections) if config.network.bridge else ())
         problems.extend(found.problems)
         remarks.extend(found.notices)
         remarks.extend(
@@ -54,11 +54,11 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
     return problems, remarks
 
 
-def _check_own_bridge(config: FleetConfig, session: Session) -> Iterator[str]:
-    for node in reach_nodes(config, session.machines).nodes:
-        host = session.machines.host(node)
+def _check_own_bridge(config: FleetConfig, connections: Connections) -> Iterator[str]:
+    for node in reach_nodes(config, connections.machines).nodes:
+        machine = connections.machines.node(node)
         try:
-            nftables = is_on(read_options(session.api, f"/nodes/{node}").get("nftables"))
+            nftables = is_on(read_options(connections.api, f"/nodes/{node}").get("nftables"))
         except ProxmoxError:
             continue  # the plan reports an unknown node, and a missing privilege
-        yield from bridge_warnings(config, node, host.survey(()), host.nat_rules(), nftables)
+        yield from bridge_warnings(config, node, machine.facts(()), machine.nat_rules(), nftables)

@@ -19,9 +19,9 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.config.values import format_size
 from kbfleet.domain.state import MoveRecord, State
 from kbfleet.engine import pipeline
-from kbfleet.engine.apply.context import Run
-from kbfleet.engine.connections import Connector, Reach, Session, reach_nodes
-from kbfleet.engine.events import Event, Outcome, Progress, Report
+from kbfleet.engine.apply.context import ApplyContext
+from kbfleet.engine.connections import Connections, Connector, ReachableNodes, reach_nodes
+from kbfleet.engine.events import Event, Progress, Report, StepOutcome
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.move import has_left, join_ends, move_hint, without_workspace
 from kbfleet.engine.plan.steps import Intent, Plan
@@ -43,9 +43,9 @@ class OpenFleet(Protocol):
 def preview_move(fleet: OpenFleet, name: str, node: str, backup: Path | None) -> Plan:
     """Plan what is left of a move, at both ends. It writes nothing."""
     config = FleetFile.read(fleet.path).config
-    with fleet.connector.session(config) as session:
-        reach = reach_nodes(config, session.machines)
-        return _Move(fleet, session, reach, name, node, backup).plan(settle=False)
+    with fleet.connector.connect(config) as connections:
+        reach = reach_nodes(config, connections.machines)
+        return _Move(fleet, connections, reach, name, node, backup).plan(wait_idle=False)
 
 
 def move_workspace(
@@ -59,11 +59,11 @@ def move_workspace(
     """Carry a move out, or finish one. The fleet's lock is held throughout."""
     began, config = time.monotonic(), FleetFile.read(fleet.path).config
     with (
-        fleet.connector.session(config) as session,
-        session.locked(config, lambda holder: fleet.progress(Event("lock", "waiting", holder))) as reach,
+        fleet.connector.connect(config) as connections,
+        connections.locked(config, lambda holder: fleet.progress(Event("lock", "waiting", holder))) as reach,
     ):
-        move = _Move(fleet, session, reach, name, node, backup)
-        plan = move.plan(settle=True)
+        move = _Move(fleet, connections, reach, name, node, backup)
+        plan = move.plan(wait_idle=True)
         planning = time.monotonic() - began
         fleet.progress(Event("plan", "planned", seconds=planning, plan=plan))
         pipeline.vet(plan, allow, reviewed)
@@ -77,11 +77,17 @@ def move_workspace(
 
 class _Move:
     def __init__(
-        self, fleet: OpenFleet, session: Session, reach: Reach, name: str, node: str, backup: Path | None
+        self,
+        fleet: OpenFleet,
+        connections: Connections,
+        reach: ReachableNodes,
+        name: str,
+        node: str,
+        backup: Path | None,
     ) -> None:
-        self._fleet, self._session, self._reach = fleet, session, reach
+        self._fleet, self._connections, self._reach = fleet, connections, reach
         self._name, self._node = name, node
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[StepOutcome] = []
         self.warnings: list[str] = []
         self._before = FleetFile.read(fleet.path)
         self._change = Change(Intent(only=name), self._edit)
@@ -97,19 +103,21 @@ class _Move:
     def _state(self) -> State:
         return self._reach.state
 
-    def plan(self, *, settle: bool) -> Plan:
+    def plan(self, *, wait_idle: bool) -> Plan:
         name, config, digests = self._name, self._config, Digests(self._config)
-        world = observe(config, self._session, self._reach, ask_guests=False, settle=settle)
+        observed = observe(config, self._connections, self._reach, ask_guests=False, wait_idle=wait_idle)
         departure = None
         if self._leaving:
-            record, source = self._state.moves.get(name), world.nodes.get(self._state.node_of(name))
+            record, source = self._state.moves.get(name), observed.nodes.get(self._state.node_of(name))
             # While the old keeper runs, notes may have been written since the backup.
-            running = source is not None and name in source.host.keepers
+            running = source is not None and name in source.facts.keepers
             self._backing_up = running or record is None or record.sha256 is None
             intent = Intent(only=name, move=True, destroy=True, archive=True)
-            departure = pipeline.plan_for(config, self._session, world, intent, digests)
-            world = without_workspace(world, name)
-        arrival = pipeline.plan_for(config, self._session, world, Intent(only=name, move=True), digests)
+            departure = pipeline.plan_for(config, self._connections, observed, intent, digests)
+            observed = without_workspace(observed, name)
+        arrival = pipeline.plan_for(
+            config, self._connections, observed, Intent(only=name, move=True), digests
+        )
         plan = join_ends(departure, arrival, self._state, name)
         if self._restoring:
             notice = f"The notes and history of {name} travel in the backup {self._backup}, which is kept."
@@ -203,7 +211,7 @@ class _Move:
     def _save(self) -> None:
         self._state.serial += 1
         for node in self._reach.nodes:
-            self._session.machines.host(node).save_state(self._state.model_dump_json(indent=1))
+            self._connections.machines.node(node).save_state(self._state.model_dump_json(indent=1))
 
     def _apply(
         self,
@@ -216,12 +224,14 @@ class _Move:
     ) -> None:
         intent = Intent(only=self._name, move=True, destroy=destroy, archive=archive, vault_only=vault_only)
         digests = Digests(config)
-        world, plan = pipeline.survey(config, self._session, self._reach, intent, digests, settle=True)
+        observed, plan = pipeline.observe_and_plan(
+            config, self._connections, self._reach, intent, digests, wait_idle=True
+        )
         pipeline.vet(plan, allow)
-        run = Run(config, self._session, world, digests, plan, self._reach.nodes)
-        with run.store.change():  # new ids and addresses are on disk before they are used
-            self._reach = replace(self._reach, state=run.state)
-        report = pipeline.execute(run, plan, self._fleet.progress, "")
+        context = ApplyContext(config, self._connections, observed, digests, plan, self._reach.nodes)
+        with context.store.change():  # new ids and addresses are on disk before they are used
+            self._reach = replace(self._reach, state=context.state)
+        report = pipeline.execute(context, plan, self._fleet.progress, "")
         self.outcomes += report.outcomes
         self.warnings += report.warnings
 
@@ -229,7 +239,7 @@ class _Move:
         subject, began = f"{what} {self._name}", time.monotonic()
         self._fleet.progress(Event(subject, "started"))
         action()
-        self.outcomes.append(Outcome(subject, "done", seconds=time.monotonic() - began))
+        self.outcomes.append(StepOutcome(subject, "done", seconds=time.monotonic() - began))
         self._fleet.progress(Event(subject, "done", seconds=self.outcomes[-1].seconds))
 
     def _restore(self) -> None:

@@ -7,49 +7,52 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.exports import clients_in, without_client
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import State
-from kbfleet.engine.connections import Session, reach_nodes
+from kbfleet.engine.connections import Connections, reach_nodes
 from kbfleet.engine.events import Event, Progress
 from kbfleet.errors import KbfleetError
 from kbfleet.proxmox import quarantine
 from kbfleet.proxmox.vms import Vms
 
 
-def cut_off(config: FleetConfig, session: Session, name: str, progress: Progress) -> str:
+def cut_off(config: FleetConfig, connections: Connections, name: str, progress: Progress) -> str:
     """Does not wait for the fleet's lock. It then does it again under the lock, in case an apply undid it."""
-    state = reach_nodes(config, session.machines).state
+    state = reach_nodes(config, connections.machines).state
     key = find_agent(name, state.agents())
-    _sever(config, session, state, key)
+    _sever(config, connections, state, key)
     progress(Event(f"agent {key}", "done", "link down and export withdrawn"))
-    with session.locked(config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
+    with connections.locked(config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
         if key in reach.state.agents():
-            _sever(config, session, reach.state, key)
+            _sever(config, connections, reach.state, key)
     return key
 
 
-def lift(config: FleetConfig, session: Session, name: str) -> str:
-    state = reach_nodes(config, session.machines).state
+def lift(config: FleetConfig, connections: Connections, name: str) -> str:
+    state = reach_nodes(config, connections.machines).state
     key = find_agent(name, state.agents())
-    quarantine.lift(session.api, *_find_vm(config, session, state, key))
+    quarantine.lift(connections.api, *_find_vm(config, connections, state, key))
     return key
 
 
-def _sever(config: FleetConfig, session: Session, state: State, key: str) -> None:
-    workspace, host = key.partition("/")[0], session.machines.host(state.node_of(key))
+def _sever(config: FleetConfig, connections: Connections, state: State, key: str) -> None:
+    workspace, machine = key.partition("/")[0], connections.machines.node(state.node_of(key))
 
     def withdraw() -> None:
-        text = without_client(host.read_export(workspace), state.agent(key).address)
-        host.export(workspace, text, clients_in(text).keys())
+        text = without_client(machine.read_export(workspace), state.agent(key).address)
+        machine.export(workspace, text, clients_in(text).keys())
 
     # Neither waits for the other: Proxmox may be silent, or have the VM locked for a backup.
     with ThreadPoolExecutor(1) as pool:
         withdrawal = pool.submit(withdraw)
-        quarantine.cut_off(session.api, *_find_vm(config, session, state, key))
+        quarantine.cut_off(connections.api, *_find_vm(config, connections, state, key))
         withdrawal.result()
 
 
-def _find_vm(config: FleetConfig, session: Session, state: State, key: str) -> tuple[Vms, Vm]:
-    vms, vmid = Vms(session.api, config.name, session.clock.patience, lambda _: None), state.agent(key).vmid
-    listed = session.api.get("/cluster/resources", type="vm")
+def _find_vm(config: FleetConfig, connections: Connections, state: State, key: str) -> tuple[Vms, Vm]:
+    vms, vmid = (
+        Vms(connections.api, config.name, connections.clock.patience, lambda _: None),
+        state.agent(key).vmid,
+    )
+    listed = connections.api.get("/cluster/resources", type="vm")
     vm = next(
         (vms.read(entry["node"], vmid) for entry in listed if vmid and int(entry["vmid"]) == vmid), None
     )

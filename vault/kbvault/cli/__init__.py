@@ -52,9 +52,9 @@ def _dispatch(arguments: list[str]) -> int:
 
 def serve(vault: str | None, cache: str | None = None) -> int:
     from kbvault.server.relay import relay
-    from kbvault.store.locations import load_config
+    from kbvault.store.locations import load_locations
 
-    config = load_config(vault, cache)
+    config = load_locations(vault, cache)
     if not relay(config):
         from kbvault.server.standalone import serve_stdio
 

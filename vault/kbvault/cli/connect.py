@@ -11,7 +11,7 @@ from pathlib import Path
 from kbvault.clients import CLIENT_NAMES, connect
 from kbvault.clients.errors import BadInput, ConnectError
 from kbvault.errors import BadRequest
-from kbvault.store.locations import load_config
+from kbvault.store.locations import load_locations
 
 EXAMPLES = """\
 examples:
@@ -77,7 +77,7 @@ def _client_name(word: str) -> str:
     raise argparse.ArgumentTypeError(f"unknown client {word!r}{guess}; choose from {', '.join(CLIENT_NAMES)}")
 
 
-def _plan(options: argparse.Namespace) -> list[connect.Change]:
+def _plan(options: argparse.Namespace) -> list[connect.ClientEdit]:
     names = list(dict.fromkeys(options.clients))
     changes = []
     if options.remove:
@@ -100,7 +100,7 @@ def _own_command() -> str:
 
 def _vault(option: str | None) -> str:
     try:
-        config = load_config(option)
+        config = load_locations(option)
     except BadRequest as error:
         raise BadInput(str(error)) from None
     # An agent VM is set up before its vault is mounted, and a look at a stalled mount would hang.
@@ -109,7 +109,7 @@ def _vault(option: str | None) -> str:
     return config.vault
 
 
-def _as_json(change: connect.Change) -> dict[str, object]:
+def _as_json(change: connect.ClientEdit) -> dict[str, object]:
     return {
         "name": change.client,
         "connected": change.connected,
@@ -119,7 +119,7 @@ def _as_json(change: connect.Change) -> dict[str, object]:
     }
 
 
-def _print_text(changes: Sequence[connect.Change], options: argparse.Namespace) -> None:
+def _print_text(changes: Sequence[connect.ClientEdit], options: argparse.Namespace) -> None:
     for change in changes:
         for warning in change.warnings:
             print(f"warning: {warning}", file=sys.stderr)

@@ -11,9 +11,9 @@ from kbvault.cli import DONE, UNHEALTHY
 from kbvault.errors import Forbidden, Unavailable
 from kbvault.index.indexer import ENDLESS
 from kbvault.paths import layout
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.search.semantic.model_card import EXTRA_HINT, MULTILINGUAL_MODEL, cached_folder, is_folder_name
-from kbvault.store.locations import load_config
+from kbvault.store.locations import load_locations
 from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL, VaultSettings
 from kbvault.store.skeleton import read_settings
 from kbvault.text.formatting import counted
@@ -28,11 +28,11 @@ _FLEET_HINT = "In a fleet, set `search: hybrid` in the fleet file and run `kbfle
 
 def main(argv: list[str]) -> int:
     options = build_parser().parse_args(argv)
-    with closing(Library(load_config(options.vault, options.cache))) as library:
+    with closing(IndexedVault(load_locations(options.vault, options.cache))) as indexed_vault:
         try:
             if options.command != "status":
-                _switch(library, options)
-            return _report(library, options)
+                _switch(indexed_vault, options)
+            return _report(indexed_vault, options)
         except OSError as error:
             raise Unavailable(f"Cannot use {error.filename or 'the vault'}: {error.strerror}.") from None
 
@@ -62,13 +62,13 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _switch(library: Library, options: argparse.Namespace) -> None:
-    if library.config.require_mount:
+def _switch(indexed_vault: IndexedVault, options: argparse.Namespace) -> None:
+    if indexed_vault.config.require_mount:
         raise Forbidden(f"This vault's settings are the operator's. {_FLEET_HINT}")
-    with library.open() as vault:
+    with indexed_vault.open() as vault:
         before = read_settings(vault)
         if options.command == "on":
-            after = _fetch(library, before, options.model)
+            after = _fetch(indexed_vault, before, options.model)
         else:
             after = replace(before, search="keywords")
         if after != before:
@@ -77,7 +77,7 @@ def _switch(library: Library, options: argparse.Namespace) -> None:
             vault.write(layout.SETTINGS_FILE, after.to_json().encode())
 
 
-def _fetch(library: Library, settings: VaultSettings, model: str | None) -> VaultSettings:
+def _fetch(indexed_vault: IndexedVault, settings: VaultSettings, model: str | None) -> VaultSettings:
     name = settings.embedding_model if model is None else model.strip()
     if is_folder_name(name) or os.path.isfile(os.path.join(name, "tokenizer.json")):
         name = os.path.abspath(os.path.expanduser(name))
@@ -85,12 +85,12 @@ def _fetch(library: Library, settings: VaultSettings, model: str | None) -> Vaul
         from kbvault.search.semantic.prepare import prepare
     except ImportError as error:
         raise Unavailable(f"Search by meaning needs {error.name}. {EXTRA_HINT}") from None
-    prepare(name, cached_folder(library.config.cache, name))
+    prepare(name, cached_folder(indexed_vault.config.cache, name))
     return replace(settings, search="hybrid", embedding_model=name)
 
 
-def _report(library: Library, options: argparse.Namespace) -> int:
-    settings = library.settings()
+def _report(indexed_vault: IndexedVault, options: argparse.Namespace) -> int:
+    settings = indexed_vault.settings()
     facts = {
         "search": settings.search,
         "model": settings.embedding_model,
@@ -100,8 +100,8 @@ def _report(library: Library, options: argparse.Namespace) -> int:
     }
     line = "Search is by keywords alone. `kb meaning on` adds meaning."
     if settings.search == "hybrid":
-        library.refresh(ENDLESS)
-    if engine := library.meaning():
+        indexed_vault.refresh(ENDLESS)
+    if engine := indexed_vault.semantic():
         engine.await_model()
         progress = engine.catch_up(3, for_all=True)
         while options.command == "on" and progress.left and not progress.problem:
@@ -114,7 +114,7 @@ def _report(library: Library, options: argparse.Namespace) -> int:
         )
         line += f", about {progress.left:,} to go." if progress.left else "."
         if progress.problem:
-            remedy = "Ask the operator to run `kbfleet apply`." if library.config.require_mount else ""
+            remedy = "Ask the operator to run `kbfleet apply`." if indexed_vault.config.require_mount else ""
             line = f"Search by meaning is off, as {progress.problem}. {remedy or 'Run `kb meaning on`.'}"
     print(json.dumps(facts, indent=2) if options.json else line)
     return UNHEALTHY if facts["problem"] else DONE

@@ -6,7 +6,7 @@ import os
 
 from kbvault import cli
 from kbvault.errors import Unavailable
-from kbvault.store.locations import Config, load_config
+from kbvault.store.locations import Locations, load_locations
 
 
 def init(options: argparse.Namespace) -> int:
@@ -67,7 +67,7 @@ def probe(options: argparse.Namespace) -> int:
     return cli.UNHEALTHY if problem else cli.DONE
 
 
-def _config(options: argparse.Namespace) -> Config:
-    config = load_config(options.vault, options.cache)
+def _config(options: argparse.Namespace) -> Locations:
+    config = load_locations(options.vault, options.cache)
     config.socket = options.socket or config.socket
     return config

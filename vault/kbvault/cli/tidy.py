@@ -7,17 +7,17 @@ import sys
 from kbvault.cli import DONE, FAILED
 from kbvault.cli.tools import harmless
 from kbvault.errors import Unavailable
-from kbvault.memory.upkeep.tidy import Report, count_as_session, diff_of, tidy
-from kbvault.search.indexed_vault import Library
-from kbvault.store.locations import load_config
+from kbvault.memory.upkeep.tidy import TidyReport, count_as_session, diff_of, tidy
+from kbvault.search.indexed_vault import IndexedVault
+from kbvault.store.locations import load_locations
 from kbvault.text.formatting import counted
 from kbvault.tools.run import failure
 
 
 def run(options: argparse.Namespace) -> int:
-    config = load_config(options.directory or options.vault, options.cache)
+    config = load_locations(options.directory or options.vault, options.cache)
     try:
-        with Library(config).open() as vault:
+        with IndexedVault(config).open() as vault:
             if options.apply:
                 count_as_session(vault, config.agent)
             report = tidy(vault, apply=options.apply)
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
     return FAILED if report.failures else DONE
 
 
-def _summary(report: Report, applied: bool) -> str:
+def _summary(report: TidyReport, applied: bool) -> str:
     if not report.changes:
         return "Nothing was moved." if report.failures else "Nothing to move."
     notes = counted(len(report.changes), "note")

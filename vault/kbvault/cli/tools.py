@@ -10,8 +10,8 @@ from kbvault.errors import BadRequest
 from kbvault.index.indexer import ENDLESS
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.encoding import decode
-from kbvault.search.indexed_vault import Library
-from kbvault.store.locations import load_config
+from kbvault.search.indexed_vault import IndexedVault
+from kbvault.store.locations import load_locations
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.checks import check_size
 from kbvault.tools.registry import TOOLS
@@ -22,16 +22,16 @@ _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def run(options: argparse.Namespace) -> int:
-    library = Library(load_config(options.vault, options.cache))
+    indexed_vault = IndexedVault(load_locations(options.vault, options.cache))
     arguments = {argument.name: getattr(options, argument.name) for argument in TOOLS[options.tool].arguments}
     if "query" in arguments:
         arguments["query"] = " ".join(options.query)
     if "content" in arguments and options.content is None:
         arguments["content"] = _standard_input()
     try:
-        answer = run_tool(Call(library, room=sys.maxsize, patience=ENDLESS), options.tool, arguments)
+        answer = run_tool(Call(indexed_vault, max_chars=sys.maxsize, waits=ENDLESS), options.tool, arguments)
     finally:
-        library.close()
+        indexed_vault.close()
     _show(answer, options)
     return _STATUS[answer.outcome]
 

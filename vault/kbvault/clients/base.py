@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kbvault.clients.document import Document
+from kbvault.clients.document import SettingsFile
 
 SERVER_NAME = "kb"
 
@@ -25,7 +25,7 @@ class Client:
     variable: ClassVar[str | None] = r"\$\{"
 
     def __init__(self) -> None:
-        self.documents: dict[Path, Document] = {}
+        self.documents: dict[Path, SettingsFile] = {}
         self.warnings: list[str] = []
         self.entry = (*self.servers, SERVER_NAME)
 
@@ -46,12 +46,12 @@ class Client:
             self.config.drop_if(key, value=value)
 
     @property
-    def config(self) -> Document:
+    def config(self) -> SettingsFile:
         return self.open(self.config_path(), self.syntax)
 
-    def open(self, path: Path, syntax: str) -> Document:
+    def open(self, path: Path, syntax: str) -> SettingsFile:
         if path not in self.documents:
-            self.documents[path] = Document(path, syntax)
+            self.documents[path] = SettingsFile(path, syntax)
         return self.documents[path]
 
     def register(self, command: str, vault: str) -> None:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from kbvault.clients.base import SERVER_NAME, Client
-from kbvault.clients.document import Document
+from kbvault.clients.document import SettingsFile
 from kbvault.clients.errors import ConnectError
 from kbvault.clients.programs import ClaudeCode, Codex, Gemini, Hermes, OpenClaw
 from kbvault.tools.registry import TOOLS
@@ -96,11 +96,11 @@ def _tool_filter(client: Client, include: str, exclude: str) -> Iterator[str]:
             yield f"{client.config.path}: {key} in the entry hides {', '.join(hidden)}. Remove that list."
 
 
-def _denied(document: Document, setting: str) -> str:
+def _denied(document: SettingsFile, setting: str) -> str:
     return f"{document.path}: {setting} blocks {SERVER_NAME} or some of its tools. Remove that rule."
 
 
-def _left_out(document: Document, setting: str, name: str = SERVER_NAME) -> str:
+def _left_out(document: SettingsFile, setting: str, name: str = SERVER_NAME) -> str:
     return f"{document.path}: {name} is not in {setting}, so the agent will not get its tools. Add it there."
 
 
@@ -112,18 +112,18 @@ def _matching(patterns: list[Any], names: list[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(str(name), str(pattern)) for pattern in patterns)]
 
 
-def _value(document: Document, *path: str) -> Any:
+def _value(document: SettingsFile, *path: str) -> Any:
     with suppress(ConnectError):
         return document.get(*path)
     return None
 
 
-def _list(document: Document, *path: str) -> list[Any]:
+def _list(document: SettingsFile, *path: str) -> list[Any]:
     value = _value(document, *path)
     return value if isinstance(value, list) else []
 
 
-def _keys(document: Document, *path: str) -> list[str]:
+def _keys(document: SettingsFile, *path: str) -> list[str]:
     value = _value(document, *path)
     return list(value) if isinstance(value, dict) else []
 

@@ -13,7 +13,7 @@ from kbvault.clients.syntax import KeyPath, Malformed, syntax_for
 _GONE = object()
 
 
-class Document:
+class SettingsFile:
     def __init__(self, path: Path, syntax: str) -> None:
         self.path = path
         self._syntax = syntax_for(syntax)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kbvault.clients.base import SERVER_NAME, Client, path_from
-from kbvault.clients.document import Document
+from kbvault.clients.document import SettingsFile
 
 
 class ClaudeCode(Client):
@@ -23,7 +23,7 @@ class ClaudeCode(Client):
     def disallow(self) -> None:
         self.settings().remove_item("permissions", "allow", item=self.rule)
 
-    def settings(self) -> Document:
+    def settings(self) -> SettingsFile:
         return self.open(path_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json", "JSON")
 
 

@@ -44,7 +44,7 @@ class Passage(NamedTuple):
 
 
 @dataclass(slots=True)
-class Entry:
+class IndexEntry:
     path: str
     stamp: str
     modified: float
@@ -100,7 +100,7 @@ def _with_parents(path: str) -> list[str]:
     return ["/".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-def describe(entry: Entry, note: Note, digests: Mapping[int, bytes]) -> Entry:
+def describe(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> IndexEntry:
     """Fill in what the note's text says. `digests` are those of its passages in the index, by number."""
     entry.title = " ".join(note.title[:MAX_LABEL_CHARACTERS].split())
     if entry.path in (layout.INDEX_PAGE, layout.PROFILES_PAGE):
@@ -119,7 +119,7 @@ def describe(entry: Entry, note: Note, digests: Mapping[int, bytes]) -> Entry:
     return entry
 
 
-def _add_passages(entry: Entry, note: Note, digests: Mapping[int, bytes]) -> None:
+def _add_passages(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> None:
     folder, _, file_name = entry.path.rpartition("/")
     names = dict.fromkeys(tuple(words_of(name)) for name in (file_name[:-3], entry.title, *note.aliases))
     name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]

@@ -25,15 +25,15 @@ FEW_CHANGES = 50
 _WORTH_COMPACTING = 1000
 
 
-class Patience(NamedTuple):
+class WaitLimits(NamedTuple):
     comparing: float  # seconds that a call waits for the background thread at most
     reading: float  # seconds of that thread's work after which no call waits for it to read many notes
 
 
-USUAL = Patience(15, 3)
-BRIEF = Patience(1, 1)
-NONE = Patience(0, 0)
-ENDLESS = Patience(float("inf"), float("inf"))
+USUAL = WaitLimits(15, 3)
+BRIEF = WaitLimits(1, 1)
+NONE = WaitLimits(0, 0)
+ENDLESS = WaitLimits(float("inf"), float("inf"))
 
 
 class Freshness(NamedTuple):
@@ -57,7 +57,7 @@ class Indexer:
         self._notes_left = 0
         self._failure: Exception | None = None
 
-    def refresh(self, patience: Patience = USUAL) -> Freshness:
+    def refresh(self, waits: WaitLimits = USUAL) -> Freshness:
         """Bring in every change made before this call, as far as patience allows."""
         if not self._polling.acquire(timeout=CALL_SECONDS):
             raise Unavailable("The vault is not answering. Try again in a minute.")
@@ -65,7 +65,7 @@ class Indexer:
             wanted = self._take_changes()
         finally:
             self._polling.release()
-        return self._wait(wanted, patience)
+        return self._wait(wanted, waits)
 
     def update(self, paths: list[str]) -> None:
         """Index our own changes at once: the journal tells of them only a moment later."""
@@ -117,15 +117,15 @@ class Indexer:
             self._working, self._working_since, self._failure = True, time.monotonic(), None
             threading.Thread(target=self._work, name="indexer", daemon=True).start()
 
-    def _wait(self, wanted: int, patience: Patience) -> Freshness:
-        give_up = time.monotonic() + patience.comparing
+    def _wait(self, wanted: int, waits: WaitLimits) -> Freshness:
+        give_up = time.monotonic() + waits.comparing
         with self._state:
             while self._rounds_done < wanted:
                 if self._failure is not None:
                     raise self._failure
                 limit = give_up
                 if self._is_long_round:
-                    limit = min(limit, self._working_since + patience.reading)
+                    limit = min(limit, self._working_since + waits.reading)
                 if self._closed or time.monotonic() >= limit:
                     return Freshness(False, self._notes_left)
                 self._state.wait(min(limit - time.monotonic(), 1))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from kbvault.errors import NotANote
 from kbvault.index.catalog import below
 from kbvault.index.database import PASSAGE_BITS, Database
-from kbvault.index.entries import Entry, describe
+from kbvault.index.entries import IndexEntry, describe
 from kbvault.index.writer import IndexWriter, Known, Update, known_file
 from kbvault.markdown.content_rules import is_binary
 from kbvault.markdown.encoding import decode
@@ -17,7 +17,7 @@ from kbvault.markdown.note import parse_note
 from kbvault.paths import names
 from kbvault.store import files
 from kbvault.store.files import VaultDir
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
@@ -84,10 +84,14 @@ class Loader:
         return dict(self._database.rows(sql, (known.id << PASSAGE_BITS, known.id + 1 << PASSAGE_BITS)))
 
 
-def _read_entry(vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes]) -> Entry | None:
+def _read_entry(
+    vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes]
+) -> IndexEntry | None:
     if not names.is_note_path(path):
         status = _regular_status(vault, path)
-        return status and Entry(path, files.stamp(status), status.st_mtime, status.st_size, is_note=False)
+        return status and IndexEntry(
+            path, files.stamp(status), status.st_mtime, status.st_size, is_note=False
+        )
     try:
         data, status = vault.read(path)
     except NotANote:
@@ -98,7 +102,7 @@ def _read_entry(vault: VaultDir, path: str, known_version: str, digests: Mapping
         if error.errno in _FILE_ERRORS:
             return _unread(vault, path, "unreadable", try_again=True)
         raise
-    entry = Entry(path, _lasting_stamp(status), status.st_mtime, len(data), version=version_of(data))
+    entry = IndexEntry(path, _lasting_stamp(status), status.st_mtime, len(data), version=content_hash(data))
     if entry.version == known_version:
         return entry
     if is_binary(data):
@@ -106,13 +110,15 @@ def _read_entry(vault: VaultDir, path: str, known_version: str, digests: Mapping
     return describe(entry, parse_note(decode(data).text, path), digests)
 
 
-def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> Entry | None:
+def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> IndexEntry | None:
     """Still found by its name, and a target for links."""
     status = _regular_status(vault, path)
     if status is None:
         return None
     stamp = "" if try_again else files.stamp(status)
-    return describe(Entry(path, stamp, status.st_mtime, status.st_size, problem=problem), parse_note(""), {})
+    return describe(
+        IndexEntry(path, stamp, status.st_mtime, status.st_size, problem=problem), parse_note(""), {}
+    )
 
 
 def _regular_status(vault: VaultDir, path: str) -> os.stat_result | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kbvault.index.database import PASSAGE_BITS, Database
-from kbvault.index.entries import Entry, place_of
+from kbvault.index.entries import IndexEntry, place_of
 from kbvault.index.words import bare, family_of, term_of
 from kbvault.markdown.resolve import link_key
 
@@ -26,7 +26,7 @@ class Known(NamedTuple):
 class Update(NamedTuple):
     path: str
     known: Known | None  # what the index held before the file was read
-    entry: Entry | None  # None: the file is gone
+    entry: IndexEntry | None  # None: the file is gone
 
 
 def known_file(database: Database, path: str) -> Known | None:
@@ -116,7 +116,7 @@ class _Batch:
         self._execute("DELETE FROM files WHERE id = ?", (file,))
         self._changes += 1
 
-    def add(self, entry: Entry, kept_id: int | None) -> None:
+    def add(self, entry: IndexEntry, kept_id: int | None) -> None:
         names = (entry.path, place_of(entry.path), link_key(entry.path))
         file_facts = (entry.stamp, entry.modified, entry.size, entry.is_note, entry.version)
         note_facts = (

@@ -1,7 +1,7 @@
 from kbvault.errors import VaultError
 
 
-class KeeperError(VaultError):
+class OperationFailed(VaultError):
     """A failure to show to the operator or person who asked, with what to do next."""
 
     def __init__(self, message: str, hint: str = "") -> None:
@@ -9,5 +9,5 @@ class KeeperError(VaultError):
         self.hint = hint
 
 
-class Refused(KeeperError):
+class Refused(OperationFailed):
     """The request itself is wrong: repeating it cannot succeed."""

@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 
 VERSION = 1
 PEOPLE_OPERATIONS = ("heads", "submit", "fetch")
@@ -27,7 +27,7 @@ def socket_path(workspace: str) -> Path:
 def call(workspace: str, operation: str, person: str | None = None) -> None:
     try:
         connection = connect(workspace, operation, person)
-    except KeeperError as error:
+    except OperationFailed as error:
         if operation == "fetch":  # Git would not understand a reply
             raise
         print(json.dumps({"error": str(error), "hint": error.hint, "refused": False}))
@@ -63,7 +63,7 @@ def connect(workspace: str, operation: str, person: str | None = None) -> socket
             connection.close()
             # systemd makes the socket's folder when it starts the keeper, and removes it on a stop.
             if not path.parent.exists() or time.monotonic() > deadline:
-                raise KeeperError(
+                raise OperationFailed(
                     f"The keeper of {workspace} is not running.",
                     f"Run `kbfleet apply`, or read `journalctl -u kb-keeper@{workspace}` on the host.",
                 ) from None

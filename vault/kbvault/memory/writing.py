@@ -43,7 +43,7 @@ class WriteRequest(NamedTuple):
 
 
 @dataclass
-class Draft:
+class NoteDraft:
     """A note as it is about to be written, and what its writer should be told."""
 
     revision: Revision

@@ -34,7 +34,7 @@ class Vocabulary:
         self.passages: int = database.state("passages") or 0
         self.mean_length: float = (database.state("characters") or 0) / max(self.passages, 1) or 1.0
 
-    def rarity(self, passages: int) -> float:
+    def idf(self, passages: int) -> float:
         passages = min(passages, self.passages)
         return math.log(1 + (self.passages - passages + 0.5) / (passages + 0.5))
 

@@ -10,11 +10,11 @@ from kbvault.errors import BadRequest, Unavailable
 from kbvault.index import database
 from kbvault.index.catalog import Catalog
 from kbvault.index.feeds import EventFeed, Feed, JournalFeed
-from kbvault.index.indexer import USUAL, Freshness, Indexer, Patience
+from kbvault.index.indexer import USUAL, Freshness, Indexer, WaitLimits
 from kbvault.paths import layout
 from kbvault.search.semantic.engine import Engine, Switch
 from kbvault.store.files import VaultDir
-from kbvault.store.locations import Config
+from kbvault.store.locations import Locations
 from kbvault.store.mounts import Mount, mount_of
 from kbvault.store.settings import VaultSettings
 from kbvault.store.skeleton import read_settings
@@ -22,19 +22,19 @@ from kbvault.store.skeleton import read_settings
 _SETTINGS_SECONDS = 1.0
 
 
-class Library:
+class IndexedVault:
     """Making one touches no file, so a server can answer its handshake whatever state the vault is in."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Locations) -> None:
         self.config = config
         name = hashlib.sha256(os.fsencode(config.vault)).hexdigest()[:16]
         self.database = database.Database(
             os.path.join(config.cache, f"{name}.v{database.FORMAT_VERSION}.sqlite")
         )
         self.catalog = Catalog(self.database)
-        self._meaning = Switch(self.database, config.cache)
+        self._semantic = Switch(self.database, config.cache)
         # Called after notes were indexed; must not block.
-        self.on_indexed: list[Callable[[], None]] = [self._meaning.wake]
+        self.on_indexed: list[Callable[[], None]] = [self._semantic.wake]
         self._switching = threading.Lock()
         self._real_path = ""
         self._indexer: Indexer | None = None
@@ -74,8 +74,8 @@ class Library:
                 self._indexer.on_indexed = self.on_indexed
             return self._indexer
 
-    def refresh(self, patience: Patience = USUAL) -> Freshness:
-        return self.indexer().refresh(patience)
+    def refresh(self, waits: WaitLimits = USUAL) -> Freshness:
+        return self.indexer().refresh(waits)
 
     def settings(self) -> VaultSettings:
         """Read again when the journal tells of a change, and otherwise once a second at most."""
@@ -89,19 +89,19 @@ class Library:
                 self._settings = cached = key, read_settings(vault)
         return cached[1]
 
-    def meaning(self) -> Engine | None:
+    def semantic(self) -> Engine | None:
         """Search by meaning, started if need be. None where the settings do not ask for it."""
         try:
             settings = self.settings()
         except (BadRequest, PermissionError):
             return None  # damaged settings must not stop a search
-        return self._meaning.to(settings.embedding_model if settings.search == "hybrid" else None)
+        return self._semantic.to(settings.embedding_model if settings.search == "hybrid" else None)
 
-    def stop_meaning(self) -> None:
-        self._meaning.to(None)
+    def stop_semantic(self) -> None:
+        self._semantic.to(None)
 
     def rebuild_index(self) -> None:
-        self.stop_meaning()
+        self.stop_semantic()
         with self._switching:
             self._close_indexer()
             self.database.discard()
@@ -111,7 +111,7 @@ class Library:
             indexer.rest()
 
     def close(self) -> None:
-        self.stop_meaning()
+        self.stop_semantic()
         with self._switching:
             self._close_indexer()
             self.database.close()

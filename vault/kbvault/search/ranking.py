@@ -45,7 +45,7 @@ class Ranker:
     def __init__(self, vocabulary: Vocabulary, query: Query, concepts: dict[str, Concept]) -> None:
         self._vocabulary, self._query = vocabulary, query
         self._concepts = distinct(concepts)
-        self._rarities = [vocabulary.rarity(concept.passages) for concept in self._concepts]
+        self._rarities = [vocabulary.idf(concept.passages) for concept in self._concepts]
         self._forms = [
             [(f" {form} ", share) for form, share in concept.forms.items()] for concept in self._concepts
         ]
@@ -65,15 +65,15 @@ class Ranker:
         return best
 
     def _score(self, candidate: Candidate) -> None:
-        for forms, rarity in zip(self._forms, self._rarities, strict=True):
-            candidate.by_word.append(rarity * self._presence(candidate, forms))
+        for forms, idf in zip(self._forms, self._rarities, strict=True):
+            candidate.by_word.append(idf * self._presence(candidate, forms))
         candidate.score = sum(candidate.by_word)
         terms = f"{candidate.name_terms}|{candidate.heading_terms}|{candidate.body_terms}"
         for first, second in self._neighbours:
             if candidate.by_word[first] and candidate.by_word[second]:
                 nearness = _nearness(terms, self._forms[first], self._forms[second])
-                rarity = min(self._rarities[first], self._rarities[second])
-                candidate.score += _NEARNESS_WEIGHT * rarity * _saturated(nearness)
+                idf = min(self._rarities[first], self._rarities[second])
+                candidate.score += _NEARNESS_WEIGHT * idf * _saturated(nearness)
         phrases = self._query.quoted + self._query.identifiers
         for phrase, literal in zip(phrases, self._query.literals, strict=True):
             if f" {' '.join(phrase)} " in terms:
@@ -106,7 +106,7 @@ class Ranker:
                 shares[term] = shares.get(term, 0.0) + trust * count / len(terms)
         frequent = sorted(shares, key=lambda term: -shares[term])[: 4 * _FEEDBACK_TERMS]
         rarities = {
-            term: self._vocabulary.rarity(count)
+            term: self._vocabulary.idf(count)
             for term, count in self._vocabulary.counts(frequent).items()
             if count > 1
         }

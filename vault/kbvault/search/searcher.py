@@ -59,7 +59,7 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
     results.hits, results.has_more = ranked[:limit], len(ranked) > limit
     for concept in known:
         for form, share in concept.forms.items():
-            results.weights |= dict.fromkeys(form.split(), share * vocabulary.rarity(concept.passages))
+            results.weights |= dict.fromkeys(form.split(), share * vocabulary.idf(concept.passages))
     return results
 
 

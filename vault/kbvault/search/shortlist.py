@@ -85,7 +85,7 @@ class Shortlist:
         """Much the same BM25, at a cost that does not grow with the vault."""
         vocabulary = Vocabulary(self._database)
         words = [
-            ([f" {form} " for form in concept.forms], vocabulary.rarity(concept.passages))
+            ([f" {form} " for form in concept.forms], vocabulary.idf(concept.passages))
             for concept in self._concepts
         ]
         rows = self._database.rows(
@@ -98,9 +98,9 @@ class Shortlist:
             terms = f" {name} | {name} | {name} | {heading} | {heading} | {body} "
             half_way = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * len(body) / vocabulary.mean_length)
             score = 0.0
-            for forms, rarity in words:
+            for forms, idf in words:
                 count = sum(map(terms.count, forms))
-                score -= rarity * count / (count + half_way)
+                score -= idf * count / (count + half_way)
             scored.append((passage, score))
         return sorted(scored, key=itemgetter(1))
 

@@ -36,7 +36,7 @@ def similar_notes(database: Database, path: str, note: Note) -> list[str]:
             )
         }
         candidates = load_candidates(database, list(passages))
-    likeness: dict[str, float] = {}
+    similarities: dict[str, float] = {}
     for other in candidates:
         shares = [
             _share(ours, theirs) for ours in names for theirs in _names(other.note.path, other.note.title)
@@ -44,8 +44,8 @@ def similar_notes(database: Database, path: str, note: Note) -> list[str]:
         if len(text) >= _MIN_TEXT_TERMS:
             shares.append(_share(text, _content(other.body_terms.split())))
         if other.note.path != path and not other.archived and max(shares, default=0) >= _ALIKE:
-            likeness[other.note.path] = max(*shares, likeness.get(other.note.path, 0))
-    return sorted(likeness, key=lambda other: (-likeness[other], other))
+            similarities[other.note.path] = max(*shares, similarities.get(other.note.path, 0))
+    return sorted(similarities, key=lambda other: (-similarities[other], other))
 
 
 def _names(path: str, title: str) -> list[set[str]]:

@@ -4,7 +4,7 @@ import os
 
 from kbvault.server import wire
 from kbvault.server.relay import connect
-from kbvault.store.locations import Config
+from kbvault.store.locations import Locations
 
 _CLIENT = {
     "protocolVersion": "2025-11-25",
@@ -19,7 +19,7 @@ _MESSAGES = (
 )
 
 
-def probe(config: Config) -> str:
+def probe(config: Locations) -> str:
     """What is wrong, or "" if nothing is."""
     service = connect(config, wire.greeting(config.vault, os.urandom(8).hex(), is_probe=True))
     if service is None:

@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 
 from kbvault import __version__
 from kbvault.index.indexer import NONE
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.server import wire
 from kbvault.server.workers import Workers
 from kbvault.tools.call import Answer, Call
@@ -46,11 +46,11 @@ def tool_list() -> list[types.Tool]:
     ]
 
 
-class Host:
+class ToolRunner:
     """What the connections of one process share."""
 
-    def __init__(self, library: Library) -> None:
-        self.library = library
+    def __init__(self, indexed_vault: IndexedVault) -> None:
+        self.indexed_vault = indexed_vault
         self.workers = Workers()
         self.is_stopping = False
 
@@ -60,19 +60,19 @@ class Host:
         def prepare() -> None:
             for tool in TOOLS.values():
                 import_module(tool.module)
-            self.library.refresh(NONE)
-            self.library.meaning()
+            self.indexed_vault.refresh(NONE)
+            self.indexed_vault.semantic()
 
         with suppress(Exception):
-            await self.workers.run(prepare, self.library.config.call_seconds)
+            await self.workers.run(prepare, self.indexed_vault.config.call_seconds)
             return True
         return False
 
 
-class Connection:
+class McpConnection:
     def __init__(
         self,
-        host: Host,
+        host: ToolRunner,
         session: Session,
         reader: asyncio.StreamReader,
         send: Send,
@@ -80,7 +80,7 @@ class Connection:
         announces_changes: bool = False,
     ) -> None:
         self._host, self._session, self._reader, self._send = host, session, reader, send
-        self._pending = wire.Pending()
+        self._pending = wire.OpenRequests()
         self._all_answered = asyncio.Event()
         self._one_change = asyncio.Lock()  # changes sent together are made in their order
         self._begun: set[object] = set()
@@ -132,7 +132,9 @@ class Connection:
         if self._pending.requests:
             self._all_answered.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._all_answered.wait(), self._host.library.config.call_seconds + 1)
+                await asyncio.wait_for(
+                    self._all_answered.wait(), self._host.indexed_vault.config.call_seconds + 1
+                )
 
     async def _read(self) -> bytes:
         try:
@@ -158,8 +160,8 @@ class Connection:
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         self._meet(context)
-        seconds = self._host.library.config.call_seconds
-        call = Call(self._host.library, self._session, deadline=time.monotonic() + seconds)
+        seconds = self._host.indexed_vault.config.call_seconds
+        call = Call(self._host.indexed_vault, self._session, deadline=time.monotonic() + seconds)
         if params.name in TOOLS and not TOOLS[params.name].read_only:
             async with self._one_change:
                 await self._begin_change(context.request_id)
@@ -184,7 +186,7 @@ class Connection:
             call.is_cancelled = True  # its thread may be waiting for the lock, and cannot be interrupted
             raise
         except TimeoutError:
-            text = _SILENT.format(seconds=call.library.config.call_seconds) + if_silent
+            text = _SILENT.format(seconds=call.indexed_vault.config.call_seconds) + if_silent
         except Exception:
             _log.exception("%s failed", params.name)
             text = _BROKEN

@@ -10,7 +10,7 @@ import socket
 import time
 
 from kbvault.server import wire
-from kbvault.store.locations import Config, is_probe
+from kbvault.store.locations import Locations, is_probe
 
 _RETURN_SECONDS = 15.0  # for a stopped service to listen again
 _GREETING_SECONDS = 60.0  # it listens at once, but imports for a long time on an emulated machine
@@ -22,7 +22,7 @@ _INTERRUPTED = (
 )
 
 
-def connect(config: Config, greeting: bytes) -> socket.socket | None:
+def connect(config: Locations, greeting: bytes) -> socket.socket | None:
     """None if no service takes this vault at the socket."""
     service = socket.socket(socket.AF_UNIX)
     try:
@@ -37,7 +37,7 @@ def connect(config: Config, greeting: bytes) -> socket.socket | None:
     return None
 
 
-def relay(config: Config) -> bool:
+def relay(config: Locations) -> bool:
     """Serve one client to its end. False, with nothing read, if there is no service."""
     greeting = wire.greeting(config.vault, os.urandom(8).hex(), is_probe())
     service = connect(config, greeting) if config.socket else None
@@ -47,9 +47,9 @@ def relay(config: Config) -> bool:
 
 
 class _Relay:
-    def __init__(self, config: Config, greeting: bytes, service: socket.socket) -> None:
+    def __init__(self, config: Locations, greeting: bytes, service: socket.socket) -> None:
         self._config, self._greeting, self._service = config, greeting, service
-        self._pending = wire.Pending()
+        self._pending = wire.OpenRequests()
         self._begun: set[object] = set()
         self._handshake: dict[str, object] | None = None
         self._is_modern = self._has_own_service = False

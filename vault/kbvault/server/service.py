@@ -7,21 +7,21 @@ import socket
 import time
 from contextlib import suppress
 
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.server import wire
-from kbvault.server.protocol import Connection, Host
+from kbvault.server.protocol import McpConnection, ToolRunner
 from kbvault.store import spool
-from kbvault.store.locations import Config
+from kbvault.store.locations import Locations
 from kbvault.tools.session import RecordedSession, Session
 
 _RETRY_SECONDS = 5
 
 
-def run_service(config: Config, listener: socket.socket) -> None:
+def run_service(config: Locations, listener: socket.socket) -> None:
     asyncio.run(_Service(config).run(listener))
 
 
-def serve_socket(config: Config, peer: socket.socket) -> None:
+def serve_socket(config: Locations, peer: socket.socket) -> None:
     """For one relay, until it leaves."""
 
     async def serve() -> None:
@@ -31,10 +31,10 @@ def serve_socket(config: Config, peer: socket.socket) -> None:
 
 
 class _Service:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Locations) -> None:
         self._config = config
-        self._host = Host(Library(config))
-        self._connections: dict[Connection, Session] = {}
+        self._host = ToolRunner(IndexedVault(config))
+        self._connections: dict[McpConnection, Session] = {}
 
     async def run(self, listener: socket.socket) -> None:
         stop = asyncio.Event()
@@ -67,7 +67,7 @@ class _Service:
             return None
         if greeting.get("probe"):
             return Session(is_probe=True)
-        return RecordedSession(self._host.library, session_id) if session_id else None
+        return RecordedSession(self._host.indexed_vault, session_id) if session_id else None
 
     async def _serve(
         self, session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -76,7 +76,7 @@ class _Service:
             writer.write(line)
             await writer.drain()
 
-        connection = Connection(self._host, session, reader, send, announces_changes=True)
+        connection = McpConnection(self._host, session, reader, send, announces_changes=True)
         self._connections[connection] = session
         try:
             await connection.serve()
@@ -96,7 +96,7 @@ class _Service:
     async def _rest(self) -> None:
         if not self._connections:
             with suppress(TimeoutError):
-                await self._host.workers.run(self._host.library.rest, self._config.call_seconds)
+                await self._host.workers.run(self._host.indexed_vault.rest, self._config.call_seconds)
 
     async def _finish_changes(self) -> None:
         deadline = time.monotonic() + self._config.call_seconds

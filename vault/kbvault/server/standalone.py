@@ -7,19 +7,19 @@ import signal
 import threading
 from contextlib import suppress
 
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.server import wire
-from kbvault.server.protocol import Connection, Host
+from kbvault.server.protocol import McpConnection, ToolRunner
 from kbvault.store import spool
-from kbvault.store.locations import Config, is_probe
+from kbvault.store.locations import Locations, is_probe
 from kbvault.tools.session import RecordedSession, Session
 
 
-def serve_stdio(config: Config) -> None:
-    asyncio.run(_serve(Library(config)))
+def serve_stdio(config: Locations) -> None:
+    asyncio.run(_serve(IndexedVault(config)))
 
 
-async def _serve(library: Library) -> None:
+async def _serve(indexed_vault: IndexedVault) -> None:
     output = os.dup(1)
     os.dup2(2, 1)  # a stray print must not reach the client
 
@@ -29,8 +29,8 @@ async def _serve(library: Library) -> None:
     loop = asyncio.get_running_loop()
     reader = asyncio.StreamReader()
     threading.Thread(target=_read_input, args=(loop, reader), name="input", daemon=True).start()
-    session = Session(is_probe=True) if is_probe() else RecordedSession(library, spool.new_session_id())
-    serving = asyncio.create_task(Connection(Host(library), session, reader, send).serve())
+    session = Session(is_probe=True) if is_probe() else RecordedSession(indexed_vault, spool.new_session_id())
+    serving = asyncio.create_task(McpConnection(ToolRunner(indexed_vault), session, reader, send).serve())
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, serving.cancel)
     try:
@@ -39,7 +39,7 @@ async def _serve(library: Library) -> None:
     finally:
         session.end()
         session.finish_writing()
-        library.stop_meaning()
+        indexed_vault.stop_semantic()
 
 
 def _read_input(loop: asyncio.AbstractEventLoop, reader: asyncio.StreamReader) -> None:

@@ -92,7 +92,7 @@ class LineBuffer:
             self._line[_ENDS_BYTES:-_ENDS_BYTES] = b"\0"
 
 
-class Pending:
+class OpenRequests:
     """The client's requests that have had no answer, by id."""
 
     def __init__(self) -> None:

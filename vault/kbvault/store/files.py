@@ -93,14 +93,14 @@ class VaultDir:
     def open(self, path: str, flags: int = os.O_RDONLY) -> int:
         """A descriptor of a regular file, which the caller closes. Anything else is `NotANote`."""
         with self._place(path) as (parent, name):
-            return patiently(lambda: _open_regular(parent, name, flags, path))
+            return retry_on_eagain(lambda: _open_regular(parent, name, flags, path))
 
     def read(self, path: str, limit: int = MAX_NOTE_BYTES) -> Content:
         attempts_left = _STALE_ATTEMPTS
         while True:
             try:
                 with self._place(path) as (parent, name):
-                    return patiently(lambda: read_at(parent, name, limit, shown=path))
+                    return retry_on_eagain(lambda: read_at(parent, name, limit, shown=path))
             except OSError as error:
                 # Over NFS, a file that another machine replaces while we read it is stale.
                 attempts_left -= 1
@@ -199,7 +199,7 @@ class VaultDir:
             os.unlink(name, dir_fd=parent)
 
 
-def patiently(opening: Callable[[], _T]) -> _T:
+def retry_on_eagain(opening: Callable[[], _T]) -> _T:
     """On the NFS server, a non-blocking open fails until a guest has given back its delegation."""
     deadline = time.monotonic() + _RECALL_SECONDS
     while True:
@@ -318,7 +318,7 @@ def _reserve_and_rename(parent: int, source: str, target: str) -> None:
 
     def is_untouched() -> bool:
         # Opened, since NFS may answer a bare stat from its cache.
-        with open(patiently(lambda: _open_regular(parent, target, os.O_RDONLY, target)), "rb") as file:
+        with open(retry_on_eagain(lambda: _open_regular(parent, target, os.O_RDONLY, target)), "rb") as file:
             status = os.fstat(file.fileno())
         return (status.st_ino, status.st_size) == (inode, 0)
 

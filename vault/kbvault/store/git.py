@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from kbvault.keeper.errors import KeeperError
+from kbvault.keeper.errors import OperationFailed
 
 _SETTINGS = {
     "core.fsync": "committed,derived-metadata",
@@ -58,9 +58,13 @@ class Git:
                 self.command(*arguments), input=input, capture_output=True, env=self.environment, check=False
             )
         except FileNotFoundError:
-            raise KeeperError("git is not installed on this computer.", "Install git, then retry.") from None
+            raise OperationFailed(
+                "git is not installed on this computer.", "Install git, then retry."
+            ) from None
         if done.returncode not in statuses:
-            raise KeeperError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+            raise OperationFailed(
+                f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}"
+            )
         return done.stdout
 
     def stream(self, *arguments: str, sink: IO[bytes]) -> None:
@@ -69,7 +73,7 @@ class Git:
             assert git.stdout
             shutil.copyfileobj(git.stdout, sink)
         if git.returncode:
-            raise KeeperError(
+            raise OperationFailed(
                 f"git {arguments[0]} failed with status {git.returncode}.",
                 "Read `journalctl -u 'kb-keeper@*'` on the host.",
             )
@@ -133,10 +137,10 @@ class Git:
 def _read_object(stream: IO[bytes]) -> bytes | None:
     header = stream.readline().split()
     if not header:
-        raise KeeperError("git cat-file stopped early.")
+        raise OperationFailed("git cat-file stopped early.")
     if len(header) != 3:
         return None
     content = stream.read(int(header[2]) + 1)
     if len(content) <= int(header[2]):
-        raise KeeperError("git cat-file stopped early.")
+        raise OperationFailed("git cat-file stopped early.")
     return content[:-1]

@@ -12,7 +12,7 @@ CHANGE_SOURCES = ("auto", "events", "journal", "compare")
 _TYPES = {"version": int, "vault": str, "cache": str, "socket": str, "require_mount": bool, "agent": str}
 
 
-class Config:
+class Locations:
     def __init__(
         self,
         vault: str,
@@ -30,7 +30,7 @@ class Config:
         self.changes, self.call_seconds = changes, call_seconds
 
 
-def load_config(vault: str | None = None, cache: str | None = None) -> Config:
+def load_locations(vault: str | None = None, cache: str | None = None) -> Locations:
     """Arguments come first, then the environment, then the machine's settings for its own vault."""
     machine = _machine_settings()
     vault = vault or os.environ.get("KB_VAULT") or str(machine.get("vault", ""))
@@ -42,7 +42,7 @@ def load_config(vault: str | None = None, cache: str | None = None) -> Config:
     if changes not in CHANGE_SOURCES:
         raise BadRequest(f"KB_CHANGES must be one of {', '.join(CHANGE_SOURCES)}, not {changes!r}.")
     user_cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "kbvault")
-    return Config(
+    return Locations(
         vault,
         cache or os.environ.get("KB_CACHE") or str(machine.get("cache") or user_cache),
         socket=os.environ.get("KB_SOCKET") or str(machine.get("socket", "")),

@@ -11,7 +11,7 @@ from kbvault.markdown.encoding import Decoded, Splice, decode
 from kbvault.markdown.note import Note, parse_note
 from kbvault.store import files
 from kbvault.store.files import VaultDir
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Revision:
 
     @cached_property
     def version(self) -> str:
-        return version_of(self.data)
+        return content_hash(self.data)
 
     @cached_property
     def decoded(self) -> Decoded:

@@ -25,14 +25,14 @@ _LABEL = re.compile(r"[\w.@+ -]{0,100}")
 _LATEST_TIME = 2**33
 
 
-class Usage(NamedTuple):
+class SpoolRecord(NamedTuple):
     event: str
     time: float  # by the VM's clock
     agent: str
     client: str = ""  # the MCP client's name, once known
     path: str = ""  # of the note; for a move, the new one
     old_path: str = ""  # of a move
-    note_version: str = ""  # `versions.version_of` the bytes read or written
+    note_version: str = ""  # `versions.content_hash` the bytes read or written
     query: str = ""  # empty when queries are not recorded
     hits: int = 0
 
@@ -58,26 +58,26 @@ def as_label(text: str) -> str:
     return "".join(character for character in text[:100] if _LABEL.fullmatch(character))
 
 
-def append(vault: VaultDir, session: str, records: list[Usage]) -> None:
+def append(vault: VaultDir, session: str, records: list[SpoolRecord]) -> None:
     """The file is opened anew each time, so the keeper may remove it once it has read it."""
     descriptor = vault.open(f"{SPOOL_FOLDER}/{session}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     with open(descriptor, "wb") as file:
         file.write(b"".join(record.to_line() for record in records))
 
 
-def parse_line(line: bytes) -> Usage | None:
+def parse_line(line: bytes) -> SpoolRecord | None:
     """A checked record, or None for junk. Never raises."""
     try:
         data = json.loads(line) if len(line) <= MAX_LINE_BYTES else None
         if not isinstance(data, dict) or data.get("version") != FORMAT_VERSION:
             return None
-        record = Usage(**{name: data[name] for name in Usage._fields if name in data})
+        record = SpoolRecord(**{name: data[name] for name in SpoolRecord._fields if name in data})
         return record if _is_sound(record) else None
     except (ValueError, TypeError, RecursionError):
         return None
 
 
-def _is_sound(record: Usage) -> bool:
+def _is_sound(record: SpoolRecord) -> bool:
     return (
         record.event in EVENTS
         and type(record.time) in (int, float)

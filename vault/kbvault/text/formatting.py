@@ -31,19 +31,19 @@ def one_line(text: str, limit: int = 120) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def some(items: Sequence[str], room: int = 600) -> str:
+def some(items: Sequence[str], max_chars: int = 600) -> str:
     """As many as fit, and how many more there are."""
-    shown = fitting([one_line(item, room - 2) for item in items[:room]], room, gap=2)
+    shown = fitting([one_line(item, max_chars - 2) for item in items[:max_chars]], max_chars, gap=2)
     more = f" and {len(items) - len(shown):,} more" if len(shown) < len(items) else ""
     return ", ".join(shown) + more
 
 
-def fitting(lines: Sequence[str], room: int, gap: int = 1) -> list[str]:
+def fitting(lines: Sequence[str], max_chars: int, gap: int = 1) -> list[str]:
     """The first lines, as far as they fit."""
     used = 0
     for count, line in enumerate(lines):
         used += len(line) + gap
-        if used > room:
+        if used > max_chars:
             return list(lines[:count])
     return list(lines)
 

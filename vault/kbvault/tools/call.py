@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from kbvault.errors import Declined, Unavailable
 from kbvault.index.database import is_corruption
-from kbvault.index.indexer import NONE, USUAL, Freshness, Patience
+from kbvault.index.indexer import NONE, USUAL, Freshness, WaitLimits
 from kbvault.limits import LOCK_SECONDS, MAX_RESULT_CHARACTERS
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.tools.session import Session
 
 Outcome = Literal["done", "declined", "failed", "bad request"]
@@ -30,10 +30,10 @@ class Answer:
 
 @dataclass
 class Call:
-    library: Library
+    indexed_vault: IndexedVault
     session: Session = field(default_factory=Session)
-    room: int = MAX_RESULT_CHARACTERS  # for the answer's text
-    patience: Patience = USUAL
+    max_chars: int = MAX_RESULT_CHARACTERS  # for the answer's text
+    waits: WaitLimits = USUAL
     deadline: float = float("inf")  # on the monotonic clock; past it, the caller has been told of a failure
     is_cancelled: bool = field(default=False, init=False)  # set from another thread
     freshness: Freshness = field(default=Freshness(True), init=False)
@@ -41,8 +41,8 @@ class Call:
     def refresh(self) -> None:
         """Before using the index. If it is behind, the answer will say so."""
         if self.session.is_probe:
-            self.library.open().close()
-        self.freshness = self.library.refresh(NONE if self.session.is_probe else self.patience)
+            self.indexed_vault.open().close()
+        self.freshness = self.indexed_vault.refresh(NONE if self.session.is_probe else self.waits)
 
     @property
     def lock_seconds(self) -> float:
@@ -62,6 +62,6 @@ class Call:
             yield
         except sqlite3.Error as error:
             if is_corruption(error):
-                self.library.rebuild_index()
+                self.indexed_vault.rebuild_index()
         except (OSError, Unavailable):
             pass

@@ -23,13 +23,13 @@ def delete_note(call: Call, path: str, expected_version: str = "") -> Answer:
     typed = locate.writable_path(call, path)
     with call.optional_index():
         call.refresh()
-    with call.library.open() as vault, ExitStack() as locked:
+    with call.indexed_vault.open() as vault, ExitStack() as locked:
         # With no room to make the lock's file, nobody else holds the lock either.
         with _unless_full():
             locked.enter_context(vault_lock(vault, call.lock_seconds))
         call.require_time_left()  # a refusal that nobody reads must not count as seen
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
-        call.session.seen.check_delete(vault, stored, expected_version.strip(), _REFUSAL, call.room)
+        call.session.seen.check_delete(vault, stored, expected_version.strip(), _REFUSAL, call.max_chars)
         broken: list[str] = []
         with call.optional_index():
             broken = all_backlinks(call, stored.path)
@@ -41,7 +41,7 @@ def delete_note(call: Call, path: str, expected_version: str = "") -> Answer:
     call.session.seen.forget(stored.path)
     call.session.record("delete", path=stored.path, note_version=stored.version)
     with call.optional_index():
-        call.library.indexer().update([stored.path])
+        call.indexed_vault.indexer().update([stored.path])
     lines = [f"Deleted {stored.path}. " + (f"It is in the trash, at {trashed}." if trashed else _NO_COPY)]
     if broken:
         lines.append(f"This breaks links in {counted(len(broken), 'note')}: {some(broken, 2000)}.")

@@ -22,18 +22,18 @@ _SERVER_SECONDS, _COMMAND_SECONDS = 2, 10  # how long a call waits for embedding
 
 def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> tuple[Results, str]:
     """By keywords, and by meaning too where that is on and ready. If it is on and not ready, says why."""
-    database = call.library.database
+    database = call.indexed_vault.database
     embedder, notice = _ready(call)
     query = parse_query(text) if embedder else None
     if embedder is None or query is None or not query.words:
         return search(database, text, scope, limit, hot), notice
     found = search(database, text, scope, max(DEPTH, limit), hot)
-    likeness = embedder.vectors.likeness(
+    similarities = embedder.vectors.similarities(
         embedder.encoder.query(text[:MAX_QUERY_CHARACTERS]),
-        call.library.catalog.file_ids(scope) if scope.folder or scope.tag else None,
+        call.indexed_vault.catalog.file_ids(scope) if scope.folder or scope.tag else None,
         include_archived=scope.include_archived,
     )
-    return fuse(database, query, found, likeness, embedder.encoder.card.baseline, limit), ""
+    return fuse(database, query, found, similarities, embedder.encoder.card.baseline, limit), ""
 
 
 def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
@@ -41,12 +41,12 @@ def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
     embedder, _ = _ready(call)
     if embedder is None:
         return []
-    database = call.library.database
+    database = call.indexed_vault.database
     vector = embedder.vectors.of_note(database.value("SELECT id FROM files WHERE path = ?", (path,)) or 0)
     if vector is None:
         return []
     known = {path, *linked}
-    nearest = embedder.vectors.likeness(vector, None, include_archived=False).best(len(known) + DEPTH)
+    nearest = embedder.vectors.similarities(vector, None, include_archived=False).best(len(known) + DEPTH)
     baseline = embedder.encoder.card.baseline
     close = [passage for passage, cosine in nearest.items() if closeness(cosine, baseline) >= _RELATED_ENOUGH]
     paths = [candidate.note.path for candidate in load_candidates(database, close)]
@@ -54,11 +54,11 @@ def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
 
 
 def _ready(call: Call) -> tuple["Embedder | None", str]:
-    engine = None if call.session.is_probe else call.library.meaning()
+    engine = None if call.session.is_probe else call.indexed_vault.semantic()
     if engine is None:
         return None, ""
     # A command has no background to leave the work to.
-    is_command = call.patience == ENDLESS
+    is_command = call.waits == ENDLESS
     if is_command:
         engine.await_model()
     progress = engine.catch_up(

@@ -18,10 +18,10 @@ _MAX_FURTHER_NOTES = 200
 def get_links(call: Call, path: str, depth: int = 1) -> Answer:
     stored, _ = find_note(call, path)
     call.refresh()
-    catalog = call.library.catalog
+    catalog = call.indexed_vault.catalog
     indexed = catalog.note(stored.path)
     if indexed is None or indexed.version != stored.version:
-        call.library.indexer().update([stored.path])
+        call.indexed_vault.indexer().update([stored.path])
     if stored.path in catalog.partly_indexed():
         links, unresolved = catalog.resolve_all(_targets(stored.decoded.text), stored.path)
     else:
@@ -40,9 +40,9 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
         ]
     if related := related_notes(call, stored.path, [*links, *backlinks]):
         groups["Related, not linked"] = related
-    room = (call.room - len(stored.path) - 300) // max(1, sum(map(bool, groups.values())))
-    lines = [f"{label}: {some(items, room) or 'none'}" for label, items in groups.items()]
-    if any(sum(map(len, items)) + 2 * len(items) > room for items in groups.values()):
+    max_chars = (call.max_chars - len(stored.path) - 300) // max(1, sum(map(bool, groups.values())))
+    lines = [f"{label}: {some(items, max_chars) or 'none'}" for label, items in groups.items()]
+    if any(sum(map(len, items)) + 2 * len(items) > max_chars for items in groups.values()):
         lines.append("`kb links NOTE --json` in a shell lists them all.")
     nearby = [{"path": other, "depth": steps, "via": via} for other, (steps, via) in further.items()]
     return Answer(
@@ -60,10 +60,10 @@ def get_links(call: Call, path: str, depth: int = 1) -> Answer:
 
 def all_backlinks(call: Call, path: str) -> list[str]:
     """List the notes that link to this one. Those with more links than the index holds are read in full."""
-    catalog, key = call.library.catalog, link_key(path)
+    catalog, key = call.indexed_vault.catalog, link_key(path)
     backlinks = catalog.backlinks(path)
     for source in set(catalog.partly_indexed()) - {path, *backlinks}:
-        with suppress(OSError, VaultError), call.library.open() as vault:
+        with suppress(OSError, VaultError), call.indexed_vault.open() as vault:
             stored = load(vault, source)
             targets = [one for one in _targets(stored.decoded.text if stored else "") if link_key(one) == key]
             if path in catalog.resolve_all(targets, source).resolved:

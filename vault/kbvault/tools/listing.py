@@ -12,7 +12,7 @@ from kbvault.text.normalize import label_key
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
 
-_FRAME_ROOM = 700
+_FRAME_CHARS = 700
 
 
 def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) -> Scope:
@@ -40,10 +40,12 @@ def list_notes(
 ) -> Answer:
     scope = scope_of(call, folder, tag)
     call.refresh()
-    with call.library.database.transaction():
-        total, archived = call.library.catalog.count(scope)
-        notes = call.library.catalog.notes(scope, sort, min(limit, call.room // 10), offset)
-    lines = fitting([f"- {titled(note)} ({age(note.modified)})" for note in notes], call.room - _FRAME_ROOM)
+    with call.indexed_vault.database.transaction():
+        total, archived = call.indexed_vault.catalog.count(scope)
+        notes = call.indexed_vault.catalog.notes(scope, sort, min(limit, call.max_chars // 10), offset)
+    lines = fitting(
+        [f"- {titled(note)} ({age(note.modified)})" for note in notes], call.max_chars - _FRAME_CHARS
+    )
     end = offset + len(lines)
     if lines:
         order = "latest first" if sort == "recent" else "by name"
@@ -73,8 +75,8 @@ def list_tags(call: Call, path: str = "") -> Answer:
     folder = "" if names.has_note_suffix(path.strip()) else scope_of(call, path, "").folder
     if folder or not path.strip("/. "):
         call.refresh()
-    if not path.strip("/. ") or (folder and call.library.catalog.count(Scope(folder, "", True))[0]):
-        tags = call.library.catalog.tags(folder)
+    if not path.strip("/. ") or (folder and call.indexed_vault.catalog.count(Scope(folder, "", True))[0]):
+        tags = call.indexed_vault.catalog.tags(folder)
         where, meaning = f"in {folder}/" if folder else "in the vault", "how many notes have each"
     else:
         stored, _ = find_note(call, path)
@@ -84,8 +86,8 @@ def list_tags(call: Call, path: str = "") -> Answer:
     if not tags:
         return Answer(f"No tags {where}.", {"tags": {}})
     items = [f"#{tag} ({count:,})" for tag, count in tags.items()]
-    room = call.room - _FRAME_ROOM - len(where)
-    text = f"{counted(len(tags), 'tag')} {where}, with {meaning}:\n{some(items, room)}"
-    if len(fitting(items, room, gap=2)) < len(items):
+    max_chars = call.max_chars - _FRAME_CHARS - len(where)
+    text = f"{counted(len(tags), 'tag')} {where}, with {meaning}:\n{some(items, max_chars)}"
+    if len(fitting(items, max_chars, gap=2)) < len(items):
         text += "\nPass a folder as path to see fewer; `kb tags` in a shell lists them all."
     return Answer(text, {"tags": tags})

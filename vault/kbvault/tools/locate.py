@@ -23,10 +23,10 @@ _LARGE_FOLDER_BYTES = 32 * 1024  # about a thousand names
 
 
 def typed_path(call: Call, typed: str) -> str:
-    path = names.normalise(typed.strip().removeprefix("~/kb/"), call.library.config.vault)
+    path = names.normalise(typed.strip().removeprefix("~/kb/"), call.indexed_vault.config.vault)
     if path and typed.lstrip(" ") == path != typed and names.is_note_path(typed):
         # A person can start a name with a space, and it is then listed so.
-        with call.library.open() as vault:
+        with call.indexed_vault.open() as vault:
             return typed if vault.status(typed) else path
     return path
 
@@ -40,7 +40,7 @@ def find_note(call: Call, typed: str) -> tuple[Stored, str]:
     path = typed_path(call, name if is_link else typed)
     if not path:
         raise BadRequest("path is empty. Give a note's path, as search_notes or list_notes shows it.")
-    with call.library.open() as vault:
+    with call.indexed_vault.open() as vault:
         stored = load(vault, names.with_note_suffix(path)) or _look_up(call, vault, path)
     if stored is None and "#" in path:
         return find_note(call, f"[[{path}]]")
@@ -51,7 +51,7 @@ def find_note(call: Call, typed: str) -> tuple[Stored, str]:
 
 def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
     call.refresh()
-    catalog = call.library.catalog
+    catalog = call.indexed_vault.catalog
     linked = resolve(path, "", catalog.files_named)
     for found in (linked, *catalog.same_place(names.with_note_suffix(path))):
         if found and names.is_note_path(found):
@@ -66,10 +66,10 @@ def suggestion(call: Call, path: str) -> str:
     from kbvault.search.searcher import search
 
     with call.optional_index():
-        if call.library.catalog.notes(Scope(path.removesuffix(".md"), include_archived=True), limit=1):
+        if call.indexed_vault.catalog.notes(Scope(path.removesuffix(".md"), include_archived=True), limit=1):
             return "That is a folder: list_notes shows what it holds."
         name = files.split(path)[1].removesuffix(".md").replace("-", " ")
-        if hits := search(call.library.database, name, Scope(include_archived=True), 3).hits:
+        if hits := search(call.indexed_vault.database, name, Scope(include_archived=True), 3).hits:
             return f"Did you mean {some([hit.note.path for hit in hits])}?"
     return "Try search_notes or list_notes."
 
@@ -79,10 +79,10 @@ def where_it_went(call: Call, path: str) -> str:
     from kbvault.search.searcher import search
 
     if opening := call.session.seen.opening_of(path):
-        with call.optional_index(), call.library.open() as vault:
+        with call.optional_index(), call.indexed_vault.open() as vault:
             index_is_current(call)
             words = opening[:_SEARCHED_CHARACTERS].replace('"', " ")
-            for hit in search(call.library.database, words, Scope(include_archived=True), 3).hits:
+            for hit in search(call.indexed_vault.database, words, Scope(include_archived=True), 3).hits:
                 if (found := load(vault, hit.note.path)) and resemblance(opening, found.decoded.text):
                     return f"It seems to have been moved to {found.path}."
     return ""
@@ -103,7 +103,7 @@ def writable_path(call: Call, typed: str) -> str:
 
 def _is_note_name(call: Call, path: str) -> bool:
     """Whether a path such as `Node.js` can only mean a note that exists, `Node.js.md`."""
-    with call.library.open() as vault:
+    with call.indexed_vault.open() as vault:
         return not vault.status(path) and bool(vault.status(on_disk(call, vault, f"{path}.md")))
 
 
@@ -136,7 +136,7 @@ def _candidates(call: Call, vault: VaultDir, folder: str, name: str, is_folder: 
     if status is None or not stat.S_ISDIR(status.st_mode):
         return []
     if not is_folder and status.st_size > _LARGE_FOLDER_BYTES and index_is_current(call):
-        alike = map(files.split, call.library.catalog.same_place(files.join(folder, name)))
+        alike = map(files.split, call.indexed_vault.catalog.same_place(files.join(folder, name)))
         return [other for other_folder, other in alike if other_folder == folder]
     return sorted(vault.names(folder))
 
@@ -144,7 +144,7 @@ def _candidates(call: Call, vault: VaultDir, folder: str, name: str, is_folder: 
 def index_is_current(call: Call) -> bool:
     """Catch up if that is quick. A write never waits for the whole vault to be compared."""
     with call.optional_index():
-        indexer = call.library.indexer()
+        indexer = call.indexed_vault.indexer()
         return indexer.refresh(NONE).complete and indexer.feed.is_live
     return False
 

@@ -17,7 +17,7 @@ from kbvault.text.formatting import counted, some
 from kbvault.text.normalize import name_key
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 _REFUSAL = "Not moved"
 _LARGEST_CANVAS = 16 * 1024 * 1024
@@ -31,7 +31,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
     call.refresh()
     if not call.freshness.complete:
         raise Declined(f"{_REFUSAL}: the links to this note are not all known yet. Try again shortly.")
-    with call.library.open() as vault, vault_lock(vault, call.lock_seconds):
+    with call.indexed_vault.open() as vault, vault_lock(vault, call.lock_seconds):
         locate.index_is_current(call)
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
         old, new = stored.path, _free_path(call, vault, stored.path, wanted)
@@ -51,7 +51,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
             except (OSError, VaultError):
                 failed.append(now_at)
     with call.optional_index():
-        call.library.indexer().update([old, new, *updated])
+        call.indexed_vault.indexer().update([old, new, *updated])
     lines = [f"Moved {old} to {new}."]
     if updated:
         lines.append(f"Rewrote links in {counted(len(updated), 'note')}: {some(updated, 1500)}.")
@@ -74,7 +74,7 @@ def _folder_named(call: Call, typed: str) -> str | None:
         return path
     if not path or names.has_note_suffix(path):
         return None
-    with call.library.open() as vault:
+    with call.indexed_vault.open() as vault:
         folder = files.split(locate.on_disk(call, vault, f"{path}/note.md"))[0]
         status = vault.status(folder)
     return folder if status and stat.S_ISDIR(status.st_mode) else None
@@ -94,7 +94,7 @@ def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:
 
 def _plan(call: Call, old: str, new: str, own_targets: set[str]) -> tuple[Move, list[str]]:
     """All that is needed from the index, taken before anything changes."""
-    catalog = call.library.catalog
+    catalog = call.indexed_vault.catalog
     keys = {link_key(old), link_key(new)}
     named = {key: catalog.files_named(key) for key in keys | set(map(link_key, own_targets))}
     move = Move(old, new, lambda key: named.get(key, []))
@@ -111,7 +111,7 @@ def _plan(call: Call, old: str, new: str, own_targets: set[str]) -> tuple[Move, 
 def _canvases_using(call: Call, vault: VaultDir, move: Move, old: str) -> list[str]:
     using = []
     for path in sorted(
-        path for suffix in canvases.SUFFIXES for path in call.library.catalog.attachments(suffix)
+        path for suffix in canvases.SUFFIXES for path in call.indexed_vault.catalog.attachments(suffix)
     ):
         try:
             paths, targets = canvases.references_in(path, decode(vault.read(path, _LARGEST_CANVAS).data).text)
@@ -133,5 +133,5 @@ def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -
     data = stored.decoded.spliced(splices)
     checks.check_text(data, stored.decoded.text)
     vault.write(now_at, data, seen=stored.status)
-    call.session.record("write", path=now_at, note_version=version_of(data))
+    call.session.record("write", path=now_at, note_version=content_hash(data))
     return True

@@ -13,8 +13,8 @@ from kbvault.tools.locate import find_note
 from kbvault.tools.seen import Span
 
 _EVERYTHING = ("all", "tout")
-_OUTLINE_ROOM = 900
-_FRAME_ROOM = 400  # for the lines around the text, beside the path and the outline
+_OUTLINE_CHARS = 900
+_FRAME_CHARS = 400  # for the lines around the text, beside the path and the outline
 
 
 def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answer:
@@ -34,14 +34,14 @@ def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answ
         notices.append(f"Its frontmatter is ignored: {one_line(note.frontmatter.problem)}.")
     if note.frontmatter.properties and (fate := _fate(call, stored.path, note)):
         notices.append(fate)
-    room = call.room - len(stored.path) - _FRAME_ROOM - sum(map(len, notices))
+    max_chars = call.max_chars - len(stored.path) - _FRAME_CHARS - sum(map(len, notices))
     if not section and len(view) < len(note.text):
         left_out = [part for part in note.sections if part.declares and part.level != "hot"]
         notices.append(f'Not shown (pass one as section, or "all"): {_outline(note, left_out)}')
-    elif not offset and len(view) > room and len(note.sections) > 1:
+    elif not offset and len(view) > max_chars and len(note.sections) > 1:
         inside = [part for part in note.sections if any(start <= part.start < end for start, end in spans)]
         notices.append(f"Sections: {_outline(note, inside)}")
-    end = _page_end(view, offset, room - (len(notices[-1]) if notices else 0))
+    end = _page_end(view, offset, max_chars - (len(notices[-1]) if notices else 0))
     if end < len(view):
         notices.insert(
             0, f"Shown up to character {end:,} of {len(view):,}. For more, call again with offset={end}."
@@ -81,7 +81,7 @@ def _fate(call: Call, path: str, note: Note) -> str:
     from kbvault.memory.temperature.recall import fate_of
 
     call.refresh()
-    return str(fate_of(call.library.catalog, path, said, now))
+    return str(fate_of(call.indexed_vault.catalog, path, said, now))
 
 
 def _spans(note: Note, path: str, name: str) -> list[Span]:
@@ -126,15 +126,15 @@ def _outline(note: Note, parts: list[Section]) -> str:
             for part in parts
             if part.depth
         ],
-        _OUTLINE_ROOM,
+        _OUTLINE_CHARS,
     )
 
 
-def _page_end(text: str, start: int, room: int) -> int:
+def _page_end(text: str, start: int, max_chars: int) -> int:
     """At the end of a line, unless that would waste half the page."""
-    if len(text) - start <= room:
+    if len(text) - start <= max_chars:
         return len(text)
-    return text.rfind("\n", start + room // 2, start + room) + 1 or start + room
+    return text.rfind("\n", start + max_chars // 2, start + max_chars) + 1 or start + max_chars
 
 
 def _within(spans: list[Span], low: int, high: int) -> list[Span]:

@@ -22,13 +22,13 @@ from kbvault.text.normalize import label_key
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.seen import Span
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 _MOST_CHANGES, _MOST_OFFERS = 8, 5
 _FEW_TODOS, _TODO_WIDTH = 30, 200
 _BUSY_CHANGES = 10  # related notes changed since, past which a state looks out of date
-_FRAME_ROOM = 300
-_PART_FRAME_ROOM = 40
+_FRAME_CHARS = 300
+_PART_FRAME_CHARS = 40
 
 
 class Part(NamedTuple):
@@ -41,7 +41,7 @@ class Part(NamedTuple):
 def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     call.refresh()
     now, scope = time.time(), scope.strip()
-    with call.library.open() as vault:
+    with call.indexed_vault.open() as vault:
         stored = _project(call, vault, project)
         todo = _namesake(call, vault, "todo", places.stem(stored.path))
         known = observations.load(vault)
@@ -69,21 +69,26 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
     if todo and (flag := flags.todo_flag(parse_note(todo.decoded.text))):
         warnings.append(f"Warning: {todo.path}: {flag}")
     closing = _closing(scope, any(cards for _, cards in offers.values()))
-    room = (
-        min(call.room, MAX_RESULT_CHARACTERS)
-        - _FRAME_ROOM
+    max_chars = (
+        min(call.max_chars, MAX_RESULT_CHARACTERS)
+        - _FRAME_CHARS
         - len(path)
         - len(closing)
         - sum(map(len, warnings))
     )
-    shown = _shared_out(parts, room)
+    shown = _shared_out(parts, max_chars)
     body = "\n\n".join(_rendered(part, text) for part, text in zip(parts, shown, strict=True))
 
     version = call.session.seen.show_lines(stored, [*state, *operations], "\n".join(shown[:2]))
     if todo:
         call.session.seen.show_lines(todo, [(0, len(todo.decoded.text))], shown[2])
     call.session.record("read", path=path, note_version=stored.version)
-    lines = [f"{path} · version {version}", *warnings, quoted_note(body, version_of(body.encode())), closing]
+    lines = [
+        f"{path} · version {version}",
+        *warnings,
+        quoted_note(body, content_hash(body.encode())),
+        closing,
+    ]
     data: dict[str, Any] = {
         "path": path,
         "version": version,
@@ -103,7 +108,7 @@ def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
     path = names.with_note_suffix(name)
     if not name:
         raise BadRequest(f"project is empty. {_choices(call)}")
-    exact = call.library.catalog.same_place(path if "/" in path else f"projects/{path}")
+    exact = call.indexed_vault.catalog.same_place(path if "/" in path else f"projects/{path}")
     found = load(vault, exact[0]) if exact else _namesake(call, vault, "projects", places.stem(path))
     if found is None:
         raise Declined(f"Not found: there is no project {one_line(name, 100)!r}. {_choices(call)}")
@@ -111,17 +116,17 @@ def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
 
 
 def _choices(call: Call) -> str:
-    notes = call.library.catalog.notes(Scope("projects"), limit=30)
+    notes = call.indexed_vault.catalog.notes(Scope("projects"), limit=30)
     projects = [places.stem(note.path) for note in notes if places.is_project(note.path)]
     return (f"Projects: {some(projects)}. " if projects else "") + "write_note projects/NAME.md starts one."
 
 
 def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | None:
     """The note of that folder with this name, whatever the case, accents or emoji; or with this title."""
-    paths = call.library.catalog.same_place(f"{kind}/{name}.md")
+    paths = call.indexed_vault.catalog.same_place(f"{kind}/{name}.md")
     if not paths and (key := label_key(name)):
         condition, values = below("place", kind)
-        rows = call.library.database.rows(
+        rows = call.indexed_vault.database.rows(
             f"SELECT path, title, archived FROM files WHERE {condition} AND is_note",
             values,
         )
@@ -170,7 +175,7 @@ def _listed(lines: list[str], most: int) -> str:
 
 def _changed_since(call: Call, path: str, todo: str, written: float) -> list[tuple[str, float]]:
     """Latest first: the project's notes, those with its tag, and those that a link joins to it."""
-    catalog, name = call.library.catalog, places.stem(path)
+    catalog, name = call.indexed_vault.catalog, places.stem(path)
     tagged = catalog.notes(Scope(tag=name.lower().replace(" ", "-")), limit=_BUSY_CHANGES * 5)
     inside = catalog.notes(Scope(folder=path[:-3]), limit=_BUSY_CHANGES * 5)
     # `[[apollo]]` resolves to the todo note, whose path is the shorter, and still means the project.
@@ -189,7 +194,7 @@ def _changes_text(call: Call, related: list[tuple[str, float]], written: float) 
     known = dict(related)
     others = [
         note.path
-        for note in call.library.catalog.notes(Scope(), limit=_BUSY_CHANGES * 3)
+        for note in call.indexed_vault.catalog.notes(Scope(), limit=_BUSY_CHANGES * 3)
         if note.modified > written and note.path not in known and _is_free_form(note.path)
     ]
     lines = [f"- {path} ({age(modified)})" for path, modified in related]
@@ -201,12 +206,16 @@ def _is_free_form(path: str) -> bool:
     return not (names.is_platform_path(path) or places.is_project(path) or places.is_todo(path))
 
 
-def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[recall.Card]]]:
-    hot = [card for card in recall.touching(recall.hot_cards(call.library), scope, now) if card.path != path]
+def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[recall.NoteSummary]]]:
+    hot = [
+        card
+        for card in recall.touching(recall.hot_cards(call.indexed_vault), scope, now)
+        if card.path != path
+    ]
     notes = [card for card in hot if not places.is_profile(card.path) and not places.is_todo(card.path)]
     profiles, title = [card for card in hot if places.is_profile(card.path)], "Agent profiles for this scope"
     if scope and not profiles:
-        profiles = recall.touching(recall.profile_cards(call.library.database), scope, now)
+        profiles = recall.touching(recall.profile_cards(call.indexed_vault.database), scope, now)
         title += " (stable: on request)"
     return {
         "hot_notes": ("Hot notes for this scope", notes[:_MOST_OFFERS]),
@@ -214,7 +223,7 @@ def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[st
     }
 
 
-def _offered(title: str, cards: list[recall.Card], unused: list[str]) -> Part:
+def _offered(title: str, cards: list[recall.NoteSummary], unused: list[str]) -> Part:
     lines = [
         f"- {card.path}"
         + (
@@ -231,8 +240,8 @@ def _offered(title: str, cards: list[recall.Card], unused: list[str]) -> Part:
 def _warnings(
     call: Call, path: str, note: Note, mark: StateMark | None, changes: int, now: float
 ) -> list[str]:
-    settings = call.library.settings()
-    warnings = [str(recall.fate_of(call.library.catalog, path, note.frontmatter.properties, now))]
+    settings = call.indexed_vault.settings()
+    warnings = [str(recall.fate_of(call.indexed_vault.catalog, path, note.frontmatter.properties, now))]
     if places.is_archived(path, note.pinned):
         warnings.append("This project is archived.")
     if mark is None or not structure.body_of(note, structure.state_section(note)).strip():
@@ -262,15 +271,15 @@ def _closing(scope: str, has_offers: bool) -> str:
     return "" if has_offers else "No hot note or agent profile fits this scope; search_notes finds the rest."
 
 
-def _shared_out(parts: list[Part], room: int) -> list[str]:
+def _shared_out(parts: list[Part], max_chars: int) -> list[str]:
     """The text of each part as far as it fits. What short parts leave goes to the long ones."""
-    room -= sum(len(part.title) + len(part.more) + _PART_FRAME_ROOM for part in parts)
+    max_chars -= sum(len(part.title) + len(part.more) + _PART_FRAME_CHARS for part in parts)
     shown, weight = [""] * len(parts), sum(part.weight for part in parts)
     for number, part in sorted(enumerate(parts), key=lambda pair: len(pair[1].text) / pair[1].weight):
-        share = max(room, 0) * part.weight // weight
+        share = max(max_chars, 0) * part.weight // weight
         lines = "\n".join(fitting(part.text.split("\n"), share + 1))
         shown[number] = lines if len(lines) >= share // 2 else part.text[:share]
-        room, weight = room - len(shown[number]), weight - part.weight
+        max_chars, weight = max_chars - len(shown[number]), weight - part.weight
     return shown
 
 

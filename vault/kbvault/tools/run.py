@@ -12,7 +12,7 @@ from kbvault.tools.arguments import checked_arguments, closest
 from kbvault.tools.call import Answer, Call, Outcome
 from kbvault.tools.registry import TOOLS
 
-_NOTICE_ROOM = 160
+_NOTICE_CHARS = 160
 _CUT = "\n… (cut to fit)"
 _FULL = "The vault's disk is full, so nothing was changed. Tell the operator to grow it."
 _LOST = "The vault's mount is stale or unreachable. Try again in a minute; if it lasts, tell the operator."
@@ -33,8 +33,8 @@ _EXPLANATIONS = {
 
 
 def run_tool(call: Call, name: str, arguments: Mapping[str, object]) -> Answer:
-    room = call.room
-    call.room -= _NOTICE_ROOM
+    max_chars = call.max_chars
+    call.max_chars -= _NOTICE_CHARS
     try:
         answer = _run(call, name, arguments)
     except (VaultError, OSError, sqlite3.Error) as error:
@@ -45,8 +45,8 @@ def run_tool(call: Call, name: str, arguments: Mapping[str, object]) -> Answer:
             f"Partial answer: the index is still catching up{left}. Ask again shortly.\n{answer.text}"
         )
         answer.data["partial"] = True
-    if len(answer.text) > room:
-        answer.text = answer.text[: room - len(_CUT)] + _CUT
+    if len(answer.text) > max_chars:
+        answer.text = answer.text[: max_chars - len(_CUT)] + _CUT
     return answer
 
 
@@ -62,7 +62,7 @@ def failure(error: Exception, call: Call | None = None) -> Answer:
         general = "The vault could not be used{where}: {reason}. Try again, or tell the operator."
         text = _EXPLANATIONS.get(error.errno or 0, general).format(where=where, reason=error.strerror)
     elif isinstance(error, sqlite3.Error):
-        cache = f" in {call.library.config.cache}" if call else ""
+        cache = f" in {call.indexed_vault.config.cache}" if call else ""
         text = f"The search index{cache} cannot be used: {error}. Make room there, or try again."
     else:
         text = str(error)
@@ -84,5 +84,5 @@ def _run(call: Call, name: str, arguments: Mapping[str, object]) -> Answer:
         # Safe for writes too: once they have changed a note, they let no index error out.
         if not is_corruption(error):
             raise
-        call.library.rebuild_index()
+        call.indexed_vault.rebuild_index()
         return function(call, **checked)

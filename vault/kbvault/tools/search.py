@@ -16,7 +16,7 @@ from kbvault.tools.listing import scope_of, scope_words, titled
 
 _MAX_FIXES = 3
 _MAX_OFFERED = 3
-_FRAME_ROOM = 400
+_FRAME_CHARS = 400
 
 
 def search_notes(
@@ -24,9 +24,9 @@ def search_notes(
 ) -> Answer:
     scope = scope_of(call, folder, tag, include_archived)
     call.refresh()
-    now, hot = time.time(), recall.hot_cards(call.library)
+    now, hot = time.time(), recall.hot_cards(call.indexed_vault)
     results, why_only_keywords = find(call, query, scope, limit, {card.path for card in hot})
-    fates = recall.lead_to_successors(call.library, results, query, scope, limit, now)
+    fates = recall.lead_to_successors(call.indexed_vault, results, query, scope, limit, now)
     call.session.record("search", query=query, hits=len(results.hits))
     hits = [_describe(call, results, hit, fates) for hit in results.hits]
     notices = _notices(results)
@@ -42,7 +42,7 @@ def search_notes(
     if not hits:
         return Answer("\n".join([_no_match(call, query, scope), *notices]), data)
     blocks = [_block(number, *pair) for number, pair in enumerate(zip(results.hits, hits, strict=True), 1)]
-    shown = fitting(blocks, call.room - _FRAME_ROOM - sum(map(len, notices)))
+    shown = fitting(blocks, call.max_chars - _FRAME_CHARS - sum(map(len, notices)))
     if len(shown) < len(blocks):
         notices.append(f"{len(blocks) - len(shown)} more did not fit: add a word, a folder or a tag.")
     elif results.has_more:
@@ -53,7 +53,7 @@ def search_notes(
 
 def _describe(call: Call, results: Results, hit: Candidate, fates: dict[str, recall.Fate]) -> dict[str, Any]:
     path = hit.note.path
-    fixes = call.library.catalog.backlinks(path, "fixes") if layout.kind_of(path) == "issues" else []
+    fixes = call.indexed_vault.catalog.backlinks(path, "fixes") if layout.kind_of(path) == "issues" else []
     return {
         "path": path,
         "title": hit.note.title,
@@ -105,7 +105,7 @@ def _no_match(call: Call, query: str, scope: Scope) -> str:
     opening = f"No match{scope_words(scope)}."
     if scope_words(scope):
         elsewhere = search(
-            call.library.database, query, Scope(include_archived=scope.include_archived), 3
+            call.indexed_vault.database, query, Scope(include_archived=scope.include_archived), 3
         ).hits
         if elsewhere:
             return f"{opening} Without folder and tag there is: {some([hit.note.path for hit in elsewhere])}."

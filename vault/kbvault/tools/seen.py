@@ -27,7 +27,7 @@ MAX_NOTES = 10_000
 _MAX_GAPS = 200  # in one note; more are merged
 _GAP_BYTES = 200
 _REMOVED_CHARACTERS = 300
-_FRAME_ROOM = 500  # for a refusal's own sentences
+_FRAME_CHARS = 500  # for a refusal's own sentences
 _OPENING_BYTES = 4000  # by which a moved note is recognised
 _MOST_MOVE_CANDIDATES = 20
 _TEXT = re.compile(r"[^\s*_-]")  # blank lines and rules are nothing to lose
@@ -127,13 +127,19 @@ class SeenNotes:
         copy = self._copies.get(path)
         return copy.opening() if copy else ""
 
-    def check_version(self, stored: Stored, expected: str, refusal: str, room: int) -> None:
+    def check_version(self, stored: Stored, expected: str, refusal: str, max_chars: int) -> None:
         """Raise `Declined` if the note is not at the expected version."""
         with self._lock:
-            self._require(stored, [], expected, refusal, room)
+            self._require(stored, [], expected, refusal, max_chars)
 
     def check_replace(
-        self, vault: VaultDir, stored: Stored, section: Section | None, expected: str, refusal: str, room: int
+        self,
+        vault: VaultDir,
+        stored: Stored,
+        section: Section | None,
+        expected: str,
+        refusal: str,
+        max_chars: int,
     ) -> bool:
         """Raise `Declined` unless the session may replace this section, or else the whole note.
 
@@ -143,7 +149,9 @@ class SeenNotes:
         with self._lock:
             is_known = stored.path in self._copies
             at_stake = _dropped_by_replace(self._gaps(stored), stored, section) if is_known else []
-            self._require(stored, at_stake, expected, refusal, room, "that section of " if section else "")
+            self._require(
+                stored, at_stake, expected, refusal, max_chars, "that section of " if section else ""
+            )
         if not is_known and section is None and expected.endswith(PART_MARK):
             raise Declined(
                 f"{refusal}: you have read only part of {stored.path}, and this would drop the rest. "
@@ -151,7 +159,9 @@ class SeenNotes:
             )
         return is_known or expected == stored.version
 
-    def check_delete(self, vault: VaultDir, stored: Stored, expected: str, refusal: str, room: int) -> None:
+    def check_delete(
+        self, vault: VaultDir, stored: Stored, expected: str, refusal: str, max_chars: int
+    ) -> None:
         """Raise `Declined` unless the session may delete the note.
 
         The full version waives what is too long to show, so that a huge note need not be read to its end.
@@ -160,10 +170,10 @@ class SeenNotes:
         with self._lock:
             gaps = self._gaps(stored) if stored.path in self._copies else []
             at_stake = [gap for gap in gaps if not gap.removed and _has_text(stored.decoded.text, gap)]
-            if expected == stored.version and _listing(stored, at_stake, room) is None:
+            if expected == stored.version and _listing(stored, at_stake, max_chars) is None:
                 return
             unread = f' To delete it unread, pass expected_version="{stored.version}".'
-            self._require(stored, at_stake, expected, refusal, room, if_long=unread)
+            self._require(stored, at_stake, expected, refusal, max_chars, if_long=unread)
 
     def _require(
         self,
@@ -171,7 +181,7 @@ class SeenNotes:
         at_stake: list[Gap],
         expected: str,
         refusal: str,
-        room: int,
+        max_chars: int,
         part: str = "",
         if_long: str = "",
     ) -> None:
@@ -192,7 +202,7 @@ class SeenNotes:
             reason = f"{part}{path} has changed since you last saw it."
         else:
             reason = f"you have read only part of {part}{path}, and this would drop the rest."
-        listing = _listing(stored, at_stake, room)
+        listing = _listing(stored, at_stake, max_chars)
         if listing is None:
             offset = line_start(text, at_stake[0].start - 1) if at_stake[0].removed else at_stake[0].start
             last = max(gap.end for gap in at_stake)
@@ -339,10 +349,10 @@ def _was_next_section(removal: Gap, section: Section, text: str) -> bool:
     )
 
 
-def _listing(stored: Stored, gaps: list[Gap], room: int) -> str | None:
+def _listing(stored: Stored, gaps: list[Gap], max_chars: int) -> str | None:
     """Write the gaps in the manner of a diff. None if that does not fit."""
-    room -= _FRAME_ROOM + len(stored.path)
-    if sum(gap.end - gap.start + len(gap.removed) for gap in gaps) > room:
+    max_chars -= _FRAME_CHARS + len(stored.path)
+    if sum(gap.end - gap.start + len(gap.removed) for gap in gaps) > max_chars:
         return None
     text, lines, last_end = stored.decoded.text, [], -1
     for gap in gaps:
@@ -355,4 +365,4 @@ def _listing(stored: Stored, gaps: list[Gap], room: int) -> str | None:
         lines += [f"{sign} {line}" for line in NEWLINE.split(body.strip("\r\n"))]
         last_end = gap.end
     listing = "\n".join(lines)
-    return listing if len(listing) <= room else None
+    return listing if len(listing) <= max_chars else None

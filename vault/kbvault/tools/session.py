@@ -7,7 +7,7 @@ from typing import Any
 
 from kbvault.errors import VaultError
 from kbvault.paths import layout
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store import spool
 from kbvault.store.skeleton import read_settings
 from kbvault.tools.seen import SeenNotes
@@ -26,7 +26,7 @@ class Session:
         self.seen = SeenNotes()
 
     def record(self, event: str, **details: Any) -> None:
-        """`details` are fields of `spool.Usage`."""
+        """`details` are fields of `spool.SpoolRecord`."""
 
     def end(self) -> None:
         """Returns at once."""
@@ -38,11 +38,11 @@ class Session:
 class RecordedSession(Session):
     """Writes from a thread of its own: a slow or absent vault delays no answer and fails no call."""
 
-    def __init__(self, library: Library, session_id: str) -> None:
+    def __init__(self, indexed_vault: IndexedVault, session_id: str) -> None:
         super().__init__()
-        self._library, self._id = library, session_id
-        self._agent = spool.as_label(library.config.agent)
-        self._records: list[spool.Usage] = []
+        self._indexed_vault, self._id = indexed_vault, session_id
+        self._agent = spool.as_label(indexed_vault.config.agent)
+        self._records: list[spool.SpoolRecord] = []
         self._guard = threading.Lock()
         self._urgent, self._ending = threading.Event(), threading.Event()
         self.record("start")
@@ -55,7 +55,7 @@ class RecordedSession(Session):
             details["query"] = "".join(filter(str.isprintable, " ".join(words)))
         with self._guard:
             if len(self._records) < _MAX_WAITING_RECORDS:
-                self._records.append(spool.Usage(event, round(time.time(), 3), self._agent, **details))
+                self._records.append(spool.SpoolRecord(event, round(time.time(), 3), self._agent, **details))
             if event not in _CAN_WAIT or len(self._records) > _MAX_WAITING_RECORDS // 2:
                 self._urgent.set()
 
@@ -80,12 +80,12 @@ class RecordedSession(Session):
                 with self._guard:
                     self._records = (records + self._records)[: _MAX_WAITING_RECORDS // 2]
 
-    def _write(self, records: list[spool.Usage]) -> bool:
-        with suppress(OSError, VaultError), self._library.open() as vault:
+    def _write(self, records: list[spool.SpoolRecord]) -> bool:
+        with suppress(OSError, VaultError), self._indexed_vault.open() as vault:
             if not records:
                 if vault.status(layout.JOURNAL_FOLDER) is None:
                     return True  # no keeper listens for heartbeats
-                records = [spool.Usage("heartbeat", round(time.time(), 3), self._agent)]
+                records = [spool.SpoolRecord("heartbeat", round(time.time(), 3), self._agent)]
             if any(record.query for record in records) and not read_settings(vault).record_queries:
                 records = [record._replace(query="") for record in records]
             client = spool.as_label(self.client)

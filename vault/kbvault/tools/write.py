@@ -7,7 +7,7 @@ from kbvault.markdown.encoding import Splice
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, section_names
 from kbvault.memory.rules.places import are_companions
-from kbvault.memory.writing import Draft, WriteRequest, with_section
+from kbvault.memory.writing import NoteDraft, WriteRequest, with_section
 from kbvault.search.similar import similar_notes
 from kbvault.store.files import VaultDir
 from kbvault.store.lock import vault_lock
@@ -34,7 +34,7 @@ def write_note(
     request = WriteRequest(content, mode, section.strip(), old_text, expected_version.strip())
     typed = locate.writable_path(call, path)
     _check_request(request)
-    with call.library.open() as vault, vault_lock(vault, call.lock_seconds):
+    with call.indexed_vault.open() as vault, vault_lock(vault, call.lock_seconds):
         call.require_time_left()  # a refusal that nobody reads must not count as seen
         path = locate.on_disk(call, vault, typed)
         if locate.differs_in_case(typed, path):
@@ -69,7 +69,7 @@ def _check_request(request: WriteRequest) -> None:
         raise Declined(f"{_REFUSAL}: content is empty, so there is nothing to append.")
 
 
-def _created(call: Call, path: str, request: WriteRequest) -> Draft:
+def _created(call: Call, path: str, request: WriteRequest) -> NoteDraft:
     if request.expected_version or request.mode in ("replace", "edit"):
         if moved := locate.where_it_went(call, path):
             raise Declined(f"{_REFUSAL}: {path} no longer exists. {moved}")
@@ -95,26 +95,30 @@ def _exists(path: str) -> Declined:
     )
 
 
-def _draft(call: Call, revision: Revision) -> Draft:
+def _draft(call: Call, revision: Revision) -> NoteDraft:
     checks.check_size(len(revision.data))
-    return Draft(revision, call.library.settings)
+    return NoteDraft(revision, call.indexed_vault.settings)
 
 
-def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest) -> Draft:
+def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest) -> NoteDraft:
     if request.mode == "create":
         raise _exists(stored.path)
     notices: list[str] = []
     if request.mode == "append" and not request.section:
         request, notices = _into_repeated_section(stored, request)
-    base = stored if request.mode == "edit" else with_section(stored, request.section, call.library.settings)
+    base = (
+        stored
+        if request.mode == "edit"
+        else with_section(stored, request.section, call.indexed_vault.settings)
+    )
     section = None
     if request.section and not _is_whole_replace(request):
         section = one_section(base.note, stored.path, request.section, _REFUSAL)
     seen, expected, saw_all = call.session.seen, request.expected_version, False
     if request.mode == "replace" and base is stored:
-        saw_all = seen.check_replace(vault, stored, section, expected, _REFUSAL, call.room)
+        saw_all = seen.check_replace(vault, stored, section, expected, _REFUSAL, call.max_chars)
     else:
-        seen.check_version(stored, expected, _REFUSAL, call.room)
+        seen.check_version(stored, expected, _REFUSAL, call.max_chars)
     draft = _draft(call, base.spliced([_splice(base, request, section)]))
     draft.notices += notices
     draft.revise(stored, request, saw_all)
@@ -123,7 +127,7 @@ def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest)
     return draft
 
 
-def _refuse_doubled_heading(base: Revision, draft: Draft, content: str) -> None:
+def _refuse_doubled_heading(base: Revision, draft: NoteDraft, content: str) -> None:
     has_heading = any(part.depth for part in parse_note(content).sections)
     if has_heading and (heading := edits.doubled_heading(base.note.sections, draft.note.sections)):
         raise Declined(
@@ -181,7 +185,7 @@ def _swap(stored: Revision, request: WriteRequest, section: Section | None) -> S
     return Splice(*found[0], request.content)
 
 
-def _answer(call: Call, draft: Draft, before: Stored | None, request: WriteRequest) -> Answer:
+def _answer(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> Answer:
     path, note = draft.path, draft.note
     call.session.record("write", path=path, note_version=draft.revision.version)
     is_whole = _is_whole_replace(request) and not draft.keeps_omitted
@@ -190,20 +194,20 @@ def _answer(call: Call, draft: Draft, before: Stored | None, request: WriteReque
     similar: list[str] = []
     with call.optional_index():
         is_current = locate.index_is_current(call)
-        call.library.indexer().update([path])
+        call.indexed_vault.indexer().update([path])
         targets = _just_written(note, request)
         unresolved = _unresolved(call, path, targets, is_current)
         draft.notices += _lost_on_obsidian(call, path, targets)
-        if path in call.library.catalog.partly_indexed():
+        if path in call.indexed_vault.catalog.partly_indexed():
             draft.notices.append(
                 "It has more tags or links than the index takes, so a tag filter may miss it. "
                 "Split it into smaller notes."
             )
         if before is None:
-            linked = call.library.catalog.links_from(path).resolved
+            linked = call.indexed_vault.catalog.links_from(path).resolved
             similar = [
                 other
-                for other in similar_notes(call.library.database, path, note)
+                for other in similar_notes(call.indexed_vault.database, path, note)
                 if other not in linked and not are_companions(path, other)
             ][:2]
 
@@ -223,7 +227,7 @@ def _just_written(note: Note, request: WriteRequest) -> list[str]:
 
 def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
     """The tools follow a link through a folder's name in the other language. A person's click does not."""
-    resolver = call.library.catalog.resolver()
+    resolver = call.indexed_vault.catalog.resolver()
     swaps = [
         f"[[{found.removesuffix('.md')}]] for [[{target}]]"
         for target in targets
@@ -233,12 +237,12 @@ def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
 
 
 def _unresolved(call: Call, path: str, targets: list[str], is_current: bool) -> list[str]:
-    unresolved = call.library.catalog.resolve_all(targets, path).unresolved
+    unresolved = call.indexed_vault.catalog.resolve_all(targets, path).unresolved
     if unresolved and not is_current:
         # Perhaps only the index lacks them. Say nothing rather than something false.
-        if not call.library.refresh(BRIEF).complete:
+        if not call.indexed_vault.refresh(BRIEF).complete:
             return []
-        return call.library.catalog.resolve_all(unresolved, path).unresolved
+        return call.indexed_vault.catalog.resolve_all(unresolved, path).unresolved
     return unresolved
 
 

@@ -6,7 +6,7 @@ from kbfleet.config.values import MIB
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import is_on
 from kbfleet.domain.vm_spec import DISK, VmSpec
-from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.errors import SshError
 from kbfleet.machines.protocols import Guest
@@ -14,52 +14,54 @@ from kbfleet.proxmox.firewall import read_firewall, write_firewall
 from kbfleet.proxmox.guest_agent import BOOT_SECONDS
 
 
-def shape(run: Run, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:
+def configure_vm(context: ApplyContext, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:
     """With `hold_link` a stopped VM gets its link down, so that it can boot during the firewall's delay."""
 
     def attempt() -> Vm:
-        now = run.vms.reread(vm)
-        write_firewall(run.api, now.path, now.firewall, spec.address, spec.rules)
+        now = context.vms.reread(vm)
+        write_firewall(context.api, now.path, now.firewall, spec.address, spec.rules)
         if not now.firewall.drops_tagged_frames:
-            _drop_tagged_frames(run, now)
+            _drop_tagged_frames(context, now)
         link_down = is_on(now.nic.get("link_down")) or (hold_link and not now.running)
         if changes := spec.changed_settings(now) | spec.changed_nic(now, link_down=link_down):
-            run.api.put(f"{now.path}/config", digest=now.config.get("digest"), **changes)
+            context.api.put(f"{now.path}/config", digest=now.config.get("digest"), **changes)
         if spec.must_grow(now):
-            run.vms.finish(run.api.put(f"{now.path}/resize", disk=DISK, size=f"{spec.disk // MIB}M"))
+            context.vms.wait_task(
+                context.api.put(f"{now.path}/resize", disk=DISK, size=f"{spec.disk // MIB}M")
+            )
         return replace(now, config={**now.config, **changes})
 
-    shaped = run.api.persist(attempt)
-    run.note_firewall_write(spec.address)
+    shaped = context.api.retry(attempt)
+    context.note_firewall_write(spec.address)
     return shaped
 
 
-def _drop_tagged_frames(run: Run, vm: Vm) -> None:
-    run.machines.host(vm.node).drop_tagged_frames(vm.vmid)
-    run.clock.wait_for(
+def _drop_tagged_frames(context: ApplyContext, vm: Vm) -> None:
+    context.machines.node(vm.node).drop_tagged_frames(vm.vmid)
+    context.clock.wait_for(
         f"Proxmox to read `layer2_protocols: ARP` in the firewall of VM {vm.vmid}",
-        lambda: read_firewall(run.api, vm.path).drops_tagged_frames,
-        seconds=20 * run.clock.pace,
+        lambda: read_firewall(context.api, vm.path).drops_tagged_frames,
+        seconds=20 * context.clock.pace,
         hint=f"Check that `nodes.{vm.node}.address` leads to that node, and that /etc/pve is mounted there.",
     )
 
 
-def raise_link(run: Run, vm: Vm, spec: VmSpec, track: Tracker) -> None:
+def raise_link(context: ApplyContext, vm: Vm, spec: VmSpec, track: Tracker) -> None:
     """A flow opened before the firewall is in force would outlive it, so none may be."""
     if not is_on(vm.nic.get("link_down")):
         return
-    run.await_firewall(spec.address, track)
+    context.await_firewall(spec.address, track)
 
     def attempt() -> None:
-        now = run.vms.reread(vm)
+        now = context.vms.reread(vm)
         if not now.quarantined and (change := spec.changed_nic(now, link_down=False)):
-            run.api.put(f"{now.path}/config", digest=now.config.get("digest"), **change)
+            context.api.put(f"{now.path}/config", digest=now.config.get("digest"), **change)
 
-    run.api.persist(attempt)
+    context.api.retry(attempt)
 
 
-def await_ssh(run: Run, guest: Guest, name: str, *, booting: bool) -> str:
-    return run.clock.wait_for(
+def await_ssh(context: ApplyContext, guest: Guest, name: str, *, booting: bool) -> str:
+    return context.clock.wait_for(
         f"SSH on {name}",
         guest.greet,
         seconds=BOOT_SECONDS if booting else 20,

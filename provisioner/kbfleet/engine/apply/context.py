@@ -9,29 +9,29 @@ from kbfleet.ansible.variables import Digests
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.exports import clients_in, exports_text
 from kbfleet.domain.firewall import FIREWALL_DELAY
-from kbfleet.domain.observed import Vm, World
+from kbfleet.domain.observed import Observed, Vm
 from kbfleet.domain.state import State, StateStore
 from kbfleet.engine.apply.scheduler import Tracker
-from kbfleet.engine.connections import Session
+from kbfleet.engine.connections import Connections
 from kbfleet.engine.plan.steps import Plan
-from kbfleet.machines.protocols import Host
+from kbfleet.machines.protocols import NodeMachine
 from kbfleet.proxmox.vms import Vms
 from kbfleet.util.concurrency import each
 
 
-class Run:
+class ApplyContext:
     def __init__(
         self,
         config: FleetConfig,
-        session: Session,
-        world: World,
+        connections: Connections,
+        observed: Observed,
         digests: Digests,
         plan: Plan,
         locked: Collection[str],
     ) -> None:
         self.config = config
-        self.api, self.machines, self.clock = session.api, session.machines, session.clock
-        self.world = world
+        self.api, self.machines, self.clock = connections.api, connections.machines, connections.clock
+        self.observed = observed
         self.digests = digests
         self.warnings: list[str] = []
         self.vms = Vms(self.api, config.name, self.clock.patience, self.warnings.append)
@@ -50,8 +50,8 @@ class Run:
     def state(self) -> State:
         return self.store.state
 
-    def host_of(self, name: str) -> Host:
-        return self.machines.host(self.state.node_of(name))
+    def machine_of(self, name: str) -> NodeMachine:
+        return self.machines.node(self.state.node_of(name))
 
     def note_firewall_write(self, address: str = "") -> None:
         """With no address, one that concerns every VM."""
@@ -83,8 +83,8 @@ class Run:
             text = exports_text(self.config.name, workspace, record, names)
             if again or self._exported.get(workspace) != text:
                 self._exported.pop(workspace, None)
-                self.host_of(workspace).export(workspace, text, clients_in(text).keys())
+                self.machine_of(workspace).export(workspace, text, clients_in(text).keys())
                 self._exported[workspace] = text
 
     def _save(self, text: str) -> None:
-        each(lambda node: self.machines.host(node).save_state(text), self._locked)
+        each(lambda node: self.machines.node(node).save_state(text), self._locked)

@@ -5,7 +5,7 @@ from functools import partial
 
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
-from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.protocols import Guest
 from kbfleet.util.concurrency import each
@@ -14,35 +14,35 @@ from kbfleet.util.text import printable
 ANSWER_SECONDS = 2
 
 
-def admit_once_isolated(run: Run, guest: Guest, key: str) -> None:
+def admit_once_isolated(context: ApplyContext, guest: Guest, key: str) -> None:
     """Export the vault to the VM once the probes fail. Proxmox accepts writes even while it applies none."""
-    node = run.state.node_of(key)
+    node = context.state.node_of(key)
     try:
-        run.clock.wait_for(
+        context.clock.wait_for(
             f"the firewall of {key}",
-            lambda: _require_isolation(run, guest, key),
-            seconds=60 * run.clock.pace,
+            lambda: _require_isolation(context, guest, key),
+            seconds=60 * context.clock.pace,
             tolerate=CommandError,
             hint=f"Its vault is not exported to it. Check `pve-firewall status` on {node}.",
         )
     except DeadlineError:
-        run.withdraw(key)
+        context.withdraw(key)
         raise
-    run.admit(key)
+    context.admit(key)
 
 
-def _require_isolation(run: Run, guest: Guest, key: str) -> bool:
-    node = run.state.nodes[run.state.node_of(key)]
+def _require_isolation(context: ApplyContext, guest: Guest, key: str) -> bool:
+    node = context.state.nodes[context.state.node_of(key)]
     # The node's own firewall may close the API. It opens NFS on every address, so only the VM's closes that.
-    others = [address for address in node.addresses if address in run.state.node_addresses]
+    others = [address for address in node.addresses if address in context.state.node_addresses]
     endpoints = [(node.nfs_address, 8006), *((address, NFS_PORT) for address in others[:1])]
 
     def connect(address: str, port: int) -> str:
         return f"It still reaches the node at {address}:{port}." if guest.reaches(address, port) else ""
 
     def forge() -> str:
-        unused = unused_addresses(run.config, run.state, key)
-        frames = guest.forged_frames(node.nfs_address, unused, ANSWER_SECONDS * run.clock.patience)
+        unused = unused_addresses(context.config, context.state, key)
+        frames = guest.forged_frames(node.nfs_address, unused, ANSWER_SECONDS * context.clock.patience)
         if frames is None:
             return "The node does not answer its ARP requests."
         return f"These frames of its reach the node: {printable('; '.join(frames))}." if frames else ""

@@ -5,7 +5,7 @@ from typing import assert_never
 from kbfleet.domain.firewall import nfs_rule
 from kbfleet.domain.network import gateway, sdn_name
 from kbfleet.engine.apply import agents, workspaces
-from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.apply.template import build_template
 from kbfleet.engine.plan import actions
@@ -13,64 +13,68 @@ from kbfleet.proxmox import quarantine, sdn
 from kbfleet.proxmox.firewall import remove_rule, write_nfs_rules
 
 
-def perform(run: Run, action: actions.Action, track: Tracker) -> None:
-    config, subnet = run.config, str(run.config.network.subnet)
+def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> None:
+    config, subnet = context.config, str(context.config.network.subnet)
     match action:
         case actions.EnableFirewall():
-            run.api.persist(lambda: run.api.put("/cluster/firewall/options", enable=1, policy_in="ACCEPT"))
-            run.note_firewall_write()
+            context.api.retry(
+                lambda: context.api.put("/cluster/firewall/options", enable=1, policy_in="ACCEPT")
+            )
+            context.note_firewall_write()
         case actions.AllowNfs(node, closed):
-            run.api.persist(lambda: write_nfs_rules(run.api, node, subnet, closed=closed))
-            run.note_firewall_write()
+            context.api.retry(lambda: write_nfs_rules(context.api, node, subnet, closed=closed))
+            context.note_firewall_write()
         case actions.MakeNetwork():
-            sdn.make_network(run.api, sdn_name(config), subnet, gateway(config), config.nodes)
-            sdn.await_network(run.api, run.clock, sdn_name(config), run.world.nodes)
+            sdn.make_network(context.api, sdn_name(config), subnet, gateway(config), config.nodes)
+            sdn.await_network(context.api, context.clock, sdn_name(config), context.observed.nodes)
         case actions.SetUpRouting(node, uplink):
-            run.machines.host(node).pin_bridge_mac(sdn_name(config))
+            context.machines.node(node).pin_bridge_mac(sdn_name(config))
             if uplink:
-                run.machines.host(node).enable_forwarding(uplink)
+                context.machines.node(node).enable_forwarding(uplink)
         case actions.RemoveNetwork():
-            for node in run.world.nodes:  # first, since this step is planned only while the zone is there
-                remove_rule(run.api, f"/nodes/{node}", nfs_rule(subnet))
-                run.machines.host(node).unpin_bridge_mac(sdn_name(config))
-            sdn.remove_network(run.api, sdn_name(config))
+            for (
+                node
+            ) in context.observed.nodes:  # first, since this step is planned only while the zone is there
+                remove_rule(context.api, f"/nodes/{node}", nfs_rule(subnet))
+                context.machines.node(node).unpin_bridge_mac(sdn_name(config))
+            sdn.remove_network(context.api, sdn_name(config))
         case actions.AllowImages():
-            run.api.persist(lambda: _allow_images(run))
-        case actions.SetUpHost(node, disable_nfsv3):
-            run.machines.play_host(node, disable_nfsv3=disable_nfsv3)
-            with run.store.change() as state:
-                state.nodes[node].software = run.digests.host
+            context.api.retry(lambda: _allow_images(context))
+        case actions.SetUpNode(node, disable_nfsv3):
+            context.machines.play_node(node, disable_nfsv3=disable_nfsv3)
+            with context.store.change() as state:
+                state.nodes[node].software = context.digests.node
         case actions.BuildTemplate(node):
-            build_template(run, node, track)
+            build_template(context, node, track)
         case actions.RemoveVm(vm):
-            run.vms.destroy(vm)
+            context.vms.destroy(vm)
         case actions.RenameVault(workspace):
-            workspaces.rename_vault(run, workspace)
+            workspaces.rename_vault(context, workspace)
         case actions.MountVault(workspace, size):
-            workspaces.mount_vault(run, workspace, size)
+            workspaces.mount_vault(context, workspace, size)
         case actions.SetUpKeeper(workspace, description):
-            workspaces.set_up_keeper(run, workspace, description)
+            workspaces.set_up_keeper(context, workspace, description)
         case actions.WriteExport(workspace):
-            run.write_export(workspace)
+            context.write_export(workspace)
         case actions.RetireVault(workspace, delete):
-            workspaces.retire_vault(run, workspace, delete=delete)
+            workspaces.retire_vault(context, workspace, delete=delete)
         case actions.DeleteArchive(archive):
-            workspaces.delete_archive(run, archive)
+            workspaces.delete_archive(context, archive)
         case actions.ProvideVm():
-            agents.provide_vm(run, action, track)
+            agents.provide_vm(context, action, track)
         case actions.ConnectAgent():
-            agents.connect_agent(run, action, track)
+            agents.connect_agent(context, action, track)
         case actions.HoldQuarantine(vm):
-            quarantine.cut_off(run.api, run.vms, vm)
+            quarantine.cut_off(context.api, context.vms, vm)
         case actions.RemoveAgent():
-            agents.remove_agent(run, action)
+            agents.remove_agent(context, action)
         case _:
             assert_never(action)
 
 
-def _allow_images(run: Run) -> None:
+def _allow_images(context: ApplyContext) -> None:
     """The list is replaced whole, so it is sent back with one more entry."""
-    name = run.config.storage.images
-    storage = next(entry for entry in run.api.get("/storage") if entry["storage"] == name)
+    name = context.config.storage.images
+    storage = next(entry for entry in context.api.get("/storage") if entry["storage"] == name)
     content = {*storage["content"].split(","), "import"}
-    run.api.put(f"/storage/{name}", content=",".join(sorted(content)), digest=storage.get("digest"))
+    context.api.put(f"/storage/{name}", content=",".join(sorted(content)), digest=storage.get("digest"))

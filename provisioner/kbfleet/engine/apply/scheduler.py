@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from kbfleet.engine.events import Event, Outcome, Progress
+from kbfleet.engine.events import Event, Progress, StepOutcome
 from kbfleet.engine.plan.keys import StepKey
 from kbfleet.engine.plan.steps import Step
 from kbfleet.errors import KbfleetError
@@ -31,35 +31,35 @@ class Tracker:
         self._phases.append((name, time.monotonic()))
         self._progress(Event(self._subject, "phase", name))
 
-    def outcome(self, error: KbfleetError | None) -> Outcome:
+    def outcome(self, error: KbfleetError | None) -> StepOutcome:
         now = time.monotonic()
         ends = [moment for _, moment in self._phases[1:]] + [now]
         phases: dict[str, float] = {}
         for (name, start), end in zip(self._phases, ends, strict=False):
             phases[name] = phases.get(name, 0) + end - start
         if error:
-            return Outcome(self._subject, "failed", error.message, error.hint, now - self._began, phases)
-        return Outcome(self._subject, "done", seconds=now - self._began, phases=phases)
+            return StepOutcome(self._subject, "failed", error.message, error.hint, now - self._began, phases)
+        return StepOutcome(self._subject, "done", seconds=now - self._began, phases=phases)
 
 
 def run_steps(
     steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
-) -> tuple[Outcome, ...]:
+) -> tuple[StepOutcome, ...]:
     """Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing."""
     ended = {step.key: threading.Event() for step in steps}
-    outcomes: dict[StepKey, Outcome] = {}
+    outcomes: dict[StepKey, StepOutcome] = {}
     telling = threading.Lock()
 
     def tell(event: Event) -> None:
         with telling:
             progress(event)
 
-    def attempt(step: Step) -> Outcome:
+    def attempt(step: Step) -> StepOutcome:
         for need in filter(ended.__contains__, step.after):
             ended[need].wait()
             if (before := outcomes[need]).result != "done":
                 cause = before.message if before.result == "skipped" else f"Not tried, as {need} failed."
-                return Outcome(step.subject, "skipped", cause)
+                return StepOutcome(step.subject, "skipped", cause)
         tracker = Tracker(step.subject, tell)
         try:
             clock.pause(0)

@@ -6,8 +6,8 @@ from kbfleet.domain.guest_os import IMAGE_HINT, is_supported
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE, VmSpec, builder_spec
-from kbfleet.engine.apply.configure_vm import await_ssh, raise_link, shape
-from kbfleet.engine.apply.context import Run
+from kbfleet.engine.apply.configure_vm import await_ssh, configure_vm, raise_link
+from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.errors import HostKeyError, KbfleetError, ProxmoxError
 from kbfleet.machines.protocols import Guest
@@ -17,36 +17,36 @@ from kbfleet.util.text import printable
 MIRROR_SECONDS = 10
 
 
-def build_template(run: Run, node: str, track: Tracker) -> None:
-    spec = builder_spec(run.config, run.state, node)
+def build_template(context: ApplyContext, node: str, track: Tracker) -> None:
+    spec = builder_spec(context.config, context.state, node)
     track.phase("downloading the image")
-    image = _download(run, node)
+    image = _download(context, node)
     track.phase("creating the VM")
-    vm = shape(run, _create(run, node, spec, image), spec, hold_link=True)
-    with run.boots:
+    vm = configure_vm(context, _create(context, node, spec, image), spec, hold_link=True)
+    with context.boots:
         track.phase("booting the stock image")
-        run.vms.start(vm)
-        raise_link(run, vm, spec, track)
+        context.vms.start(vm)
+        raise_link(context, vm, spec, track)
         track.phase("booting the stock image")
-        with closing(run.machines.guest(node, "the template", spec.address, "")) as guest:
+        with closing(context.machines.guest(node, "the template", spec.address, "")) as guest:
             # A stock image has no guest agent to vouch for its key, so that check follows the roles.
-            host_key = await_ssh(run, guest, "the template", booting=True)
+            host_key = await_ssh(context, guest, "the template", booting=True)
             _require_debian_13(guest)
             guest.await_cloud_init()
-            _require_mirror(run, guest, node)
+            _require_mirror(context, guest, node)
     track.phase("running the roles")
-    run.machines.play_template(node, spec.address, host_key)
-    if read_host_key(run.api, run.clock, vm) != host_key:
+    context.machines.play_template(node, spec.address, host_key)
+    if read_host_key(context.api, context.clock, vm) != host_key:
         raise HostKeyError(
             f"Another machine answered at {spec.address} in place of VM {vm.vmid}.",
             "Find what else is on the agents' network, then apply again.",
         )
     track.phase("sealing")
-    with closing(run.machines.guest(node, "the template", spec.address, host_key)) as guest:
+    with closing(context.machines.guest(node, "the template", spec.address, host_key)) as guest:
         guest.seal()
-    run.vms.shut_down(vm)
-    run.vms.make_template(vm)
-    run.built_templates[node] = vm
+    context.vms.shut_down(vm)
+    context.vms.make_template(vm)
+    context.built_templates[node] = vm
 
 
 def _require_debian_13(guest: Guest) -> None:
@@ -55,19 +55,19 @@ def _require_debian_13(guest: Guest) -> None:
         raise KbfleetError(f"The image is {name}, and kbfleet needs Debian 13.", IMAGE_HINT)
 
 
-def _require_mirror(run: Run, guest: Guest, node: str) -> None:
+def _require_mirror(context: ApplyContext, guest: Guest, node: str) -> None:
     """Without this, the roles would fail in apt with no word of the cause."""
-    obstacle = guest.mirror_obstacle(MIRROR_SECONDS * run.clock.patience)
+    obstacle = guest.mirror_obstacle(MIRROR_SECONDS * context.clock.patience)
     if obstacle:
         raise KbfleetError(
             f"The template's VM {obstacle}. The roles need a Debian mirror, so they were not run.",
             f"Check `network.nameservers` and `template.egress`, and that {node} forwards and masquerades "
-            f"{run.config.network.subnet}. `kbfleet doctor` checks a bridge of your own.",
+            f"{context.config.network.subnet}. `kbfleet doctor` checks a bridge of your own.",
         )
 
 
-def _download(run: Run, node: str) -> str:
-    image, storage = run.config.image, run.config.storage.images
+def _download(context: ApplyContext, node: str) -> str:
+    image, storage = context.config.image, context.config.storage.images
     name = f"kbfleet-{image.checksum[:16]}.qcow2"
     request = {
         "content": "import",
@@ -78,12 +78,14 @@ def _download(run: Run, node: str) -> str:
     }
 
     def attempt() -> None:
-        run.api.settle(node, kind="download")
+        context.api.wait_idle(node, kind="download")
         # Proxmox checks a file that is there already, and does not fetch it again.
-        run.vms.finish(run.api.post(f"/nodes/{node}/storage/{storage}/download-url", **request), seconds=3600)
+        context.vms.wait_task(
+            context.api.post(f"/nodes/{node}/storage/{storage}/download-url", **request), seconds=3600
+        )
 
     try:
-        run.api.persist(attempt)
+        context.api.retry(attempt)
     except ProxmoxError as error:
         error.hint = (
             error.hint or "Check `image.url` and `image.checksum`, and that the node reaches that URL."
@@ -92,14 +94,16 @@ def _download(run: Run, node: str) -> str:
     return f"{storage}:import/{name}"
 
 
-def _create(run: Run, node: str, spec: VmSpec, image: str) -> Vm:
+def _create(context: ApplyContext, node: str, spec: VmSpec, image: str) -> Vm:
     hardware = {
-        key: value.format(storage=run.config.storage.vms, image=image, bridge=spec.bridge)
+        key: value.format(storage=context.config.storage.vms, image=image, bridge=spec.bridge)
         for key, value in TEMPLATE_HARDWARE.items()
     }
 
     def begin(mark: Mark) -> str:
-        ours = {"vmid": mark.vmid, "pool": run.config.pool, "description": str(mark)}
-        return str(run.api.post(f"/nodes/{node}/qemu", **ours, **hardware, **spec.settings))
+        ours = {"vmid": mark.vmid, "pool": context.config.pool, "description": str(mark)}
+        return str(context.api.post(f"/nodes/{node}/qemu", **ours, **hardware, **spec.settings))
 
-    return run.vms.make(node, lambda vmid: Mark(run.config.name, vmid, run.digests.template), begin, None)
+    return context.vms.make(
+        node, lambda vmid: Mark(context.config.name, vmid, context.digests.template), begin, None
+    )

@@ -41,7 +41,7 @@ class AllowImages:
 
 
 @dataclass(frozen=True)
-class SetUpHost:
+class SetUpNode:
     node: str
     disable_nfsv3: bool
 
@@ -128,7 +128,7 @@ Action = (
     | MakeNetwork
     | RemoveNetwork
     | AllowImages
-    | SetUpHost
+    | SetUpNode
     | BuildTemplate
     | RemoveVm
     | RenameVault

@@ -5,7 +5,7 @@ from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size, is_on, properties
 from kbfleet.domain.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.platform import template_node
 from kbfleet.engine.plan.steps import Step
@@ -14,78 +14,78 @@ from kbfleet.util.digests import digest_of
 _LABELS = {"sshkeys": "operators' keys", "description": "ownership mark"}
 
 
-def plan_agent(draft: Draft, key: str) -> None:
-    intent, vm, node = draft.intent, draft.world.vm_of(draft.state, key), draft.state.node_of(key)
-    spec = agent_spec(draft.config, draft.state, key)
+def plan_agent(builder: PlanBuilder, key: str) -> None:
+    intent, vm, node = builder.intent, builder.observed.vm_of(builder.state, key), builder.state.node_of(key)
+    spec = agent_spec(builder.config, builder.state, key)
     if vm is None or intent.rebuild:
-        _plan_new_vm(draft, spec, vm)
+        _plan_new_vm(builder, spec, vm)
     elif vm.quarantined:
-        _plan_quarantine(draft, key, vm)
-    elif intent.rollout and vm.mark.template != draft.digests.template:
-        _plan_new_vm(draft, spec, vm)
+        _plan_quarantine(builder, key, vm)
+    elif intent.rollout and vm.mark.template != builder.digests.template:
+        _plan_new_vm(builder, spec, vm)
     elif vm.node != node:
-        draft.notices.append(
+        builder.notices.append(
             f"{key} is on {vm.node}, away from its vault on {node}. Migrate it back, "
             f"or run `kbfleet agent rebuild {key}`."
         )
     else:
-        _plan_connection(draft, key, vm, check=_plan_repairs(draft, spec, vm))
+        _plan_connection(builder, key, vm, check=_plan_repairs(builder, spec, vm))
 
 
-def plan_departure(draft: Draft, key: str) -> bool:
+def plan_departure(builder: PlanBuilder, key: str) -> bool:
     """Whether the agent leaves."""
-    vm = draft.world.vm_of(draft.state, key)
-    if vm and vm.quarantined and not (draft.removes_by_name() or draft.intent.destroy):
-        _plan_quarantine(draft, key, vm)
-        draft.notices.append(f"{key} has left the file. `kbfleet apply --only {key}` destroys it.")
+    vm = builder.observed.vm_of(builder.state, key)
+    if vm and vm.quarantined and not (builder.removes_by_name() or builder.intent.destroy):
+        _plan_quarantine(builder, key, vm)
+        builder.notices.append(f"{key} has left the file. `kbfleet apply --only {key}` destroys it.")
         return False
     detail = f"destroy VM {vm.vmid} and its disk" if vm else "forget it: its VM is gone"
     workspace = key.partition("/")[0]
     # Until a rename, the old export holds the address.
     needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace))
     action = actions.RemoveAgent(key, vm)
-    draft.steps.append(
+    builder.steps.append(
         Step(StepKind.AGENT.of(key), "remove", (detail,), action, needs, destroys=vm is not None)
     )
     return True
 
 
-def _plan_quarantine(draft: Draft, key: str, vm: Vm) -> None:
-    draft.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
+def _plan_quarantine(builder: PlanBuilder, key: str, vm: Vm) -> None:
+    builder.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
     if not all(is_on(properties(vm.config[name]).get("link_down")) for name in vm.nic_names):
-        draft.steps.append(
+        builder.steps.append(
             Step(StepKind.VM.of(key), "change", ("cut its link again",), actions.HoldQuarantine(vm))
         )
 
 
-def _vm_needs(draft: Draft, key: str) -> tuple[StepKey, ...]:
-    workspace, routing = key.partition("/")[0], StepKind.ROUTING.of(draft.state.node_of(key))
+def _vm_needs(builder: PlanBuilder, key: str) -> tuple[StepKey, ...]:
+    workspace, routing = key.partition("/")[0], StepKind.ROUTING.of(builder.state.node_of(key))
     return FIREWALL, NETWORK, routing, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
 
 
-def _plan_new_vm(draft: Draft, spec: VmSpec, old: Vm | None) -> None:
-    key, node = spec.agent, draft.state.node_of(spec.agent)
-    source, settings = template_node(draft, node), spec.settings
+def _plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None) -> None:
+    key, node = spec.agent, builder.state.node_of(spec.agent)
+    source, settings = template_node(builder, node), spec.settings
     memory, cores = format_size(int(settings["memory"]) << 20), settings["cores"]
     size = f"{cores} core{'s' * (cores != '1')}, {memory} memory, {format_size(spec.disk)} disk"
     details = [f"{size}, {spec.address} on {node}"]
     if old:
         details.insert(0, f"replace VM {old.vmid}")
-    elif lost := draft.state.agent(key).vmid:
+    elif lost := builder.state.agent(key).vmid:
         details.insert(0, f"VM {lost} is gone")
     action = actions.ProvideVm(key, old, source, rebuild=old is not None, restart=False)
-    needs = (*_vm_needs(draft, key), StepKind.TEMPLATE.of(source))
-    draft.steps.append(
+    needs = (*_vm_needs(builder, key), StepKind.TEMPLATE.of(source))
+    builder.steps.append(
         Step(
             StepKind.VM.of(key), "change" if old else "add", tuple(details), action, needs, destroys=bool(old)
         )
     )
-    _plan_connection(draft, key, None, check=True)
+    _plan_connection(builder, key, None, check=True)
 
 
-def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
+def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
     """Whether the VM is about to boot."""
-    key, record = spec.agent, draft.state.agent(spec.agent)
+    key, record = spec.agent, builder.state.agent(spec.agent)
     changed = spec.changed_settings(vm)
     details = [
         _LABELS.get(name) or f"{name} {vm.config.get(name, 'unset')} → {new}" for name, new in changed.items()
@@ -95,14 +95,17 @@ def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
     if size < spec.disk:
         details.append(f"disk {format_size(size)} → {format_size(spec.disk)}")
     elif size > spec.disk:
-        draft.notices.append(f"The disk of {key} stays at {format_size(size)}: it cannot shrink.")
+        builder.notices.append(f"The disk of {key} stays at {format_size(size)}: it cannot shrink.")
     if extra := [name for name in vm.nic_names if name != "net0"]:
-        draft.notices.append(f"{key} has another NIC ({', '.join(extra)}), on which nothing stops spoofing.")
+        builder.notices.append(
+            f"{key} has another NIC ({', '.join(extra)}), on which nothing stops spoofing."
+        )
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
-    restart = vm.running and (due or size < spec.disk or draft.intent.restart)
+    restart = vm.running and (due or size < spec.disk or builder.intent.restart)
     reasons = {
         f"NIC on {spec.bridge}, firewalled, link up": bool(spec.changed_nic(vm, link_down=False)),
-        "operators' keys": record.keys != digest_of(operator_keys(draft.config)) and "sshkeys" not in changed,
+        "operators' keys": record.keys != digest_of(operator_keys(builder.config))
+        and "sshkeys" not in changed,
         "pin its host key": not record.host_key,
         "start": not vm.running,
         "restart": restart,
@@ -110,33 +113,38 @@ def _plan_repairs(draft: Draft, spec: VmSpec, vm: Vm) -> bool:
     details += [reason for reason, holds in reasons.items() if holds]
     if details:
         action = actions.ProvideVm(key, vm, "", rebuild=False, restart=restart)
-        draft.steps.append(
+        builder.steps.append(
             Step(
-                StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(draft, key), restarts=restart
+                StepKind.VM.of(key),
+                "change",
+                tuple(details),
+                action,
+                _vm_needs(builder, key),
+                restarts=restart,
             )
         )
     return restart or not vm.running
 
 
-def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> None:
+def _plan_connection(builder: PlanBuilder, key: str, vm: Vm | None, *, check: bool) -> None:
     """`vm` is None when a fresh clone is on its way."""
-    digests, record, workspace = draft.digests, draft.state.agent(key), key.partition("/")[0]
+    digests, record, workspace = builder.digests, builder.state.agent(key), key.partition("/")[0]
     from_current = vm is None or vm.mark.template == digests.template
     baked = (digests.software, digests.baked_roles) if from_current else ("", "")
     software, roles = (record.software, record.roles) if vm and record.software else baked
-    inside = draft.world.guests.get(key) if vm else None
+    inside = builder.observed.guests.get(key) if vm else None
     damaged = bool(
         inside
         and (inside.mounted or not inside.error)
-        and not (inside.service and inside.release == digests.package)
+        and not (inside.service and inside.package == digests.package)
     )
     all_roles, own_roles = software != digests.software or damaged, roles != digests.roles(key)
-    probe = bool(vm and key in draft.admitted and not vm.firewall.drops_tagged_frames)
+    probe = bool(vm and key in builder.admitted and not vm.firewall.drops_tagged_frames)
     reasons = {
-        "export the vault to it": vm is None or key not in draft.admitted,
+        "export the vault to it": vm is None or key not in builder.admitted,
         "check that forged frames are stopped": probe,
         "mount ~/kb": vm is None
-        or record.mount != draft.state.mount_source(key)
+        or record.mount != builder.state.mount_source(key)
         or bool(inside and not inside.mounted and not inside.error),
         f"install server {digests.package}": all_roles,
         "run its own roles": own_roles and not all_roles,
@@ -144,10 +152,10 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
     }
     if inside and inside.error:
         # Not in the step: a guest that varied its words would void every plan that was reviewed.
-        draft.notices.append(f"{key} fails: {inside.error}")
+        builder.notices.append(f"{key} fails: {inside.error}")
     details = tuple(reason for reason, holds in reasons.items() if holds)
     if details or check:
-        node = draft.state.node_of(key)
+        node = builder.state.node_of(key)
         needs = (
             StepKind.VM.of(key),
             StepKind.VAULT.of(workspace),
@@ -157,12 +165,12 @@ def _plan_connection(draft: Draft, key: str, vm: Vm | None, *, check: bool) -> N
         )
         action = actions.ConnectAgent(key, all_roles, own_roles, probe)
         details += ("check that MCP answers",)
-        draft.steps.append(
+        builder.steps.append(
             Step(
                 StepKind.AGENT.of(key),
                 "change" if vm else "add",
                 details,
                 action,
-                needs + _vm_needs(draft, key),
+                needs + _vm_needs(builder, key),
             )
         )

@@ -7,45 +7,46 @@ from itertools import chain
 from kbfleet.domain.network import gateway, nfs_address
 from kbfleet.domain.state import AgentRecord, NodeRecord, WorkspaceRecord
 from kbfleet.engine.plan.capacity import Capacity
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 
 
-def assign(draft: Draft) -> None:
-    state = draft.state
-    _note_nodes(draft)
-    if draft.intent.destroy:
+def assign(builder: PlanBuilder) -> None:
+    state = builder.state
+    _note_nodes(builder)
+    if builder.intent.destroy:
         return
-    if state.subnet not in ("", str(draft.config.network.subnet)) and state.agents():
-        draft.refuse(
-            f"The agents have addresses in {state.subnet}, and the file says {draft.config.network.subnet}.",
+    if state.subnet not in ("", str(builder.config.network.subnet)) and state.agents():
+        builder.refuse(
+            f"The agents have addresses in {state.subnet}, "
+            f"and the file says {builder.config.network.subnet}.",
             "Put it back, or run `kbfleet destroy` first: the vaults are kept.",
         )
-    state.subnet = str(draft.config.network.subnet)
-    addresses = _free_addresses(draft)
-    for name in sorted(draft.world.nodes):
-        builder = state.nodes[name].builder_address
-        if not builder or IPv4Address(builder) not in draft.config.network.subnet:
+    state.subnet = str(builder.config.network.subnet)
+    addresses = _free_addresses(builder)
+    for name in sorted(builder.observed.nodes):
+        address = state.nodes[name].builder_address
+        if not address or IPv4Address(address) not in builder.config.network.subnet:
             state.nodes[name].builder_address = next(addresses)
-    _rename(draft)
-    _place(draft)
-    for workspace in draft.workspaces():
-        declared = draft.config.workspaces.get(workspace)
+    _rename(builder)
+    _place(builder)
+    for workspace in builder.workspaces():
+        declared = builder.config.workspaces.get(workspace)
         for name in sorted(declared.agents if declared else ()):
-            if draft.intent.covers(f"{workspace}/{name}"):
-                _enrol(draft, workspace, name, addresses)
+            if builder.intent.covers(f"{workspace}/{name}"):
+                _enrol(builder, workspace, name, addresses)
 
 
-def _note_nodes(draft: Draft) -> None:
-    state, subnet = draft.state, draft.config.network.subnet
-    for name, node in draft.world.nodes.items():
+def _note_nodes(builder: PlanBuilder) -> None:
+    state, subnet = builder.state, builder.config.network.subnet
+    for name, node in builder.observed.nodes.items():
         record = state.nodes.setdefault(name, NodeRecord())
-        record.nfs_address = nfs_address(draft.config, node.host)
-        record.addresses = sorted(str(IPv4Interface(address).ip) for address in node.host.addresses)
+        record.nfs_address = nfs_address(builder.config, node.facts)
+        record.addresses = sorted(str(IPv4Interface(address).ip) for address in node.facts.addresses)
         # Ids name accounts on the node, so they must not be another fleet's either.
-        for other in node.host.descriptions.values():
+        for other in node.facts.descriptions.values():
             ids = [other.get("uid", 0), *(agent["uid"] for agent in other.get("agents", ()))]
             state.next_id = max(state.next_id, max(ids) + 1)
-    known = chain(draft.world.cluster_addresses, *(record.addresses for record in state.nodes.values()))
+    known = chain(builder.observed.cluster_addresses, *(record.addresses for record in state.nodes.values()))
     state.node_addresses = sorted(
         {
             str(address)
@@ -55,76 +56,78 @@ def _note_nodes(draft: Draft) -> None:
     )
 
 
-def _rename(draft: Draft) -> None:
-    config, state = draft.config, draft.state
+def _rename(builder: PlanBuilder) -> None:
+    config, state = builder.config, builder.state
     for name, declared in sorted(config.workspaces.items()):
         old = declared.renamed_from
         if old is None or old not in state.workspaces:
             continue
         if name in state.workspaces:
-            draft.refuse(
+            builder.refuse(
                 f"{old} cannot be renamed to {name}, which exists.",
                 "Choose another name, or drop `renamed_from`.",
             )
-        elif draft.intent.only in ("", name) and state.node_of(old) in draft.world.nodes:
+        elif builder.intent.only in ("", name) and state.node_of(old) in builder.observed.nodes:
             state.workspaces[name] = record = state.workspaces.pop(old)
             record.moving_from = record.moving_from or old
-        elif draft.intent.covers(name) or draft.intent.covers(old):
-            draft.refuse(f"The rename of {old} to {name} is still to be done.", "Run `kbfleet apply` first.")
+        elif builder.intent.covers(name) or builder.intent.covers(old):
+            builder.refuse(
+                f"The rename of {old} to {name} is still to be done.", "Run `kbfleet apply` first."
+            )
     gone = sorted(state.workspaces.keys() - config.workspaces.keys())
     new = sorted(config.workspaces.keys() - state.workspaces.keys())
-    if gone and new and not draft.intent.only:
-        draft.refuse(
+    if gone and new and not builder.intent.only:
+        builder.refuse(
             f"Workspace {', '.join(gone)} has left the file and {', '.join(new)} is new. Is it a rename?",
             f"If so, add `renamed_from: {gone[0]}`. If not, first run `kbfleet apply --only {gone[0]}`.",
         )
 
 
-def _place(draft: Draft) -> None:
-    state, capacity = draft.state, Capacity(draft)
-    for name, declared in sorted(draft.config.workspaces.items()):
+def _place(builder: PlanBuilder) -> None:
+    state, capacity = builder.state, Capacity(builder)
+    for name, declared in sorted(builder.config.workspaces.items()):
         if (
             name in state.workspaces
             or declared.renamed_from in state.workspaces
-            or not draft.intent.covers(name)
+            or not builder.intent.covers(name)
         ):
             continue
         node = declared.node or capacity.roomiest(name)
-        if node not in draft.world.nodes:
+        if node not in builder.observed.nodes:
             continue  # reported with the node
         capacity.count(name, node)
-        gid = _next_id(draft)
-        backing = declared.backing or draft.config.storage.vaults
+        gid = _next_id(builder)
+        backing = declared.backing or builder.config.storage.vaults
         state.workspaces[name] = WorkspaceRecord(
             node=node, gid=gid, backing=backing, volume=f"kb-{name}-{gid}"
         )
 
 
-def _enrol(draft: Draft, workspace: str, name: str, addresses: Iterator[str]) -> None:
-    key, agents = f"{workspace}/{name}", draft.state.workspaces[workspace].agents
+def _enrol(builder: PlanBuilder, workspace: str, name: str, addresses: Iterator[str]) -> None:
+    key, agents = f"{workspace}/{name}", builder.state.workspaces[workspace].agents
     if name not in agents:
-        agents[name] = AgentRecord(uid=_next_id(draft), address=next(addresses))
-    record, vm = agents[name], draft.world.vm_of(draft.state, key)
+        agents[name] = AgentRecord(uid=_next_id(builder), address=next(addresses))
+    record, vm = agents[name], builder.observed.vm_of(builder.state, key)
     if vm and vm.vmid != record.vmid:
         agents[name] = AgentRecord(uid=record.uid, address=record.address, vmid=vm.vmid)
-    elif not vm and record.vmid in draft.world.hidden_ids:
+    elif not vm and record.vmid in builder.observed.hidden_ids:
         # It may be our VM, moved out of the pool and still holding the address.
         agents[name] = AgentRecord(uid=record.uid, address=next(addresses))
-        draft.notices.append(
+        builder.notices.append(
             f"VM {record.vmid} was {key}, and is now another VM or outside the pool. It is left alone, "
             "and the agent gets a new VM with a new address."
         )
 
 
-def _next_id(draft: Draft) -> int:
-    draft.state.next_id += 1
-    return draft.state.next_id - 1
+def _next_id(builder: PlanBuilder) -> int:
+    builder.state.next_id += 1
+    return builder.state.next_id - 1
 
 
-def _free_addresses(draft: Draft) -> Iterator[str]:
+def _free_addresses(builder: PlanBuilder) -> Iterator[str]:
     """In turn round the subnet, so that a freed address is the last to be used again."""
-    state, subnet = draft.state, draft.config.network.subnet
-    taken = {gateway(draft.config), *map(str, draft.config.network.nameservers)}
+    state, subnet = builder.state, builder.config.network.subnet
+    taken = {gateway(builder.config), *map(str, builder.config.network.nameservers)}
     taken |= {record.address for record in state.agents().values()}
     for node in state.nodes.values():
         taken |= {node.builder_address, *node.addresses}
@@ -135,6 +138,6 @@ def _free_addresses(draft: Draft) -> Iterator[str]:
         if address not in taken:
             state.last_address = address
             yield address
-    draft.refuse(f"{subnet} has no free address left.", "Remove agents first, or use a larger subnet.")
+    builder.refuse(f"{subnet} has no free address left.", "Remove agents first, or use a larger subnet.")
     while True:
         yield str(subnet[0])

@@ -8,7 +8,7 @@ from kbfleet.domain.exports import keeper_caps
 from kbfleet.domain.observed import Node, Vm
 from kbfleet.domain.property_strings import disk_size, properties
 from kbfleet.domain.vm_spec import DISK
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.errors import Problem
 
 MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resource
@@ -17,15 +17,15 @@ MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resou
 class Capacity:
     """Counts what would be added to each node."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._wanted = {name: Counter[str]() for name in draft.world.nodes}
+    def __init__(self, builder: PlanBuilder) -> None:
+        self._draft = builder
+        self._wanted = {name: Counter[str]() for name in builder.observed.nodes}
         self._running = Counter[str]()
-        for vm in draft.world.vms:
+        for vm in builder.observed.vms:
             self._running[vm.node] += _memory_held(vm)
-        for workspace in draft.workspaces():
-            if workspace in draft.config.workspaces:
-                self.count(workspace, draft.state.node_of(workspace))
+        for workspace in builder.workspaces():
+            if workspace in builder.config.workspaces:
+                self.count(workspace, builder.state.node_of(workspace))
 
     def count(self, workspace: str, node: str) -> None:
         self._wanted[node] += self._needs(workspace)
@@ -37,14 +37,14 @@ class Capacity:
 
         def merit(name: str) -> tuple[bool, bool, int]:
             left = {kind: self._room(name, kind) - self._wanted[name][kind] for kind in {MEMORY, *needs}}
-            has_cores = self._draft.world.nodes[name].cores >= max(cores, default=0)
+            has_cores = self._draft.observed.nodes[name].cores >= max(cores, default=0)
             return has_cores, all(left[kind] >= amount for kind, amount in needs.items()), left[MEMORY]
 
         return max(sorted(self._wanted), key=merit, default="")
 
     def shortages(self) -> Iterator[Problem]:
         for name, wanted in self._wanted.items():
-            node = self._draft.world.nodes[name]
+            node = self._draft.observed.nodes[name]
             for kind, amount in wanted.items():
                 if self._is_known(node, kind) and amount > (room := self._room(name, kind)):
                     shared = {MEMORY: "memory", DISKS: f"storage {self._draft.config.storage.vms}"}
@@ -65,7 +65,7 @@ class Capacity:
             if not self._draft.intent.covers(key):
                 continue
             agent = config.agent(workspace, name)
-            vm = self._draft.world.vm_of(state, key) if record and name in record.agents else None
+            vm = self._draft.observed.vm_of(state, key) if record and name in record.agents else None
             needs[MEMORY] += max(0, agent.memory - (_memory_held(vm) if vm else 0))
             needs[DISKS] += max(0, agent.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0))
         made = record.size if record else 0
@@ -79,10 +79,10 @@ class Capacity:
         """What is absent, or hidden from the token, is another check's to report."""
         if kind == MEMORY:
             return node.memory > 0
-        return self._draft.config.storage.vms in node.storages if kind == DISKS else kind in node.host.free
+        return self._draft.config.storage.vms in node.storages if kind == DISKS else kind in node.facts.free
 
     def _room(self, name: str, kind: str) -> int:
-        node, config = self._draft.world.nodes[name], self._draft.config
+        node, config = self._draft.observed.nodes[name], self._draft.config
         if not self._is_known(node, kind):
             return 0
         if kind == MEMORY:
@@ -91,7 +91,7 @@ class Capacity:
             return int((node.memory - others) * config.limits.overcommit) - self._running[name]
         if kind == DISKS:
             return int(node.storages[config.storage.vms].free * config.limits.overcommit)
-        return node.host.free[kind]
+        return node.facts.free[kind]
 
 
 def _memory_held(vm: Vm) -> int:

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 
 from kbfleet.ansible.variables import Digests
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.observed import World
+from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
 from kbfleet.engine.plan.steps import Consent, Intent, Plan, Step
 from kbfleet.errors import Problem
 
 
 @dataclass
-class Draft:
+class PlanBuilder:
     config: FleetConfig
-    world: World
+    observed: Observed
     digests: Digests
     intent: Intent
     state: State
@@ -32,7 +32,7 @@ class Draft:
         return [
             name
             for name, record in sorted(self.state.workspaces.items())
-            if self.intent.covers(name) and record.node in self.world.nodes
+            if self.intent.covers(name) and record.node in self.observed.nodes
         ]
 
     def is_declared(self, key: str) -> bool:

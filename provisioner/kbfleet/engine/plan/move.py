@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import replace
 
-from kbfleet.domain.observed import World
+from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.steps import Plan
 
 
@@ -22,20 +22,20 @@ def has_left(state: State, workspace: str, node: str) -> bool:
     return record.volume != move.volume if move and move.sha256 is not None else record.node == node
 
 
-def without_workspace(world: World, workspace: str) -> World:
+def without_workspace(observed: Observed, workspace: str) -> Observed:
     """Return the world as it will be once the workspace's VMs are destroyed and its vault is archived."""
-    state = world.state.model_copy(deep=True)
+    state = observed.state.model_copy(deep=True)
     record = state.workspaces.pop(workspace)
-    gone = [world.vm_of(world.state, f"{workspace}/{name}") for name in record.agents]
-    nodes = dict(world.nodes)
+    gone = [observed.vm_of(observed.state, f"{workspace}/{name}") for name in record.agents]
+    nodes = dict(observed.nodes)
     if node := nodes.get(record.node):
-        host = replace(
-            node.host,
-            descriptions={name: kept for name, kept in node.host.descriptions.items() if name != workspace},
-            mounted={name: space for name, space in node.host.mounted.items() if name != workspace},
+        facts = replace(
+            node.facts,
+            descriptions={name: kept for name, kept in node.facts.descriptions.items() if name != workspace},
+            mounted={name: space for name, space in node.facts.mounted.items() if name != workspace},
         )
-        nodes[record.node] = replace(node, host=host)
-    return replace(world, state=state, nodes=nodes, vms=tuple(vm for vm in world.vms if vm not in gone))
+        nodes[record.node] = replace(node, facts=facts)
+    return replace(observed, state=state, nodes=nodes, vms=tuple(vm for vm in observed.vms if vm not in gone))
 
 
 def join_ends(departure: Plan | None, arrival: Plan, state: State, workspace: str) -> Plan:
@@ -55,22 +55,22 @@ def join_ends(departure: Plan | None, arrival: Plan, state: State, workspace: st
     )
 
 
-def check_moves(draft: Draft) -> None:
+def check_moves(builder: PlanBuilder) -> None:
     """Refuse a move that would end a quarantine, and any other plan for a workspace that is half moved."""
-    intent, state = draft.intent, draft.state
+    intent, state = builder.intent, builder.state
     if intent.move and intent.destroy:
         for key in filter(intent.covers, state.agents()):
-            if (vm := draft.world.vm_of(state, key)) and vm.quarantined:
-                draft.refuse(
+            if (vm := builder.observed.vm_of(state, key)) and vm.quarantined:
+                builder.refuse(
                     f"{key} is in quarantine, and a move would replace its VM with one that is not.",
                     f"First run `kbfleet agent release {key}` or `kbfleet agent remove {key}`.",
                 )
     for name, move in list(state.moves.items()):
         if intent.move or not intent.covers(name):
             continue
-        if name not in draft.config.workspaces:
+        if name not in builder.config.workspaces:
             del state.moves[name]
         elif move.sha256 is not None:  # else an apply would put agents to work on an empty vault
-            draft.refuse(
+            builder.refuse(
                 f"The move of {name} to {move.node} is not finished.", move_hint(name, move.node, move.backup)
             )

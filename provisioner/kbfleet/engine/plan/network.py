@@ -7,60 +7,60 @@ from kbfleet.domain.network import sdn_name, subnet_id
 from kbfleet.domain.observed import Node
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.steps import Consent, Step
 
 
-def plan_network(draft: Draft, names: Collection[str]) -> None:
-    nodes = [draft.world.nodes[name] for name in sorted(names)]
-    if not draft.config.network.bridge:
-        _plan_sdn(draft, nodes)
+def plan_network(builder: PlanBuilder, names: Collection[str]) -> None:
+    nodes = [builder.observed.nodes[name] for name in sorted(names)]
+    if not builder.config.network.bridge:
+        _plan_sdn(builder, nodes)
         for node in nodes:
-            _plan_routing(draft, node)
+            _plan_routing(builder, node)
     for node in nodes:
-        _plan_nfs_rules(draft, node)
+        _plan_nfs_rules(builder, node)
 
 
-def ask_sdn_consent(draft: Draft) -> None:
-    others = [name for name in draft.world.sdn.pending if name != sdn_name(draft.config)]
-    draft.consents[Consent.SDN] = (
+def ask_sdn_consent(builder: PlanBuilder) -> None:
+    others = [name for name in builder.observed.sdn.pending if name != sdn_name(builder.config)]
+    builder.consents[Consent.SDN] = (
         "Apply the SDN configuration. That commits everyone's pending SDN and network edits, and reloads "
         "the network on every node." + (f" Pending now: {', '.join(others)}." if others else "")
     )
 
 
-def _plan_sdn(draft: Draft, nodes: Collection[Node]) -> None:
-    sdn, name, subnet = draft.world.sdn, sdn_name(draft.config), str(draft.config.network.subnet)
+def _plan_sdn(builder: PlanBuilder, nodes: Collection[Node]) -> None:
+    sdn, name, subnet = builder.observed.sdn, sdn_name(builder.config), str(builder.config.network.subnet)
     ready = all(node.network_ready and (not sdn.nodes or node.name in sdn.nodes) for node in nodes)
     if ready and sdn.zone and sdn.subnets == (subnet_id(name, subnet),) and name not in sdn.pending:
         return
     details = (f"{subnet} with NAT, as SDN zone and vnet {name}",)
-    draft.steps.append(Step(NETWORK, "change" if sdn.vnet else "add", details, actions.MakeNetwork()))
-    ask_sdn_consent(draft)
+    builder.steps.append(Step(NETWORK, "change" if sdn.vnet else "add", details, actions.MakeNetwork()))
+    ask_sdn_consent(builder)
     for node in nodes:
-        if not node.host.uplink:
-            draft.refuse(
+        if not node.facts.uplink:
+            builder.refuse(
                 f"Node {node.name} has no default route, which SDN needs to set up NAT.",
                 "Give it one, or name a bridge of your own in `network.bridge`.",
             )
 
 
-def _plan_routing(draft: Draft, node: Node) -> None:
+def _plan_routing(builder: PlanBuilder, node: Node) -> None:
     """SDN leaves the bridge's MAC to its ports, and turns on forwarding only on the bridge."""
-    host, bridge = node.host, sdn_name(draft.config)
-    uplink = "" if host.uplink in host.forwarding else host.uplink
+    facts, bridge = node.facts, sdn_name(builder.config)
+    uplink = "" if facts.uplink in facts.forwarding else facts.uplink
     reasons = {
-        f"pin the MAC address of {bridge}": bridge not in host.stable_macs & host.pinned_bridges,
+        f"pin the MAC address of {bridge}": bridge not in facts.stable_macs & facts.pinned_bridges,
         f"turn on IP forwarding on {uplink}": bool(uplink),
     }
     if details := tuple(reason for reason, holds in reasons.items() if holds):
         action = actions.SetUpRouting(node.name, uplink)
-        draft.steps.append(Step(StepKind.ROUTING.of(node.name), "change", details, action, (NETWORK,)))
+        builder.steps.append(Step(StepKind.ROUTING.of(node.name), "change", details, action, (NETWORK,)))
 
 
-def _plan_nfs_rules(draft: Draft, node: Node) -> None:
-    subnet, closed = str(draft.config.network.subnet), not node.host.other_exports
+def _plan_nfs_rules(builder: PlanBuilder, node: Node) -> None:
+    subnet, closed = str(builder.config.network.subnet), not node.facts.other_exports
     is_new, strays = nfs_rule(subnet) not in node.rules, stray_nfs_drops(node.rules, subnet, closed=closed)
     reasons = {
         f"accept NFS from {subnet}": is_new,
@@ -70,11 +70,11 @@ def _plan_nfs_rules(draft: Draft, node: Node) -> None:
     }
     if details := tuple(reason for reason, holds in reasons.items() if holds):
         action = actions.AllowNfs(node.name, closed)
-        draft.steps.append(
+        builder.steps.append(
             Step(StepKind.NFS_RULE.of(node.name), "add" if is_new else "change", details, action)
         )
     if closed and not is_on(node.firewall_options.get("enable", "1")):
-        draft.notices.append(
+        builder.notices.append(
             f"The firewall of node {node.name} is off, so its NFS port is open on all its addresses. "
             "The exports still refuse other clients."
         )

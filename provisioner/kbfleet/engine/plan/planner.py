@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from kbfleet.ansible.variables import Digests
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.observed import World
+from kbfleet.domain.observed import Observed
 from kbfleet.engine.plan import actions, platform
 from kbfleet.engine.plan.agents import plan_agent, plan_departure
 from kbfleet.engine.plan.assign import assign
 from kbfleet.engine.plan.checks import check
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.move import check_moves
 from kbfleet.engine.plan.network import ask_sdn_consent
@@ -21,132 +21,135 @@ MASS_REMOVAL_COUNT = 3
 MASS_REMOVAL_SHARE = 0.3
 
 
-def make_plan(config: FleetConfig, world: World, digests: Digests, intent: Intent) -> Plan:
-    draft = Draft(config, world, digests, intent, world.state.model_copy(deep=True))
-    assign(draft)
-    for workspace in draft.workspaces():
-        _plan_workspace(draft, workspace)
+def make_plan(config: FleetConfig, observed: Observed, digests: Digests, intent: Intent) -> Plan:
+    builder = PlanBuilder(config, observed, digests, intent, observed.state.model_copy(deep=True))
+    assign(builder)
+    for workspace in builder.workspaces():
+        _plan_workspace(builder, workspace)
     if intent.destroy:
-        _plan_destruction(draft)
+        _plan_destruction(builder)
     else:
-        _plan_foundations(draft)
-        _choose_canary(draft)
+        _plan_foundations(builder)
+        _choose_canary(builder)
     if not intent.only:
-        _plan_leftovers(draft)
-    _guard_mass_removal(draft)
-    check_moves(draft)
-    check(draft)
-    return draft.finish()
+        _plan_leftovers(builder)
+    _guard_mass_removal(builder)
+    check_moves(builder)
+    check(builder)
+    return builder.finish()
 
 
-def _plan_workspace(draft: Draft, workspace: str) -> None:
-    intent, agents = draft.intent, draft.state.workspaces[workspace].agents
+def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
+    intent, agents = builder.intent, builder.state.workspaces[workspace].agents
     keys = [key for name in sorted(agents) if intent.covers(key := f"{workspace}/{name}")]
-    staying = [key for key in keys if draft.is_declared(key) and not intent.destroy]
-    plan_export(draft, workspace)
-    leaving = [key.partition("/")[2] for key in keys if key not in staying and plan_departure(draft, key)]
-    declared = workspace in draft.config.workspaces
+    staying = [key for key in keys if builder.is_declared(key) and not intent.destroy]
+    plan_export(builder, workspace)
+    leaving = [key.partition("/")[2] for key in keys if key not in staying and plan_departure(builder, key)]
+    declared = workspace in builder.config.workspaces
     if workspace in intent.delete_vaults or intent.archive:
-        plan_retirement(draft, workspace, delete=not intent.archive)
+        plan_retirement(builder, workspace, delete=not intent.archive)
     elif intent.destroy and not intent.move:  # a move needs the vault in service, for its backup
-        draft.notices.append(f"The vault of {workspace} is kept. `--delete-vault {workspace}` deletes it.")
-        if declared and workspace in draft.world.nodes[draft.state.node_of(workspace)].host.keepers:
-            plan_keeper(draft, workspace, leaving)
+        builder.notices.append(f"The vault of {workspace} is kept. `--delete-vault {workspace}` deletes it.")
+        if declared and workspace in builder.observed.nodes[builder.state.node_of(workspace)].facts.keepers:
+            plan_keeper(builder, workspace, leaving)
     elif declared:
-        plan_vault(draft, workspace)
-        plan_keeper(draft, workspace, leaving)
+        plan_vault(builder, workspace)
+        plan_keeper(builder, workspace, leaving)
     elif len(leaving) == len(agents) and "/" not in intent.only:
-        plan_retirement(draft, workspace, delete=False)
+        plan_retirement(builder, workspace, delete=False)
     for key in staying:
-        plan_agent(draft, key)
+        plan_agent(builder, key)
 
 
-def _plan_foundations(draft: Draft) -> None:
-    later, draft.steps = draft.steps, []
-    used = {draft.state.node_of(name) for name in draft.workspaces() if name in draft.config.workspaces}
+def _plan_foundations(builder: PlanBuilder) -> None:
+    later, builder.steps = builder.steps, []
+    used = {builder.state.node_of(name) for name in builder.workspaces() if name in builder.config.workspaces}
     sources = {step.action.template_node for step in later if isinstance(step.action, actions.ProvideVm)} - {
         ""
     }
-    if draft.intent.build_template:
-        sources = {platform.template_node(draft, node) for node in draft.world.nodes}
-    platform.plan_platform(draft, used | sources)
-    platform.plan_templates(draft, sources)
-    draft.steps += later
+    if builder.intent.build_template:
+        sources = {platform.template_node(builder, node) for node in builder.observed.nodes}
+    platform.plan_platform(builder, used | sources)
+    platform.plan_templates(builder, sources)
+    builder.steps += later
 
 
-def _choose_canary(draft: Draft) -> None:
+def _choose_canary(builder: PlanBuilder) -> None:
     """Until one agent has run the new version or template, the others wait for the first."""
-    state, digests = draft.state, draft.digests
-    if draft.intent.rollout:
-        vms = (draft.world.vm_of(state, key) for key, record in state.agents().items() if record.mount)
+    state, digests = builder.state, builder.digests
+    if builder.intent.rollout:
+        vms = (builder.observed.vm_of(state, key) for key, record in state.agents().items() if record.mount)
         proven = any(vm and vm.mark.template == digests.template for vm in vms)
         moving = [
             s.action.agent
-            for s in draft.steps
+            for s in builder.steps
             if isinstance(s.action, actions.ProvideVm) and s.action.rebuild
         ]
-        moving = _on_new_template(draft)[:1] + moving  # a canary that failed is tried again, not another
+        moving = _on_new_template(builder)[:1] + moving  # a canary that failed is tried again, not another
     else:
         proven = any(record.software == digests.software for record in state.agents().values())
         moving = [
             s.action.agent
-            for s in draft.steps
+            for s in builder.steps
             if isinstance(s.action, actions.ConnectAgent) and s.action.all_roles
         ]
     if proven or len(moving) < 2:
         return
     canary = StepKind.AGENT.of(moving[0])
-    held = {(StepKind.VM if draft.intent.rollout else StepKind.AGENT).of(key) for key in moving[1:]}
-    draft.steps = [
-        replace(step, after=(*step.after, canary)) if step.key in held else step for step in draft.steps
+    held = {(StepKind.VM if builder.intent.rollout else StepKind.AGENT).of(key) for key in moving[1:]}
+    builder.steps = [
+        replace(step, after=(*step.after, canary)) if step.key in held else step for step in builder.steps
     ]
-    draft.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
+    builder.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
 
 
-def _on_new_template(draft: Draft) -> list[str]:
+def _on_new_template(builder: PlanBuilder) -> list[str]:
     """The agents to be connected that have no old VM to lose."""
-    keys = (step.action.agent for step in draft.steps if isinstance(step.action, actions.ConnectAgent))
-    vms = {key: draft.world.vm_of(draft.state, key) for key in keys}
-    return [key for key, vm in vms.items() if vm is None or vm.mark.template == draft.digests.template]
+    keys = (step.action.agent for step in builder.steps if isinstance(step.action, actions.ConnectAgent))
+    vms = {key: builder.observed.vm_of(builder.state, key) for key in keys}
+    return [key for key, vm in vms.items() if vm is None or vm.mark.template == builder.digests.template]
 
 
-def _plan_leftovers(draft: Draft) -> None:
-    world, state = draft.world, draft.state
-    claimed = {vm.vmid for key in state.agents() if (vm := world.vm_of(state, key))}
-    planned = {step.key for step in draft.steps}
-    in_use = {vm.mark.template for vm in world.vms if vm.mark.agent}
-    exports = tuple(step.key for step in draft.steps if step.key.kind is StepKind.EXPORT)
+def _plan_leftovers(builder: PlanBuilder) -> None:
+    observed, state = builder.observed, builder.state
+    claimed = {vm.vmid for key in state.agents() if (vm := observed.vm_of(state, key))}
+    planned = {step.key for step in builder.steps}
+    in_use = {vm.mark.template for vm in observed.vms if vm.mark.agent}
+    exports = tuple(step.key for step in builder.steps if step.key.kind is StepKind.EXPORT)
     orphans = []
-    for vm in world.vms:
+    for vm in observed.vms:
         if vm.is_copy:
-            draft.notices.append(
+            builder.notices.append(
                 f"VM {vm.vmid} is a copy of VM {vm.mark.vmid}, and is left alone. "
                 "Give it another address before you start it."
             )
-        elif vm.mark.agent and vm.vmid not in claimed and not draft.intent.build_template:
+        elif vm.mark.agent and vm.vmid not in claimed and not builder.intent.build_template:
             orphans.append(platform.removal(vm, f"an orphan, once {vm.mark.agent}", exports))
-    draft.steps += orphans
-    draft.steps += [
+    builder.steps += orphans
+    builder.steps += [
         platform.removal(vm, "an unfinished template")
-        for vm in platform.unfinished_builds(world)
+        for vm in platform.unfinished_builds(observed)
         if StepKind.VM.of(vm.vmid) not in planned
     ]
-    clones = tuple(step.key for step in draft.steps if step.key.kind in (StepKind.VM, StepKind.AGENT))
-    for vm in world.vms:
+    clones = tuple(step.key for step in builder.steps if step.key.kind in (StepKind.VM, StepKind.AGENT))
+    for vm in observed.vms:
         if not vm.is_template or vm.is_copy or vm.mark.agent:
             continue
-        if draft.intent.destroy:
-            draft.steps.append(platform.removal(vm, "the template", clones))
-        elif vm.mark.template not in (draft.digests.template, *in_use) and not world.unreachable:
-            draft.steps.append(platform.removal(vm, "a template that is no longer used"))
+        if builder.intent.destroy:
+            builder.steps.append(platform.removal(vm, "the template", clones))
+        elif vm.mark.template not in (builder.digests.template, *in_use) and not observed.unreachable:
+            builder.steps.append(platform.removal(vm, "a template that is no longer used"))
 
 
-def _plan_destruction(draft: Draft) -> None:
-    state, intent = draft.state, draft.intent
+def _plan_destruction(builder: PlanBuilder) -> None:
+    state, intent = builder.state, builder.intent
     for archive in state.archives:
-        if intent.delete_vaults & {archive.workspace, archive.volume} and archive.node in draft.world.nodes:
+        if (
+            intent.delete_vaults & {archive.workspace, archive.volume}
+            and archive.node in builder.observed.nodes
+        ):
             details = (f"delete the archived notes and history of {archive.workspace}",)
-            draft.steps.append(
+            builder.steps.append(
                 Step(
                     StepKind.ARCHIVE.of(archive.volume),
                     "remove",
@@ -160,26 +163,26 @@ def _plan_destruction(draft: Draft) -> None:
         *(name for archive in state.archives for name in (archive.workspace, archive.volume)),
     }
     for name in sorted(intent.delete_vaults - known):
-        draft.notices.append(f"There is no vault {name} to delete. {suggest(name, known)}")
-    if draft.world.sdn.zone and intent.remove_network:
+        builder.notices.append(f"There is no vault {name} to delete. {suggest(name, known)}")
+    if builder.observed.sdn.zone and intent.remove_network:
         users = [StepKind.AGENT.of(key) for key in state.agents()] + [
-            StepKind.VM.of(vm.vmid) for vm in draft.world.vms
+            StepKind.VM.of(vm.vmid) for vm in builder.observed.vms
         ]
         details = ("remove the SDN zone and vnet",)
-        draft.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
-        ask_sdn_consent(draft)
+        builder.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
+        ask_sdn_consent(builder)
 
 
-def _guard_mass_removal(draft: Draft) -> None:
-    if draft.removes_by_name() or draft.intent.destroy:
+def _guard_mass_removal(builder: PlanBuilder) -> None:
+    if builder.removes_by_name() or builder.intent.destroy:
         return  # the operator has named what goes
-    removed = sum(step.change == "remove" and step.destroys for step in draft.steps)
-    total = sum(bool(vm.mark.agent) and not vm.is_copy for vm in draft.world.vms)
-    archived = sum(isinstance(step.action, actions.RetireVault) for step in draft.steps)
+    removed = sum(step.change == "remove" and step.destroys for step in builder.steps)
+    total = sum(bool(vm.mark.agent) and not vm.is_copy for vm in builder.observed.vms)
+    archived = sum(isinstance(step.action, actions.RetireVault) for step in builder.steps)
     if any(
         count >= MASS_REMOVAL_COUNT and count > MASS_REMOVAL_SHARE * among
-        for count, among in ((removed, total), (archived, len(draft.state.workspaces)))
+        for count, among in ((removed, total), (archived, len(builder.state.workspaces)))
     ):
-        draft.consents[Consent.MASS_REMOVAL] = (
+        builder.consents[Consent.MASS_REMOVAL] = (
             f"Destroy {removed} of {total} VMs, and archive {archived} vaults."
         )

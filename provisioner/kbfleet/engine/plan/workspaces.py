@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import clients_in, exports_text, keeper_description
-from kbfleet.domain.observed import HostFacts
+from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.paths import vault_path
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import Draft
+from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.steps import Step
 from kbfleet.util.digests import digest_of
@@ -16,36 +16,36 @@ from kbfleet.util.digests import digest_of
 _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
 
 
-def plan_export(draft: Draft, workspace: str) -> None:
+def plan_export(builder: PlanBuilder, workspace: str) -> None:
     """An address stays only while a VM of ours holds it behind the firewall.
 
     One that may still send tagged frames keeps its vault while that is repaired, and is probed afterwards.
     """
-    record = draft.state.workspaces[workspace]
-    host = draft.world.nodes[record.node].host
-    written = host.export_files.get(workspace, "")
+    record = builder.state.workspaces[workspace]
+    facts = builder.observed.nodes[record.node].facts
+    written = facts.export_files.get(workspace, "")
     listed = clients_in(written)
     kept = {
         name
         for name, agent in record.agents.items()
         if agent.address in listed
-        and (vm := draft.world.vm_of(draft.state, f"{workspace}/{name}"))
+        and (vm := builder.observed.vm_of(builder.state, f"{workspace}/{name}"))
         and vm.filters_address(agent.address)
         and not vm.quarantined
     }
-    draft.admitted |= {f"{workspace}/{name}" for name in kept}
-    wanted = exports_text(draft.config.name, workspace, record, kept)
-    if written != wanted or not _is_in_force(host, workspace, wanted):
-        strangers = sorted({*listed, *host.exported.get(workspace, ())} - clients_in(wanted).keys())
-        detail = f"withdraw {', '.join(strangers)}" if strangers else "undo changes"
-        draft.steps.append(
+    builder.admitted |= {f"{workspace}/{name}" for name in kept}
+    wanted = exports_text(builder.config.name, workspace, record, kept)
+    if written != wanted or not _is_in_force(facts, workspace, wanted):
+        unexpected_clients = sorted({*listed, *facts.exported.get(workspace, ())} - clients_in(wanted).keys())
+        detail = f"withdraw {', '.join(unexpected_clients)}" if unexpected_clients else "undo changes"
+        builder.steps.append(
             Step(StepKind.EXPORT.of(workspace), "change", (detail,), actions.WriteExport(workspace))
         )
 
 
-def _is_in_force(host: HostFacts, workspace: str, text: str) -> bool:
-    wanted, live = clients_in(text), host.exported.get(workspace, {})
-    return not host.nfs_running or (
+def _is_in_force(facts: NodeFacts, workspace: str, text: str) -> bool:
+    wanted, live = clients_in(text), facts.exported.get(workspace, {})
+    return not facts.nfs_running or (
         wanted.keys() == live.keys()
         and all(
             option in live[client].split(",")
@@ -56,27 +56,27 @@ def _is_in_force(host: HostFacts, workspace: str, text: str) -> bool:
     )
 
 
-def plan_vault(draft: Draft, workspace: str) -> None:
-    declared, record = draft.config.workspaces[workspace], draft.state.workspaces[workspace]
-    host, size = draft.world.nodes[record.node].host, max(declared.vault_size, record.size)
+def plan_vault(builder: PlanBuilder, workspace: str) -> None:
+    declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
+    facts, size = builder.observed.nodes[record.node].facts, max(declared.vault_size, record.size)
     if record.moving_from:
         details = (f"from {record.moving_from}, with its vault, history and VMs",)
-        draft.steps.append(
+        builder.steps.append(
             Step(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace))
         )
     if declared.vault_size < record.size:
-        draft.notices.append(
+        builder.notices.append(
             f"The vault of {workspace} stays at {format_size(record.size)}: it cannot shrink."
         )
     if declared.backing not in (None, record.backing):
-        draft.notices.append(
+        builder.notices.append(
             f"The vault of {workspace} stays on {record.backing}: `backing` is for new vaults."
         )
     if not record.size:
         detail = f"{format_size(size)} ({record.backing}) at {vault_path(workspace)} on {record.node}"
     elif size > record.size:
         detail = f"grow {format_size(record.size)} → {format_size(size)}"
-    elif workspace not in host.mounted:
+    elif workspace not in facts.mounted:
         detail = f"mount at {vault_path(workspace)}"
     else:
         return
@@ -84,22 +84,22 @@ def plan_vault(draft: Draft, workspace: str) -> None:
         actions.MountVault(workspace, size),
         (StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace)),
     )
-    draft.steps.append(
+    builder.steps.append(
         Step(StepKind.VAULT.of(workspace), "change" if record.size else "add", (detail,), action, needs)
     )
 
 
-def plan_keeper(draft: Draft, workspace: str, leaving: Collection[str]) -> None:
-    record = draft.state.workspaces[workspace]
-    host = draft.world.nodes[record.node].host
-    text = json.dumps(keeper_description(draft.config, workspace, record, leaving), indent=1) + "\n"
-    wanted, found = json.loads(text), host.descriptions.get(workspace, {})
+def plan_keeper(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:
+    record = builder.state.workspaces[workspace]
+    facts = builder.observed.nodes[record.node].facts
+    text = json.dumps(keeper_description(builder.config, workspace, record, leaving), indent=1) + "\n"
+    wanted, found = json.loads(text), facts.descriptions.get(workspace, {})
     changed = [key.replace("_", " ") for key in wanted if wanted[key] != found.get(key)]
     if not found:
         detail = "skeleton, guard and history"
     elif changed:
         detail = f"update {', '.join(changed)}"
-    elif workspace not in host.keepers or record.keeper != digest_of(text):
+    elif workspace not in facts.keepers or record.keeper != digest_of(text):
         detail = "start"
     else:
         return
@@ -107,19 +107,19 @@ def plan_keeper(draft: Draft, workspace: str, leaving: Collection[str]) -> None:
         actions.SetUpKeeper(workspace, text),
         (StepKind.NODE.of(record.node), StepKind.VAULT.of(workspace)),
     )
-    draft.steps.append(
+    builder.steps.append(
         Step(StepKind.KEEPER.of(workspace), "change" if found else "add", (detail,), action, needs)
     )
 
 
-def plan_retirement(draft: Draft, workspace: str, *, delete: bool) -> None:
-    record = draft.state.workspaces[workspace]
+def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> None:
+    record = builder.state.workspaces[workspace]
     detail = "delete its notes and history" if delete else f"archive on {record.node} as {record.volume}"
     needs = (
         StepKind.EXPORT.of(workspace),
         *(StepKind.AGENT.of(f"{workspace}/{name}") for name in record.agents),
     )
     action = actions.RetireVault(workspace, delete)
-    draft.steps.append(
+    builder.steps.append(
         Step(StepKind.VAULT.of(workspace), "remove", (detail,), action, needs, destroys=delete)
     )

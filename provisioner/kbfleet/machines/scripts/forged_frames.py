@@ -43,7 +43,7 @@ def tcp_segment(source: bytes, target: bytes, flags: int, sequence: int) -> byte
     return struct.pack("!H", IPV4) + ip + checksum(ip + source + target) + source + target + tcp
 
 
-class Link:
+class RawLink:
     """The VM's network card, and what the node has said in ARP on it."""
 
     def __init__(self, raw: socket.socket, own: bytes, node: bytes) -> None:
@@ -73,7 +73,7 @@ class Link:
         return self._own in self.mentioned
 
 
-def received_frames(link: Link, unused: Sequence[str], wait: float) -> list[str] | None:
+def received_frames(link: RawLink, unused: Sequence[str], wait: float) -> list[str] | None:
     """Name the forged frames that reached the node. None if it does not answer honest ones either."""
     if not link.node_answers(wait):
         return None
@@ -94,7 +94,7 @@ def probe(asked: dict[str, Any]) -> list[str] | None:
     (route,) = json.loads(subprocess.check_output(["ip", "-json", "route", "get", asked["node"]]))
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
         raw.bind((route["dev"], ARP))
-        link = Link(raw, socket.inet_aton(route["prefsrc"]), socket.inet_aton(asked["node"]))
+        link = RawLink(raw, socket.inet_aton(route["prefsrc"]), socket.inet_aton(asked["node"]))
         return received_frames(link, asked["unused"], asked["wait"])
 
 

@@ -68,7 +68,7 @@ def exports() -> tuple[dict[str, dict[str, str]], bool]:
     return ours, others
 
 
-def release() -> str:
+def package() -> str:
     """Empty too when an upgrade of the node has changed its Python."""
     command = (ROOT / "usr/local/bin/kb").resolve()
     digest, _, python = command.parent.name.partition("-py")
@@ -100,7 +100,7 @@ def network() -> dict[str, Any]:
     }
 
 
-def survey(backings: list[str]) -> dict[str, Any]:
+def facts(backings: list[str]) -> dict[str, Any]:
     patterns = ("kb-keeper@*.service", "nfs-server.service")
     active = output(
         "systemctl", "list-units", "--state=active", "--plain", "--no-legend", "--full", *patterns
@@ -112,7 +112,7 @@ def survey(backings: list[str]) -> dict[str, Any]:
     exported, other_exports = exports()
     return {
         "time": time.time(),
-        "release": release(),
+        "package": package(),
         **network(),
         "nfs_running": "nfs-server.service" in active,
         "nfsv3": "nfs-server.service" in active and "+3" in text(ROOT / "proc/fs/nfsd/versions"),
@@ -135,4 +135,4 @@ def survey(backings: list[str]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(survey(sys.argv[1:])))
+    print(json.dumps(facts(sys.argv[1:])))

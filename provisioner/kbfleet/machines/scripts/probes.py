@@ -98,8 +98,8 @@ def probe(asked: dict[str, Any]) -> dict[str, Any]:
     mount = next((line.split() for line in mounted if f" {vault} " in line), [])
     note = Path(ROOT + vault, "_workspace/workspace.md")
     with ThreadPoolExecutor(32) as pool:
-        knocks = {
-            name: pool.submit(connects, host, port, wait) for name, (host, port) in asked["doors"].items()
+        attempts = {
+            name: pool.submit(connects, host, port, wait) for name, (host, port) in asked["endpoints"].items()
         }
         spoof = pool.submit(connects_as, asked["borrowed"], server, nfs_port, wait)
         return {
@@ -109,7 +109,7 @@ def probe(asked: dict[str, Any]) -> dict[str, Any]:
             "mounted_others": [source for source in asked["other_vaults"] if mounts(source)],
             "possible_secrets": possible_secrets(vault),
             "reaches_server": connects(server, nfs_port, wait * 5),
-            "open_doors": [name for name, knock in knocks.items() if knock.result()],
+            "open_endpoints": [name for name, attempt in attempts.items() if attempt.result()],
             "spoofs": spoof.result(),
         }
 

@@ -38,10 +38,10 @@ class Target:
     max_output: int = 256 << 20
 
 
-class Connection:
+class SshConnection:
     """Connects on first use, and again if the link was lost."""
 
-    def __init__(self, target: Target, patience: float = 1, jump: "Connection | None" = None) -> None:
+    def __init__(self, target: Target, patience: float = 1, jump: "SshConnection | None" = None) -> None:
         self.target = target
         self._patience = patience
         self._jump = jump

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
-from kbfleet.domain.observed import World
+from kbfleet.domain.observed import Observed
 from kbfleet.domain.paths import GUEST_VAULT, vault_path
 from kbfleet.domain.state import State
-from kbfleet.engine.connections import Session, guest_of, reach_nodes
+from kbfleet.engine.connections import Connections, guest_of, reach_nodes
 from kbfleet.engine.observe import observe
 from kbfleet.errors import KbfleetError
 from kbfleet.machines.scripts import python_script
@@ -21,10 +21,10 @@ from kbfleet.machines.ssh.targets import private_key_files
 from kbfleet.proxmox.token import read_token
 from kbfleet.util.concurrency import each
 from kbfleet.util.text import printable
-from kbfleet.workflows.verify.promises import PROMISES, Evidence, Findings
+from kbfleet.workflows.verify.promises import PROMISES, Findings, ProbeResults
 
 SAMPLE = 3  # of other vaults and of other agents, for each VM
-KNOCK_SECONDS = 2
+CONNECT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,15 @@ class Verdict:
     breaches: tuple[str, ...]
 
 
-def verify(config: FleetConfig, session: Session) -> list[Verdict]:
-    world = observe(config, session, reach_nodes(config, session.machines), ask_guests=False, settle=False)
-    state = world.state
+def verify(config: FleetConfig, connections: Connections) -> list[Verdict]:
+    observed = observe(
+        config, connections, reach_nodes(config, connections.machines), ask_guests=False, wait_idle=False
+    )
+    state = observed.state
     running = [
-        key for key in state.agents() if (vm := world.vm_of(state, key)) and vm.running and not vm.quarantined
+        key
+        for key in state.agents()
+        if (vm := observed.vm_of(state, key)) and vm.running and not vm.quarantined
     ]
     if not running:
         raise KbfleetError("No agent is running, so there is nothing to verify.", "Run `kbfleet apply`.")
@@ -47,7 +51,9 @@ def verify(config: FleetConfig, session: Session) -> list[Verdict]:
     secrets += [file.read_bytes().strip() for file in private_key_files(config)]
     credentials = {hashlib.sha256(secret).hexdigest() for secret in secrets}
     found = each(
-        lambda key: _probe(config, session, state, key, running, credentials), running, config.limits.parallel
+        lambda key: _probe(config, connections, state, key, running, credentials),
+        running,
+        config.limits.parallel,
     )
 
     def judge(name: str) -> Verdict:
@@ -58,62 +64,69 @@ def verify(config: FleetConfig, session: Session) -> list[Verdict]:
         ]
         return Verdict(name, PROMISES[name].text, not breaches, tuple(breaches))
 
-    exposed = _exposed_exports(world)
+    exposed = _exposed_exports(observed)
     exports = Verdict(
         "exports", "Each vault is exported only to its own firewalled VMs", not exposed, exposed
     )
     return [*map(judge, PROMISES), exports]
 
 
-def _exposed_exports(world: World) -> tuple[str, ...]:
-    state = world.state
-    breaches = [f"not shown on {node}: {cause.message}" for node, cause in world.unreachable.items()]
-    breaches += [] if world.firewall_on else ["the datacenter firewall is off"]
-    breaches += [f"ebtables is off on {node}" for node in world.nodes_without_arp_filter()]
+def _exposed_exports(observed: Observed) -> tuple[str, ...]:
+    state = observed.state
+    breaches = [f"not shown on {node}: {cause.message}" for node, cause in observed.unreachable.items()]
+    breaches += [] if observed.firewall_on else ["the datacenter firewall is off"]
+    breaches += [f"ebtables is off on {node}" for node in observed.nodes_without_arp_filter()]
     for workspace, record in state.workspaces.items():
         guarded = {
             agent.address
             for name, agent in record.agents.items()
-            if (vm := world.vm_of(state, f"{workspace}/{name}")) and vm.stops_spoofing(agent.address)
+            if (vm := observed.vm_of(state, f"{workspace}/{name}")) and vm.stops_spoofing(agent.address)
         }
         clients = (
-            world.nodes[record.node].host.exported.get(workspace, {}) if record.node in world.nodes else {}
+            observed.nodes[record.node].facts.exported.get(workspace, {})
+            if record.node in observed.nodes
+            else {}
         )
         breaches += [f"{workspace} is exported to {client}" for client in sorted(clients.keys() - guarded)]
     return tuple(breaches)
 
 
 def _probe(
-    config: FleetConfig, session: Session, state: State, key: str, running: list[str], credentials: set[str]
-) -> Evidence | str:
+    config: FleetConfig,
+    connections: Connections,
+    state: State,
+    key: str,
+    running: list[str],
+    credentials: set[str],
+) -> ProbeResults | str:
     workspace, node = key.partition("/")[0], state.node_of(key)
     server = state.nodes[node].nfs_address
     ports = sorted({22, 8006, config.nodes[node].port})
-    doors = {
+    endpoints = {
         f"node {host}:{port}": (host, port) for host in (server, *state.node_addresses[:8]) for port in ports
     }
     # The agents that follow it, so that together the VMs cover each other.
     others = running[running.index(key) + 1 :] + running[: running.index(key)]
-    doors |= {f"agent {other}": (state.agent(other).address, 22) for other in others[:SAMPLE]}
+    endpoints |= {f"agent {other}": (state.agent(other).address, 22) for other in others[:SAMPLE]}
     vaults = sorted(
         (name for name, record in state.workspaces.items() if record.node == node and name != workspace),
         key=lambda name: (name < workspace, name),
     )
     *unused, borrowed = unused_addresses(config, state, key)
-    wait = KNOCK_SECONDS * session.clock.patience
+    wait = CONNECT_SECONDS * connections.clock.patience
     asked = {
         "vault": GUEST_VAULT,
         "server": (server, NFS_PORT),
         "wait": wait,
-        "doors": doors,
+        "endpoints": endpoints,
         "other_vaults": [f"{server}:{vault_path(name)}" for name in vaults[:SAMPLE]],
         "borrowed": borrowed,
     }
     try:
-        with closing(guest_of(session.machines, state, key)) as guest:
+        with closing(guest_of(connections.machines, state, key)) as guest:
             frames = guest.forged_frames(server, unused, wait)
             answer = guest.shell.run(python_script("probes", json.dumps(asked))).stdout
-        return Evidence(Findings.model_validate_json(answer), frames, credentials)
+        return ProbeResults(Findings.model_validate_json(answer), frames, credentials)
     except KbfleetError as error:
         return f"not shown: {error.message}"
     except ValidationError:

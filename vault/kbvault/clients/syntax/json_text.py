@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from kbvault.clients.syntax import MAX_DEPTH, KeyPath, Malformed
-from kbvault.clients.syntax.splice import Brackets, Item, drop_item, put_item, skip
+from kbvault.clients.syntax.splice import BracketItem, Brackets, drop_item, put_item, skip
 
 BLANKS = re.compile(r"[ \t\r\n]*")
 BLANKS_AND_COMMENTS = re.compile(r"(?>(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*)", re.DOTALL)
@@ -96,13 +96,13 @@ class _Reader:
 
     def container(self, opening: int, depth: int) -> tuple[Brackets, list[Any]]:
         closer = "}" if self.text[opening] == "{" else "]"
-        items: list[Item] = []
+        items: list[BracketItem] = []
         values = []
         position = self.skip(opening + 1)
         while not self.text.startswith(closer, position):
             key, value_start = self._key(position) if closer == "}" else (len(items), position)
             value, end = self.value(value_start, depth + 1)
-            items.append(Item(key, position, value_start, end))
+            items.append(BracketItem(key, position, value_start, end))
             values.append(value)
             position = self.skip(end)
             if self.text.startswith(",", position):

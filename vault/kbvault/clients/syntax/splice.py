@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 
-class Item(NamedTuple):
+class BracketItem(NamedTuple):
     key: str | int
     start: int
     value_start: int
@@ -15,11 +15,11 @@ class Item(NamedTuple):
 class Brackets(NamedTuple):
     opening: int
     closing: int
-    items: list[Item]
+    items: list[BracketItem]
     # Matches any run of blanks and comments.
     gap: re.Pattern[str]
 
-    def find(self, key: str | int) -> Item | None:
+    def find(self, key: str | int) -> BracketItem | None:
         """The last one, which is the one that counts where a key is repeated."""
         return next((item for item in reversed(self.items) if item.key == key), None)
 
@@ -109,7 +109,7 @@ def _spread(value: Any, indent: str, step: str | None) -> str:
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def _comma_after(text: str, brackets: Brackets, item: Item) -> int | None:
+def _comma_after(text: str, brackets: Brackets, item: BracketItem) -> int | None:
     position = skip(brackets.gap, text, item.end)
     return position if text[position] == "," else None
 

@@ -9,8 +9,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from kbvault.clients.syntax import MAX_DEPTH, KeyPath, Malformed
 from kbvault.clients.syntax.splice import (
+    BracketItem,
     Brackets,
-    Item,
     drop_item,
     inline,
     line_start,
@@ -45,7 +45,7 @@ class _Node:
         return next((pair for pair in self.pairs() if pair[0].text == name), None)
 
     def brackets(self) -> Brackets:
-        items = [Item(key.text, key.start, value.start, value.end) for key, value in self.pairs()]
+        items = [BracketItem(key.text, key.start, value.start, value.end) for key, value in self.pairs()]
         return Brackets(self.start, self.end - 1, items, GAP)
 
 

@@ -14,7 +14,7 @@ from kbvault.api.keeper import backup_format
 from kbvault.api.keeper.workspace import Backup, Workspace
 from kbvault.errors import VaultError
 from kbvault.keeper import relay
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 
 
 def back_up(workspace: Workspace) -> None:
@@ -54,13 +54,13 @@ def _store(workspace: Workspace, backup: Backup, file: IO[bytes]) -> None:
     with (workspace.state.parent / "restic.lock").open("wb") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if (unreadable := restic("cat", "config")) and restic("init"):
-            raise KeeperError(unreadable)
+            raise OperationFailed(unreadable)
         os.lseek(file.fileno(), 0, os.SEEK_SET)
         problem = restic(
             "backup", "--stdin", f"--stdin-filename={workspace.name}.tar", f"--tag={tag}", stdin=file
         ) or restic("forget", f"--tag={tag}", "--group-by=tags", f"--keep-last={backup.keep}", "--prune")
     if problem:
-        raise KeeperError(problem)
+        raise OperationFailed(problem)
 
 
 def _variables(path: str | None) -> dict[str, str]:
@@ -68,7 +68,7 @@ def _variables(path: str | None) -> dict[str, str]:
     try:
         words = shlex.split(Path(path).read_text(encoding="utf-8-sig"), comments=True) if path else []
     except ValueError as error:
-        raise KeeperError(f"{path} is not a list of NAME=value lines: {error}.") from None
+        raise OperationFailed(f"{path} is not a list of NAME=value lines: {error}.") from None
     return dict(word.split("=", 1) for word in words if "=" in word)
 
 
@@ -78,6 +78,6 @@ def _ask(workspace: str, operation: str, arguments: dict[str, Any], body: IO[byt
             connection.sendall(json.dumps(arguments).encode() + b"\n")
         reply = json.loads(reader.readline() or b'{"error": "The keeper stopped."}')
         if "error" in reply:
-            raise KeeperError(reply["error"], reply.get("hint", ""))
+            raise OperationFailed(reply["error"], reply.get("hint", ""))
         if body:
             shutil.copyfileobj(reader, body)

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from kbvault.api.keeper.workspace import WORKSPACES, Workspace, people_account
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.keeper.filesystem.prepare import prepare_vault
 from kbvault.store import state_files
 from kbvault.store.files import VaultDir
@@ -31,7 +31,9 @@ def authorized_keys(workspace: Workspace) -> str:
 def setup(name: str) -> None:
     workspace = Workspace.load(WORKSPACES / f"{name}.json")
     if not workspace.vault.is_mount():
-        raise KeeperError(f"Nothing is mounted at {workspace.vault}.", "`kbfleet apply` mounts the vault.")
+        raise OperationFailed(
+            f"Nothing is mounted at {workspace.vault}.", "`kbfleet apply` mounts the vault."
+        )
     os.umask(0o022)
     group, user = _group(workspace), _keeper_account(workspace)
     with VaultDir(workspace.vault) as vault:
@@ -88,7 +90,9 @@ def _group(workspace: Workspace) -> str:
         _run("groupadd", "--gid", str(workspace.gid), name)
         return name
     if found != name:
-        raise KeeperError(f"The vault's group id {workspace.gid} belongs to {found}.", "Renumber that group.")
+        raise OperationFailed(
+            f"The vault's group id {workspace.gid} belongs to {found}.", "Renumber that group."
+        )
     return name
 
 
@@ -101,7 +105,9 @@ def _keeper_account(workspace: Workspace) -> str:
         _add_account(name, workspace.gid, _keeper_comment(workspace.name), details)
         return name
     if found != name:
-        raise KeeperError(f"The keeper's user id {workspace.uid} belongs to {found}.", "Renumber that user.")
+        raise OperationFailed(
+            f"The keeper's user id {workspace.uid} belongs to {found}.", "Renumber that user."
+        )
     return name
 
 
@@ -143,7 +149,9 @@ def _open_to_people(workspace: Workspace) -> None:
         _add_account(name, workspace.gid, f"People of the {workspace.name} vault", details)
     else:
         if account.pw_dir != str(home):
-            raise KeeperError(f"The account {name} exists and is not ours.", "Rename it, or the workspace.")
+            raise OperationFailed(
+                f"The account {name} exists and is not ours.", "Rename it, or the workspace."
+            )
     # Root owns the home, so neither the keeper nor a person can add a key.
     _set_file(home / ".ssh/authorized_keys", authorized_keys(workspace))
 
@@ -162,7 +170,9 @@ def _checked_schedule(schedule: str) -> str:
             f"The backup schedule {schedule!r} is not a systemd calendar.", "Try `daily` or `03:00`."
         )
     if shutil.which("restic") is None:
-        raise KeeperError("Scheduled backups need restic.", "Run the kb_keeper role with kb_keeper_restic.")
+        raise OperationFailed(
+            "Scheduled backups need restic.", "Run the kb_keeper role with kb_keeper_restic."
+        )
     return schedule
 
 
@@ -182,5 +192,5 @@ def _set_file(path: Path, text: str, mode: int = 0o644) -> bool:
 def _run(*command: str, check: bool = True) -> int:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if check and done.returncode:
-        raise KeeperError(f"`{shlex.join(command)}` failed: {done.stderr.strip()}")
+        raise OperationFailed(f"`{shlex.join(command)}` failed: {done.stderr.strip()}")
     return done.returncode

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.keeper import relay
-from kbvault.keeper.errors import KeeperError
-from kbvault.keeper.sandbox.control.server import Control
+from kbvault.keeper.errors import OperationFailed
+from kbvault.keeper.sandbox.control.server import ControlServer
 from kbvault.keeper.sandbox.service import Keeper
 from kbvault.store.lock import try_lock
 
@@ -31,9 +31,9 @@ def running(workspace: Workspace, timings: Timings | None = None) -> Iterator[Ke
     workspace.state.mkdir(parents=True, exist_ok=True)
     with (workspace.state / "keeper.lock").open("wb") as only_one:
         if not try_lock(only_one.fileno()):
-            raise KeeperError(f"Another keeper is already running for {workspace.name}.")
+            raise OperationFailed(f"Another keeper is already running for {workspace.name}.")
         keeper = Keeper(workspace, timings)
-        control = Control(keeper, socket_path)
+        control = ControlServer(keeper, socket_path)
         keeper.start()
         keeper.spawn("control", control.run)
         try:

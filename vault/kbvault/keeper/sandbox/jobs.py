@@ -51,7 +51,7 @@ def tidy_up(keeper: "Keeper") -> None:
         keeper.recorder.keep_under_cap(even_if_unchanged=True)
         keeper.pending.want_sweep()
     with keeper.guard.lock:
-        keeper.ledger.save()
+        keeper.tracked.save()
 
 
 def keep_memory(keeper: "Keeper") -> None:

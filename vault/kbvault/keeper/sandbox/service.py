@@ -14,12 +14,12 @@ from kbvault.keeper.filesystem.prepare import prepare_vault
 from kbvault.keeper.sandbox.control.editor import Editor
 from kbvault.keeper.sandbox.guard.guard import Guard
 from kbvault.keeper.sandbox.guard.inspector import Inspector
-from kbvault.keeper.sandbox.guard.pending import Pending
+from kbvault.keeper.sandbox.guard.pending import PendingPaths
 from kbvault.keeper.sandbox.guard.quarantine import Quarantine
 from kbvault.keeper.sandbox.guard.watcher import Watcher
 from kbvault.keeper.sandbox.history.commits import Author, History
 from kbvault.keeper.sandbox.history.recorder import Recorder
-from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.keeper.sandbox.jobs import JOBS, Job
 from kbvault.keeper.sandbox.publish.publisher import Publisher
 from kbvault.keeper.sandbox.publish.status import write_status
@@ -50,18 +50,18 @@ class Keeper:
         prepare_vault(workspace, vault)
         self.history = History(workspace.state / "history.git")
         self.history.open()
-        self.pending = Pending(timings)
+        self.pending = PendingPaths(timings)
         self.watcher = Watcher(vault, self.pending)
         self.publisher = Publisher(vault, workspace.gid)
         self.tasks = TaskLog(workspace, self.publisher)
         self.usage = UsageLog(workspace, vault, timings, self.watcher.spool_changed)
         self.quarantine = Quarantine(vault, workspace.state / "quarantine", workspace.quarantine_size)
         self.recorder = Recorder(self.history, workspace.history_size, timings, self.usage.claimant)
-        self.ledger = Ledger(workspace, self.history, self.recorder)
+        self.tracked = TrackedNotes(workspace, self.history, self.recorder)
         inspector = Inspector(
-            workspace, vault, timings, self.pending, self.ledger, self.quarantine, self.watcher.drain
+            workspace, vault, timings, self.pending, self.tracked, self.quarantine, self.watcher.drain
         )
-        self.guard = Guard(vault, timings, self.pending, self.ledger, inspector, self.recorder)
+        self.guard = Guard(vault, timings, self.pending, self.tracked, inspector, self.recorder)
 
     @cached_property
     def memory(self) -> "MemoryJob":
@@ -102,15 +102,15 @@ class Keeper:
             thread.join(max(0.0, deadline - time.monotonic()))
         try:
             # The evidence of who wrote what lives only in memory.
-            self.settle(sweep=False)
+            self.catch_up(sweep=False)
             self.quarantine.store_held()
             with self.guard.lock:
-                self.ledger.save()
+                self.tracked.save()
         finally:
             self.watcher.close()
             write_status(self, running=False)
 
-    def settle(self, *, sweep: bool = True) -> None:
+    def catch_up(self, *, sweep: bool = True) -> None:
         """Bring the guard and the history up to this instant."""
         self.watcher.drain()
         self.guard.catch_up(sweep=sweep)
@@ -121,19 +121,19 @@ class Keeper:
 
         Raises `LockTimeout` if a guest keeps the lock, unless `insist` says to go ahead without it.
         """
-        editor = Editor(self.vault, self.ledger, author)
+        editor = Editor(self.vault, self.tracked, author)
         with self._one_editor:
             try:
                 with ExitStack() as stack:
                     with suppress(*([LockTimeout] if insist else [])):
                         self._take_lock(stack)
-                    self.settle()
+                    self.catch_up()
                     yield editor
             finally:
                 if editor.announced:
-                    self.settle()
+                    self.catch_up()
                 for key in editor.announced:
-                    self.ledger.expected.pop(key, None)
+                    self.tracked.expected.pop(key, None)
 
     def _take_lock(self, stack: ExitStack) -> None:
         try:

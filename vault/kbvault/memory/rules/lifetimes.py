@@ -13,7 +13,7 @@ from kbvault.memory.rules import structure, tasks
 from kbvault.memory.rules.items import list_items, text_of
 from kbvault.store.settings import VaultSettings
 from kbvault.text.i18n import phrase
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 Due = Mapping[str, int] | None
 """The todos that may leave, by `key_of`, with how many copies of each are known. None stands for all."""
@@ -31,7 +31,7 @@ _LATER_NUMBER = re.compile(r"[ \t]*+(?!1[.)])[0-9]{1,9}[.)]")
 _MOST_ROUNDS = 5
 
 
-class Entry(NamedTuple):
+class FinishedEntry(NamedTuple):
     """Whole lines that are finished."""
 
     start: int
@@ -42,21 +42,21 @@ class Entry(NamedTuple):
 
 
 def key_of(todo: str) -> str:
-    return version_of(todo.encode())
+    return content_hash(todo.encode())
 
 
 def is_oversized(note: Note) -> bool:
     return structure.live_lines(note) > MAX_ROUTINE_LINES
 
 
-def done_todos(note: Note) -> list[Entry]:
+def done_todos(note: Note) -> list[FinishedEntry]:
     """Return the todos that can move to the archive."""
     if not _MAY_BE_FINISHED.search(note.text):
         return []
     return [_entry(task, note) for task in tasks.done_todos(list_items(note)) if not task.item.is_unclear]
 
 
-def finished_entries(note: Note) -> list[Entry]:
+def finished_entries(note: Note) -> list[FinishedEntry]:
     """Return the entries of a project note that can move to its History."""
     if not _MAY_BE_FINISHED.search(note.text):
         return []
@@ -71,7 +71,7 @@ def remainder(note: Note) -> str:
 def without_done_todos(data: bytes, day: str, due: Due = None) -> tuple[bytes, str]:
     """The note, and the text for its archive."""
 
-    def leaving(note: Note) -> list[Entry]:
+    def leaving(note: Note) -> list[FinishedEntry]:
         entries = done_todos(note)
         copies = Counter(entry.text for entry in entries)
         return [one for one in entries if due is None or copies[one.text] <= due.get(key_of(one.text), 0)]
@@ -113,12 +113,14 @@ def without_long_history(data: bytes, link: str, settings: VaultSettings) -> tup
     return decoded.spliced([Splice(history.body, history.end, rest)]), past + "\n"
 
 
-def _entry(task: tasks.Task, note: Note) -> Entry:
+def _entry(task: tasks.Task, note: Note) -> FinishedEntry:
     item = task.item
-    return Entry(item.start, item.end, text_of(item, note.text), " > ".join(task.headings), item.is_heading)
+    return FinishedEntry(
+        item.start, item.end, text_of(item, note.text), " > ".join(task.headings), item.is_heading
+    )
 
 
-def _dated(entries: list[Entry], day: str, depth: int) -> str:
+def _dated(entries: list[FinishedEntry], day: str, depth: int) -> str:
     parts = []
     for (origin, is_section), group in groupby(entries, lambda entry: (entry.origin, entry.is_section)):
         title = f"{day} · {origin}" if origin else day
@@ -131,9 +133,9 @@ def _dated(entries: list[Entry], day: str, depth: int) -> str:
     return "\n".join(parts)
 
 
-def _take(data: bytes, choose: Callable[[Note], list[Entry]]) -> tuple[bytes, list[Entry]]:
+def _take(data: bytes, choose: Callable[[Note], list[FinishedEntry]]) -> tuple[bytes, list[FinishedEntry]]:
     """Taking lines out can make a list of what was indented code, so look again until nothing is left."""
-    taken: list[Entry] = []
+    taken: list[FinishedEntry] = []
     note = parse_note(decode(data).text)
     for _ in range(_MOST_ROUNDS):
         entries = choose(note)
@@ -154,7 +156,7 @@ def _take(data: bytes, choose: Callable[[Note], list[Entry]]) -> tuple[bytes, li
     return data, taken
 
 
-def _cuts(text: str, entries: list[Entry], filler: str) -> list[Splice]:
+def _cuts(text: str, entries: list[FinishedEntry], filler: str) -> list[Splice]:
     """Blank lines do not pile up where entries were."""
     cuts: list[Splice] = []
     for entry in entries:
@@ -168,7 +170,7 @@ def _cuts(text: str, entries: list[Entry], filler: str) -> list[Splice]:
     return cuts
 
 
-def _shape(note: Note, leaving: list[Entry]) -> list[object]:
+def _shape(note: Note, leaving: list[FinishedEntry]) -> list[object]:
     gone = {entry.start: entry.end for entry in leaving}
     shape: list[object] = [note.frontmatter.end]
     gone_until = 0

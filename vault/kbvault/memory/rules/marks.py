@@ -7,7 +7,7 @@ from kbvault.markdown.note import Note, parse_note
 from kbvault.memory.rules import properties, structure
 from kbvault.memory.rules.lifetimes import finished_entries
 from kbvault.text.normalize import plain
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 _UPDATED = re.compile(r"\b(?:updated?|as of|mise? a jour|maj|en date du)\b[^\d\r\n]{0,12}(\d[\d/-]{7,9})")
 _MOST_SIFTED_CHARACTERS = 50_000  # every write to the note pays for this
@@ -35,7 +35,7 @@ def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMar
         parts.append(text[at : entry.start])
         at = entry.end
     words = filter(None, (" ".join(run.split()) for run in _RUN.findall("".join([*parts, text[at:]]))))
-    digest, lines = version_of(" ".join(words).encode()), structure.filled_line_count(note.text)
+    digest, lines = content_hash(" ".join(words).encode()), structure.filled_line_count(note.text)
     if previous is None:
         stated = _stated_date(note, text[:_MOST_SIFTED_CHARACTERS])
         return StateMark(digest, min(modified, stated or modified), lines)

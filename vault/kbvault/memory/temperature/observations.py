@@ -21,14 +21,14 @@ from kbvault.store.files import VaultDir, split
 from kbvault.store.settings import MemorySettings
 
 if TYPE_CHECKING:
-    from kbvault.search.indexed_vault import Library
+    from kbvault.search.indexed_vault import IndexedVault
 
 FILE = f"{layout.PLATFORM_STATE}/memory.json"
 FORMAT_VERSION = 1
 MOST_MARKS = 1000
 _CACHE_SECONDS = 20.0
 _MOST_SPOOL_FILES = 2000
-_hot: "WeakKeyDictionary[Library, tuple[float, list[str]]]" = WeakKeyDictionary()
+_hot: "WeakKeyDictionary[IndexedVault, tuple[float, list[str]]]" = WeakKeyDictionary()
 
 
 @dataclass
@@ -67,17 +67,17 @@ def keep_marks(vault: VaultDir, marks: dict[str, StateMark]) -> None:
                 vault.write(FILE, known.to_json().encode())
 
 
-def hot_paths(library: "Library") -> list[str]:
+def hot_paths(indexed_vault: "IndexedVault") -> list[str]:
     """Read again only now and then, so that a search costs NFS nothing more."""
-    read_at, paths = _hot.get(library, (-_CACHE_SECONDS, []))
+    read_at, paths = _hot.get(indexed_vault, (-_CACHE_SECONDS, []))
     if time.monotonic() - read_at >= _CACHE_SECONDS:
-        with suppress(OSError, VaultError), library.open() as vault:
+        with suppress(OSError, VaultError), indexed_vault.open() as vault:
             if has_keeper(vault):
                 paths = load(vault).hot
             else:
-                settings, now = library.settings().memory, time.time()
+                settings, now = indexed_vault.settings().memory, time.time()
                 paths = spooled(vault, settings, now - settings.hot_days * DAY).hot(now)[:MOST_HOT_NOTES]
-        _hot[library] = time.monotonic(), paths
+        _hot[indexed_vault] = time.monotonic(), paths
     return paths
 
 

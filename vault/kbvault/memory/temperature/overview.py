@@ -19,7 +19,7 @@ from kbvault.text.normalize import plain
 _MAY_HAVE_STATE = re.compile(r"current\W+state|etat\W+courant|<!--")
 
 
-class Survey:
+class Overview:
     def __init__(self, settings: VaultSettings, marks: dict[str, StateMark]) -> None:
         self._settings = settings
         self.marks = marks

@@ -13,7 +13,7 @@ from kbvault.memory.rules import places, properties
 from kbvault.memory.temperature import observations
 from kbvault.memory.temperature.tally import MOST_HOT_NOTES
 from kbvault.paths import names
-from kbvault.search.indexed_vault import Library
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.search.ranking import Candidate
 from kbvault.search.searcher import Results, load_candidates, search
 from kbvault.text.formatting import one_line
@@ -28,7 +28,7 @@ _CARDS = (
 )
 
 
-class Card(NamedTuple):
+class NoteSummary(NamedTuple):
     path: str
     title: str
     properties: str
@@ -47,27 +47,29 @@ class Fate(NamedTuple):
         return f"{expired} {successor}".strip()
 
 
-def hot_cards(library: Library) -> list[Card]:
+def hot_cards(indexed_vault: IndexedVault) -> list[NoteSummary]:
     """The most used first, then those that are only pinned. Bounded, whatever the vault's size."""
-    ranks = {path: rank for rank, path in enumerate(observations.hot_paths(library))}
-    rows = library.database.rows(
+    ranks = {path: rank for rank, path in enumerate(observations.hot_paths(indexed_vault))}
+    rows = indexed_vault.database.rows(
         f"{_CARDS} WHERE path IN (SELECT value FROM json_each(?)) AND pinned = '' AND NOT archived",
         (json.dumps(list(ranks)),),
     )
-    rows += library.database.rows(f"{_CARDS} WHERE pinned != '' AND pinned = 'hot' LIMIT {MOST_HOT_NOTES}")
-    cards = (Card(*row) for row in rows if not names.is_platform_path(row[0]))
+    rows += indexed_vault.database.rows(
+        f"{_CARDS} WHERE pinned != '' AND pinned = 'hot' LIMIT {MOST_HOT_NOTES}"
+    )
+    cards = (NoteSummary(*row) for row in rows if not names.is_platform_path(row[0]))
     return sorted(cards, key=lambda card: (ranks.get(card.path, len(ranks)), card.path))
 
 
-def profile_cards(database: Database) -> list[Card]:
+def profile_cards(database: Database) -> list[NoteSummary]:
     condition, values = below("place", "agents")
     rows = database.rows(
         f"{_CARDS} WHERE {condition} AND is_note AND NOT archived LIMIT {_MOST_PROFILES}", values
     )
-    return [Card(*row) for row in rows if places.is_profile(row[0])]
+    return [NoteSummary(*row) for row in rows if places.is_profile(row[0])]
 
 
-def touching(cards: Iterable[Card], text: str, now: float) -> list[Card]:
+def touching(cards: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
     """The current notes whose domain the text touches, closest first."""
     wanted = _stems(text)
     scored = [(len(wanted & _domain(card)), card) for card in cards]
@@ -92,14 +94,14 @@ def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float
 
 
 def lead_to_successors(
-    library: Library, results: Results, query: str, scope: Scope, limit: int, now: float
+    indexed_vault: IndexedVault, results: Results, query: str, scope: Scope, limit: int, now: float
 ) -> dict[str, Fate]:
     """Puts each successor where the note that it replaces stood, and outdated notes last."""
-    catalog, hits = library.catalog, results.hits
+    catalog, hits = indexed_vault.catalog, results.hits
     found = {hit.note.path: hit for hit in hits}
     if results.archived and len(hits) < _FEW_HITS:
         # A superseded note is often archived too, and must still lead on.
-        wider = search(library.database, query, scope._replace(include_archived=True), _FEW_HITS).hits
+        wider = search(indexed_vault.database, query, scope._replace(include_archived=True), _FEW_HITS).hits
         hits = hits + [hit for hit in wider if hit.note.archived]
     fates = {
         hit.note.path: fate_of(catalog, hit.note.path, catalog.properties(hit.note.path), now) for hit in hits
@@ -109,7 +111,9 @@ def lead_to_successors(
         fate = fates[hit.note.path]
         if fate.superseded_by:
             may_add = not scope.folder and not scope.tag
-            successor = found.get(fate.superseded_by) or (may_add and _opening(library, fate.superseded_by))
+            successor = found.get(fate.superseded_by) or (
+                may_add and _opening(indexed_vault, fate.superseded_by)
+            )
             if successor:
                 successor.score = max(successor.score, hit.score)
                 current.setdefault(successor.note.path, successor)
@@ -120,19 +124,19 @@ def lead_to_successors(
     return fates
 
 
-def _opening(library: Library, path: str) -> Candidate | None:
-    passages = library.database.rows(
+def _opening(indexed_vault: IndexedVault, path: str) -> Candidate | None:
+    passages = indexed_vault.database.rows(
         "SELECT passages.id FROM files CROSS JOIN passages "
         f"ON passages.id BETWEEN files.id << {PASSAGE_BITS} AND ((files.id + 1) << {PASSAGE_BITS}) - 1 "
         "WHERE path = ? AND NOT passages.archived LIMIT 3",
         (path,),
     )
-    candidates = load_candidates(library.database, [row[0] for row in passages])
+    candidates = load_candidates(indexed_vault.database, [row[0] for row in passages])
     return min(candidates, key=lambda candidate: not candidate.text.strip(), default=None)
 
 
 @lru_cache(maxsize=2048)
-def _domain(card: Card) -> frozenset[str]:
+def _domain(card: NoteSummary) -> frozenset[str]:
     said = json.loads(card.properties)
     declared = [*properties.domains(said), *properties.values(said, "aliases", "description")]
     return _stems(" ".join([places.stem(card.path), card.title, card.tags or "", *declared]))

@@ -14,7 +14,7 @@ from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import flags, places, properties
 from kbvault.memory.rules.marks import StateMark, mark_of
 from kbvault.memory.temperature import observations
-from kbvault.memory.upkeep.upkeep import Change, Plan, Upkeep, read_if_present
+from kbvault.memory.upkeep.upkeep import Rewrite, Upkeep, UpkeepPlan, read_if_present
 from kbvault.paths import names
 from kbvault.store import spool
 from kbvault.store.files import ChangedMeanwhile, VaultDir
@@ -25,18 +25,18 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class Report:
-    changes: list[Change] = field(default_factory=list)
+class TidyReport:
+    changes: list[Rewrite] = field(default_factory=list)
     flags: list[tuple[str, str]] = field(default_factory=list)  # a path, and what needs judgement there
     failures: list[tuple[str, str]] = field(default_factory=list)
 
 
-def tidy(vault: VaultDir, *, apply: bool, now: float | None = None) -> Report:
+def tidy(vault: VaultDir, *, apply: bool, now: float | None = None) -> TidyReport:
     """Without `apply`, nothing at all is written."""
     return _Tidying(vault, apply, now or time.time()).run()
 
 
-def diff_of(change: Change) -> str:
+def diff_of(change: Rewrite) -> str:
     before = decode(change.before.data).text if change.before else ""
     old, new = (
         [line[1] + "\n" for line in LINE.finditer(text) if line[0]]
@@ -50,7 +50,8 @@ def count_as_session(vault: VaultDir, agent: str) -> None:
     """A plain folder has no spool, and is not given one."""
     with suppress(OSError, NotANote):
         records = [
-            spool.Usage(event, time.time(), spool.as_label(agent), "kb tidy") for event in ("start", "end")
+            spool.SpoolRecord(event, time.time(), spool.as_label(agent), "kb tidy")
+            for event in ("start", "end")
         ]
         spool.append(vault, spool.new_session_id(), records)
 
@@ -63,9 +64,9 @@ class _Tidying:
         self._known = observations.load(vault)
         self._marks: dict[str, StateMark] = {}
         self._trials: dict[str, float] = {}  # experimental profiles, with when they were modified
-        self._report = Report()
+        self._report = TidyReport()
 
-    def run(self) -> Report:
+    def run(self) -> TidyReport:
         entries = self._vault.walk(
             enter=lambda path: names.is_visible(path) and not names.is_platform_path(path)
         )
@@ -104,7 +105,7 @@ class _Tidying:
         if is_live_profile and properties.is_experimental(path, note):
             self._trials[path] = modified
 
-    def _carry_out(self, path: str) -> Plan | None:
+    def _carry_out(self, path: str) -> UpkeepPlan | None:
         if not self._apply:
             return self._upkeep.plan(path, self._now)
         for _ in range(_ATTEMPTS - 1):

@@ -20,24 +20,24 @@ from kbvault.store.lock import vault_lock
 from kbvault.store.settings import VaultSettings
 from kbvault.text.i18n import day_of, phrase
 from kbvault.text.normalize import name_key
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 _ARCHIVE_BYTES = MAX_NOTE_BYTES // 2  # past this, the next numbered archive is begun
 _STRAGGLER_SECONDS = 0.01
 
 
-class Change(NamedTuple):
+class Rewrite(NamedTuple):
     path: str
     before: Content | None
     after: bytes
 
 
-class Plan(NamedTuple):
-    note: Change
-    archive: Change | None = None
+class UpkeepPlan(NamedTuple):
+    note: Rewrite
+    archive: Rewrite | None = None
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Rewrite]:
         return [self.note, self.archive] if self.archive else [self.note]
 
 
@@ -49,7 +49,7 @@ class Upkeep:
         self._skips_oversized = skips_oversized
         self._settings = settings
 
-    def plan(self, path: str, now: float, due: lifetimes.Due = None) -> Plan | None:
+    def plan(self, path: str, now: float, due: lifetimes.Due = None) -> UpkeepPlan | None:
         source = read_if_present(self._vault, path)
         if source is None:
             return None
@@ -74,12 +74,12 @@ class Upkeep:
         if after == source.data:
             return None
         archive = self._addition(target, opening, leaving, source) if leaving else None
-        plan = Plan(Change(path, source, after), archive)
+        plan = UpkeepPlan(Rewrite(path, source, after), archive)
         for change in plan.changes:
             _check(change)
         return plan
 
-    def run(self, path: str, now: float, lock_seconds: float, due: lifetimes.Due = None) -> Plan | None:
+    def run(self, path: str, now: float, lock_seconds: float, due: lifetimes.Due = None) -> UpkeepPlan | None:
         """The archive is written first, so that at every instant the text is in one note or in both."""
         if self.plan(path, now, due) is None:
             return None
@@ -98,22 +98,22 @@ class Upkeep:
                 raise
             return plan
 
-    def _addition(self, path: str, opening: str, text: str, source: Content) -> Change | None:
+    def _addition(self, path: str, opening: str, text: str, source: Content) -> Rewrite | None:
         """None if a run that was cut short has already added this very text from this very file."""
         status = source.status
-        mark = f"<!-- moved {version_of(f'{status.st_ino}:{status.st_mtime_ns}:'.encode() + source.data)}"
+        mark = f"<!-- moved {content_hash(f'{status.st_ino}:{status.st_mtime_ns}:'.encode() + source.data)}"
         undated = (line for line in structure.lines_of(text) if not line.startswith("#"))
-        mark += f"-{version_of(''.join(undated).encode())[:6]} -->"
+        mark += f"-{content_hash(''.join(undated).encode())[:6]} -->"
         addition = f"{mark}\n\n{text}"
         before = read_if_present(self._vault, path)
         if before is None:
-            return Change(
+            return Rewrite(
                 path, None, NEWLINE.sub(decode(source.data).newline, f"{opening}\n{addition}").encode()
             )
         decoded = decode(before.data)
         if mark in decoded.text:
             return None
-        return Change(path, before, decoded.spliced([structure.at_end(decoded.text, addition)]))
+        return Rewrite(path, before, decoded.spliced([structure.at_end(decoded.text, addition)]))
 
     def _archive_path(self, top: str, name: str) -> str:
         """In the archive folder as the vault already spells it."""
@@ -134,7 +134,7 @@ class Upkeep:
         status = self._vault.status(path)
         return status is None or status.st_size < _ARCHIVE_BYTES
 
-    def _write(self, change: Change) -> None:
+    def _write(self, change: Rewrite) -> None:
         """A program that takes no lock may write to the old file as it is replaced: its text is kept."""
         if change.before is None:
             self._vault.write(change.path, change.after)
@@ -147,9 +147,9 @@ class Upkeep:
             with open(self._vault.open(change.path, os.O_WRONLY | os.O_APPEND), "ab") as new:
                 new.write(_added(change, late))
 
-    def _take_back(self, change: Change, written: Content) -> None:
+    def _take_back(self, change: Rewrite, written: Content) -> None:
         if change.before:
-            self._write(Change(change.path, written, change.before.data))
+            self._write(Rewrite(change.path, written, change.before.data))
         elif self._vault.read(change.path).data == written.data:
             self._vault.remove(change.path)
 
@@ -166,7 +166,7 @@ def read_if_present(vault: VaultDir, path: str) -> Content | None:
     return content
 
 
-def _added(change: Change, late: bytes) -> bytes:
+def _added(change: Rewrite, late: bytes) -> bytes:
     before = change.before.data if change.before else b""
     if late.startswith(before):
         return late[len(before) :]
@@ -180,7 +180,7 @@ def _link(path: str) -> str:
     return f"[[{path[:-3]}]]"
 
 
-def _check(change: Change) -> None:
+def _check(change: Rewrite) -> None:
     if len(change.after) > MAX_NOTE_BYTES:
         raise NotANote(f"{change.path} would be over {MAX_NOTE_BYTES:,} bytes. Split the note by hand.")
     if not names.is_note_path(change.path):

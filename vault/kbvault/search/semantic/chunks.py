@@ -6,7 +6,7 @@ _CHARACTERS_PER_TOKEN = 4
 _MAX_LABEL_CHARACTERS = 200
 
 
-def pieces_of(title: str, heading: str, text: str, tokens: int) -> list[str]:
+def chunks_of(title: str, heading: str, text: str, tokens: int) -> list[str]:
     """Each starts with where it stands. They are cut from the front, so an append changes only the last."""
     label = (title if heading in ("", title) else f"{title}: {heading}")[:_MAX_LABEL_CHARACTERS]
     rest, size = " ".join(text.split()), tokens * _CHARACTERS_PER_TOKEN
@@ -18,6 +18,6 @@ def pieces_of(title: str, heading: str, text: str, tokens: int) -> list[str]:
     return [f"{label}\n{part}" for part in (*parts, rest)]
 
 
-def key_of(piece: str) -> int:
-    digest = hashlib.sha256(piece.encode(errors="replace")).digest()
+def key_of(chunk: str) -> int:
+    digest = hashlib.sha256(chunk.encode(errors="replace")).digest()
     return int.from_bytes(digest[:8], "big", signed=True)

@@ -4,24 +4,24 @@ from collections import deque
 from pathlib import Path
 
 from kbvault.index.database import PASSAGE_BITS, Database
-from kbvault.search.semantic.chunks import key_of, pieces_of
+from kbvault.search.semantic.chunks import chunks_of, key_of
 from kbvault.search.semantic.encoder import Encoder
-from kbvault.search.semantic.model_card import Card
-from kbvault.search.semantic.vector_cache import Store
-from kbvault.search.semantic.vectors import Piece, Vectors, packed
+from kbvault.search.semantic.model_card import ModelCard
+from kbvault.search.semantic.vector_cache import VectorCache
+from kbvault.search.semantic.vectors import Chunk, Vectors, packed
 
 _NOTES_PER_STEP = 100
 
 
 class Embedder:
-    def __init__(self, database: Database, folder: Path, card: Card) -> None:
+    def __init__(self, database: Database, folder: Path, card: ModelCard) -> None:
         self.encoder = Encoder(folder, card)
         self.vectors = Vectors(len(self.encoder.query("a")))
         self._database = database
-        self._store = Store(database.path, card.digest)
+        self._store = VectorCache(database.path, card.digest)
         self._files: set[tuple[int, str]] = set()  # each note's id and version
         self._unread: list[int] = []
-        self._unembedded: deque[Piece] = deque()
+        self._unembedded: deque[Chunk] = deque()
 
     @property
     def backlog(self) -> int:
@@ -49,7 +49,7 @@ class Embedder:
             self._embed(self._unembedded[-1])
             self._unembedded.pop()
 
-    def tidy(self) -> None:
+    def prune_cache(self) -> None:
         """Forget the vectors of text that is gone. Only for when the index is whole."""
         if not self.backlog and self._store.is_cluttered(len(self.vectors)):
             self._store.keep_only(self.vectors.keys())
@@ -59,36 +59,36 @@ class Embedder:
 
     def _read(self, files: list[int]) -> None:
         last_number = (1 << PASSAGE_BITS) - 1
-        found = self._pieces(files[0] << PASSAGE_BITS, files[-1] << PASSAGE_BITS | last_number)
+        found = self._chunks(files[0] << PASSAGE_BITS, files[-1] << PASSAGE_BITS | last_number)
         wanted = set(files)
-        pieces = [piece for piece in found if piece.passage >> PASSAGE_BITS in wanted]
-        stored = self._store.get([piece.key for piece in pieces])
-        for piece in pieces:
-            if piece.key in stored:
-                self.vectors.add(piece, stored[piece.key])
+        chunks = [chunk for chunk in found if chunk.passage >> PASSAGE_BITS in wanted]
+        stored = self._store.get([chunk.key for chunk in chunks])
+        for chunk in chunks:
+            if chunk.key in stored:
+                self.vectors.add(chunk, stored[chunk.key])
             else:
-                self._unembedded.append(piece)
+                self._unembedded.append(chunk)
 
-    def _embed(self, piece: Piece) -> None:
+    def _embed(self, chunk: Chunk) -> None:
         # Another process, or the same text in another note, may have stored it meanwhile.
-        vector = self._store.get([piece.key]).get(piece.key)
+        vector = self._store.get([chunk.key]).get(chunk.key)
         if vector is None:
-            text = self._pieces(piece.passage, piece.passage).get(piece)
+            text = self._chunks(chunk.passage, chunk.passage).get(chunk)
             if text is None:
                 return  # the note has changed again
             vector = packed(self.encoder.passage(text))
-            self._store.put(piece.key, vector)
-        self.vectors.add(piece, vector)
+            self._store.put(chunk.key, vector)
+        self.vectors.add(chunk, vector)
 
-    def _pieces(self, first: int, last: int) -> dict[Piece, str]:
+    def _chunks(self, first: int, last: int) -> dict[Chunk, str]:
         rows = self._database.rows(
             "SELECT p.id, p.archived, title, heading, text, p.name_terms != '' FROM passages p "
             f"CROSS JOIN files f ON f.id = p.id >> {PASSAGE_BITS} WHERE p.id BETWEEN ? AND ?",
             (first, last),
         )
         return {
-            Piece(key_of(piece), passage, bool(archived)): piece
+            Chunk(key_of(chunk), passage, bool(archived)): chunk
             for passage, archived, title, heading, text, names_note in rows
             if names_note or text.strip()
-            for piece in pieces_of(title, heading, text, self.encoder.card.trained_tokens)
+            for chunk in chunks_of(title, heading, text, self.encoder.card.trained_tokens)
         }

@@ -12,13 +12,13 @@ import onnxruntime
 import tokenizers
 from numpy.typing import NDArray
 
-from kbvault.search.semantic.model_card import GRAPH, TOKENIZER, Card
+from kbvault.search.semantic.model_card import GRAPH, TOKENIZER, ModelCard
 
 Vector = NDArray[np.float32]
 
 
 class Encoder:
-    def __init__(self, folder: Path, card: Card) -> None:
+    def __init__(self, folder: Path, card: ModelCard) -> None:
         self.card = card
         tokenizers.set_max_threads(1)
         tokenizer = tokenizers.Tokenizer.from_file(folder / TOKENIZER)

@@ -98,7 +98,7 @@ class Engine:
         else:
             embedder.step()
         if self._is_index_whole:
-            embedder.tidy()
+            embedder.prune_cache()
         with self._state:
             self.progress = Progress(len(embedder.vectors), embedder.backlog, is_loaded=True)
             if self._closed or not (self._is_behind or embedder.backlog):

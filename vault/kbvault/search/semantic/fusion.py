@@ -8,7 +8,7 @@ from kbvault.search.query import Query
 from kbvault.search.searcher import Results, load_candidates
 
 if TYPE_CHECKING:
-    from kbvault.search.semantic.vectors import Likeness
+    from kbvault.search.semantic.vectors import Similarities
 
 DEPTH = 30  # notes taken from each side
 # On a scale from unrelated (0) to the same (1). A note with no word of the query needs this to be shown.
@@ -21,15 +21,20 @@ def closeness(cosine: float, baseline: float) -> float:
 
 
 def fuse(
-    database: Database, query: Query, found: Results, likeness: "Likeness", baseline: float, limit: int
+    database: Database,
+    query: Query,
+    found: Results,
+    similarities: "Similarities",
+    baseline: float,
+    limit: int,
 ) -> Results:
     hits = {hit.id >> PASSAGE_BITS: hit for hit in found.hits}
-    cosines = likeness.of_notes(hits)
+    cosines = similarities.of_notes(hits)
     # A phrase in quotes is a condition, which a note found by meaning alone would not meet.
     if not query.quoted or found.phrase_missing or not found.weights:
         near = {
             passage: cosine
-            for passage, cosine in likeness.best(max(DEPTH, limit)).items()
+            for passage, cosine in similarities.best(max(DEPTH, limit)).items()
             if closeness(cosine, baseline) >= _CLOSE_ENOUGH and passage >> PASSAGE_BITS not in hits
         }
         cosines |= near

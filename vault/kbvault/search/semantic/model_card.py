@@ -17,7 +17,7 @@ EXTRA_HINT = 'Run `pip install ".[hybrid]"` in a checkout of kbfleet.'
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     name: str
     digest: str  # of all that decides the vectors
     pooling: str  # "mean" or "first"
@@ -31,11 +31,11 @@ class Card:
         (folder / CARD).write_text(json.dumps({"version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
 
 
-def read_card(folder: Path) -> Card:
+def read_card(folder: Path) -> ModelCard:
     try:
         values = json.loads((folder / CARD).read_bytes())
         if values.pop("version") == FORMAT_VERSION:
-            return Card(**values)
+            return ModelCard(**values)
     except FileNotFoundError:
         raise Unavailable("its model is not installed") from None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):

@@ -12,7 +12,7 @@ from typing import Any
 from kbvault.errors import BadRequest, Unavailable, VaultError
 from kbvault.search.semantic import bert
 from kbvault.search.semantic.encoder import Encoder
-from kbvault.search.semantic.model_card import GRAPH, TOKENIZER, Card, is_folder_name
+from kbvault.search.semantic.model_card import GRAPH, TOKENIZER, ModelCard, is_folder_name
 from kbvault.search.semantic.sources import Source, source_of
 
 MAX_WEIGHT_BYTES = 2_000_000_000  # what one ONNX file can hold
@@ -28,7 +28,7 @@ _UNRELATED = (
 )
 
 
-def prepare(name: str, destination: Path) -> Card:
+def prepare(name: str, destination: Path) -> ModelCard:
     """`destination` is replaced only by a model that works."""
     source = source_of(name)
     try:
@@ -49,7 +49,7 @@ def prepare(name: str, destination: Path) -> Card:
         raise _unusable(name, f"{type(error).__name__}: {str(error)[:200]}") from None
 
 
-def _build(name: str, source: Source, folder: Path) -> Card:
+def _build(name: str, source: Source, folder: Path) -> ModelCard:
     tokenizer = source(TOKENIZER)
     if tokenizer is None:
         raise _unusable(name, f"it has no {TOKENIZER}")
@@ -71,7 +71,7 @@ def _build(name: str, source: Source, folder: Path) -> Card:
     return card
 
 
-def _describe(name: str, source: Source, config: dict[str, Any]) -> Card:
+def _describe(name: str, source: Source, config: dict[str, Any]) -> ModelCard:
     most = min(_MOST_TOKENS, config.get("max_position_embeddings", _MOST_TOKENS))
     trained = _settings(source, "sentence_bert_config.json").get("max_seq_length") or _USUAL_TOKENS
     pooling = _settings(source, "1_Pooling/config.json")
@@ -79,7 +79,7 @@ def _describe(name: str, source: Source, config: dict[str, Any]) -> Card:
     prompts = _settings(source, "config_sentence_transformers.json").get("prompts") or {}
     if not prompts and "e5" in Path(name).name.lower().split("-"):
         prompts = {"query": "query: ", "passage": "passage: "}  # that family says so only in prose
-    return Card(
+    return ModelCard(
         name=Path(name).name if is_folder_name(name) else name,
         digest="",
         pooling="first" if takes_first else "mean",
@@ -119,7 +119,7 @@ def _baseline(encoder: Encoder) -> float:
     return round(statistics.fmean(cosines), 2)
 
 
-def _digest(folder: Path, card: Card) -> str:
+def _digest(folder: Path, card: ModelCard) -> str:
     digest = hashlib.sha256(repr(replace(card, name="")).encode())
     for name in (GRAPH, TOKENIZER):
         with open(folder / name, "rb") as file:

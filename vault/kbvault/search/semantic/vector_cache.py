@@ -12,7 +12,7 @@ _SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key INTEGER PRIMARY KEY, vector B
 _SPARE_VECTORS = 100
 
 
-class Store:
+class VectorCache:
     def __init__(self, index_path: str, model_digest: str) -> None:
         stem = index_path.rsplit(".", 2)[0]
         self._database = Database(f"{stem}.{model_digest}.vectors{FORMAT_VERSION}.sqlite", _SCHEMA)

@@ -14,7 +14,7 @@ _FACTS = np.dtype([("key", np.int64), ("passage", np.int64), ("archived", np.boo
 _ROWS_PER_NOTE = 8
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     key: int
     passage: int
     archived: bool
@@ -24,7 +24,7 @@ def packed(vector: Vector) -> bytes:
     return vector.astype("<f2").tobytes()
 
 
-class Likeness:
+class Similarities:
     """The cosine of one vector with each row that a search may see."""
 
     def __init__(self, passages: NDArray[np.int64], cosines: Vector) -> None:
@@ -61,12 +61,12 @@ class Vectors:
     def __len__(self) -> int:
         return self._count
 
-    def add(self, piece: Piece, vector: bytes) -> None:
+    def add(self, chunk: Chunk, vector: bytes) -> None:
         with self._lock:
             if self._count == len(self._facts):
                 self._grow()
             self._matrix[self._count] = np.frombuffer(vector, "<f2")
-            self._facts[self._count] = piece
+            self._facts[self._count] = chunk
             self._count += 1
 
     def drop(self, files: Collection[int]) -> None:
@@ -87,13 +87,15 @@ class Vectors:
             rows = np.flatnonzero(self._files() == file)
             return unit(self._matrix[rows].sum(axis=0)) if len(rows) else None
 
-    def likeness(self, vector: Vector, files: Collection[int] | None, *, include_archived: bool) -> Likeness:
+    def similarities(
+        self, vector: Vector, files: Collection[int] | None, *, include_archived: bool
+    ) -> Similarities:
         with self._lock:
             facts = self._facts[: self._count]
             is_seen = ~facts["archived"] | include_archived
             if files is not None:
                 is_seen &= np.isin(self._files(), list(files))
-            return Likeness(facts["passage"][is_seen], (self._matrix[: self._count] @ vector)[is_seen])
+            return Similarities(facts["passage"][is_seen], (self._matrix[: self._count] @ vector)[is_seen])
 
     def _files(self) -> NDArray[np.int64]:
         passages: NDArray[np.int64] = self._facts["passage"][: self._count]

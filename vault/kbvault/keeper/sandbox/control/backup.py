@@ -14,11 +14,11 @@ from typing import IO, Any
 
 from kbvault.api.keeper import backup_format
 from kbvault.errors import NotANote
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.history.commits import MAIN, operator_author
-from kbvault.keeper.sandbox.publish.tasks import Entry
-from kbvault.keeper.sandbox.publish.usage import Use
+from kbvault.keeper.sandbox.publish.tasks import TaskRecord
+from kbvault.keeper.sandbox.publish.usage import UsageRecord
 from kbvault.keeper.sandbox.service import Keeper
 from kbvault.paths import layout, names
 from kbvault.store import policy, state_files
@@ -48,7 +48,7 @@ def write_notes(keeper: Keeper, output: IO[bytes]) -> None:
 
 
 def write_backup(keeper: Keeper, output: IO[bytes]) -> None:
-    keeper.settle()
+    keeper.catch_up()
     digests = {}
     with tarfile.open(fileobj=output, mode="w:") as tar:
         for path, content, status in _read(keeper, live_notes(keeper)):
@@ -63,7 +63,7 @@ def write_backup(keeper: Keeper, output: IO[bytes]) -> None:
                     digests[backup_format.HISTORY] = backup_format.add_member(
                         tar, backup_format.HISTORY, file
                     )
-        logs: dict[str, Iterable[Entry | Use]] = {
+        logs: dict[str, Iterable[TaskRecord | UsageRecord]] = {
             backup_format.TASKS: keeper.tasks.entries(),
             backup_format.USAGE: list(keeper.usage.records()),
         }
@@ -119,19 +119,21 @@ def load_backup(keeper: Keeper, file: IO[bytes], *, replace: bool) -> dict[str, 
             for path, name in notes.items():
                 content = content_of(name).read()
                 # Text that its history accepted is not judged by this release's stricter rules.
-                is_accepted = keeper.ledger.is_checked(path, content)
+                is_accepted = keeper.tracked.is_checked(path, content)
                 if problem := policy.note_problem(path, None if is_accepted else content):
                     left_out[path] = problem
                     continue
                 editor.put(path, content)
                 _set_time(keeper, path, members[name].mtime)
                 if hashlib.sha256(editor.read(path) or b"").hexdigest() != manifest["sha256"][name]:
-                    raise KeeperError(f"{path} did not read back as it was written.", "Retry with --replace.")
-        tasks = [Entry(**record) for record in _records(content_of(backup_format.TASKS))]
+                    raise OperationFailed(
+                        f"{path} did not read back as it was written.", "Retry with --replace."
+                    )
+        tasks = [TaskRecord(**record) for record in _records(content_of(backup_format.TASKS))]
         keeper.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
         keeper.tasks.publish()
         keeper.usage.rewrite(
-            lambda _current: [Use(**record) for record in _records(content_of(backup_format.USAGE))]
+            lambda _current: [UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))]
         )
     return {"notes": len(notes) - len(left_out), "head": manifest["head"], "left_out": left_out}
 
@@ -147,9 +149,11 @@ def _load_history(keeper: Keeper, bundle: IO[bytes] | None, head: str | None) ->
             copy.flush()
             git.run("fetch", "--quiet", "--no-write-fetch-head", copy.name, f"+{MAIN}:{MAIN}")
         if keeper.history.head() != head:
-            raise KeeperError("The restored history does not end where the backup says.", "Use another copy.")
+            raise OperationFailed(
+                "The restored history does not end where the backup says.", "Use another copy."
+            )
         keeper.history.compact()
-    keeper.ledger.reload()
+    keeper.tracked.reload()
     keeper.recorder.keep_under_cap(even_if_unchanged=True)
     keeper.pending.want_sweep()
 
@@ -175,5 +179,5 @@ def _read(keeper: Keeper, paths: Iterable[str]) -> Iterator[tuple[str, bytes, os
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, NotANote):
             content, status = keeper.vault.read(path)
-            if keeper.ledger.is_checked(path, content) or not policy.content_problem(content):
+            if keeper.tracked.is_checked(path, content) or not policy.content_problem(content):
                 yield path, content, status

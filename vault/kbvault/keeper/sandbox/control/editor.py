@@ -7,7 +7,7 @@ from contextlib import suppress
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import modes
 from kbvault.keeper.sandbox.history.commits import Author
-from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.store.files import VaultDir, is_absent, split
 from kbvault.store.git import blob_id
 
@@ -15,9 +15,9 @@ from kbvault.store.git import blob_id
 class Editor:
     """Get one from `Keeper.editing`. Failures are `OSError`."""
 
-    def __init__(self, vault: VaultDir, ledger: Ledger, author: Author) -> None:
+    def __init__(self, vault: VaultDir, tracked: TrackedNotes, author: Author) -> None:
         self._vault = vault
-        self._ledger = ledger
+        self._tracked = tracked
         self._author = author
         self.announced: list[tuple[str, str | None]] = []
 
@@ -35,7 +35,7 @@ class Editor:
     def put(self, path: str, content: bytes | None) -> None:
         """Write a note, or remove it when `content` is None."""
         key = (path, None if content is None else blob_id(content))
-        self._ledger.expected[key] = self._author
+        self._tracked.expected[key] = self._author
         self.announced.append(key)
         if content is None:
             with suppress(FileNotFoundError):
@@ -52,6 +52,6 @@ class Editor:
         """Move a note or a folder in one step. `blobs` has the blob of each note in it, by its old path."""
         for path, blob in blobs.items():
             for key in ((path, None), (new + path.removeprefix(old), blob)):
-                self._ledger.expected[key] = self._author
+                self._tracked.expected[key] = self._author
                 self.announced.append(key)
         self._vault.rename(old, new)

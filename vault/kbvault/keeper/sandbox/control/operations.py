@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.keeper.filesystem.prepare import prepare_vault
 from kbvault.keeper.sandbox.control import backup, purge, sync
 from kbvault.keeper.sandbox.control.editor import Editor
@@ -15,7 +15,7 @@ from kbvault.keeper.sandbox.history import recovery, retention, revert
 from kbvault.keeper.sandbox.history.commits import operator_author
 from kbvault.keeper.sandbox.history.preview import Preview
 from kbvault.keeper.sandbox.publish.status import status_of
-from kbvault.keeper.sandbox.publish.tasks import Entry
+from kbvault.keeper.sandbox.publish.tasks import TaskRecord
 from kbvault.keeper.sandbox.service import Keeper
 from kbvault.store import policy, state_files
 
@@ -29,7 +29,7 @@ def status(keeper: Keeper, exchange: Exchange) -> None:
 
 def log(keeper: Keeper, exchange: Exchange) -> None:
     asked = exchange.arguments()
-    keeper.settle()
+    keeper.catch_up()
     commits = keeper.history.log(
         path=asked.get("path", ""),
         since=asked.get("since"),
@@ -47,7 +47,7 @@ def log(keeper: Keeper, exchange: Exchange) -> None:
 def diff(keeper: Keeper, exchange: Exchange) -> None:
     """From one point to another, or to now. With no first point, the latest change."""
     asked = exchange.arguments()
-    keeper.settle()
+    keeper.catch_up()
     history, path = keeper.history, asked.get("path", "")
     end = history.head() if asked.get("until") is None else history.commit_at(asked["until"])
     if asked.get("since") is not None:
@@ -95,7 +95,7 @@ def restore(keeper: Keeper, exchange: Exchange) -> None:
 
 def prune(keeper: Keeper, exchange: Exchange) -> None:
     before = exchange.arguments()["before"]
-    keeper.settle()
+    keeper.catch_up()
     folded = retention.forget_before(keeper.history, before)
     keeper.recorder.keep_under_cap(even_if_unchanged=True)
     keeper.pending.want_sweep()
@@ -103,7 +103,7 @@ def prune(keeper: Keeper, exchange: Exchange) -> None:
 
 
 def quarantine(keeper: Keeper, exchange: Exchange) -> None:
-    keeper.settle()
+    keeper.catch_up()
     keeper.quarantine.store_held()
     exchange.reply([asdict(item) for item in keeper.quarantine.items()])
 
@@ -129,18 +129,18 @@ def release(keeper: Keeper, exchange: Exchange) -> None:
             raise Refused(f"{path} exists.", "Choose another path with --as, or pass --replace.")
         if problem := policy.note_problem(path, content):
             with keeper.guard.lock:
-                keeper.ledger.release(path, content)
+                keeper.tracked.release(path, content)
         editor.put(path, content)
     keeper.quarantine.delete(item.id)
     exchange.reply({"path": path, "exempt_from": problem})
 
 
 def task(keeper: Keeper, exchange: Exchange) -> None:
-    entry, is_new = keeper.tasks.add(Entry(**exchange.arguments(), time=int(time.time())))
+    entry, is_new = keeper.tasks.add(TaskRecord(**exchange.arguments(), time=int(time.time())))
     try:
         keeper.tasks.publish()
     except OSError as error:
-        raise KeeperError(
+        raise OperationFailed(
             f"The task is recorded, but its note cannot be written yet: {error.strerror}.",
             "The keeper writes it as soon as it can.",
         ) from None
@@ -157,7 +157,7 @@ def usage(keeper: Keeper, exchange: Exchange) -> None:
 
 def notes(keeper: Keeper, exchange: Exchange) -> None:
     """All notes, the platform's too, as a tar archive."""
-    keeper.settle()
+    keeper.catch_up()
     exchange.reply(None)
     backup.write_notes(keeper, exchange.writer)
 
@@ -185,7 +185,7 @@ def backup_done(keeper: Keeper, exchange: Exchange) -> None:
 
 
 def _is_exempt(keeper: Keeper, editor: Editor, path: str) -> bool:
-    return keeper.ledger.is_released(path) and keeper.ledger.is_released(path, editor.read(path) or b"")
+    return keeper.tracked.is_released(path) and keeper.tracked.is_released(path, editor.read(path) or b"")
 
 
 OPERATIONS: dict[str, Callable[[Keeper, Exchange], None]] = {

@@ -26,7 +26,7 @@ def purge(keeper: Keeper, exchange: Exchange) -> None:
     with keeper.editing(operator_author("Purge"), insist=True) as editor, keeper.guard.lock:
         counts = _purge_path(keeper, editor, scope) if scope else _purge_text(keeper, editor, text)
         _purge_unrecorded(keeper, scope, text.encode())
-        keeper.ledger.reload()
+        keeper.tracked.reload()
         keeper.recorder.keep_under_cap()
     exchange.reply(counts)
 
@@ -38,7 +38,7 @@ def _purge_path(keeper: Keeper, editor: Editor, scope: str) -> dict[str, int]:
     notes = [path for path in (*backup.live_notes(keeper), *trashed_notes(keeper.vault)) if is_purged(path)]
     for path in notes:
         editor.put(path, None)
-    keeper.settle()
+    keeper.catch_up()
     return {
         "notes": len(notes),
         "versions": retention.purge_path(keeper.history, is_purged),
@@ -53,7 +53,7 @@ def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
         if (content := editor.read(path)) and secret in content:
             editor.put(path, content.replace(secret, retention.REDACTED))
             notes += 1
-    keeper.settle()
+    keeper.catch_up()
     keeper.usage.collect()
     keeper.usage.rewrite(lambda uses: [use._replace(query=use.query.replace(text, mark)) for use in uses])
     keeper.tasks.rewrite(
@@ -72,7 +72,7 @@ def _purge_text(keeper: Keeper, editor: Editor, text: str) -> dict[str, int]:
 
 def _purge_unrecorded(keeper: Keeper, scope: str, secret: bytes) -> None:
     """The copies of notes that are in the vault have followed them. One that waits for room has not."""
-    unrecorded = keeper.ledger.unrecorded
+    unrecorded = keeper.tracked.unrecorded
     for path in list(unrecorded.blobs):
         if scope and is_within(path, scope):
             unrecorded.drop(path)

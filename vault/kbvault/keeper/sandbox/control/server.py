@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kbvault.errors import VaultError
 from kbvault.keeper import relay
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.keeper.sandbox.control.exchange import Exchange
 from kbvault.keeper.sandbox.control.operations import OPERATIONS
 from kbvault.keeper.sandbox.service import Keeper
@@ -23,7 +23,7 @@ _MOST_AT_ONCE = 32
 _SILENCE_SECONDS = 300.0
 
 
-class Control:
+class ControlServer:
     def __init__(self, keeper: Keeper, path: Path) -> None:
         self._keeper = keeper
         self._path = path
@@ -79,13 +79,13 @@ class Control:
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
             hint = f"Read `journalctl -u kb-keeper@{self._keeper.workspace.name}` on the host."
             what = f"The keeper failed: {type(error).__name__}: {error}."
-            exchange.fail(KeeperError(what, "Make room, then retry." if full else hint))
+            exchange.fail(OperationFailed(what, "Make room, then retry." if full else hint))
 
     @contextmanager
     def _place_for_person(self) -> Iterator[None]:
         """People share a part of the places, so that they can never shut the operator out."""
         if not self._people_places.acquire(blocking=False):
-            raise KeeperError("Too many syncs of this vault are running.", "Try again in a moment.")
+            raise OperationFailed("Too many syncs of this vault are running.", "Try again in a moment.")
         try:
             yield
         finally:

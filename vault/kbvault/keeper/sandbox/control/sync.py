@@ -40,7 +40,7 @@ def heads(keeper: Keeper, exchange: Exchange) -> None:
     # Hurrying costs a fresh deletion its author's claim, so a sync that keeps polling does not ask for it.
     asked = exchange.arguments()
     if asked.get("hurry"):
-        keeper.settle()
+        keeper.catch_up()
     reply = {"main": keeper.history.head(), "platform": _platform_head(keeper), "full": keeper.recorder.full}
     exchange.reply(reply | _answers(keeper, asked))
 

@@ -12,12 +12,12 @@ from kbvault.api.keeper.workspace import Timings
 from kbvault.errors import VaultError
 from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.guard.inspector import Inspector
-from kbvault.keeper.sandbox.guard.pending import Pending, Trace
+from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths
 from kbvault.keeper.sandbox.history.recorder import Recorder
-from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.paths import layout
 from kbvault.store import policy
-from kbvault.store.files import VaultDir, is_absent, patiently
+from kbvault.store.files import VaultDir, is_absent, retry_on_eagain
 
 log = logging.getLogger(__name__)
 _SWEEP_STEP = 100
@@ -30,15 +30,15 @@ class Guard:
         self,
         vault: VaultDir,
         timings: Timings,
-        pending: Pending,
-        ledger: Ledger,
+        pending: PendingPaths,
+        tracked: TrackedNotes,
         inspector: Inspector,
         recorder: Recorder,
     ) -> None:
         self._vault = vault
         self._timings = timings
         self._pending = pending
-        self._ledger = ledger
+        self._tracked = tracked
         self._inspector = inspector
         self._recorder = recorder
         self._sweep: Generator[None, None, None] | None = None
@@ -77,18 +77,18 @@ class Guard:
                     self._inspect(path, hurry=True)
         self._recorder.flush()
 
-    def _inspect(self, path: str, *, hurry: bool = False, trace: Trace | None = None) -> None:
-        from_sweep = trace is not None
-        if (trace := trace or self._pending.get(path)) is None:
+    def _inspect(self, path: str, *, hurry: bool = False, path_events: PathEvents | None = None) -> None:
+        from_sweep = path_events is not None
+        if (path_events := path_events or self._pending.get(path)) is None:
             return
         if hurry and self._recorder.busy:
             self._recorder.flush()
-        trace.due = float("inf")
+        path_events.due = float("inf")
         try:
             if hurry:
-                again = patiently(partial(self._inspector.inspect, path, trace, hurry=True))
+                again = retry_on_eagain(partial(self._inspector.inspect, path, path_events, hurry=True))
             else:
-                again = self._inspector.inspect(path, trace, hurry=False)
+                again = self._inspector.inspect(path, path_events, hurry=False)
         except BlockingIOError:
             again = _RECALL_PAUSE
         except (OSError, VaultError) as error:
@@ -99,11 +99,11 @@ class Guard:
         with self._pending.lock:
             if again is not None:
                 if from_sweep:
-                    trace = self._pending.mark(path)
-                trace.due = min(trace.due, time.monotonic() + again)
-            elif trace.due != float("inf"):
+                    path_events = self._pending.mark(path)
+                path_events.due = min(path_events.due, time.monotonic() + again)
+            elif path_events.due != float("inf"):
                 # It changed again during the inspection.
-                trace.first = time.monotonic()
+                path_events.first = time.monotonic()
             elif not from_sweep:
                 self._pending.drop(path)
 
@@ -119,7 +119,7 @@ class Guard:
     def _sweeping(self) -> Generator[None, None, None]:
         """Compare every entry with the ledger, pausing after each so that fresh events go first."""
         started, gaps = time.monotonic(), self._pending.gaps
-        unseen = {*self._ledger.blobs, *self._ledger.stamps, *self._ledger.unrecorded.blobs}
+        unseen = {*self._tracked.blobs, *self._tracked.stamps, *self._tracked.unrecorded.blobs}
         everything = itertools.chain(
             tree.walk(self._vault, "", self._inspector.may_stay),
             tree.entries(self._vault, layout.SPOOL_FOLDER),
@@ -127,7 +127,7 @@ class Guard:
         for path, status in everything:
             unseen.discard(path)
             if path not in policy.PLATFORM_FOLDERS and not (
-                stat.S_ISREG(status.st_mode) and self._ledger.is_unchanged(path, status)
+                stat.S_ISREG(status.st_mode) and self._tracked.is_unchanged(path, status)
             ):
                 self._inspect_unless_pending(path)
             yield
@@ -143,4 +143,4 @@ class Guard:
 
     def _inspect_unless_pending(self, path: str) -> None:
         if self._pending.get(path) is None:
-            self._inspect(path, trace=Trace(first=time.monotonic(), due=0.0))
+            self._inspect(path, path_events=PathEvents(first=time.monotonic(), due=0.0))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import modes, tree
-from kbvault.keeper.sandbox.guard.pending import Pending, Snapshot, Trace
+from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snapshot
 from kbvault.keeper.sandbox.guard.quarantine import LARGEST_ITEM, Quarantine
 from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author
-from kbvault.keeper.sandbox.history.tracked import Ledger
+from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.paths import layout
 from kbvault.store import policy, spool
@@ -31,8 +31,8 @@ class Inspector:
         workspace: Workspace,
         vault: VaultDir,
         timings: Timings,
-        pending: Pending,
-        ledger: Ledger,
+        pending: PendingPaths,
+        tracked: TrackedNotes,
         quarantine: Quarantine,
         drain_events: Callable[[], bool],
     ) -> None:
@@ -40,82 +40,86 @@ class Inspector:
         self._vault = vault
         self._timings = timings
         self._pending = pending
-        self._ledger = ledger
+        self._tracked = tracked
         self._quarantine = quarantine
         self._drain_events = drain_events
 
-    def inspect(self, path: str, trace: Trace, *, hurry: bool) -> float | None:
-        if trace.moved_away:
-            trace.moved_away = False
-            for note in self._ledger.paths.below(path):
+    def inspect(self, path: str, path_events: PathEvents, *, hurry: bool) -> float | None:
+        if path_events.moved_away:
+            path_events.moved_away = False
+            for note in self._tracked.paths.below(path):
                 self._pending.mark(note)
-        serial = trace.serial
+        serial = path_events.serial
         status = self._vault.status(path)
         if status is None:
             return (
                 self._put_back(path, path)
-                if path in self._ledger.taken
-                else self._absent(path, trace, serial)
+                if path in self._tracked.taken
+                else self._absent(path, path_events, serial)
             )
         if path == layout.LOCK_FILE:
             return self._empty_lock(status)
         if split(path)[0] == layout.SPOOL_FOLDER:
             return self._spool_file(path, status)
         if stat.S_ISDIR(status.st_mode):
-            return self._folder(path, status, trace, serial)
+            return self._folder(path, status, path_events, serial)
         if not stat.S_ISREG(status.st_mode):
             return self._expel(path, status, "a link" if stat.S_ISLNK(status.st_mode) else "not a plain file")
         if status.st_nlink > 1:
             self._pending.want_sweep()
-            if not self._ledger.stamps.get(path, "").startswith(f"{status.st_ino}:"):
-                return self._hard_link(path, status, trace)
+            if not self._tracked.stamps.get(path, "").startswith(f"{status.st_ino}:"):
+                return self._hard_link(path, status, path_events)
         problem = policy.path_problem(path)
-        if problem and not self._ledger.is_released(path) and not self._ledger.has_note(path):
-            return self._not_a_note(path, status, trace, problem)
-        return self._note(path, status, trace, hurry)
+        if problem and not self._tracked.is_released(path) and not self._tracked.has_note(path):
+            return self._not_a_note(path, status, path_events, problem)
+        return self._note(path, status, path_events, hurry)
 
     def may_stay(self, folder: str) -> bool:
         """Whether a folder is allowed, or holds notes accepted under an earlier release's rules."""
-        return not policy.folder_problem(folder) or self._ledger.paths.has_any_below(folder)
+        return not policy.folder_problem(folder) or self._tracked.paths.has_any_below(folder)
 
-    def _absent(self, path: str, trace: Trace, serial: int) -> float | None:
-        if self._ledger.has_note(path) or trace.earlier or trace.snapshot:
-            if self._ledger.busy:
+    def _absent(self, path: str, path_events: PathEvents, serial: int) -> float | None:
+        if self._tracked.has_note(path) or path_events.earlier or path_events.snapshot:
+            if self._tracked.busy:
                 return _HISTORY_BUSY_SECONDS
             self._drain_events()
         with self._pending.lock:
-            if (self._pending.get(path) or trace) is not trace:
+            if (self._pending.get(path) or path_events) is not path_events:
                 return DONE
-            is_current, author = trace.serial == serial, MIXED if trace.mixed else UNKNOWN
+            is_current, author = path_events.serial == serial, MIXED if path_events.mixed else UNKNOWN
             if is_current:
-                trace.set_aside()  # its folder was moved, which raises no event of the note's own
-                trace.start_afresh()
-            earlier = self._pending.take_earlier(trace)
+                path_events.set_aside()  # its folder was moved, which raises no event of the note's own
+                path_events.start_afresh()
+            earlier = self._pending.take_earlier(path_events)
         if self._record_earlier(path, earlier):
             author = MIXED
-            self._doubt_next(trace)
+            self._doubt_next(path_events)
         if not is_current:
             return self._timings.quiet
-        self._ledger.record(path, None, author)
+        self._tracked.record(path, None, author)
         return DONE
 
-    def _folder(self, path: str, status: os.stat_result, trace: Trace, serial: int) -> float | None:
+    def _folder(
+        self, path: str, status: os.stat_result, path_events: PathEvents, serial: int
+    ) -> float | None:
         if not self.may_stay(path):
             return self._expel(path, status, policy.folder_problem(path) or "")
         self._repair(path, status, modes.FOLDER_MODE)
-        self._ledger.set_taken(path, False)
-        return self._absent(path, trace, serial)
+        self._tracked.set_taken(path, False)
+        return self._absent(path, path_events, serial)
 
-    def _hard_link(self, path: str, status: os.stat_result, trace: Trace) -> float | None:
+    def _hard_link(self, path: str, status: os.stat_result, path_events: PathEvents) -> float | None:
         # Of two new names for one file, the one that was written to is the note: it waits its turn.
-        if trace.written and not trace.link_seen:
-            trace.link_seen = True
+        if path_events.written and not path_events.link_seen:
+            path_events.link_seen = True
             return self._timings.quiet * 2
         return self._expel(path, status, "a hard link")
 
-    def _not_a_note(self, path: str, status: os.stat_result, trace: Trace, problem: str) -> float | None:
+    def _not_a_note(
+        self, path: str, status: os.stat_result, path_events: PathEvents, problem: str
+    ) -> float | None:
         # The change time is for a keeper that restarts often; the trace, for a guest that keeps touching.
-        age = max(time.monotonic() - trace.first, time.time() - status.st_ctime)
+        age = max(time.monotonic() - path_events.first, time.time() - status.st_ctime)
         remaining = policy.grace_period(path, self._timings) - age
         if remaining > 0:
             if status.st_mode & ~0o666 & 0o7777:
@@ -126,16 +130,16 @@ class Inspector:
             return DONE
         return self._expel(path, status, problem)
 
-    def _note(self, path: str, status: os.stat_result, trace: Trace, hurry: bool) -> float | None:
-        serial = trace.serial
+    def _note(self, path: str, status: os.stat_result, path_events: PathEvents, hurry: bool) -> float | None:
+        serial = path_events.serial
         folder, name = split(path)
         try:
             with self._vault.folder(folder) as parent:
                 if not status.st_mode & stat.S_IRUSR:
                     tree.unlock(parent, name)
-                is_known = self._ledger.is_released(path) or self._ledger.has_note(path)
+                is_known = self._tracked.is_released(path) or self._tracked.has_note(path)
                 content, opened = read_at(parent, name, LARGEST_ITEM if is_known else MAX_NOTE_BYTES)
-                is_new = trace.created and tree.is_born_after(parent, name, trace.born_after)
+                is_new = path_events.created and tree.is_born_after(parent, name, path_events.born_after)
                 if is_new:
                     tree.await_events(parent)
         except NotANote:
@@ -145,62 +149,66 @@ class Inspector:
             return 0.0
         status = opened
         problem = self._problem(path, content)
-        if problem and not self._ledger.is_released(path, content):
+        if problem and not self._tracked.is_released(path, content):
             return self._expel(path, status, problem)
         self._repair(path, status, modes.NOTE_MODE)
-        if path in self._ledger.taken:
+        if path in self._tracked.taken:
             # An agent found the note missing and began it anew, which must not cost the old text.
-            is_ours = self._ledger.is_checked(path, content) or self._ledger.is_expected(path, content)
+            is_ours = self._tracked.is_checked(path, content) or self._tracked.is_expected(path, content)
             if self._put_back(path, path if is_ours else f"{path[:-3]} (recovered).md"):
                 return _VAULT_FULL_SECONDS
         if not problem and not policy.is_trash(path):
-            return self._record(path, Content(content, status), trace, serial, is_new=is_new, hurry=hurry)
-        self._ledger.checked(path, status)
+            return self._record(
+                path, Content(content, status), path_events, serial, is_new=is_new, hurry=hurry
+            )
+        self._tracked.checked(path, status)
         return DONE
 
     def _problem(self, path: str, content: bytes) -> str | None:
         """What the history has accepted stays, even under a later release's stricter rules."""
-        if self._ledger.is_checked(path, content):
+        if self._tracked.is_checked(path, content):
             return None
         if problem := policy.path_problem(path):
             return problem
         problem = policy.content_problem(content)
         if (
             problem
-            and not self._ledger.is_released(path, content)
-            and self._ledger.was_accepted(path, content)
+            and not self._tracked.is_released(path, content)
+            and self._tracked.was_accepted(path, content)
         ):
             return None
         return problem
 
     def _record(
-        self, path: str, read: Content, trace: Trace, serial: int, *, is_new: bool, hurry: bool
+        self, path: str, read: Content, path_events: PathEvents, serial: int, *, is_new: bool, hurry: bool
     ) -> float | None:
         content, status = read
         # An edit that came in while we were reading must count against the evidence.
         complete = self._drain_events()
-        if self._ledger.busy and (trace.earlier or not self._ledger.is_checked(path, content)):
+        if self._tracked.busy and (path_events.earlier or not self._tracked.is_checked(path, content)):
             return _HISTORY_BUSY_SECONDS
         with self._pending.lock:
-            if (self._pending.get(path) or trace) is not trace:
+            if (self._pending.get(path) or path_events) is not path_events:
                 return DONE  # a sweep got here first; the file's own events know more about its author
-            is_current = trace.serial == serial
-            can_wait = not hurry and time.monotonic() < trace.first + self._timings.open_file
+            is_current = path_events.serial == serial
+            can_wait = not hurry and time.monotonic() < path_events.first + self._timings.open_file
             # Once it has changed again, what we read cannot be put in order among the snapshots.
-            waits = (can_wait and (trace.writing or not is_current)) or (trace.earlier and not is_current)
-            proven = complete and is_current and is_new and trace.written_by_owner
-            author = self._author(Snapshot(content, status.st_uid if proven else None, trace.mixed))
+            waits = (can_wait and (path_events.writing or not is_current)) or (
+                path_events.earlier and not is_current
+            )
+            proven = complete and is_current and is_new and path_events.written_by_owner
+            author = self._author(Snapshot(content, status.st_uid if proven else None, path_events.mixed))
             if is_current and not waits:
-                trace.start_afresh()
-            earlier = self._pending.take_earlier(trace)
+                path_events.start_afresh()
+            earlier = self._pending.take_earlier(path_events)
         if waits:
             if self._record_earlier(path, earlier):
-                self._doubt_next(trace)
+                self._doubt_next(path_events)
             return self._timings.quiet
         if self._record_earlier(path, earlier, author):
             author = MIXED
-        self._ledger.record(path, content, author)
-        self._ledger.checked(path, status)
+        self._tracked.record(path, content, author)
+        self._tracked.checked(path, status)
         return DONE
 
     def _record_earlier(self, path: str, earlier: list[Snapshot], following: Author | None = None) -> bool:
@@ -219,47 +227,47 @@ class Inspector:
             else:
                 is_last_lost, following = True, None
         for content, author in reversed(versions):
-            self._ledger.record(path, content, author)
+            self._tracked.record(path, content, author)
         return is_last_lost
 
-    def _doubt_next(self, trace: Trace) -> None:
+    def _doubt_next(self, path_events: PathEvents) -> None:
         """The version that follows a lost one holds that one's lines too."""
         with self._pending.lock:
-            if trace.earlier:
-                trace.earlier[0] = trace.earlier[0]._replace(mixed=True)
+            if path_events.earlier:
+                path_events.earlier[0] = path_events.earlier[0]._replace(mixed=True)
             else:
-                trace.unseen_writer = True
+                path_events.unseen_writer = True
 
     def _author(self, snapshot: Snapshot) -> Author:
         if snapshot.mixed:
             return MIXED
-        return UNKNOWN if snapshot.uid is None else self._ledger.proven_author(snapshot.uid)
+        return UNKNOWN if snapshot.uid is None else self._tracked.proven_author(snapshot.uid)
 
     def _expel(self, path: str, status: os.stat_result, reason: str) -> float | None:
         # Spoiling a note must not be a way to make it vanish, or to undo the writes just before.
-        if trace := self._pending.get(path):
-            if trace.snapshot:
+        if path_events := self._pending.get(path):
+            if path_events.snapshot:
                 self._drain_events()  # the edit that spoilt it may be news to the watcher
-            self._record_earlier(path, self._pending.take_earlier(trace))
-        self._ledger.set_taken(path, self._ledger.has_note(path))
+            self._record_earlier(path, self._pending.take_earlier(path_events))
+        self._tracked.set_taken(path, self._tracked.has_note(path))
         try:
             self._quarantine.take(path, status, reason, self._workspace.agent_with(status.st_uid) or "")
         except OSError:
-            self._ledger.set_taken(path, False)
+            self._tracked.set_taken(path, False)
             raise
-        self._ledger.stamps.pop(path, None)
-        return self._put_back(path, path) if path in self._ledger.taken else DONE
+        self._tracked.stamps.pop(path, None)
+        return self._put_back(path, path) if path in self._tracked.taken else DONE
 
     def _put_back(self, path: str, place: str) -> float:
         """Write a note's last good version at `place`, if that is free. Not 0 when it must be tried again."""
-        last = self._ledger.last_version(path)
+        last = self._tracked.last_version(path)
         try:
             if last is not None and self._vault.status(place) is None:
                 self._write_making_room(place, last)
         except OSError as error:
             if not is_absent(error):
                 return _VAULT_FULL_SECONDS
-        self._ledger.set_taken(path, False)
+        self._tracked.set_taken(path, False)
         return 0.0
 
     def _write_making_room(self, path: str, content: bytes) -> None:

@@ -23,7 +23,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(slots=True)
-class Trace:
+class PathEvents:
     """What happened at one path since it was last inspected."""
 
     first: float
@@ -80,7 +80,7 @@ class Trace:
         if not mask & (inotify.ATTRIB | inotify.CLOSE_WRITE):
             self.serial += 1
 
-    def inherit(self, other: "Trace") -> None:
+    def inherit(self, other: "PathEvents") -> None:
         self.created, self.sealed, self.closes = other.created, other.sealed, other.closes
         self.writing, self.written, self.born_after = other.writing, other.written, other.born_after
 
@@ -98,12 +98,12 @@ class Trace:
         self.snapshot = None
 
 
-class Pending:
+class PendingPaths:
     """Shared by the watcher, which adds, and the guard, which takes. Hold `lock` to use a trace."""
 
     def __init__(self, timings: Timings) -> None:
         self._timings = timings
-        self._traces: dict[str, Trace] = {}
+        self._by_path: dict[str, PathEvents] = {}
         self._snapshot_bytes = 0
         self.lock = threading.RLock()
         self.changed = threading.Event()
@@ -113,54 +113,57 @@ class Pending:
         self.gaps_swept = 0
 
     def __len__(self) -> int:
-        return len(self._traces)
+        return len(self._by_path)
 
-    def get(self, path: str) -> Trace | None:
-        return self._traces.get(path)
+    def get(self, path: str) -> PathEvents | None:
+        return self._by_path.get(path)
 
-    def mark(self, path: str) -> Trace:
+    def mark(self, path: str) -> PathEvents:
         now = time.monotonic()
         with self.lock:
-            trace = self._traces.get(path)
-            if trace is None:
-                trace = Trace(
+            path_events = self._by_path.get(path)
+            if path_events is None:
+                path_events = PathEvents(
                     first=now, due=now + self._timings.quiet, after_gap=self.gaps != self.gaps_swept
                 )
-                if len(self._traces) < MOST_PATHS:
-                    self._traces[path] = trace
+                if len(self._by_path) < MOST_PATHS:
+                    self._by_path[path] = path_events
                 else:
                     self.sweep_wanted = True
                     self.gaps += 1
-            elif now < trace.first + self._timings.overdue:
-                trace.due = min(now + self._timings.quiet, trace.first + self._timings.overdue)
+            elif now < path_events.first + self._timings.overdue:
+                path_events.due = min(now + self._timings.quiet, path_events.first + self._timings.overdue)
             else:
                 # Writing without pause must not put the inspection off for ever.
-                trace.due = min(trace.due, now + self._timings.quiet)
+                path_events.due = min(path_events.due, now + self._timings.quiet)
         self.changed.set()
-        return trace
+        return path_events
 
     def drop(self, path: str) -> None:
         with self.lock:
-            if trace := self._traces.pop(path, None):
-                self._snapshot_bytes -= trace.snapshot_bytes
+            if path_events := self._by_path.pop(path, None):
+                self._snapshot_bytes -= path_events.snapshot_bytes
 
     def has_room_for(self, size: int) -> bool:
         return self._snapshot_bytes + size + _COST_OF_A_SNAPSHOT <= MOST_SNAPSHOT_BYTES
 
-    def add_snapshot(self, path: str, trace: Trace, snapshot: Snapshot) -> None:
+    def add_snapshot(self, path: str, path_events: PathEvents, snapshot: Snapshot) -> None:
         with self.lock:
-            if self._traces.get(path) is trace and self.has_room_for(len(snapshot.content or b"")):
-                trace.snapshot = snapshot
-                self._count(trace, _cost(snapshot))
+            if self._by_path.get(path) is path_events and self.has_room_for(len(snapshot.content or b"")):
+                path_events.snapshot = snapshot
+                self._count(path_events, _cost(snapshot))
 
-    def take_earlier(self, trace: Trace) -> list[Snapshot]:
+    def take_earlier(self, path_events: PathEvents) -> list[Snapshot]:
         with self.lock:
-            earlier, trace.earlier = trace.earlier, []
-            self._count(trace, (_cost(trace.snapshot) if trace.snapshot else 0) - trace.snapshot_bytes)
+            earlier, path_events.earlier = path_events.earlier, []
+            self._count(
+                path_events,
+                (_cost(path_events.snapshot) if path_events.snapshot else 0) - path_events.snapshot_bytes,
+            )
         return earlier
 
-    def _count(self, trace: Trace, size: int) -> None:
-        trace.snapshot_bytes += size
+    def _count(self, path_events: PathEvents, size: int) -> None:
+        path_events.snapshot_bytes += size
         self._snapshot_bytes += size
 
     def want_sweep(self) -> None:
@@ -171,17 +174,17 @@ class Pending:
         """Events were lost, so nothing that waits is known to be one writer's."""
         with self.lock:
             self.gaps += 1
-            for trace in self._traces.values():
-                trace.unseen_writer |= trace.created
-                trace.created, trace.after_gap = False, True
+            for path_events in self._by_path.values():
+                path_events.unseen_writer |= path_events.created
+                path_events.created, path_events.after_gap = False, True
 
     def due(self, until: float) -> list[str]:
         with self.lock:
-            return [path for path, trace in self._traces.items() if trace.due <= until]
+            return [path for path, path_events in self._by_path.items() if path_events.due <= until]
 
     def next_due(self) -> float:
         with self.lock:
-            return min((trace.due for trace in self._traces.values()), default=float("inf"))
+            return min((path_events.due for path_events in self._by_path.values()), default=float("inf"))
 
 
 def _cost(snapshot: Snapshot) -> int:

@@ -20,7 +20,7 @@ from kbvault.keeper.errors import Refused
 from kbvault.keeper.filesystem import tree
 from kbvault.paths import layout
 from kbvault.store import state_files
-from kbvault.store.files import VaultDir, patiently, split
+from kbvault.store.files import VaultDir, retry_on_eagain, split
 
 log = logging.getLogger(__name__)
 HOLD_FOLDER = f"{layout.PLATFORM_STATE}/hold"
@@ -33,7 +33,7 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 @dataclass
-class Item:
+class QuarantinedItem:
     id: str
     time: int
     path: str
@@ -56,8 +56,10 @@ class Quarantine:
         self.cap = cap
         folder.mkdir(exist_ok=True)
         records = (state_files.load(path) for path in folder.glob("*.item"))
-        items = sorted((Item(**record) for record in records if record), key=lambda item: item.time)
-        self._taken: dict[str, Item] = {}  # held in the vault, and not yet copied out
+        items = sorted(
+            (QuarantinedItem(**record) for record in records if record), key=lambda item: item.time
+        )
+        self._taken: dict[str, QuarantinedItem] = {}  # held in the vault, and not yet copied out
         self._items = {item.id: item for item in items}
         self.size = sum(item.size + _ITEM_OVERHEAD for item in items)
         self.dropped = {"count": 0, "time": 0, **state_files.load(folder / "dropped.json")}
@@ -105,11 +107,11 @@ class Quarantine:
                 state_files.save(self._folder / "dropped.json", self.dropped)
         return done
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[QuarantinedItem]:
         with self._lock:
             return sorted(self._items.values(), key=lambda item: item.time)
 
-    def find(self, item_id: str) -> tuple[Item, bytes]:
+    def find(self, item_id: str) -> tuple[QuarantinedItem, bytes]:
         self.store_held()
         with self._lock:
             if item_id not in self._items:
@@ -126,7 +128,7 @@ class Quarantine:
                 for suffix in ("data", "item"):
                     (self._folder / f"{item_id}.{suffix}").unlink(missing_ok=True)
 
-    def _clear(self, path: str, status: os.stat_result, held_name: str, item: Item | None) -> None:
+    def _clear(self, path: str, status: os.stat_result, held_name: str, item: QuarantinedItem | None) -> None:
         folder, name = split(path)
         with self._vault.folder(folder) as parent, self._vault.folder(HOLD_FOLDER) as hold:
             if not status.st_mode & stat.S_IWUSR:
@@ -149,7 +151,7 @@ class Quarantine:
                     raise BlockingIOError(f"{path!a} was replaced meanwhile")
         self._work.set()
 
-    def _move_out(self, parent: int, name: str, item: Item | None) -> None:
+    def _move_out(self, parent: int, name: str, item: QuarantinedItem | None) -> None:
         content = self._remove(parent, name, item)
         if item is None:
             return
@@ -166,7 +168,7 @@ class Quarantine:
             self._items[item.id] = item
             self.size += item.size + _ITEM_OVERHEAD
 
-    def _remove(self, parent: int, name: str, item: Item | None) -> bytes:
+    def _remove(self, parent: int, name: str, item: QuarantinedItem | None) -> bytes:
         """Remove an entry, and return as much of it as the quarantine keeps."""
         status = os.stat(name, dir_fd=parent, follow_symlinks=False)
         content = b""
@@ -184,7 +186,7 @@ class Quarantine:
         return content
 
     def _archiver(
-        self, tar: tarfile.TarFile, item: Item | None
+        self, tar: tarfile.TarFile, item: QuarantinedItem | None
     ) -> Callable[[int, list[str], os.stat_result], None]:
         def add(folder: int, trail: list[str], status: os.stat_result) -> None:
             if item is None:
@@ -201,8 +203,8 @@ class Quarantine:
         return add
 
 
-def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owner: str) -> Item:
-    return Item(
+def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owner: str) -> QuarantinedItem:
+    return QuarantinedItem(
         item_id, int(time.time()), path, reason, _KINDS.get(stat.S_IFMT(status.st_mode), "special"), owner
     )
 
@@ -210,6 +212,6 @@ def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owne
 def _start_of(parent: int, name: str, length: int) -> bytes:
     tree.unlock(parent, name)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-    with open(patiently(lambda: os.open(name, flags, dir_fd=parent)), "rb") as file:
+    with open(retry_on_eagain(lambda: os.open(name, flags, dir_fd=parent)), "rb") as file:
         status = os.fstat(file.fileno())
         return file.read(min(length, status.st_size)) if stat.S_ISREG(status.st_mode) else b""

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import tree
-from kbvault.keeper.sandbox.guard.pending import Pending, Snapshot, Trace
+from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snapshot
 from kbvault.keeper.sandbox.history.path_set import PathSet
 from kbvault.paths import layout, names
 from kbvault.store import inotify, policy
@@ -30,7 +30,7 @@ _RECALL_SECONDS = 1.0
 
 
 class Watcher:
-    def __init__(self, vault: VaultDir, pending: Pending) -> None:
+    def __init__(self, vault: VaultDir, pending: PendingPaths) -> None:
         self._vault = vault
         self._pending = pending
         self._inotify = inotify.Inotify()
@@ -39,9 +39,9 @@ class Watcher:
         self._folders: dict[int, str] = {}
         self._watches: dict[str, int] = {}
         self._watched = PathSet()
-        self._moving: tuple[int, str, Trace] | None = None  # the first half of a rename
+        self._moving: tuple[int, str, PathEvents] | None = None  # the first half of a rename
         self._to_read: dict[str, float] = {}  # notes just written, and until when to try for a snapshot
-        self._found: list[Trace] = []  # notes met in new folders, whose events may be still to come
+        self._found: list[PathEvents] = []  # notes met in new folders, whose events may be still to come
         self._journal: JournalWriter | None = None
         self._retry_at = 0.0
         self._caught_up_at = 0.0  # any event that is read now was raised after this time
@@ -102,17 +102,23 @@ class Watcher:
         wanted, self._to_read = self._to_read, {}
         taken = []
         for path, deadline in wanted.items():
-            trace = self._pending.get(path)
-            if trace and trace.unrecorded and not (trace.snapshot and trace.snapshot.content is not None):
+            path_events = self._pending.get(path)
+            if (
+                path_events
+                and path_events.unrecorded
+                and not (path_events.snapshot and path_events.snapshot.content is not None)
+            ):
                 with suppress(OSError, NotANote):
-                    taken.append((path, trace, trace.serial, self._snapshot(path, trace, deadline)))
+                    taken.append(
+                        (path, path_events, path_events.serial, self._snapshot(path, path_events, deadline))
+                    )
         # What was read belongs to the last event only if no other has come since.
         if taken and self._take_events():
-            for path, trace, serial, snapshot in taken:
-                if trace.serial == serial:
-                    self._pending.add_snapshot(path, trace, snapshot)
+            for path, path_events, serial, snapshot in taken:
+                if path_events.serial == serial:
+                    self._pending.add_snapshot(path, path_events, snapshot)
 
-    def _snapshot(self, path: str, trace: Trace, deadline: float) -> Snapshot:
+    def _snapshot(self, path: str, path_events: PathEvents, deadline: float) -> Snapshot:
         # The file is not held open instead: NFS clients could then go on writing to it once it is replaced.
         folder, name = split(path)
         content = None
@@ -126,7 +132,7 @@ class Watcher:
             except BlockingIOError:  # the attempt has made the server recall the guest's delegation
                 if time.monotonic() < deadline:
                     self._to_read[path] = deadline
-            is_new = tree.is_born_after(parent, name, trace.born_after)
+            is_new = tree.is_born_after(parent, name, path_events.born_after)
             tree.await_events(parent)
         return Snapshot(content, status.st_uid if is_new else None)
 
@@ -225,36 +231,36 @@ class Watcher:
 
     def _mark(self, path: str, event: inotify.Event) -> None:
         with self._pending.lock:
-            trace = self._pending.mark(path)
-            before = dataclasses.replace(trace) if event.mask & inotify.MOVED_FROM else None
-            if event.mask & inotify.DELETE and trace.written:
+            path_events = self._pending.mark(path)
+            before = dataclasses.replace(path_events) if event.mask & inotify.MOVED_FROM else None
+            if event.mask & inotify.DELETE and path_events.written:
                 # The name that was written through may have been a second link to some note.
                 self._pending.want_sweep()
-            if event.mask & inotify.CREATE and trace.listed:
-                trace.unrecorded = False  # the listing of its new folder showed this same file
-            trace.note(event.mask)
+            if event.mask & inotify.CREATE and path_events.listed:
+                path_events.unrecorded = False  # the listing of its new folder showed this same file
+            path_events.note(event.mask)
             if event.mask & inotify.CREATE:
-                trace.born_after = self._caught_up_at - _JUST_BORN_SECONDS
+                path_events.born_after = self._caught_up_at - _JUST_BORN_SECONDS
             if before:
                 self._moving = (event.cookie, path, before)
-                if trace.unseen_writer and names.is_note_path(path):
+                if path_events.unseen_writer and names.is_note_path(path):
                     # If it went into a new folder, no second half will say so.
                     for found in self._found:
                         found.unseen_writer = True
                     self._found.clear()
             elif event.mask & inotify.MOVED_TO and self._moving and self._moving[0] == event.cookie:
-                self._finish_rename(*self._moving[1:], path, trace)
+                self._finish_rename(*self._moving[1:], path, path_events)
             if self.blind:
-                trace.created = False
+                path_events.created = False
         if event.mask & (inotify.MOVED_TO | inotify.CLOSE_WRITE) and not event.mask & inotify.IS_FOLDER:
             self._want_snapshot(path)
 
-    def _finish_rename(self, source: str, before: Trace, path: str, trace: Trace) -> None:
+    def _finish_rename(self, source: str, before: PathEvents, path: str, path_events: PathEvents) -> None:
         if not names.is_note_path(source):
-            trace.inherit(before)  # renaming a temporary file completes a write
+            path_events.inherit(before)  # renaming a temporary file completes a write
         elif left := self._pending.get(source):
             if names.is_note_path(path):
-                trace.unseen_writer |= left.unseen_writer  # renaming a note is anyone's doing
+                path_events.unseen_writer |= left.unseen_writer  # renaming a note is anyone's doing
             elif not policy.is_trash(path):
                 left.unrecorded = False  # editors and NFS clients move a file aside to replace it
 
@@ -278,12 +284,15 @@ class Watcher:
             is_new_file = made_here and stat.S_ISREG(status.st_mode)
             born_here = is_new_file and not has_text and self._was_just_born(path)
             with self._pending.lock:
-                trace = self._pending.mark(path)
-                trace.note(inotify.CREATE if born_here else inotify.MOVED_TO)
-                trace.sealed, trace.listed = status.st_size > 0, True
-                trace.writing, trace.written = born_here and not trace.sealed, born_here and trace.sealed
+                path_events = self._pending.mark(path)
+                path_events.note(inotify.CREATE if born_here else inotify.MOVED_TO)
+                path_events.sealed, path_events.listed = status.st_size > 0, True
+                path_events.writing, path_events.written = (
+                    born_here and not path_events.sealed,
+                    born_here and path_events.sealed,
+                )
             if is_new_file and has_text:
-                self._found.append(trace)
+                self._found.append(path_events)
                 self._want_snapshot(path)
 
     def _was_just_born(self, path: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kbvault.keeper.errors import KeeperError, Refused
+from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.store.git import Git
 
 VERSION = 1
@@ -59,7 +59,7 @@ def amending_author(agent: str) -> Author:
     return operator_author(_AMENDING + agent)
 
 
-class Change(NamedTuple):
+class BlobChange(NamedTuple):
     """Blob ids of a note before and after; None where it did not exist."""
 
     path: str
@@ -71,7 +71,7 @@ class Change(NamedTuple):
 class Commit:
     time: int
     author: Author
-    changes: Sequence[Change]
+    changes: Sequence[BlobChange]
     id: str = ""
 
 
@@ -87,7 +87,7 @@ class History:
             self.git.create()
             marker.write_text(str(VERSION))
         elif marker.read_text().strip() not in ("", str(VERSION)):
-            raise KeeperError(f"{self.git.folder} was written by a newer kbfleet.", "Upgrade kbfleet.")
+            raise OperationFailed(f"{self.git.folder} was written by a newer kbfleet.", "Upgrade kbfleet.")
         # Only this process writes here, so a lock file is what a crash left.
         for stale in (*self.git.folder.glob("*.lock"), *self.git.folder.glob("refs/heads/*.lock")):
             stale.unlink()
@@ -149,9 +149,9 @@ class History:
             self.git.run("prune", "--expire=now")
 
 
-def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[BlobChange]:
     paths = sorted(before.keys() | after.keys())
-    changes = (Change(path, before.get(path), after.get(path)) for path in paths)
+    changes = (BlobChange(path, before.get(path), after.get(path)) for path in paths)
     return [change for change in changes if change.old != change.new]
 
 
@@ -170,12 +170,12 @@ def _format_commit(branch: str, commit: Commit) -> bytes:
 
 def _parse_log(output: bytes) -> Iterator[Commit]:
     commit = None
-    changes: list[Change] = []
+    changes: list[BlobChange] = []
     fields = iter(output.decode().split("\0")[:-1])
     for field in fields:
         if field.lstrip("\n").startswith(":"):
             old, new = (blob if blob.strip("0") else None for blob in field.split()[2:4])
-            changes.append(Change(next(fields), old, new))
+            changes.append(BlobChange(next(fields), old, new))
             continue
         if commit:
             yield commit

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from kbvault.keeper.sandbox.history.commits import Author, Change, Commit, Evidence
+from kbvault.keeper.sandbox.history.commits import Author, BlobChange, Commit, Evidence
 from kbvault.store.git import EMPTY_BLOB, Git
 
 # Text that leaves one note and enters another within this time has moved.
@@ -26,7 +26,7 @@ _WORDS_OF_A_COPY = 4
 class _Step(NamedTuple):
     time: int
     author: Author
-    change: Change
+    change: BlobChange
     undone: bool
 
 
@@ -47,7 +47,7 @@ class Trail:
 
     path: str
     blob: str | None
-    runs: list[Change] = field(default_factory=list)  # the changes to undo, oldest first
+    runs: list[BlobChange] = field(default_factory=list)  # the changes to undo, oldest first
     others: set[str] = field(default_factory=set)  # who else changed it after the first of those
     written: Counter[str] = field(default_factory=Counter)  # the lines to take out
     erased: Counter[str] = field(default_factory=Counter)  # other authors' lines, to put back
@@ -125,7 +125,7 @@ class Provenance:
         path, old, new = step.change
         if step.author.amends_deletion:
             if old and (deletion := self._latest.get(path)):
-                self._keep(deletion.trail, step._replace(change=Change(path, deletion.trail.blob, old)))
+                self._keep(deletion.trail, step._replace(change=BlobChange(path, deletion.trail.blob, old)))
             return
         if index in self._renamed_early or (not step.undone and not old and self._follow_rename(index, step)):
             return
@@ -246,7 +246,7 @@ class Provenance:
                 waiting.pop()
         return matches
 
-    def _difference(self, change: Change) -> tuple[Counter[str], Counter[str]]:
+    def _difference(self, change: BlobChange) -> tuple[Counter[str], Counter[str]]:
         """The lines that came and those that went. One whose markers changed is in both."""
         old, new = (Counter(((blob and self._read(blob)) or b"").splitlines()) for blob in change[1:])
         return count_lines((new - old).items()), count_lines((old - new).items())

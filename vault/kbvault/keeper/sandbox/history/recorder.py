@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kbvault.api.keeper.workspace import Timings
-from kbvault.keeper.errors import KeeperError
+from kbvault.keeper.errors import OperationFailed
 from kbvault.keeper.sandbox.history import retention
-from kbvault.keeper.sandbox.history.commits import UNKNOWN, Author, Change, Commit, History
+from kbvault.keeper.sandbox.history.commits import UNKNOWN, Author, BlobChange, Commit, History
 
 log = logging.getLogger(__name__)
 _LARGEST_BATCH = 32 * 1024 * 1024
@@ -20,9 +20,9 @@ _RETRY_SECONDS = 5.0
 Claimant = Callable[[str, bytes | None, float], Author | None]
 
 
-class Settled(NamedTuple):
+class AcceptedChange(NamedTuple):
     time: float
-    change: Change
+    change: BlobChange
     content: bytes | None
     author: Author
 
@@ -34,7 +34,7 @@ class Recorder:
         self._claimant = claimant
         self._lock = threading.Lock()
         self._work = threading.Event()
-        self._waiting: list[Settled] = []
+        self._waiting: list[AcceptedChange] = []
         self._waiting_bytes = 0
         self._size_when_trimmed = 0
         newest = history.log(limit=1)
@@ -51,18 +51,18 @@ class Recorder:
     def busy(self) -> bool:
         return self._waiting_bytes > min(_LARGEST_BATCH, self.cap // 8)
 
-    def add(self, change: Change, content: bytes | None, author: Author) -> None:
+    def add(self, change: BlobChange, content: bytes | None, author: Author) -> None:
         """Queue a change. Callers hold back while the recorder is `full` or `busy`."""
         with self._lock:
-            self._waiting.append(Settled(time.time(), change, content, author))
+            self._waiting.append(AcceptedChange(time.time(), change, content, author))
             self._waiting_bytes += _COST_OF_A_CHANGE + len(content or b"")
         self._work.set()
 
     def content(self, blob: str) -> bytes | None:
         with self._lock:
-            for settled in self._waiting:
-                if settled.change.new == blob:
-                    return settled.content
+            for accepted in self._waiting:
+                if accepted.change.new == blob:
+                    return accepted.content
         return self._history.git.blob(blob)
 
     def run(self, stop: threading.Event) -> None:
@@ -71,7 +71,7 @@ class Recorder:
             try:
                 self.flush(claims_until=time.time() - self._timings.commit * 0.9)
                 self.keep_under_cap()
-            except (KeeperError, OSError) as error:
+            except (OperationFailed, OSError) as error:
                 log.error("cannot commit: %s", error)
                 self.failure = str(error)
                 stop.wait(_RETRY_SECONDS)
@@ -87,13 +87,13 @@ class Recorder:
             with self._lock:
                 waiting = list(self._waiting)
             batch = []
-            for settled in waiting:
-                if settled.author == UNKNOWN:
-                    if settled.time > claims_until:
+            for accepted in waiting:
+                if accepted.author == UNKNOWN:
+                    if accepted.time > claims_until:
                         break
-                    claimant = self._claimant(settled.change.path, settled.content, settled.time)
-                    settled = settled._replace(author=claimant or UNKNOWN)
-                batch.append(settled)
+                    claimant = self._claimant(accepted.change.path, accepted.content, accepted.time)
+                    accepted = accepted._replace(author=claimant or UNKNOWN)
+                batch.append(accepted)
             if not batch:
                 return
             contents = {s.change.new: s.content for s in batch if s.change.new and s.content is not None}
@@ -116,18 +116,18 @@ class Recorder:
             self.size = self._history.git.size()
 
 
-def _as_commits(batch: list[Settled], not_before: int) -> list[Commit]:
+def _as_commits(batch: list[AcceptedChange], not_before: int) -> list[Commit]:
     """One commit for each run of changes by one author, within one second, to different notes."""
     commits: list[Commit] = []
-    changes: list[Change] = []
+    changes: list[BlobChange] = []
     paths: set[str] = set()
-    for settled in batch:
+    for accepted in batch:
         # Looking a version up by its time needs times that never go back, even if the clock does.
-        not_before = max(not_before, int(settled.time))
-        same_run = commits and (commits[-1].time, commits[-1].author) == (not_before, settled.author)
-        if not same_run or settled.change.path in paths:
+        not_before = max(not_before, int(accepted.time))
+        same_run = commits and (commits[-1].time, commits[-1].author) == (not_before, accepted.author)
+        if not same_run or accepted.change.path in paths:
             changes, paths = [], set()
-            commits.append(Commit(not_before, settled.author, changes))
-        changes.append(settled.change)
-        paths.add(settled.change.path)
+            commits.append(Commit(not_before, accepted.author, changes))
+        changes.append(accepted.change)
+        paths.add(accepted.change.path)
     return commits

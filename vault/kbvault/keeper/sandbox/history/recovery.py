@@ -25,7 +25,7 @@ class Notes(Protocol):
 
 
 @dataclass
-class Outcome:
+class Undone:
     written: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     conflicts: list[dict[str, str]] = field(default_factory=list)
@@ -78,9 +78,9 @@ def deleted_notes(
     return deleted
 
 
-def restore(notes: Notes, git: Git, wanted: Mapping[str, str | None]) -> Outcome:
+def restore(notes: Notes, git: Git, wanted: Mapping[str, str | None]) -> Undone:
     """Make each path hold its blob, or nothing. Text that the history accepted is not judged again."""
-    outcome = Outcome()
+    outcome = Undone()
     for path in sorted(path for path, blob in wanted.items() if blob is None):
         if notes.read(path) is not None:
             outcome.put(notes, path, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from kbvault.keeper.sandbox.history.commits import (
     MAIN,
     PLATFORM,
-    Change,
+    BlobChange,
     Commit,
     History,
     differences,
@@ -69,8 +69,10 @@ def purge_text(history: History, secret: bytes) -> int:
                 swaps[blob] = blob_id(clean)
                 contents[swaps[blob]] = clean
 
-        def swapped(change: Change) -> Change:
-            return Change(change.path, swaps.get(change.old, change.old), swaps.get(change.new, change.new))
+        def swapped(change: BlobChange) -> BlobChange:
+            return BlobChange(
+                change.path, swaps.get(change.old, change.old), swaps.get(change.new, change.new)
+            )
 
         rewritten = [
             Commit(commit.time, commit.author, [c for c in map(swapped, commit.changes) if c.old != c.new])

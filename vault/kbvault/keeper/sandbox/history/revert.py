@@ -11,7 +11,7 @@ from kbvault.keeper.sandbox.control.exchange import Exchange
 from kbvault.keeper.sandbox.history.commits import (
     MIXED,
     Author,
-    Change,
+    BlobChange,
     Commit,
     Evidence,
     amending_author,
@@ -19,7 +19,7 @@ from kbvault.keeper.sandbox.history.commits import (
 )
 from kbvault.keeper.sandbox.history.preview import Preview
 from kbvault.keeper.sandbox.history.provenance import Deletion, Provenance, Trail, count_lines, line_key
-from kbvault.keeper.sandbox.history.recovery import Notes, Outcome, trashed_notes
+from kbvault.keeper.sandbox.history.recovery import Notes, Undone, trashed_notes
 from kbvault.keeper.sandbox.service import Keeper
 from kbvault.markdown.merge import merge
 from kbvault.store import policy
@@ -47,9 +47,9 @@ def revert(keeper: Keeper, exchange: Exchange) -> None:
 
     def amend(path: str, content: bytes) -> None:
         with keeper.guard.lock:
-            if path in keeper.ledger.blobs:  # this revert has just removed a later note of that name
-                keeper.settle()
-            keeper.ledger.amend_deletion(path, content, amending_author(agent))
+            if path in keeper.tracked.blobs:  # this revert has just removed a later note of that name
+                keeper.catch_up()
+            keeper.tracked.amend_deletion(path, content, amending_author(agent))
 
     known = [known.name for known in (*workspace.agents, *workspace.former_agents)]
     if agent not in known and not (agent and keeper.history.log(author=agent, limit=1)):
@@ -87,7 +87,7 @@ def _doubts(keeper: Keeper, notes: Notes, log: list[Commit]) -> dict[str, str]:
     mixed = _Undoing(keeper, Preview(notes), log, lambda author: author == MIXED).run()
     paths = [*mixed.written, *mixed.removed, *(conflict["path"] for conflict in mixed.conflicts)]
     with keeper.guard.lock:
-        unrecorded = keeper.ledger.unrecorded.blobs.keys() - keeper.ledger.unrecorded.deleters.keys()
+        unrecorded = keeper.tracked.unrecorded.blobs.keys() - keeper.tracked.unrecorded.deleters.keys()
     return dict.fromkeys(paths, _MIXED) | dict.fromkeys(unrecorded, _UNRECORDED)
 
 
@@ -98,10 +98,10 @@ class _Undoing:
         self._keeper = keeper
         self._notes = notes
         self._found = Provenance(keeper.history.git, log, is_undone)
-        self._outcome = Outcome()
+        self._outcome = Undone()
         self.unattributed: list[str] = []
 
-    def run(self, amend: Callable[[str, bytes], None] | None = None) -> Outcome:
+    def run(self, amend: Callable[[str, bytes], None] | None = None) -> Undone:
         """Undo the changes. `amend` is told what is left of each deleted note that held some."""
         trash = defaultdict(list)
         for path in trashed_notes(self._keeper.vault) if self._found.deletions else ():
@@ -198,7 +198,7 @@ class _Undoing:
         content = _without_lines(content, (_keys(content) - others) & trail.written)
         return None if _is_made(trail) and not content.strip() else content
 
-    def _without_change(self, change: Change, current: bytes | None) -> bytes | None:
+    def _without_change(self, change: BlobChange, current: bytes | None) -> bytes | None:
         current_blob = None if current is None else blob_id(current)
         if change.old in (current_blob, change.new):
             return current

@@ -9,7 +9,7 @@ from kbvault.keeper.sandbox.history.commits import (
     MIXED,
     UNKNOWN,
     Author,
-    Change,
+    BlobChange,
     Evidence,
     History,
     keeper_author,
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _MOST_DELETIONS_REMEMBERED = 50_000
 
 
-class Ledger:
+class TrackedNotes:
     """Used under the guard's lock."""
 
     def __init__(self, workspace: Workspace, history: History, recorder: Recorder) -> None:
@@ -112,14 +112,14 @@ class Ledger:
             with self._history.lock:  # so that both are committed together
                 if self.busy:
                     self._recorder.flush()
-                self._recorder.add(Change(path, None, blob_id(content)), content, author)
-                self._recorder.add(Change(path, blob_id(content), None), None, author)
+                self._recorder.add(BlobChange(path, None, blob_id(content)), content, author)
+                self._recorder.add(BlobChange(path, blob_id(content), None), None, author)
 
     def _add(self, path: str, blob: str | None, content: bytes | None, author: Author) -> None:
         # A note that gave its name to a folder goes first, or its deletion would take the folder along.
         if blob and (above := self._note_above(path)):
             self._add(above, None, None, self.expected.pop((above, None), UNKNOWN))
-        self._recorder.add(Change(path, self.blobs.get(path), blob), content, author)
+        self._recorder.add(BlobChange(path, self.blobs.get(path), blob), content, author)
         if blob:
             self.blobs[path] = blob
             self.paths.add(path)

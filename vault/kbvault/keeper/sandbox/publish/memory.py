@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kbvault.errors import LockTimeout, NotANote
-from kbvault.keeper.sandbox.publish.usage import Use
+from kbvault.keeper.sandbox.publish.usage import UsageRecord
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import lifetimes, places
 from kbvault.memory.rules.marks import StateMark
-from kbvault.memory.temperature.overview import Survey
+from kbvault.memory.temperature.overview import Overview
 from kbvault.memory.temperature.tally import Tally, remember
 from kbvault.memory.upkeep.ticks import Tick, Ticks
 from kbvault.memory.upkeep.upkeep import Upkeep, read_if_present
@@ -38,7 +38,7 @@ class MemoryJob:
         self._saved = state_files.load(self._file)
         self._ticks = Ticks(self._saved.get("ticks", {}))
         marks = {path: StateMark(*mark) for path, mark in self._saved.get("marks", {}).items()}
-        self._survey = Survey(settings, marks)
+        self._overview = Overview(settings, marks)
         self._upkeep = Upkeep(keeper.vault, settings, skips_oversized=True)
         self._blobs = dict.fromkeys([*marks, *self._ticks.notes], "")
         self._projects: dict[str, float] = {}  # when each was seen to change
@@ -56,7 +56,7 @@ class MemoryJob:
 
     def turn(self) -> None:
         now, keeper = time.time(), self._keeper
-        news = (keeper.ledger.changes, self._records, set(keeper.usage.active()))
+        news = (keeper.tracked.changes, self._records, set(keeper.usage.active()))
         if news == self._news and now < self._wake_at:
             return
         self._news, self._wake_at = news, now + _RETRY_SECONDS
@@ -75,7 +75,7 @@ class MemoryJob:
             self._wake_by(now + _RETRY_SECONDS)
             raise
         finally:
-            state = {"ticks": self._ticks.to_dict(), "marks": dict(self._survey.marks)}
+            state = {"ticks": self._ticks.to_dict(), "marks": dict(self._overview.marks)}
             if state != self._saved:
                 state_files.save(self._file, state)
                 self._saved = state
@@ -88,7 +88,7 @@ class MemoryJob:
     def _wake_by(self, moment: float) -> None:
         self._wake_at = min(self._wake_at, moment)
 
-    def _hear(self, use: Use) -> None:
+    def _hear(self, use: UsageRecord) -> None:
         with self._lock:
             self._records += use.event != "search"
             self._tally.add(use.time, use.session, use.event, use.path, use.old_path)
@@ -102,18 +102,18 @@ class MemoryJob:
     def _look(self, now: float) -> None:
         """Read the notes that have changed."""
         keeper = self._keeper
-        if keeper.ledger.changes == self._changes_seen:
+        if keeper.tracked.changes == self._changes_seen:
             return
         with keeper.guard.lock:
-            changes, blobs = keeper.ledger.changes, dict(keeper.ledger.blobs)
+            changes, blobs = keeper.tracked.changes, dict(keeper.tracked.blobs)
         for path in self._blobs.keys() - blobs.keys():
-            self._survey.forget(path)
+            self._overview.forget(path)
             self._ticks.notes.pop(path, None)
         for path in [path for path, blob in blobs.items() if self._blobs.get(path) != blob]:
             if keeper.stopping.is_set():
                 return
             text, modified = self._read(path)
-            self._survey.see(path, text, min(modified, time.time()))
+            self._overview.see(path, text, min(modified, time.time()))
             if places.is_todo(path):
                 note = parse_note(text)
                 todos = [] if lifetimes.is_oversized(note) else lifetimes.done_todos(note)
@@ -135,8 +135,8 @@ class MemoryJob:
             return
         began = time.thread_time()
         with self._lock:
-            hot, unused = self._tally.hot(now), self._survey.unused_profiles(self._tally)
-        pages = self._survey.pages(hot, unused, lambda path: parse_note(self._read(path)[0]).title)
+            hot, unused = self._tally.hot(now), self._overview.unused_profiles(self._tally)
+        pages = self._overview.pages(hot, unused, lambda path: parse_note(self._read(path)[0]).title)
         self._publish_at = now + 100 * (time.thread_time() - began)
         for path, text in pages.items():
             self._keeper.publisher.publish(path, text)

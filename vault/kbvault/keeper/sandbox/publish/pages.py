@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper.sandbox.publish.usage import Session
+from kbvault.keeper.sandbox.publish.usage import OpenSession
 from kbvault.markdown.escaping import inline
 from kbvault.text.i18n import page_heading, phrase
 
@@ -33,9 +33,9 @@ def workspace_page(workspace: Workspace) -> str:
     )
 
 
-def agents_page(workspace: Workspace, active: Iterable[Session], last_seen: Mapping[str, int]) -> str:
+def agents_page(workspace: Workspace, active: Iterable[OpenSession], last_seen: Mapping[str, int]) -> str:
     language = workspace.settings.language
-    by_agent: dict[str, list[Session]] = {agent.name: [] for agent in workspace.agents}
+    by_agent: dict[str, list[OpenSession]] = {agent.name: [] for agent in workspace.agents}
     for session in active:
         by_agent.get(session.agent, []).append(session)
     rows = [[phrase(title, language) for title in ("Agent", "Status", "Since", "Sessions")], ["---"] * 4]

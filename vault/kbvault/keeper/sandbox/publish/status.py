@@ -26,7 +26,7 @@ def status_of(keeper: "Keeper") -> dict[str, Any]:
         "updated": int(time.time()),
         "started": keeper.started,
         "swept": keeper.guard.swept,
-        "notes": len(keeper.ledger.blobs),
+        "notes": len(keeper.tracked.blobs),
         "journal": keeper.watcher.journal_alive,
         "active_agents": sorted({session.agent for session in keeper.usage.active().values()}),
         "vault": {"size": disk.f_blocks * disk.f_frsize, "free": disk.f_bavail * disk.f_frsize},
@@ -60,7 +60,7 @@ def _warnings(keeper: "Keeper", disk: os.statvfs_result, backup: Any) -> list[st
         (recorder.full, f"The history is full, so changes are not being recorded. {room}"),
         (recorder.cap * _NEARLY_FULL < recorder.size < recorder.cap, f"The history is nearly full. {room}"),
         (
-            keeper.ledger.taken and free < 1 - _NEARLY_FULL,
+            keeper.tracked.taken and free < 1 - _NEARLY_FULL,
             "Some spoilt notes were quarantined. Their last good versions come back once the vault has room.",
         ),
         (recorder.failure, f"The history cannot be written: {recorder.failure}"),

@@ -23,7 +23,7 @@ LIMITS = {"title": 200, "outcome": 40, "summary": 4000}
 _ID = re.compile(r"[A-Za-z0-9][\w.:@/-]{0,99}", re.ASCII)
 
 
-class Entry(NamedTuple):
+class TaskRecord(NamedTuple):
     id: str
     event: str  # start or finish
     time: int
@@ -40,13 +40,13 @@ class TaskLog:
         self._file = workspace.state / "tasks.jsonl"
         self._lock = threading.RLock()
         self._rolled = 0
-        self._load([Entry(**record) for record in state_files.read_lines(self._file)])
+        self._load([TaskRecord(**record) for record in state_files.read_lines(self._file)])
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TaskRecord]:
         with self._lock:
             return list(self._entries.values())
 
-    def add(self, entry: Entry) -> tuple[Entry, bool]:
+    def add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
         """The entry as recorded, and whether it is new. A finish takes what it leaves out from its start."""
         with self._lock:
             start = self._entries.get((entry.id, "start"))
@@ -67,7 +67,7 @@ class TaskLog:
             self._stale = True
             return entry, True
 
-    def rewrite(self, change: Callable[[list[Entry]], list[Entry]]) -> None:
+    def rewrite(self, change: Callable[[list[TaskRecord]], list[TaskRecord]]) -> None:
         with self._lock:
             entries = change(self.entries())
             state_files.replace(
@@ -99,12 +99,12 @@ class TaskLog:
             self._publisher.publish(PAGE, page_heading(title, language) + earlier + live)
             self._stale = False
 
-    def _load(self, entries: list[Entry]) -> None:
+    def _load(self, entries: list[TaskRecord]) -> None:
         self._entries = {(entry.id, entry.event): entry for entry in entries}
         self._rolled = 0
         self._stale = True
 
-    def _check(self, entry: Entry, *, has_start: bool) -> None:
+    def _check(self, entry: TaskRecord, *, has_start: bool) -> None:
         if not _ID.fullmatch(entry.id):
             raise Refused(f"{entry.id!r} cannot be a task id.", "Use up to 100 letters, digits and _.:@/-")
         if entry.event == "finish" and not has_start and not (entry.agent and entry.title):
@@ -127,11 +127,11 @@ class TaskLog:
                 raise Refused(f"The {field} holds {findings[0]}")
 
 
-def _day(entry: Entry) -> str:
+def _day(entry: TaskRecord) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(entry.time))
 
 
-def _render(entries: Sequence[Entry], language: str) -> str:
+def _render(entries: Sequence[TaskRecord], language: str) -> str:
     blocks = []
     for entry in reversed(entries):
         outcome = inline(entry.outcome) if entry.event == "finish" else phrase("started", language)

@@ -17,7 +17,7 @@ from kbvault.keeper.sandbox.history.commits import MIXED, Author, Evidence
 from kbvault.paths import layout
 from kbvault.store import spool, state_files
 from kbvault.store.files import VaultDir, split
-from kbvault.versions import version_of
+from kbvault.versions import content_hash
 
 LOG_BYTES = 8 * 1024 * 1024  # for each of the log's two files
 MOST_SESSIONS_PER_AGENT = 100
@@ -27,7 +27,7 @@ _MOST_CLAIMS = 5000
 _FORGET_SECONDS = 600.0
 
 
-class Use(NamedTuple):
+class UsageRecord(NamedTuple):
     """A spool record, with the host's time and the agent that the spool file's owner names."""
 
     time: int
@@ -41,7 +41,7 @@ class Use(NamedTuple):
 
 
 @dataclass
-class Session:
+class OpenSession:
     agent: str
     inode: int
     started: int
@@ -64,32 +64,34 @@ class UsageLog:
         self._lock = threading.RLock()
         self._claims: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
         self._writers: OrderedDict[str, dict[str, float]] = OrderedDict()
-        self._listeners: list[Callable[[Use], None]] = []
+        self._listeners: list[Callable[[UsageRecord], None]] = []
         saved = state_files.load(self._state_file)
-        self._sessions = {name: Session(**values) for name, values in saved.get("sessions", {}).items()}
+        self._sessions = {name: OpenSession(**values) for name, values in saved.get("sessions", {}).items()}
         self.last_seen: dict[str, int] = saved.get("last_seen", {})
         # Agent sessions started in this workspace, ever.
         self.sessions_started: int = saved.get("started", 0)
 
-    def active(self) -> dict[str, Session]:
+    def active(self) -> dict[str, OpenSession]:
         """The agent sessions that are open now, by id."""
         silent_since = time.time() - self._timings.silence
         with self._lock:
             return {key: s for key, s in self._sessions.items() if not s.ended and s.seen > silent_since}
 
-    def records(self, since: float = 0) -> Iterator[Use]:
+    def records(self, since: float = 0) -> Iterator[UsageRecord]:
         """Oldest first, without heartbeats."""
         for file in self._files:
-            yield from (Use(**record) for record in state_files.read_lines(file) if record["time"] >= since)
+            yield from (
+                UsageRecord(**record) for record in state_files.read_lines(file) if record["time"] >= since
+            )
 
-    def subscribe(self, listener: Callable[[Use], None]) -> None:
+    def subscribe(self, listener: Callable[[UsageRecord], None]) -> None:
         """It is given the records so far, then each as it comes."""
         with self._lock:
             for use in self.records():
                 listener(use)
             self._listeners.append(listener)
 
-    def rewrite(self, change: Callable[[list[Use]], list[Use]]) -> None:
+    def rewrite(self, change: Callable[[list[UsageRecord]], list[UsageRecord]]) -> None:
         with self._lock:
             uses = change(list(self.records()))
             state_files.replace(self._files[1], state_files.as_lines(map(_as_record, uses)))
@@ -97,7 +99,7 @@ class UsageLog:
 
     def claimant(self, path: str, content: bytes | None, when: float) -> Author | None:
         """The agent that says it made this change. A claim serves once."""
-        versions = ("deleted",) if content is None else (version_of(content), "moved")
+        versions = ("deleted",) if content is None else (content_hash(content), "moved")
         with self._lock:
             if self._changed.is_set():
                 self.collect()
@@ -152,23 +154,23 @@ class UsageLog:
             self._vault.remove(path)
             session.offset = 0
 
-    def _session(self, session_id: str, status: os.stat_result) -> Session | None:
+    def _session(self, session_id: str, status: os.stat_result) -> OpenSession | None:
         agent = self._workspace.agent_with(status.st_uid)
         if session := self._sessions.get(session_id):
             return session if session.agent == agent else None
         if agent is None or sum(s.agent == agent for s in self._sessions.values()) >= MOST_SESSIONS_PER_AGENT:
             return None
-        self._sessions[session_id] = Session(agent, status.st_ino, started=0, seen=0)
+        self._sessions[session_id] = OpenSession(agent, status.st_ino, started=0, seen=0)
         return self._sessions[session_id]
 
-    def _read(self, path: str, session_id: str, session: Session) -> bool:
+    def _read(self, path: str, session_id: str, session: OpenSession) -> bool:
         """Take in the file's new lines. False if it holds junk."""
         with open(self._vault.open(path), "rb") as file:
             data = os.pread(file.fileno(), _LARGEST_SPOOL_FILE, session.offset)
             arrived = os.fstat(file.fileno()).st_ctime
         *lines, unfinished = data.split(b"\n")
         session.offset += len(data) - len(unfinished)
-        uses: list[Use] = []
+        uses: list[UsageRecord] = []
         for line in lines:
             if (record := spool.parse_line(line)) is None:
                 self._log(uses)
@@ -179,7 +181,7 @@ class UsageLog:
         self._log(uses)
         return len(unfinished) <= spool.MAX_LINE_BYTES
 
-    def _apply(self, record: spool.Usage, session: Session, arrived: float) -> None:
+    def _apply(self, record: spool.SpoolRecord, session: OpenSession, arrived: float) -> None:
         if not session.started:
             session.started = int(arrived)
             self.sessions_started += record.event == "start"
@@ -201,14 +203,16 @@ class UsageLog:
             if len(self._claims) > _MOST_CLAIMS:
                 self._claims.popitem(last=False)
 
-    def _as_use(self, record: spool.Usage, session_id: str, session: Session, arrived: float) -> Use:
+    def _as_use(
+        self, record: spool.SpoolRecord, session_id: str, session: OpenSession, arrived: float
+    ) -> UsageRecord:
         query = record.query if self._workspace.settings.record_queries else ""
         when = int(arrived)
-        return Use(
+        return UsageRecord(
             when, session.agent, session_id, record.event, record.path, record.old_path, query, record.hits
         )
 
-    def _log(self, uses: list[Use]) -> None:
+    def _log(self, uses: list[UsageRecord]) -> None:
         for listener in self._listeners:
             for use in uses:
                 listener(use)
@@ -219,5 +223,7 @@ class UsageLog:
                 current.replace(older)
 
 
-def _as_record(use: Use) -> dict[str, object]:
-    return {key: value for key, value in use._asdict().items() if value != Use._field_defaults.get(key)}
+def _as_record(use: UsageRecord) -> dict[str, object]:
+    return {
+        key: value for key, value in use._asdict().items() if value != UsageRecord._field_defaults.get(key)
+    }

@@ -11,9 +11,9 @@ from kbfleet.domain.exports import clients_in, exports_text
 from kbfleet.domain.paths import ARCHIVE
 from kbfleet.domain.state import AgentRecord, WorkspaceRecord
 from kbfleet.errors import CommandError
-from kbfleet.machines.node import SshHost
+from kbfleet.machines.node import SshNode
 from kbfleet.util.clock import Clock
-from tests.support.simulated_machines import NodeSystem, SimulatedHost
+from tests.support.simulated_machines import NodeSystem, SimulatedNode
 
 SIZE = 1 << 20
 AGENTS = {
@@ -35,9 +35,9 @@ def export(host, *names):
 @pytest.fixture(params=["real", "simulated"])
 def host(request, machine):
     if request.param == "real":
-        return SshHost(machine, "studio", Clock())
+        return SshNode(machine, "studio", Clock())
     cluster = SimpleNamespace(writing=lambda *_: nullcontext(), mounting_addresses=set)
-    return SimulatedHost(cluster, NodeSystem("pve", release="0"), "studio")
+    return SimulatedNode(cluster, NodeSystem("pve", package="0"), "studio")
 
 
 def test_the_state_reads_back(host):
@@ -68,40 +68,40 @@ def test_a_vaults_life_can_be_repeated_at_every_step(host, backing):
     for _ in range(2):
         host.mount_vault("my-team", record(backing), SIZE)
         host.set_up_keeper("my-team", json.dumps(description))
-    facts = host.survey([])
+    facts = host.facts([])
     assert (list(facts.mounted), facts.keepers) == (["my-team"], {"my-team"})
     assert facts.descriptions == {"my-team": description}
     for _ in range(2):
         host.unmount_vault("my-team", f"{ARCHIVE}/kb-my-team-1")
         host.delete_volume(backing, "kb-my-team-1")
-    facts = host.survey([])
+    facts = host.facts([])
     assert not (facts.mounted or facts.keepers or facts.descriptions or facts.occupied)
 
 
 def test_an_export_gives_exactly_its_clients_access(host):
     text = export(host, "alice", "bob")
-    assert (host.read_export("my-team"), host.survey([]).export_files) == (text, {"my-team": text})
+    assert (host.read_export("my-team"), host.facts([]).export_files) == (text, {"my-team": text})
     export(host, "bob")
-    ((client, options),) = host.survey([]).exported["my-team"].items()
+    ((client, options),) = host.facts([]).exported["my-team"].items()
     assert (client, "anonuid=70002" in options.split(",")) == ("10.77.0.4", True)
     export(host)
-    facts = host.survey([])
+    facts = host.facts([])
     assert (host.read_export("my-team"), facts.export_files, facts.exported) == ("", {}, {})
 
 
 def test_another_exports_file_that_opens_a_vault_is_an_error(host, machine):
-    if isinstance(host, SshHost):
+    if isinstance(host, SshNode):
         machine.put({"etc/exports": "/data/vaults/my-team 192.0.2.0/24(rw)\n"})
     else:
         host.system.exported_elsewhere["my-team"] = ["192.0.2.0/24"]
     with pytest.raises(CommandError, match=r"Another exports file gives 192\.0\.2\.0/24 access"):
         export(host, "alice")
-    assert host.survey([]).exported["my-team"].keys() == {"10.77.0.3", "192.0.2.0/24"}
+    assert host.facts([]).exported["my-team"].keys() == {"10.77.0.3", "192.0.2.0/24"}
 
 
 def test_a_pinned_bridge_is_seen_until_it_is_unpinned(host, machine):
     machine.put({"sys/class/net/kbnet/address": "6a:00:00:00:00:01\n"})
     host.pin_bridge_mac("kbnet")
-    assert host.survey([]).pinned_bridges == {"kbnet"}
+    assert host.facts([]).pinned_bridges == {"kbnet"}
     host.unpin_bridge_mac("kbnet")
-    assert host.survey([]).pinned_bridges == set()
+    assert host.facts([]).pinned_bridges == set()
