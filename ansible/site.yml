@@ -19,6 +19,8 @@
     - role: kb_agent_base
       tags: [template]
     - role: kb_package
+      vars:
+        kb_package_with_keeper: false
       tags: [template]
     - role: kb_mcp_server
       tags: [template]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from kbfleet import changes
 from kbfleet.changes import Change, find_agent
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.load import read_fleet_text
 from kbfleet.config.schema import FleetConfig
@@ -28,11 +29,12 @@ from kbfleet.errors import (
 )
 from kbfleet.machines.protocols import Guest, Machines
 from kbfleet.machines.ssh import Shell
-from kbfleet.status import Status, read_status
+from kbfleet.status import Status
 from kbfleet.util.text import suggest
 from kbfleet.vaults import Tasks, Vaults
 from kbfleet.workflows import move, quarantine
 from kbfleet.workflows.doctor import diagnose
+from kbfleet.workflows.status import read_status
 from kbfleet.workflows.verify.proof import Verdict, verify
 
 
@@ -203,7 +205,7 @@ class Fleet:
         """What the nodes remember: placement, addresses, archives."""
         return reach_nodes(self.config, self._machines()).state
 
-    def agent_key(self, agent: str) -> str:
+    def agent_key(self, agent: str) -> AgentKey:
         declared = self.config.agent_keys
         try:
             return find_agent(agent, declared)

@@ -13,7 +13,8 @@ from kbfleet import Fleet
 from kbfleet.cli import main
 from kbfleet.cli.app import app
 from kbfleet.engine.plan.move import move_hint
-from kbfleet.engine.plan.steps import Consent, Intent
+from kbfleet.engine.plan.requests import Apply, Destroy, RebuildAgent, RollOutTemplate
+from kbfleet.engine.plan.steps import Consent
 from tests.support.fleet_text import ROOT
 from tests.support.simulated_cluster import Cluster
 
@@ -147,15 +148,8 @@ def test_every_command_that_changes_the_fleet_takes_the_same_options():
 def test_no_hint_names_a_flag_that_its_command_lacks():
     found = dict(commands())
     texts = [path.read_text() for part in ("provisioner", "vault") for path in (ROOT / part).rglob("*.py")]
-    texts += [
-        Intent(**fields).retry_hint
-        for fields in (
-            {"only": "a"},
-            {"only": "a", "rollout": True},
-            {"only": "a/b", "rebuild": True},
-            {"destroy": True, "delete_vaults": {"a"}, "remove_network": True},
-        )
-    ] + [move_hint("a", "b", "c")]
+    requests = Apply("a"), RollOutTemplate("a"), RebuildAgent("a/b"), Destroy("", frozenset("a"), True)
+    texts += [*(request.retry_hint for request in requests), move_hint("a", "b", "c")]
     checked = 0
     for line in re.findall(r"`kbfleet ([^`]*--[^`]*)`", "\n".join(texts)):
         if names := [name for name in found if line.startswith(f"{name} ")]:

@@ -18,12 +18,13 @@ from kbfleet.domain.state import State, WorkspaceRecord, merge_states, parse_sta
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.steps import Intent, Step
+from kbfleet.engine.plan.requests import Apply, Destroy, RebuildAgent, RollOutTemplate
+from kbfleet.engine.plan.steps import Step
 from tests.support.fleet_text import fleet_text, load
 
 names = st.sampled_from(["a", "b", "no", "007", "x9", "zed"])
 fleets = st.dictionaries(names, st.lists(names, unique=True, max_size=4), max_size=4)
-intents = st.builds(Intent, rebuild=st.booleans(), rollout=st.booleans(), destroy=st.booleans())
+requests = st.sampled_from([Apply(), RebuildAgent(), RollOutTemplate(), Destroy()])
 
 
 def config_of(teams):
@@ -37,14 +38,14 @@ def config_of(teams):
     )
 
 
-def plan_for(teams, state, intent=None, vms=(), exports=None):
+def plan_for(teams, state, asked=None, vms=(), exports=None):
     store = Storage("dir", frozenset({"images", "import"}), shared=False, free=1 << 50)
     host = NodeFacts(free={"loop": 1 << 50}, export_files=exports or {})
     storages = {"local": store, "local-lvm": store}
     nodes = {name: Node(name, host, 1 << 40, 0, storages, frozenset(), (), False) for name in "pq"}
     observed = Observed("9.0", True, {}, False, Sdn(), (), nodes, {}, {}, vms, frozenset(), state)
     config = config_of(teams)
-    return make_plan(config, observed, Digests(config), intent or Intent())
+    return make_plan(config, observed, Digests(config), asked or Apply())
 
 
 @given(fleets, fleets)
@@ -70,11 +71,11 @@ def test_the_order_of_the_file_does_not_matter(teams, random):
     assert (one, one.state) == (other, other.state)
 
 
-@given(fleets, fleets, intents)
-def test_steps_are_distinct_have_no_cycle_and_leave_the_world_untouched(first, second, intent):
+@given(fleets, fleets, requests)
+def test_steps_are_distinct_have_no_cycle_and_leave_the_world_untouched(first, second, asked):
     state = plan_for(first, State()).state
     untouched = state.model_copy(deep=True)
-    steps = plan_for(second, state, intent).steps
+    steps = plan_for(second, state, asked).steps
     order = list(TopologicalSorter({step.subject: step.needs for step in steps}).static_order())
     assert len({step.subject for step in steps}) == len(steps)
     assert state == untouched
@@ -83,7 +84,7 @@ def test_steps_are_distinct_have_no_cycle_and_leave_the_world_untouched(first, s
             assert order.index(step.subject.replace("agent", "vm", 1)) < order.index(step.subject)
 
 
-def plan_over_unguarded_vms(first, second, intent):
+def plan_over_unguarded_vms(first, second, asked):
     """Every agent of `first` is exported to and has a VM with no firewall. One more VM is an orphan."""
     state = plan_for(first, State()).state
     no_firewall = GuestFirewall({}, (), None)
@@ -93,7 +94,7 @@ def plan_over_unguarded_vms(first, second, intent):
     )
     vms = vms[:1] + tuple(replace(vm, node=state.node_of(vm.mark.agent)) for vm in vms[1:])
     exports = {name: exports_text("studio", name, ws, ws.agents) for name, ws in state.workspaces.items()}
-    return plan_for(second, state, intent, vms, exports)
+    return plan_for(second, state, asked, vms, exports)
 
 
 def waits_for(plan, step):
@@ -102,21 +103,21 @@ def waits_for(plan, step):
     return [action for other in before for action in (other.action, *waits_for(plan, other))]
 
 
-@given(fleets, fleets, intents)
-@example({"a": ["b"]}, {"a": ["b"]}, Intent())  # a repair, which waits for no template
-def test_a_vault_is_exported_to_a_vm_only_after_its_firewall(first, second, intent):
-    plan = plan_over_unguarded_vms(first, second, intent)
+@given(fleets, fleets, requests)
+@example({"a": ["b"]}, {"a": ["b"]}, Apply())  # a repair, which waits for no template
+def test_a_vault_is_exported_to_a_vm_only_after_its_firewall(first, second, asked):
+    plan = plan_over_unguarded_vms(first, second, asked)
     connected = [step for step in plan.steps if isinstance(step.action, actions.ConnectAgent)]
-    assert len(connected) == (0 if intent.destroy else sum(map(len, second.values())))
+    assert len(connected) == (0 if asked.destroys_vms else sum(map(len, second.values())))
     for step in connected:
         before = waits_for(plan, step)
         assert actions.EnableFirewall() in before
         assert step.action.agent in [action.agent for action in before if type(action) is actions.ProvideVm]
 
 
-@given(fleets, fleets, intents)
-def test_an_address_leaves_the_export_before_its_vm_goes_and_the_vault_goes_last(first, second, intent):
-    plan = plan_over_unguarded_vms(first, second, intent)
+@given(fleets, fleets, requests)
+def test_an_address_leaves_the_export_before_its_vm_goes_and_the_vault_goes_last(first, second, asked):
+    plan = plan_over_unguarded_vms(first, second, asked)
     assert any(step.destroys for step in plan.steps)
     for step in plan.steps:
         before = waits_for(plan, step)
@@ -130,10 +131,10 @@ def test_an_address_leaves_the_export_before_its_vm_goes_and_the_vault_goes_last
                 assert gone == {f"{name}/{agent}" for agent in first[name]}
 
 
-@given(fleets, fleets, intents)
-def test_the_plan_that_destroys_a_vm_gives_its_address_to_no_other(first, second, intent):
+@given(fleets, fleets, requests)
+def test_the_plan_that_destroys_a_vm_gives_its_address_to_no_other(first, second, asked):
     held = {agent.address: key for key, agent in plan_for(first, State()).state.agents().items()}
-    after = plan_over_unguarded_vms(first, second, intent).state.agents()
+    after = plan_over_unguarded_vms(first, second, asked).state.agents()
     assert held.items() <= {agent.address: key for key, agent in after.items()}.items()
     assert len({agent.address for agent in after.values()}) == len(after)
 

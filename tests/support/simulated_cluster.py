@@ -108,8 +108,8 @@ class Cluster(Connector):
     def machines(self, config, clock):
         return SimulatedMachines(self, config.name)
 
-    def package(self):
-        return variables.package_digest()
+    def package(self, with_keeper=False):
+        return variables.package_digest(with_keeper=with_keeper)
 
     # Writes, and dying after one
 

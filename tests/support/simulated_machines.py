@@ -70,7 +70,11 @@ class SimulatedMachines:
         system = self.cluster.nodes[node]
         with self.cluster.writing("play", node):
             assert disable_nfsv3 or not (system.nfsv3 and system.other_exports)
-            system.package, system.nfs_running, system.nfsv3 = self.cluster.package(), True, False
+            system.package, system.nfs_running, system.nfsv3 = (
+                self.cluster.package(with_keeper=True),
+                True,
+                False,
+            )
 
     def play_template(self, node, address, host_key):
         with self.cluster.writing("play", "template"):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kbfleet.ansible.variables import agent_variables, node_variables
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.paths import vm_name
 from kbfleet.domain.state import State
 from kbfleet.machines.ssh.targets import guest_target, node_alias, write_ssh_config
 
@@ -39,7 +39,7 @@ class Inventory:
         }
 
 
-def agent_member(config: FleetConfig, state: State, key: str) -> Member:
+def agent_member(config: FleetConfig, state: State, key: AgentKey) -> Member:
     record, node = state.agent(key), state.node_of(key)
     return Member(node, record.address, record.host_key, agent_variables(config, key))
 
@@ -51,14 +51,14 @@ def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
     return build_inventory(config, nodes, {key: agent_member(config, state, key) for key in booted})
 
 
-def ssh_config_for(config: FleetConfig, state: State, key: str) -> Path:
+def ssh_config_for(config: FleetConfig, state: State, key: AgentKey) -> Path:
     record, node = state.agent(key), state.node_of(key)
     return write_ssh_config(
         config, [node], {key: (node, guest_target(config, key, record.address, record.host_key))}
     )
 
 
-def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[str, Member]) -> Inventory:
+def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[AgentKey, Member]) -> Inventory:
     targets = {
         key: (member.node, guest_target(config, key, member.address, member.host_key))
         for key, member in guests.items()
@@ -69,9 +69,9 @@ def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[str, 
         "ansible_ssh_common_args": f"-F {shlex.quote(str(write_ssh_config(config, nodes, targets)))}",
     }
     hosts = {node_alias(node): {**node_variables(config), **connection} for node in nodes}
-    groups = {"vault_hosts": list(hosts), "agents": [vm_name(key) for key in guests]}
+    groups = {"vault_hosts": list(hosts), "agents": [key.vm_name for key in guests]}
     for key, member in guests.items():
-        hosts[vm_name(key)] = {**member.variables, **connection, "kbfleet_address": member.address}
+        hosts[key.vm_name] = {**member.variables, **connection, "kbfleet_address": member.address}
         if workspace := member.variables.get("kbfleet_workspace"):
-            groups.setdefault(f"workspace_{workspace.replace('-', '_')}", []).append(vm_name(key))
+            groups.setdefault(f"workspace_{workspace.replace('-', '_')}", []).append(key.vm_name)
     return Inventory(groups, hosts)

@@ -9,7 +9,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from kbfleet.ansible.bundle import SOURCE, install_wheels, packed, target_parser
+from kbfleet.ansible.archives import install_wheels, packed, target_parser
+from kbfleet.ansible.bundle import SOURCE
 from kbfleet.errors import KbfleetError
 from kbfleet.util.digests import digest_folder, digest_of
 from kbvault.errors import VaultError

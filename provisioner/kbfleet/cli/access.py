@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, console, open_fleet, print_json
-from kbfleet.domain.paths import AGENT_USER, vm_name
+from kbfleet.domain.paths import AGENT_USER
 from kbfleet.domain.privileges import pool_name_problem, pveum_commands
 from kbfleet.errors import KbfleetError
 
@@ -42,7 +42,7 @@ def ssh(
     terminal = ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
     os.environ.pop(TOKEN_VARIABLE, None)
     os.execvp(
-        "ssh", ["ssh", "-F", str(settings), *terminal, "--", vm_name(key), *([remote] if remote else [])]
+        "ssh", ["ssh", "-F", str(settings), *terminal, "--", key.vm_name, *([remote] if remote else [])]
     )
 
 

@@ -8,6 +8,7 @@ import typer
 from kbfleet.cli.changing import Invocation, changes_fleet
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
 from kbfleet.cli.output import print_table, table
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.errors import NotFoundError, UsageError
 from kbfleet.util.text import suggest
 
@@ -35,11 +36,11 @@ def add(
     """
     from kbfleet import changes
 
-    workspace, _, name = agent.partition("/")
-    if not name:
+    key = AgentKey(agent)
+    if not key.name:
         raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
     settings = {"cores": cores, "memory": memory, "disk": disk, "clients": client or None}
-    call.run(changes.add_agent(workspace, name, settings))
+    call.run(changes.add_agent(key.workspace, key.name, settings))
 
 
 @app.command("list")
@@ -60,7 +61,7 @@ def list_agents(
         raise NotFoundError(f"There is no workspace {workspace}.", suggest(workspace, config.workspaces))
     content, listed = table("Agent", "VM", "Address", "Cores", "Memory", "Disk", "Clients"), []
     for key in sorted(config.agent_keys):
-        home, _, name = key.partition("/")
+        home, name = key.workspace, key.name
         if workspace in ("", home):
             size, record = config.agent(home, name), records.get(key)
             vmid, address = (record.vmid, record.address) if record else (None, None)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.section import ConfigModel, section_of
 from kbfleet.config.values import (
     GIB,
@@ -278,10 +279,9 @@ class FleetConfig(ConfigModel):
         return self.proxmox.pool or self.name
 
     @property
-    def agent_keys(self) -> list[str]:
-        """Each as workspace/name."""
+    def agent_keys(self) -> list[AgentKey]:
         return [
-            f"{workspace}/{name}"
+            AgentKey.of(workspace, name)
             for workspace, declared in self.workspaces.items()
             for name in declared.agents
         ]
@@ -291,6 +291,12 @@ class FleetConfig(ConfigModel):
         own = self.workspaces[workspace].agents[name]
         given = {key: getattr(own, key) for key in own.model_fields_set}
         return self.defaults.model_copy(update={**given, "vars": self.defaults.vars | own.vars})
+
+    def declares(self, name: str) -> bool:
+        """Check whether the file has this workspace, or this workspace/agent."""
+        key = AgentKey(name)
+        declared = self.workspaces.get(key.workspace)
+        return declared is not None and (not key.name or key.name in declared.agents)
 
     def ssh_address(self, node: str) -> str:
         fallback = urlsplit(self.proxmox.url).hostname if len(self.nodes) == 1 else None

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from kbfleet.config.agent_key import NO_AGENT, AgentKey
+
 _MARK = re.compile(r"^kbfleet/1 fleet=(\S+) vmid=(\d+) template=(\S+)(?: agent=(\S+/\S+))?\s*$", re.MULTILINE)
 QUARANTINE_LINE = "kbfleet/1 quarantined"
 
@@ -12,7 +14,7 @@ class Mark:
     fleet: str
     vmid: int  # a copy inherits the description, and is told apart by this
     template: str  # the digest of the template that it is, or that it was cloned from
-    agent: str = ""  # workspace/name; empty on a template
+    agent: AgentKey = NO_AGENT
 
     def __str__(self) -> str:
         agent = f" agent={self.agent}" if self.agent else ""
@@ -25,7 +27,7 @@ class Mark:
 
 def read_mark(description: str) -> Mark | None:
     match = _MARK.search(description)
-    return Mark(match[1], int(match[2]), match[3], match[4] or "") if match else None
+    return Mark(match[1], int(match[2]), match[3], AgentKey(match[4] or "")) if match else None
 
 
 def says_quarantined(description: str) -> bool:

@@ -3,6 +3,7 @@
 from ipaddress import IPv4Interface
 from itertools import islice
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.firewall import NetworkContext
 from kbfleet.domain.observed import NodeFacts
@@ -50,7 +51,7 @@ def network_context(config: FleetConfig, state: State, node: str) -> NetworkCont
     )
 
 
-def unused_addresses(config: FleetConfig, state: State, key: str) -> list[str]:
+def unused_addresses(config: FleetConfig, state: State, key: AgentKey) -> list[str]:
     """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
     subnet = config.network.subnet
     taken = {record.address for record in state.agents().values()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.firewall import GuestFirewall, Rule
 from kbfleet.domain.marks import Mark, says_quarantined
 from kbfleet.domain.property_strings import is_on, properties, tag_set
@@ -154,7 +155,7 @@ class Observed:
     vms: tuple[Vm, ...]
     hidden_ids: frozenset[int]  # recorded ids that are taken by a VM that we cannot read
     state: State
-    guests: Mapping[str, GuestFacts] = field(default_factory=dict)  # only of those that were asked
+    guests: Mapping[AgentKey, GuestFacts] = field(default_factory=dict)  # only of those that were asked
     ebtables_on: bool = True
 
     def nodes_without_arp_filter(self) -> list[str]:
@@ -163,14 +164,14 @@ class Observed:
             name for name, node in sorted(self.nodes.items()) if not (self.ebtables_on or node.uses_nftables)
         ]
 
-    def vm_of(self, state: State, key: str) -> Vm | None:
+    def vm_of(self, state: State, key: AgentKey) -> Vm | None:
         """An agent's VM: the one marked with its name, or the recorded one while a rename is under way."""
         recorded = state.agent(key).vmid
         candidates = [
             vm
-            for vm in self._by_agent_name.get(key.partition("/")[2], ())
+            for vm in self._by_agent_name.get(key.name, ())
             if vm.mark.agent == key
-            or (vm.vmid == recorded and vm.mark.agent.partition("/")[0] not in state.workspaces)
+            or (vm.vmid == recorded and vm.mark.agent.workspace not in state.workspaces)
         ]
         return min(candidates, key=lambda vm: (vm.vmid != recorded, vm.vmid), default=None)
 
@@ -179,7 +180,7 @@ class Observed:
         groups: dict[str, list[Vm]] = {}
         for vm in self.vms:
             if vm.mark.agent and not vm.is_copy:
-                groups.setdefault(vm.mark.agent.partition("/")[2], []).append(vm)
+                groups.setdefault(vm.mark.agent.name, []).append(vm)
         return groups
 
     @property

@@ -5,10 +5,6 @@ GUEST_VAULT = "/home/agent/kb"
 ARCHIVE = "/var/lib/kbfleet/archive"
 
 
-def vm_name(agent_key: str) -> str:
-    return agent_key.replace("/", "-")
-
-
 def state_path(fleet: str) -> str:
     return f"/var/lib/kbfleet/fleets/{fleet}/state.json"
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pydantic import BaseModel, ValidationError
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.paths import state_path, vault_path
 from kbfleet.errors import KbfleetError
 
@@ -80,19 +81,19 @@ class State(BaseModel):
     moves: dict[str, MoveRecord] = {}  # by workspace
 
     def agent(self, key: str) -> AgentRecord:
-        workspace, _, name = key.partition("/")
-        return self.workspaces[workspace].agents[name]
+        key = AgentKey(key)
+        return self.workspaces[key.workspace].agents[key.name]
 
     def node_of(self, key: str) -> str:
         """The node of a workspace, or of an agent."""
-        return self.workspaces[key.partition("/")[0]].node
+        return self.workspaces[AgentKey(key).workspace].node
 
     def mount_source(self, key: str) -> str:
-        return f"{self.nodes[self.node_of(key)].nfs_address}:{vault_path(key.partition('/')[0])}"
+        return f"{self.nodes[self.node_of(key)].nfs_address}:{vault_path(AgentKey(key).workspace)}"
 
-    def agents(self) -> dict[str, AgentRecord]:
+    def agents(self) -> dict[AgentKey, AgentRecord]:
         return {
-            f"{workspace}/{name}": agent
+            AgentKey.of(workspace, name): agent
             for workspace, record in self.workspaces.items()
             for name, agent in record.agents.items()
         }

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
+from kbfleet.config.agent_key import NO_AGENT, AgentKey
 from kbfleet.config.schema import AgentConfig, Egress, FleetConfig
 from kbfleet.config.values import MIB
 from kbfleet.domain.firewall import Rule, guest_rules
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.network import bridge_name, gateway, network_context
 from kbfleet.domain.observed import Vm
-from kbfleet.domain.paths import vm_name
 from kbfleet.domain.property_strings import disk_size, is_on, join_properties, properties
 from kbfleet.domain.state import State
 from kbfleet.util.digests import digest_of
@@ -32,7 +32,7 @@ _DEFAULT_KEYS = {"agent": "enabled", "cpu": "cputype", "memory": "current"}
 
 @dataclass(frozen=True)
 class VmSpec:
-    agent: str  # empty for the VM that becomes a template
+    agent: AgentKey  # empty for the VM that becomes a template
     address: str
     bridge: str
     disk: int
@@ -88,24 +88,32 @@ def operator_keys(config: FleetConfig) -> list[str]:
     return [f"{key} {owner}" for owner, key in sorted(config.ssh.operators.items())]
 
 
-def agent_spec(config: FleetConfig, state: State, key: str) -> VmSpec:
-    workspace, _, name = key.partition("/")
+def agent_spec(config: FleetConfig, state: State, key: AgentKey) -> VmSpec:
+    workspace, name = key.workspace, key.name
     agent, egress = config.agent(workspace, name), config.workspaces[workspace].egress
     return _spec(config, state, state.node_of(key), key, state.agent(key).address, agent, egress)
 
 
 def builder_spec(config: FleetConfig, state: State, node: str) -> VmSpec:
     # A clone's disk cannot be smaller than its template's.
-    disks = [config.agent(*key.split("/")).disk for key in config.agent_keys]
+    disks = [config.agent(key.workspace, key.name).disk for key in config.agent_keys]
     size = config.defaults.model_copy(update={"disk": min([config.defaults.disk, *disks])})
-    return _spec(config, state, node, "", state.nodes[node].builder_address, size, config.template.egress)
+    return _spec(
+        config, state, node, NO_AGENT, state.nodes[node].builder_address, size, config.template.egress
+    )
 
 
 def _spec(
-    config: FleetConfig, state: State, node: str, key: str, address: str, size: AgentConfig, egress: Egress
+    config: FleetConfig,
+    state: State,
+    node: str,
+    key: AgentKey,
+    address: str,
+    size: AgentConfig,
+    egress: Egress,
 ) -> VmSpec:
     settings = {
-        "name": vm_name(key) or f"{config.name}-template",
+        "name": key.vm_name or f"{config.name}-template",
         "cores": str(size.cores),
         "cpu": size.cpu,
         "memory": str(size.memory // MIB),

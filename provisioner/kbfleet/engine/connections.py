@@ -1,11 +1,12 @@
 """The connections that one operation works through."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.state import State, merge_states, parse_state
+from kbfleet.domain.state import State, StateStore, merge_states, parse_state
 from kbfleet.engine.ssh_machines import SshMachines
 from kbfleet.errors import DeadlineError, HostKeyError, KbfleetError, PreflightError, Problem, SshError
 from kbfleet.machines.protocols import Guest, Machines
@@ -43,7 +44,7 @@ def reach_nodes(config: FleetConfig, machines: Machines) -> ReachableNodes:
     return ReachableNodes(tuple(copies), unreachable, merge_states(copies))
 
 
-def guest_of(machines: Machines, state: State, key: str) -> Guest:
+def guest_of(machines: Machines, state: State, key: AgentKey) -> Guest:
     record = state.agent(key)
     if not record.host_key:
         raise HostKeyError(f"{key} has not finished its first boot.", "Run `kbfleet apply`.")
@@ -68,6 +69,14 @@ class Connections:
                 {node: parse_state(text, config.name, node) for node, text in copies.items()}
             )
             yield ReachableNodes(before.nodes, before.unreachable, state)
+
+    def state_store(self, state: State, locked: Collection[str]) -> StateStore:
+        """Make a store that saves each change on the nodes whose lock is held."""
+
+        def save(text: str) -> None:
+            each(lambda node: self.machines.node(node).save_state(text), locked)
+
+        return StateStore(state, save)
 
     def close(self) -> None:
         self.api.close()

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.network import sdn_name
 from kbfleet.domain.observed import GuestFacts, Node, Observed, Sdn, Storage, Vm
@@ -142,7 +143,7 @@ def _observe_vms(config: FleetConfig, api: Api, nodes: Collection[str], state: S
     return tuple(vm for vm in vms.values() if vm)
 
 
-def _guests_to_ask(observed: Observed, *, everyone: bool) -> list[str]:
+def _guests_to_ask(observed: Observed, *, everyone: bool) -> list[AgentKey]:
     """Unless all are wanted, only those that the NFS server does not count among its clients."""
     state = observed.state
     return [
@@ -157,7 +158,7 @@ def _guests_to_ask(observed: Observed, *, everyone: bool) -> list[str]:
     ]
 
 
-def _ask_guest(connections: Connections, state: State, key: str) -> GuestFacts:
+def _ask_guest(connections: Connections, state: State, key: AgentKey) -> GuestFacts:
     facts = GuestFacts()
 
     def ask() -> None:

@@ -17,7 +17,8 @@ from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.steps import Consent, Intent, Plan
+from kbfleet.engine.plan.requests import Apply, Request
+from kbfleet.engine.plan.steps import Consent, Plan
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
 from kbfleet.errors import UNCHANGED, ApplyError, ConsentError, NotFoundError, PreflightError, Problem
 from kbfleet.util.text import suggest
@@ -34,25 +35,31 @@ def observe_and_plan(
     config: FleetConfig,
     connections: Connections,
     reach: ReachableNodes,
-    intent: Intent,
+    request: Request,
     digests: Digests,
     *,
     wait_idle: bool,
 ) -> tuple[Observed, Plan]:
     known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
-    if intent.only and intent.only not in {*known, *reach.state.moves}:
-        raise NotFoundError(f"There is no workspace or agent {intent.only}.", suggest(intent.only, known))
-    observed = observe(config, connections, reach, ask_guests=intent.deep, wait_idle=wait_idle)
-    return observed, plan_for(config, connections, observed, intent, digests)
+    if request.only and request.only not in {*known, *reach.state.moves}:
+        raise NotFoundError(f"There is no workspace or agent {request.only}.", suggest(request.only, known))
+    observed = observe(
+        config,
+        connections,
+        reach,
+        ask_guests=isinstance(request, Apply) and request.deep,
+        wait_idle=wait_idle,
+    )
+    return observed, plan_for(config, connections, observed, request, digests)
 
 
 def plan_for(
-    config: FleetConfig, connections: Connections, observed: Observed, intent: Intent, digests: Digests
+    config: FleetConfig, connections: Connections, observed: Observed, request: Request, digests: Digests
 ) -> Plan:
     """Make the plan, and add the problems that the planner cannot see."""
-    plan = make_plan(config, observed, digests, intent)
+    plan = make_plan(config, observed, digests, request)
     problems = []
-    if not intent.destroy and connections.machines.own_keys().isdisjoint(config.ssh.operators.values()):
+    if not request.destroys_vms and connections.machines.own_keys().isdisjoint(config.ssh.operators.values()):
         problems.append(
             Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
         )

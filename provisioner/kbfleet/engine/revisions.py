@@ -63,15 +63,9 @@ class FleetFile:
         latest = max(state.added_at.values())
         return all(state.added_at.get(setting) != latest for setting in _settings(self.text))
 
-    def declares(self, name: str) -> bool:
-        """Whether the file has this workspace, or this workspace/agent."""
-        workspace, _, agent = name.partition("/")
-        declared = self.config.workspaces.get(workspace)
-        return declared is not None and (not agent or agent in declared.agents)
-
     def lacks(self, state: State) -> list[str]:
         """List the workspaces and agents that exist, and that the file does not have."""
-        return [name for name in (*state.workspaces, *state.agents()) if not self.declares(name)]
+        return [name for name in (*state.workspaces, *state.agents()) if not self.config.declares(name)]
 
 
 def revised(file: FleetFile, state: State, change: Change) -> FleetFile:

@@ -6,8 +6,8 @@ import threading
 from kbfleet.ansible.inventory import Member, agent_member, build_inventory
 from kbfleet.ansible.playbook import run_playbook
 from kbfleet.ansible.variables import template_variables
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.paths import vm_name
 from kbfleet.domain.state import State
 from kbfleet.machines.guest import SshGuest
 from kbfleet.machines.node import SshNode
@@ -42,18 +42,18 @@ class SshMachines:
         self._play(node, {}, node_alias(node), "--extra-vars", consent)
 
     def play_template(self, node: str, address: str, host_key: str) -> None:
-        name = f"{node}.template"
+        name = AgentKey(f"{node}.template")
         self._play(node, {name: Member(node, address, host_key, template_variables(self._config))}, name)
 
-    def play_agent(self, state: State, key: str, *, from_template: bool) -> None:
+    def play_agent(self, state: State, key: AgentKey, *, from_template: bool) -> None:
         member = agent_member(self._config, state, key)
         options = ["--skip-tags", "template"] if from_template else []
-        self._play(member.node, {key: member}, vm_name(key), *options)
+        self._play(member.node, {key: member}, key.vm_name, *options)
 
     def close(self) -> None:
         for host in self._nodes.values():
             host.shell.close()
 
-    def _play(self, node: str, guests: dict[str, Member], host: str, *options: str) -> None:
+    def _play(self, node: str, guests: dict[AgentKey, Member], host: str, *options: str) -> None:
         inventory = build_inventory(self._config, [node], guests)
         run_playbook(inventory, host, options, f"{self._config.name}-{host}", self._clock)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import GuestFacts, NodeFacts
 from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.mcp import McpSession
@@ -103,6 +104,6 @@ class Machines(Protocol):
 
     def play_template(self, node: str, address: str, host_key: str) -> None: ...
 
-    def play_agent(self, state: State, key: str, *, from_template: bool) -> None: ...
+    def play_agent(self, state: State, key: AgentKey, *, from_template: bool) -> None: ...
 
     def close(self) -> None: ...

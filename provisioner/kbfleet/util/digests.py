@@ -20,10 +20,14 @@ def source_files(folder: Path) -> list[Path]:
 
 
 def digest_folder(folder: Path) -> str:
-    """The same wherever the folder lies, so that all operators agree."""
+    return digest_files(folder, source_files(folder))
+
+
+def digest_files(folder: Path, files: list[Path]) -> str:
+    """Digest some files of a folder. It is the same wherever the folder lies, so that all operators agree."""
     return digest_of(
         [
             (path.relative_to(folder).as_posix(), hashlib.sha256(path.read_bytes()).hexdigest())
-            for path in source_files(folder)
+            for path in files
         ]
     )

@@ -8,6 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -24,7 +25,8 @@ from kbfleet.engine.connections import Connections, Connector, ReachableNodes, r
 from kbfleet.engine.events import Event, Progress, Report, StepOutcome
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.move import has_left, join_ends, move_hint, without_workspace
-from kbfleet.engine.plan.steps import Intent, Plan
+from kbfleet.engine.plan.requests import Apply, MoveIn, MoveOut, MoveStage
+from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
 from kbfleet.errors import ApplyError, KbfleetError, NotFoundError, Problem, UsageError, problems_in
 from kbfleet.util.text import suggest
@@ -90,7 +92,7 @@ class _Move:
         self.outcomes: list[StepOutcome] = []
         self.warnings: list[str] = []
         self._before = FleetFile.read(fleet.path)
-        self._change = Change(Intent(only=name), self._edit)
+        self._change = Change(Apply(name), self._edit)
         self._check_names()
         self._config = revised(self._before, reach.state, self._change).config
         record = reach.state.moves.get(name)
@@ -112,12 +114,10 @@ class _Move:
             # While the old keeper runs, notes may have been written since the backup.
             running = source is not None and name in source.facts.keepers
             self._backing_up = running or record is None or record.sha256 is None
-            intent = Intent(only=name, move=True, destroy=True, archive=True)
-            departure = pipeline.plan_for(config, self._connections, observed, intent, digests)
+            request = MoveOut(name, archive=True)
+            departure = pipeline.plan_for(config, self._connections, observed, request, digests)
             observed = without_workspace(observed, name)
-        arrival = pipeline.plan_for(
-            config, self._connections, observed, Intent(only=name, move=True), digests
-        )
+        arrival = pipeline.plan_for(config, self._connections, observed, MoveIn(name), digests)
         plan = join_ends(departure, arrival, self._state, name)
         if self._restoring:
             notice = f"The notes and history of {name} travel in the backup {self._backup}, which is kept."
@@ -128,7 +128,7 @@ class _Move:
         name = self._name
         # With no VM and nobody's sync, nothing is written after the backup or before the restore.
         if self._backing_up:
-            self._apply(_without_people(self._config, name), allow, destroy=True)
+            self._apply(_without_people(self._config, name), MoveOut(name), allow)
             self._record(None)
             self._step("backup", lambda: self._fleet.vaults.backup(name, self._backup))
             self._write_fleet_file()
@@ -136,13 +136,13 @@ class _Move:
         else:
             self._write_fleet_file()
         if self._leaving:
-            self._apply(self._config, allow, destroy=True, archive=True)
+            self._apply(self._config, MoveOut(name, archive=True), allow)
         if self._restoring:
-            self._apply(_without_people(self._config, name), allow, vault_only=True)
+            self._apply(_without_people(self._config, name), MoveIn(name, vault_only=True), allow)
             self._step("restore", self._restore)
-            del self._state.moves[name]
-            self._save()
-        self._apply(self._config, allow)
+            with self._changing() as state:
+                del state.moves[name]
+        self._apply(self._config, MoveIn(name), allow)
 
     def hint(self) -> str:
         where = f"The notes are safe in {self._backup}." if self._backup.exists() else "No note is lost."
@@ -199,39 +199,28 @@ class _Move:
         if self._edit(before.text) != before.text or before.text != self._state.fleet_file:
             file = revised(before, self._state, self._change)
             write_fleet_text(file.path, file.text)
-            remember(self._state, before, file)
-            self._save()
+            with self._changing() as state:
+                remember(state, before, file)
 
     def _record(self, sha256: str | None) -> None:
         volume = self._state.workspaces[self._name].volume
         record = MoveRecord(node=self._node, volume=volume, backup=str(self._backup), sha256=sha256)
-        self._state.moves[self._name] = record
-        self._save()
+        with self._changing() as state:
+            state.moves[self._name] = record
 
-    def _save(self) -> None:
-        self._state.serial += 1
-        for node in self._reach.nodes:
-            self._connections.machines.node(node).save_state(self._state.model_dump_json(indent=1))
+    def _changing(self) -> AbstractContextManager[State]:
+        return self._connections.state_store(self._state, self._reach.nodes).change()
 
-    def _apply(
-        self,
-        config: FleetConfig,
-        allow: Collection[str],
-        *,
-        destroy: bool = False,
-        archive: bool = False,
-        vault_only: bool = False,
-    ) -> None:
-        intent = Intent(only=self._name, move=True, destroy=destroy, archive=archive, vault_only=vault_only)
+    def _apply(self, config: FleetConfig, request: MoveStage, allow: Collection[str]) -> None:
         digests = Digests(config)
         observed, plan = pipeline.observe_and_plan(
-            config, self._connections, self._reach, intent, digests, wait_idle=True
+            config, self._connections, self._reach, request, digests, wait_idle=True
         )
         pipeline.vet(plan, allow)
         context = ApplyContext(config, self._connections, observed, digests, plan, self._reach.nodes)
         with context.store.change():  # new ids and addresses are on disk before they are used
             self._reach = replace(self._reach, state=context.state)
-        report = pipeline.execute(context, plan, self._fleet.progress, "")
+        report = pipeline.execute(context, plan, self._fleet.progress, request.retry_hint)
         self.outcomes += report.outcomes
         self.warnings += report.warnings
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from kbfleet.changes import find_agent
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.exports import clients_in, without_client
 from kbfleet.domain.observed import Vm
@@ -33,8 +34,8 @@ def lift(config: FleetConfig, connections: Connections, name: str) -> str:
     return key
 
 
-def _sever(config: FleetConfig, connections: Connections, state: State, key: str) -> None:
-    workspace, machine = key.partition("/")[0], connections.machines.node(state.node_of(key))
+def _sever(config: FleetConfig, connections: Connections, state: State, key: AgentKey) -> None:
+    workspace, machine = key.workspace, connections.machines.node(state.node_of(key))
 
     def withdraw() -> None:
         text = without_client(machine.read_export(workspace), state.agent(key).address)
@@ -47,7 +48,7 @@ def _sever(config: FleetConfig, connections: Connections, state: State, key: str
         withdrawal.result()
 
 
-def _find_vm(config: FleetConfig, connections: Connections, state: State, key: str) -> tuple[Vms, Vm]:
+def _find_vm(config: FleetConfig, connections: Connections, state: State, key: AgentKey) -> tuple[Vms, Vm]:
     vms, vmid = (
         Vms(connections.api, config.name, connections.clock.patience, lambda _: None),
         state.agent(key).vmid,

@@ -1,2 +1,3 @@
 ---
 kb_package_precompile: kbvault
+kb_package_with_keeper: true

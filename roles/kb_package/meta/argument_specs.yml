@@ -8,3 +8,7 @@ argument_specs:
         description: The package whose modules, with all that they import, are compiled at install time.
         type: str
         default: kbvault
+      kb_package_with_keeper:
+        description: Whether to include the keeper, which only nodes run. Without it, a change to the keeper is no upgrade.
+        type: bool
+        default: true

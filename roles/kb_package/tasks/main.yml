@@ -15,7 +15,7 @@
 
 - name: Name the release that it should have
   ansible.builtin.command:
-    argv: "{{ [ansible_playbook_python, '-m', 'kbfleet.ansible.bundle', '--'] + __kb_package_target.stdout.split()[:2] }}"
+    argv: "{{ __kb_package_bundle + ['--'] + __kb_package_target.stdout.split()[:2] }}"
   delegate_to: localhost
   become: false
   register: __kb_package_wanted
@@ -32,9 +32,7 @@
   block:
     - name: Pack it on the controller
       ansible.builtin.command:
-        argv: >-
-          {{ [ansible_playbook_python, '-m', 'kbfleet.ansible.bundle', '--build', '--']
-             + __kb_package_target.stdout.split()[:2] }}
+        argv: "{{ __kb_package_bundle + ['--build', '--'] + __kb_package_target.stdout.split()[:2] }}"
       delegate_to: localhost
       become: false
       register: __kb_package_packed

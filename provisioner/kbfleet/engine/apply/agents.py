@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import AgentRecord
@@ -29,7 +30,7 @@ def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None
         if vm is None or action.rebuild:
             vm = _replace_vm(context, action, spec, track)
         track.phase("configuring")
-        vm = configure_vm(context, vm, spec, hold_link=not context.is_admitted(key))
+        vm = configure_vm(context, vm, spec, hold_link=not context.exports.is_admitted(key))
     keys = digest_of(operator_keys(context.config))
     track.phase("queued")
     with context.boots:
@@ -53,7 +54,7 @@ def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None
                 await_ssh(context, guest, key, booting=True)
 
 
-def _pin_and_trust(context: ApplyContext, key: str, vm: Vm, keys: str) -> None:
+def _pin_and_trust(context: ApplyContext, key: AgentKey, vm: Vm, keys: str) -> None:
     record = context.state.agent(key)
     if record.host_key and record.keys == keys:
         return
@@ -69,12 +70,12 @@ def _replace_vm(context: ApplyContext, action: ProvideVm, spec: VmSpec, track: T
     key, node = action.agent, context.state.node_of(action.agent)
     if action.vm:
         track.phase("destroying the old VM")
-        context.withdraw(key)
+        context.exports.withdraw(key)
         context.vms.destroy(action.vm)
     record = context.state.agent(key)
     if record != (blank := AgentRecord(uid=record.uid, address=record.address)):
         with context.store.change() as state:
-            workspace, _, name = key.partition("/")
+            workspace, name = key.workspace, key.name
             state.workspaces[workspace].agents[name] = blank
     template = context.built_templates.get(action.template_node) or current_template(
         context.observed, context.digests.template, action.template_node
@@ -102,9 +103,9 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
     key, record = action.agent, context.state.agent(action.agent)
     source = context.state.mount_source(key)
     with closing(guest_of(context.machines, context.state, key)) as guest:
-        must_probe = action.probe_isolation or not context.is_admitted(key)
+        must_probe = action.probe_isolation or not context.exports.is_admitted(key)
         if must_probe:
-            context.await_firewall(record.address, track)
+            context.firewall.wait(record.address, track)
         track.phase("connecting")
         await_ssh(context, guest, key, booting=False)
         if must_probe:
@@ -135,7 +136,7 @@ def _play(context: ApplyContext, action: ConnectAgent, track: Tracker) -> None:
         context.machines.play_agent(context.state, action.agent, from_template=not action.all_roles)
 
 
-def _await_answer(context: ApplyContext, guest: Guest, key: str) -> None:
+def _await_answer(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
     def answers() -> bool:
         guest.probe()
         return True
@@ -151,11 +152,11 @@ def _await_answer(context: ApplyContext, guest: Guest, key: str) -> None:
 
 def remove_agent(context: ApplyContext, action: RemoveAgent) -> None:
     """The address is freed last: not before it has left the export and its VM is gone."""
-    context.withdraw(action.agent)
+    context.exports.withdraw(action.agent)
     if action.vm:
         with context.setups:
             context.vms.destroy(action.vm)
-    workspace, _, name = action.agent.partition("/")
+    workspace, name = action.agent.workspace, action.agent.name
     with context.store.change() as state:
         record = state.workspaces[workspace]
         record.former_agents[record.agents.pop(name).uid] = name

@@ -32,7 +32,7 @@ def configure_vm(context: ApplyContext, vm: Vm, spec: VmSpec, *, hold_link: bool
         return replace(now, config={**now.config, **changes})
 
     shaped = context.api.retry(attempt)
-    context.note_firewall_write(spec.address)
+    context.firewall.note_write(spec.address)
     return shaped
 
 
@@ -50,7 +50,7 @@ def raise_link(context: ApplyContext, vm: Vm, spec: VmSpec, track: Tracker) -> N
     """A flow opened before the firewall is in force would outlive it, so none may be."""
     if not is_on(vm.nic.get("link_down")):
         return
-    context.await_firewall(spec.address, track)
+    context.firewall.wait(spec.address, track)
 
     def attempt() -> None:
         now = context.vms.reread(vm)

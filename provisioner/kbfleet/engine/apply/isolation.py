@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
 from kbfleet.engine.apply.context import ApplyContext
@@ -14,7 +15,7 @@ from kbfleet.util.text import printable
 ANSWER_SECONDS = 2
 
 
-def admit_once_isolated(context: ApplyContext, guest: Guest, key: str) -> None:
+def admit_once_isolated(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
     """Export the vault to the VM once the probes fail. Proxmox accepts writes even while it applies none."""
     node = context.state.node_of(key)
     try:
@@ -26,12 +27,12 @@ def admit_once_isolated(context: ApplyContext, guest: Guest, key: str) -> None:
             hint=f"Its vault is not exported to it. Check `pve-firewall status` on {node}.",
         )
     except DeadlineError:
-        context.withdraw(key)
+        context.exports.withdraw(key)
         raise
-    context.admit(key)
+    context.exports.admit(key)
 
 
-def _require_isolation(context: ApplyContext, guest: Guest, key: str) -> bool:
+def _require_isolation(context: ApplyContext, guest: Guest, key: AgentKey) -> bool:
     node = context.state.nodes[context.state.node_of(key)]
     # The node's own firewall may close the API. It opens NFS on every address, so only the VM's closes that.
     others = [address for address in node.addresses if address in context.state.node_addresses]

@@ -20,10 +20,10 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             context.api.retry(
                 lambda: context.api.put("/cluster/firewall/options", enable=1, policy_in="ACCEPT")
             )
-            context.note_firewall_write()
+            context.firewall.note_write()
         case actions.AllowNfs(node, closed):
             context.api.retry(lambda: write_nfs_rules(context.api, node, subnet, closed=closed))
-            context.note_firewall_write()
+            context.firewall.note_write()
         case actions.MakeNetwork():
             sdn.make_network(context.api, sdn_name(config), subnet, gateway(config), config.nodes)
             sdn.await_network(context.api, context.clock, sdn_name(config), context.observed.nodes)
@@ -55,7 +55,7 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
         case actions.SetUpKeeper(workspace, description):
             workspaces.set_up_keeper(context, workspace, description)
         case actions.WriteExport(workspace):
-            context.write_export(workspace)
+            context.exports.write(workspace)
         case actions.RetireVault(workspace, delete):
             workspaces.retire_vault(context, workspace, delete=delete)
         case actions.DeleteArchive(archive):

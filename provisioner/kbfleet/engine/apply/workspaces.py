@@ -13,7 +13,7 @@ def mount_vault(context: ApplyContext, workspace: str, size: int) -> None:
     with context.setups:
         context.machine_of(workspace).mount_vault(workspace, record, size)
     if record.size:
-        context.write_export(workspace)  # the server remembers having refused it while it was away
+        context.exports.write(workspace)  # the server remembers having refused it while it was away
     with context.store.change():
         record.size = size
 

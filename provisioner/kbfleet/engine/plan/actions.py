@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import Archive
 
@@ -93,7 +94,7 @@ class DeleteArchive:
 class ProvideVm:
     """Make or mend an agent's VM, and leave it booted with its host key pinned."""
 
-    agent: str
+    agent: AgentKey
     vm: Vm | None
     template_node: str
     rebuild: bool
@@ -104,7 +105,7 @@ class ProvideVm:
 class ConnectAgent:
     """Export the vault to the VM, mount it, run what roles are due, and make an MCP call."""
 
-    agent: str
+    agent: AgentKey
     all_roles: bool
     own_roles: bool
     probe_isolation: bool = False  # even though it is in the export already
@@ -117,7 +118,7 @@ class HoldQuarantine:
 
 @dataclass(frozen=True)
 class RemoveAgent:
-    agent: str
+    agent: AgentKey
     vm: Vm | None
 
 

@@ -1,27 +1,33 @@
 """Steps for one agent: its VM, then its connection to the vault."""
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.values import format_size
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size, is_on, properties
 from kbfleet.domain.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.platform import template_node
+from kbfleet.engine.plan.requests import RebuildAgent, RestartAgent, RollOutTemplate
 from kbfleet.engine.plan.steps import Step
 from kbfleet.util.digests import digest_of
 
 _LABELS = {"sshkeys": "operators' keys", "description": "ownership mark"}
 
 
-def plan_agent(builder: PlanBuilder, key: str) -> None:
-    intent, vm, node = builder.intent, builder.observed.vm_of(builder.state, key), builder.state.node_of(key)
+def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
+    request, vm, node = (
+        builder.request,
+        builder.observed.vm_of(builder.state, key),
+        builder.state.node_of(key),
+    )
     spec = agent_spec(builder.config, builder.state, key)
-    if vm is None or intent.rebuild:
+    if vm is None or isinstance(request, RebuildAgent):
         _plan_new_vm(builder, spec, vm)
     elif vm.quarantined:
         _plan_quarantine(builder, key, vm)
-    elif intent.rollout and vm.mark.template != builder.digests.template:
+    elif isinstance(request, RollOutTemplate) and vm.mark.template != builder.digests.template:
         _plan_new_vm(builder, spec, vm)
     elif vm.node != node:
         builder.notices.append(
@@ -32,15 +38,15 @@ def plan_agent(builder: PlanBuilder, key: str) -> None:
         _plan_connection(builder, key, vm, check=_plan_repairs(builder, spec, vm))
 
 
-def plan_departure(builder: PlanBuilder, key: str) -> bool:
+def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
     """Whether the agent leaves."""
     vm = builder.observed.vm_of(builder.state, key)
-    if vm and vm.quarantined and not (builder.removes_by_name() or builder.intent.destroy):
+    if vm and vm.quarantined and not (builder.removes_by_name() or builder.request.destroys_vms):
         _plan_quarantine(builder, key, vm)
         builder.notices.append(f"{key} has left the file. `kbfleet apply --only {key}` destroys it.")
         return False
     detail = f"destroy VM {vm.vmid} and its disk" if vm else "forget it: its VM is gone"
-    workspace = key.partition("/")[0]
+    workspace = key.workspace
     # Until a rename, the old export holds the address.
     needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace))
     action = actions.RemoveAgent(key, vm)
@@ -50,7 +56,7 @@ def plan_departure(builder: PlanBuilder, key: str) -> bool:
     return True
 
 
-def _plan_quarantine(builder: PlanBuilder, key: str, vm: Vm) -> None:
+def _plan_quarantine(builder: PlanBuilder, key: AgentKey, vm: Vm) -> None:
     builder.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
     if not all(is_on(properties(vm.config[name]).get("link_down")) for name in vm.nic_names):
         builder.steps.append(
@@ -58,8 +64,8 @@ def _plan_quarantine(builder: PlanBuilder, key: str, vm: Vm) -> None:
         )
 
 
-def _vm_needs(builder: PlanBuilder, key: str) -> tuple[StepKey, ...]:
-    workspace, routing = key.partition("/")[0], StepKind.ROUTING.of(builder.state.node_of(key))
+def _vm_needs(builder: PlanBuilder, key: AgentKey) -> tuple[StepKey, ...]:
+    workspace, routing = key.workspace, StepKind.ROUTING.of(builder.state.node_of(key))
     return FIREWALL, NETWORK, routing, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
 
 
@@ -101,7 +107,7 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
             f"{key} has another NIC ({', '.join(extra)}), on which nothing stops spoofing."
         )
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
-    restart = vm.running and (due or size < spec.disk or builder.intent.restart)
+    restart = vm.running and (due or size < spec.disk or isinstance(builder.request, RestartAgent))
     reasons = {
         f"NIC on {spec.bridge}, firewalled, link up": bool(spec.changed_nic(vm, link_down=False)),
         "operators' keys": record.keys != digest_of(operator_keys(builder.config))
@@ -126,9 +132,9 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
     return restart or not vm.running
 
 
-def _plan_connection(builder: PlanBuilder, key: str, vm: Vm | None, *, check: bool) -> None:
+def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, check: bool) -> None:
     """`vm` is None when a fresh clone is on its way."""
-    digests, record, workspace = builder.digests, builder.state.agent(key), key.partition("/")[0]
+    digests, record, workspace = builder.digests, builder.state.agent(key), key.workspace
     from_current = vm is None or vm.mark.template == digests.template
     baked = (digests.software, digests.baked_roles) if from_current else ("", "")
     software, roles = (record.software, record.roles) if vm and record.software else baked
@@ -136,7 +142,7 @@ def _plan_connection(builder: PlanBuilder, key: str, vm: Vm | None, *, check: bo
     damaged = bool(
         inside
         and (inside.mounted or not inside.error)
-        and not (inside.service and inside.package == digests.package)
+        and not (inside.service and inside.package == digests.guest_package)
     )
     all_roles, own_roles = software != digests.software or damaged, roles != digests.roles(key)
     probe = bool(vm and key in builder.admitted and not vm.firewall.drops_tagged_frames)
@@ -146,7 +152,7 @@ def _plan_connection(builder: PlanBuilder, key: str, vm: Vm | None, *, check: bo
         "mount ~/kb": vm is None
         or record.mount != builder.state.mount_source(key)
         or bool(inside and not inside.mounted and not inside.error),
-        f"install server {digests.package}": all_roles,
+        f"install server {digests.guest_package}": all_roles,
         "run its own roles": own_roles and not all_roles,
         "find out why it fails": bool(inside and inside.error),
     }

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, ip_address
 from itertools import chain
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.network import gateway, nfs_address
 from kbfleet.domain.state import AgentRecord, NodeRecord, WorkspaceRecord
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
-from kbfleet.engine.plan.draft import PlanBuilder
 
 
 def assign(builder: PlanBuilder) -> None:
     state = builder.state
     _note_nodes(builder)
-    if builder.intent.destroy:
+    if builder.request.destroys_vms:
         return
     if state.subnet not in ("", str(builder.config.network.subnet)) and state.agents():
         builder.refuse(
@@ -32,7 +33,7 @@ def assign(builder: PlanBuilder) -> None:
     for workspace in builder.workspaces():
         declared = builder.config.workspaces.get(workspace)
         for name in sorted(declared.agents if declared else ()):
-            if builder.intent.covers(f"{workspace}/{name}"):
+            if builder.request.covers(AgentKey.of(workspace, name)):
                 _enrol(builder, workspace, name, addresses)
 
 
@@ -67,16 +68,16 @@ def _rename(builder: PlanBuilder) -> None:
                 f"{old} cannot be renamed to {name}, which exists.",
                 "Choose another name, or drop `renamed_from`.",
             )
-        elif builder.intent.only in ("", name) and state.node_of(old) in builder.observed.nodes:
+        elif builder.request.only in ("", name) and state.node_of(old) in builder.observed.nodes:
             state.workspaces[name] = record = state.workspaces.pop(old)
             record.moving_from = record.moving_from or old
-        elif builder.intent.covers(name) or builder.intent.covers(old):
+        elif builder.request.covers(name) or builder.request.covers(old):
             builder.refuse(
                 f"The rename of {old} to {name} is still to be done.", "Run `kbfleet apply` first."
             )
     gone = sorted(state.workspaces.keys() - config.workspaces.keys())
     new = sorted(config.workspaces.keys() - state.workspaces.keys())
-    if gone and new and not builder.intent.only:
+    if gone and new and not builder.request.only:
         builder.refuse(
             f"Workspace {', '.join(gone)} has left the file and {', '.join(new)} is new. Is it a rename?",
             f"If so, add `renamed_from: {gone[0]}`. If not, first run `kbfleet apply --only {gone[0]}`.",
@@ -89,7 +90,7 @@ def _place(builder: PlanBuilder) -> None:
         if (
             name in state.workspaces
             or declared.renamed_from in state.workspaces
-            or not builder.intent.covers(name)
+            or not builder.request.covers(name)
         ):
             continue
         node = declared.node or capacity.roomiest(name)
@@ -104,7 +105,7 @@ def _place(builder: PlanBuilder) -> None:
 
 
 def _enrol(builder: PlanBuilder, workspace: str, name: str, addresses: Iterator[str]) -> None:
-    key, agents = f"{workspace}/{name}", builder.state.workspaces[workspace].agents
+    key, agents = AgentKey.of(workspace, name), builder.state.workspaces[workspace].agents
     if name not in agents:
         agents[name] = AgentRecord(uid=_next_id(builder), address=next(addresses))
     record, vm = agents[name], builder.observed.vm_of(builder.state, key)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import keeper_caps
 from kbfleet.domain.observed import Node, Vm
 from kbfleet.domain.property_strings import disk_size, properties
 from kbfleet.domain.vm_spec import DISK
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.errors import Problem
 
 MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resource
@@ -61,8 +62,8 @@ class Capacity:
         declared, record = config.workspaces[workspace], state.workspaces.get(workspace)
         needs = Counter[str]()
         for name in declared.agents:
-            key = f"{workspace}/{name}"
-            if not self._draft.intent.covers(key):
+            key = AgentKey.of(workspace, name)
+            if not self._draft.request.covers(key):
                 continue
             agent = config.agent(workspace, name)
             vm = self._draft.observed.vm_of(state, key) if record and name in record.agents else None

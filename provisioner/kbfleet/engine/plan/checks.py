@@ -3,14 +3,15 @@
 import re
 from ipaddress import IPv4Interface
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
 from kbfleet.domain.paths import vault_path
 from kbfleet.domain.privileges import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
 from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewall
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
-from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.util.text import suggest
 
 OLDEST_VERSION = (8, 4)  # the first that imports a disk image through the API
@@ -25,7 +26,7 @@ def check(builder: PlanBuilder) -> None:
         builder.refuse("The cluster has no quorum, and is read-only.", "Bring most of its nodes back first.")
     _check_rights(builder)
     _check_reach(builder)
-    if builder.intent.destroy:
+    if builder.request.destroys_vms:
         return
     for name in observed.nodes_without_arp_filter():
         builder.refuse(
@@ -58,13 +59,13 @@ def _check_rights(builder: PlanBuilder) -> None:
 
 
 def _check_reach(builder: PlanBuilder) -> None:
-    config, state, intent = builder.config, builder.state, builder.intent
+    config, state, request = builder.config, builder.state, builder.request
     builder.problems += builder.observed.unknown_nodes.values()
     placed = {name: declared.node for name, declared in config.workspaces.items()}
     placed |= {name: record.node for name, record in state.workspaces.items()}
     for node, cause in builder.observed.unreachable.items():
-        stranded = sorted(name for name, place in placed.items() if place == node and intent.covers(name))
-        if not builder.observed.nodes or (stranded and (intent.only or intent.destroy)):
+        stranded = sorted(name for name, place in placed.items() if place == node and request.covers(name))
+        if not builder.observed.nodes or (stranded and (request.only or request.destroys_vms)):
             builder.problems.append(cause)
         else:
             left = f" Left as they are: {', '.join(stranded)}." if stranded else ""
@@ -84,7 +85,7 @@ def _check_templates(builder: PlanBuilder) -> None:
 
 def _check_agents(builder: PlanBuilder, workspace: str) -> None:
     for name in builder.config.workspaces[workspace].agents:
-        if builder.intent.covers(key := f"{workspace}/{name}"):
+        if builder.request.covers(key := AgentKey.of(workspace, name)):
             cores = builder.config.agent(workspace, name).cores
             _check_cores(builder, f"Agent {key}", cores, builder.state.node_of(workspace), "cores")
 

@@ -3,9 +3,11 @@
 import shlex
 from dataclasses import replace
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
+from kbfleet.engine.plan.requests import MoveOut, MoveStage
 from kbfleet.engine.plan.steps import Plan
 
 
@@ -26,7 +28,7 @@ def without_workspace(observed: Observed, workspace: str) -> Observed:
     """Return the world as it will be once the workspace's VMs are destroyed and its vault is archived."""
     state = observed.state.model_copy(deep=True)
     record = state.workspaces.pop(workspace)
-    gone = [observed.vm_of(observed.state, f"{workspace}/{name}") for name in record.agents]
+    gone = [observed.vm_of(observed.state, AgentKey.of(workspace, name)) for name in record.agents]
     nodes = dict(observed.nodes)
     if node := nodes.get(record.node):
         facts = replace(
@@ -57,16 +59,16 @@ def join_ends(departure: Plan | None, arrival: Plan, state: State, workspace: st
 
 def check_moves(builder: PlanBuilder) -> None:
     """Refuse a move that would end a quarantine, and any other plan for a workspace that is half moved."""
-    intent, state = builder.intent, builder.state
-    if intent.move and intent.destroy:
-        for key in filter(intent.covers, state.agents()):
+    request, state = builder.request, builder.state
+    if isinstance(request, MoveOut):
+        for key in filter(request.covers, state.agents()):
             if (vm := builder.observed.vm_of(state, key)) and vm.quarantined:
                 builder.refuse(
                     f"{key} is in quarantine, and a move would replace its VM with one that is not.",
                     f"First run `kbfleet agent release {key}` or `kbfleet agent remove {key}`.",
                 )
     for name, move in list(state.moves.items()):
-        if intent.move or not intent.covers(name):
+        if isinstance(request, MoveStage) or not request.covers(name):
             continue
         if name not in builder.config.workspaces:
             del state.moves[name]

@@ -7,7 +7,7 @@ from kbfleet.domain.network import sdn_name, subnet_id
 from kbfleet.domain.observed import Node
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.steps import Consent, Step
 

@@ -3,17 +3,19 @@
 from dataclasses import replace
 
 from kbfleet.ansible.variables import Digests
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import Observed
 from kbfleet.engine.plan import actions, platform
 from kbfleet.engine.plan.agents import plan_agent, plan_departure
 from kbfleet.engine.plan.assign import assign
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.checks import check
-from kbfleet.engine.plan.draft import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.move import check_moves
 from kbfleet.engine.plan.network import ask_sdn_consent
-from kbfleet.engine.plan.steps import Consent, Intent, Plan, Step
+from kbfleet.engine.plan.requests import BuildTemplates, Destroy, MoveOut, Request, RollOutTemplate
+from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.engine.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.util.text import suggest
 
@@ -21,17 +23,17 @@ MASS_REMOVAL_COUNT = 3
 MASS_REMOVAL_SHARE = 0.3
 
 
-def make_plan(config: FleetConfig, observed: Observed, digests: Digests, intent: Intent) -> Plan:
-    builder = PlanBuilder(config, observed, digests, intent, observed.state.model_copy(deep=True))
+def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request: Request) -> Plan:
+    builder = PlanBuilder(config, observed, digests, request, observed.state.model_copy(deep=True))
     assign(builder)
     for workspace in builder.workspaces():
         _plan_workspace(builder, workspace)
-    if intent.destroy:
-        _plan_destruction(builder)
-    else:
+    if isinstance(request, Destroy):
+        _plan_destruction(builder, request)
+    elif not request.destroys_vms:
         _plan_foundations(builder)
         _choose_canary(builder)
-    if not intent.only:
+    if not request.only:
         _plan_leftovers(builder)
     _guard_mass_removal(builder)
     check_moves(builder)
@@ -40,22 +42,24 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, intent:
 
 
 def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
-    intent, agents = builder.intent, builder.state.workspaces[workspace].agents
-    keys = [key for name in sorted(agents) if intent.covers(key := f"{workspace}/{name}")]
-    staying = [key for key in keys if builder.is_declared(key) and not intent.destroy]
+    request, agents = builder.request, builder.state.workspaces[workspace].agents
+    keys = [key for name in sorted(agents) if request.covers(key := AgentKey.of(workspace, name))]
+    staying = [key for key in keys if builder.config.declares(key) and not request.destroys_vms]
     plan_export(builder, workspace)
-    leaving = [key.partition("/")[2] for key in keys if key not in staying and plan_departure(builder, key)]
+    leaving = [key.name for key in keys if key not in staying and plan_departure(builder, key)]
     declared = workspace in builder.config.workspaces
-    if workspace in intent.delete_vaults or intent.archive:
-        plan_retirement(builder, workspace, delete=not intent.archive)
-    elif intent.destroy and not intent.move:  # a move needs the vault in service, for its backup
+    if isinstance(request, MoveOut) and request.archive:
+        plan_retirement(builder, workspace, delete=False)
+    elif isinstance(request, Destroy) and workspace in request.delete_vaults:
+        plan_retirement(builder, workspace, delete=True)
+    elif isinstance(request, Destroy):
         builder.notices.append(f"The vault of {workspace} is kept. `--delete-vault {workspace}` deletes it.")
         if declared and workspace in builder.observed.nodes[builder.state.node_of(workspace)].facts.keepers:
             plan_keeper(builder, workspace, leaving)
     elif declared:
         plan_vault(builder, workspace)
         plan_keeper(builder, workspace, leaving)
-    elif len(leaving) == len(agents) and "/" not in intent.only:
+    elif len(leaving) == len(agents) and not AgentKey(request.only).name:
         plan_retirement(builder, workspace, delete=False)
     for key in staying:
         plan_agent(builder, key)
@@ -67,7 +71,7 @@ def _plan_foundations(builder: PlanBuilder) -> None:
     sources = {step.action.template_node for step in later if isinstance(step.action, actions.ProvideVm)} - {
         ""
     }
-    if builder.intent.build_template:
+    if isinstance(builder.request, BuildTemplates):
         sources = {platform.template_node(builder, node) for node in builder.observed.nodes}
     platform.plan_platform(builder, used | sources)
     platform.plan_templates(builder, sources)
@@ -77,7 +81,7 @@ def _plan_foundations(builder: PlanBuilder) -> None:
 def _choose_canary(builder: PlanBuilder) -> None:
     """Until one agent has run the new version or template, the others wait for the first."""
     state, digests = builder.state, builder.digests
-    if builder.intent.rollout:
+    if isinstance(builder.request, RollOutTemplate):
         vms = (builder.observed.vm_of(state, key) for key, record in state.agents().items() if record.mount)
         proven = any(vm and vm.mark.template == digests.template for vm in vms)
         moving = [
@@ -96,14 +100,17 @@ def _choose_canary(builder: PlanBuilder) -> None:
     if proven or len(moving) < 2:
         return
     canary = StepKind.AGENT.of(moving[0])
-    held = {(StepKind.VM if builder.intent.rollout else StepKind.AGENT).of(key) for key in moving[1:]}
+    held = {
+        (StepKind.VM if isinstance(builder.request, RollOutTemplate) else StepKind.AGENT).of(key)
+        for key in moving[1:]
+    }
     builder.steps = [
         replace(step, after=(*step.after, canary)) if step.key in held else step for step in builder.steps
     ]
     builder.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
 
 
-def _on_new_template(builder: PlanBuilder) -> list[str]:
+def _on_new_template(builder: PlanBuilder) -> list[AgentKey]:
     """The agents to be connected that have no old VM to lose."""
     keys = (step.action.agent for step in builder.steps if isinstance(step.action, actions.ConnectAgent))
     vms = {key: builder.observed.vm_of(builder.state, key) for key in keys}
@@ -123,7 +130,7 @@ def _plan_leftovers(builder: PlanBuilder) -> None:
                 f"VM {vm.vmid} is a copy of VM {vm.mark.vmid}, and is left alone. "
                 "Give it another address before you start it."
             )
-        elif vm.mark.agent and vm.vmid not in claimed and not builder.intent.build_template:
+        elif vm.mark.agent and vm.vmid not in claimed and not isinstance(builder.request, BuildTemplates):
             orphans.append(platform.removal(vm, f"an orphan, once {vm.mark.agent}", exports))
     builder.steps += orphans
     builder.steps += [
@@ -135,17 +142,17 @@ def _plan_leftovers(builder: PlanBuilder) -> None:
     for vm in observed.vms:
         if not vm.is_template or vm.is_copy or vm.mark.agent:
             continue
-        if builder.intent.destroy:
+        if builder.request.destroys_vms:
             builder.steps.append(platform.removal(vm, "the template", clones))
         elif vm.mark.template not in (builder.digests.template, *in_use) and not observed.unreachable:
             builder.steps.append(platform.removal(vm, "a template that is no longer used"))
 
 
-def _plan_destruction(builder: PlanBuilder) -> None:
-    state, intent = builder.state, builder.intent
+def _plan_destruction(builder: PlanBuilder, request: Destroy) -> None:
+    state = builder.state
     for archive in state.archives:
         if (
-            intent.delete_vaults & {archive.workspace, archive.volume}
+            request.delete_vaults & {archive.workspace, archive.volume}
             and archive.node in builder.observed.nodes
         ):
             details = (f"delete the archived notes and history of {archive.workspace}",)
@@ -162,9 +169,9 @@ def _plan_destruction(builder: PlanBuilder) -> None:
         *state.workspaces,
         *(name for archive in state.archives for name in (archive.workspace, archive.volume)),
     }
-    for name in sorted(intent.delete_vaults - known):
+    for name in sorted(request.delete_vaults - known):
         builder.notices.append(f"There is no vault {name} to delete. {suggest(name, known)}")
-    if builder.observed.sdn.zone and intent.remove_network:
+    if builder.observed.sdn.zone and request.remove_network:
         users = [StepKind.AGENT.of(key) for key in state.agents()] + [
             StepKind.VM.of(vm.vmid) for vm in builder.observed.vms
         ]
@@ -174,7 +181,7 @@ def _plan_destruction(builder: PlanBuilder) -> None:
 
 
 def _guard_mass_removal(builder: PlanBuilder) -> None:
-    if builder.removes_by_name() or builder.intent.destroy:
+    if builder.removes_by_name() or builder.request.destroys_vms:
         return  # the operator has named what goes
     removed = sum(step.change == "remove" and step.destroys for step in builder.steps)
     total = sum(bool(vm.mark.agent) and not vm.is_copy for vm in builder.observed.vms)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from kbfleet.domain.observed import Observed, Vm
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import FIREWALL, IMAGES, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.network import plan_network
 from kbfleet.engine.plan.steps import Consent, Step
@@ -28,14 +28,14 @@ def plan_platform(builder: PlanBuilder, nodes: Collection[str]) -> None:
 def _plan_node(builder: PlanBuilder, name: str) -> None:
     facts = builder.observed.nodes[name].facts
     installed = builder.state.nodes[name].software
-    outdated = installed != builder.digests.node or facts.package != builder.digests.package
+    outdated = installed != builder.digests.node or facts.package != builder.digests.node_package
     reasons = {
         "install the NFS server and the keeper": not (installed and facts.package),
         "start the NFS server": bool(installed) and not facts.nfs_running,
         "turn off NFSv3, which restarts the NFS server": facts.nfsv3,
-        f"upgrade to {builder.digests.package}": bool(installed and facts.package)
+        f"upgrade to {builder.digests.node_package}": bool(installed and facts.package)
         and outdated
-        and not builder.intent.only,
+        and not builder.request.only,
     }
     if not (details := tuple(reason for reason, holds in reasons.items() if holds)):
         return

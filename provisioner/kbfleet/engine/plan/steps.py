@@ -1,12 +1,12 @@
-"""A plan, and the intent that it answers."""
+"""A plan and its steps."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from graphlib import TopologicalSorter
 from typing import Any, Literal
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.state import State
 from kbfleet.engine.plan.actions import Action
 from kbfleet.engine.plan.keys import StepKey
@@ -21,50 +21,6 @@ class Consent(StrEnum):
     NFSV3 = "nfsv3"
     MASS_REMOVAL = "mass-removal"
     STALE_FILE = "stale-file"
-
-
-@dataclass(frozen=True)
-class Intent:
-    """What is asked for, beyond making the fleet match its file."""
-
-    only: str = ""  # a workspace, or workspace/agent
-    deep: bool = False  # look inside every VM
-    rebuild: bool = False
-    restart: bool = False
-    rollout: bool = False  # rebuild the agents whose template is out of date
-    build_template: bool = False  # that, and nothing for any workspace
-    vault_only: bool = False  # leave the agents for later
-    destroy: bool = False
-    archive: bool = False  # with `destroy`, the vaults are archived rather than kept in service
-    delete_vaults: frozenset[str] = frozenset()
-    remove_network: bool = False
-    move: bool = False  # a stage of `workspace move`
-
-    @property
-    def retry_hint(self) -> str:
-        """What to run after a failure or an interruption."""
-        if self.destroy:
-            vaults = "".join(f" --delete-vault {shlex.quote(name)}" for name in sorted(self.delete_vaults))
-            command = f"destroy{vaults}{' --network' if self.remove_network else ''}"
-        elif self.build_template:
-            command = "template build"
-        elif self.rebuild or self.restart:
-            return f"Run `kbfleet agent {'rebuild' if self.rebuild else 'restart'} {self.only}` again."
-        else:
-            command = "template rollout" if self.rollout else "apply"
-            command += f" --only {self.only}" if self.only else ""
-        return f"Run `kbfleet {command}`: it retries only what is left."
-
-    def covers(self, name: str) -> bool:
-        """Whether a workspace, or an agent by its key, is in scope."""
-        if self.build_template or (self.vault_only and "/" in name):
-            return False
-        return (
-            not self.only
-            or self.only == name
-            or self.only.startswith(f"{name}/")
-            or name.startswith(f"{self.only}/")
-        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +56,7 @@ class Plan:
     problems: tuple[Problem, ...]  # any one stops the apply
     notices: tuple[str, ...]
     state: State = field(compare=False, repr=False)  # with the new names, ids and addresses
-    admitted: frozenset[str] = field(compare=False, repr=False)  # agents that may stay in their export
+    admitted: frozenset[AgentKey] = field(compare=False, repr=False)  # agents that may stay in their export
 
     def __post_init__(self) -> None:
         order = {step.key: step.after for step in self.steps}

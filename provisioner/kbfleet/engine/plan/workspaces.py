@@ -3,12 +3,13 @@
 import json
 from collections.abc import Collection
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import clients_in, exports_text, keeper_description
 from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.paths import vault_path
 from kbfleet.engine.plan import actions
-from kbfleet.engine.plan.draft import PlanBuilder
+from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.steps import Step
 from kbfleet.util.digests import digest_of
@@ -29,11 +30,11 @@ def plan_export(builder: PlanBuilder, workspace: str) -> None:
         name
         for name, agent in record.agents.items()
         if agent.address in listed
-        and (vm := builder.observed.vm_of(builder.state, f"{workspace}/{name}"))
+        and (vm := builder.observed.vm_of(builder.state, AgentKey.of(workspace, name)))
         and vm.filters_address(agent.address)
         and not vm.quarantined
     }
-    builder.admitted |= {f"{workspace}/{name}" for name in kept}
+    builder.admitted |= {AgentKey.of(workspace, name) for name in kept}
     wanted = exports_text(builder.config.name, workspace, record, kept)
     if written != wanted or not _is_in_force(facts, workspace, wanted):
         unexpected_clients = sorted({*listed, *facts.exported.get(workspace, ())} - clients_in(wanted).keys())
@@ -117,7 +118,7 @@ def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> No
     detail = "delete its notes and history" if delete else f"archive on {record.node} as {record.volume}"
     needs = (
         StepKind.EXPORT.of(workspace),
-        *(StepKind.AGENT.of(f"{workspace}/{name}") for name in record.agents),
+        *(StepKind.AGENT.of(AgentKey.of(workspace, name)) for name in record.agents),
     )
     action = actions.RetireVault(workspace, delete)
     builder.steps.append(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import paramiko
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.paths import vm_name
 from kbfleet.errors import HostKeyError, UsageError
 from kbfleet.machines.ssh.connection import Target
 from kbfleet.resources import cache_folder, render
@@ -61,10 +61,12 @@ def node_alias(node: str) -> str:
     return f"{node}.node"  # no VM name has a dot
 
 
-def write_ssh_config(config: FleetConfig, nodes: list[str], guests: Mapping[str, tuple[str, Target]]) -> Path:
+def write_ssh_config(
+    config: FleetConfig, nodes: list[str], guests: Mapping[AgentKey, tuple[str, Target]]
+) -> Path:
     """An OpenSSH configuration for these nodes, and for these guests by key, each with its node."""
     hosts = [(node_alias(node), node_target(config, node), "") for node in nodes]
-    hosts += [(vm_name(key), target, node_alias(node)) for key, (node, target) in guests.items()]
+    hosts += [(key.vm_name, target, node_alias(node)) for key, (node, target) in guests.items()]
     # Named by content, so that a file in use never changes.
     folder = cache_folder(f"ssh/{config.name}-{digest_of(hosts)}")
     files = {

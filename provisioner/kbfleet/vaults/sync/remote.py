@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kbfleet.errors import KbfleetError, SshError, UsageError
+from kbfleet.errors import KbfleetError, KeeperError, SshError, UsageError
 from kbfleet.util.text import printable
-from kbfleet.vaults.keeper_client import KeeperError, as_line, result_of
+from kbfleet.vaults.keeper_client import as_line, result_of
 from kbvault.api.keeper.workspace import people_account
 from kbvault.errors import VaultError
 from kbvault.store.git import Git

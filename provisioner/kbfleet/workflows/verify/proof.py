@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
@@ -80,7 +81,8 @@ def _exposed_exports(observed: Observed) -> tuple[str, ...]:
         guarded = {
             agent.address
             for name, agent in record.agents.items()
-            if (vm := observed.vm_of(state, f"{workspace}/{name}")) and vm.stops_spoofing(agent.address)
+            if (vm := observed.vm_of(state, AgentKey.of(workspace, name)))
+            and vm.stops_spoofing(agent.address)
         }
         clients = (
             observed.nodes[record.node].facts.exported.get(workspace, {})
@@ -95,11 +97,11 @@ def _probe(
     config: FleetConfig,
     connections: Connections,
     state: State,
-    key: str,
-    running: list[str],
+    key: AgentKey,
+    running: list[AgentKey],
     credentials: set[str],
 ) -> ProbeResults | str:
-    workspace, node = key.partition("/")[0], state.node_of(key)
+    workspace, node = key.workspace, state.node_of(key)
     server = state.nodes[node].nfs_address
     ports = sorted({22, 8006, config.nodes[node].port})
     endpoints = {

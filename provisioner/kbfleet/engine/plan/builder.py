@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from kbfleet.ansible.variables import Digests
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
-from kbfleet.engine.plan.steps import Consent, Intent, Plan, Step
+from kbfleet.engine.plan.requests import Request
+from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.errors import Problem
 
 
@@ -15,13 +17,13 @@ class PlanBuilder:
     config: FleetConfig
     observed: Observed
     digests: Digests
-    intent: Intent
+    request: Request
     state: State
     steps: list[Step] = field(default_factory=list)
     consents: dict[Consent, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    admitted: set[str] = field(default_factory=set)
+    admitted: set[AgentKey] = field(default_factory=set)
 
     def refuse(self, message: str, hint: str) -> None:
         if Problem(message, hint) not in self.problems:
@@ -32,18 +34,13 @@ class PlanBuilder:
         return [
             name
             for name, record in sorted(self.state.workspaces.items())
-            if self.intent.covers(name) and record.node in self.observed.nodes
+            if self.request.covers(name) and record.node in self.observed.nodes
         ]
-
-    def is_declared(self, key: str) -> bool:
-        workspace, _, name = key.partition("/")
-        declared = self.config.workspaces.get(workspace)
-        return declared is not None and name in declared.agents
 
     def removes_by_name(self) -> bool:
         """Whether the scope itself has left the file. Naming a workspace that stays names no removal."""
-        only = self.intent.only
-        return bool(only) and not (only in self.config.workspaces or self.is_declared(only))
+        only = self.request.only
+        return bool(only) and not self.config.declares(only)
 
     def finish(self) -> Plan:
         return Plan(

@@ -1,0 +1,110 @@
+"""What the planner can be asked for: one type for each request."""
+
+import shlex
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from kbfleet.config.agent_key import AgentKey
+
+
+@dataclass(frozen=True)
+class Request(ABC):
+    only: str = ""  # a workspace, or workspace/agent; empty for the whole fleet
+
+    destroys_vms: ClassVar[bool] = False  # all those in scope, whatever the fleet file says
+
+    @property
+    @abstractmethod
+    def retry_hint(self) -> str:
+        """What to run after a failure or an interruption."""
+
+    def covers(self, name: str) -> bool:
+        """Check whether a workspace, or an agent by its key, is in scope."""
+        return self.only in ("", name) or self.only.startswith(f"{name}/") or name.startswith(f"{self.only}/")
+
+    def _retry(self, command: str) -> str:
+        scope = f" --only {self.only}" if self.only else ""
+        return f"Run `kbfleet {command}{scope}`: it retries only what is left."
+
+
+@dataclass(frozen=True)
+class Apply(Request):
+    """Make the fleet match its file."""
+
+    deep: bool = False  # look inside every VM
+
+    @property
+    def retry_hint(self) -> str:
+        return self._retry("apply")
+
+
+class RestartAgent(Request):
+    @property
+    def retry_hint(self) -> str:
+        return f"Run `kbfleet agent restart {self.only}` again."
+
+
+class RebuildAgent(Request):
+    @property
+    def retry_hint(self) -> str:
+        return f"Run `kbfleet agent rebuild {self.only}` again."
+
+
+class RollOutTemplate(Request):
+    """Rebuild the agents whose template is out of date."""
+
+    @property
+    def retry_hint(self) -> str:
+        return self._retry("template rollout")
+
+
+class BuildTemplates(Request):
+    """Build the current template on every node, and do nothing for any workspace."""
+
+    @property
+    def retry_hint(self) -> str:
+        return self._retry("template build")
+
+    def covers(self, name: str) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Destroy(Request):
+    delete_vaults: frozenset[str] = frozenset()
+    remove_network: bool = False
+
+    destroys_vms = True
+
+    @property
+    def retry_hint(self) -> str:
+        vaults = "".join(f" --delete-vault {shlex.quote(name)}" for name in sorted(self.delete_vaults))
+        return self._retry(f"destroy{vaults}{' --network' if self.remove_network else ''}")
+
+
+class MoveStage(Request):
+    """One of the applies that make up `workspace move`."""
+
+    @property
+    def retry_hint(self) -> str:
+        return "Run the same `kbfleet workspace move` again."
+
+
+@dataclass(frozen=True)
+class MoveOut(MoveStage):
+    """Destroy a workspace's VMs. Its vault stays in service for the backup, unless it is to be archived."""
+
+    archive: bool = False
+
+    destroys_vms = True
+
+
+@dataclass(frozen=True)
+class MoveIn(MoveStage):
+    """Make a workspace on its new node."""
+
+    vault_only: bool = False  # the agents wait for the restore
+
+    def covers(self, name: str) -> bool:
+        return not (self.vault_only and AgentKey(name).name) and super().covers(name)

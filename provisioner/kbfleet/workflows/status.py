@@ -1,0 +1,78 @@
+"""Reads the health of a fleet."""
+
+from kbfleet.ansible.variables import Digests
+from kbfleet.config.agent_key import AgentKey
+from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
+from kbfleet.engine import pipeline
+from kbfleet.engine.connections import Connections, reach_nodes
+from kbfleet.engine.plan.requests import Apply
+from kbfleet.engine.revisions import FleetFile
+from kbfleet.status import AgentStatus, Power, Status, WorkspaceStatus
+from kbfleet.util.text import printable
+
+KEEPER_SILENCE_SECONDS = 30
+
+
+def read_status(file: FleetFile, connections: Connections) -> Status:
+    reach = reach_nodes(file.config, connections.machines)
+    notices = []
+    if file.is_behind(reach.state):
+        notices.append(
+            f"{file.path} is out of date, so drift is measured from the current file: `kbfleet pull`."
+        )
+        file = file.with_text(reach.state.fleet_file)
+    digests = Digests(file.config)
+    observed, plan = pipeline.observe_and_plan(
+        file.config, connections, reach, Apply(deep=True), digests, wait_idle=False
+    )
+    return Status(
+        fleet=file.config.name,
+        version=digests.guest_package,
+        workspaces=tuple(_workspace(observed, name, digests) for name in sorted(observed.state.workspaces)),
+        drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in plan.steps),
+        problems=tuple(map(str, plan.problems)),
+        notices=(*notices, *plan.notices),
+    )
+
+
+def _workspace(observed: Observed, name: str, digests: Digests) -> WorkspaceStatus:
+    record = observed.state.workspaces[name]
+    reachable = record.node in observed.nodes
+    facts = observed.nodes[record.node].facts if reachable else NodeFacts()
+    space, report = facts.mounted.get(name, Space(0, 0)), facts.keeper_reports.get(name, {})
+    silence = facts.time - report.get("updated", 0)
+    return WorkspaceStatus(
+        name=name,
+        node=record.node,
+        reachable=reachable,
+        mounted=name in facts.mounted,
+        keeper=name in facts.keepers and silence < KEEPER_SILENCE_SECONDS,
+        size=space.size,
+        free=space.free,
+        warnings=tuple(printable(str(warning)) for warning in report.get("warnings", ())),
+        agents=tuple(
+            _agent(observed, AgentKey.of(name, agent), digests, reachable) for agent in sorted(record.agents)
+        ),
+    )
+
+
+def _agent(observed: Observed, key: AgentKey, digests: Digests, reachable: bool) -> AgentStatus:
+    record, vm, inside = (
+        observed.state.agent(key),
+        observed.vm_of(observed.state, key),
+        observed.guests.get(key, GuestFacts()),
+    )
+    power: Power = "missing" if reachable else "unknown"
+    if vm:
+        power = "quarantined" if vm.quarantined else "running" if vm.running else "stopped"
+    return AgentStatus(
+        name=key.name,
+        vmid=vm.vmid if vm else record.vmid,
+        address=record.address,
+        power=power,
+        mounted=inside.mounted,
+        mcp=inside.answers,
+        version=inside.package,
+        current_template=bool(vm and vm.mark.template == digests.template),
+        error=inside.error,
+    )
