@@ -6,7 +6,11 @@ import sys
 from ipaddress import IPv4Address, IPv4Network
 
 import pytest
+import yaml
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
+from kbfleet.config.document import FleetDocument, typed
 from kbfleet.config.schema import Destination
 from kbfleet.config.values import GIB, MIB
 from kbvault.store.settings import MemorySettings, VaultSettings
@@ -180,3 +184,19 @@ def test_accents_under_a_c_locale(tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     output = subprocess.check_output([sys.executable, "-c", script, path], env=os.environ | locale, text=True)
     assert output == "True 'c\\xf4t\\xe9'\n"
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.text("01789_.:+-exbEoynYN", min_size=1, max_size=6))
+def test_a_variable_has_the_type_that_ansible_gives_it(text):
+    try:
+        (expected,) = yaml.safe_load(f"- {text} ")
+    except (ValueError, yaml.YAMLError):
+        expected = text
+    assume(not isinstance(expected, dict | list))
+    assert repr(typed(text)) == repr(expected)
+
+
+@pytest.mark.parametrize("text", ["https://pve:8006/a?b=1", "lvm-thin:pve/data", "Pourquoi ?", "12:30?"])
+def test_a_colon_or_a_question_mark_between_brackets_is_text(text):
+    assert FleetDocument(f"a: {{b: {text}, c: [{text}]}}").data == {"a": {"b": text, "c": [text]}}

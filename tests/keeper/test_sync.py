@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from kbfleet.cli.vault.app import app
 from typer.testing import CliRunner
 
+from kbfleet.cli.vault import app
 from kbfleet.errors import ConsentError, UsageError
 from kbfleet.vaults.keeper_client import as_line, result_of
 from kbfleet.vaults.sync.engine import Action, decide

@@ -1,10 +1,12 @@
 """A fleet file's text as plain data, with the line of every value."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.nodes import ScalarNode
 
 from kbfleet.config.problems import FileProblem, Keys
 from kbfleet.config.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlScalar, parse_tree
@@ -12,6 +14,11 @@ from kbfleet.config.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlS
 _MERGE = "<<"
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
 _MAX_NUMBER_LENGTH = 100
+# Ansible leaves these as text, and ruamel would not: y and n, 1e3, -.5, _1, 09, 0:30.
+_TEXT_TO_ANSIBLE = re.compile(
+    r"[ynYN]|[-+]?_.*|[-+]\.(?!inf|Inf|INF).*|\._.*|[-+]?(?:[\d_]+e.*|[\d_.]+e\d+|0[\d_]*:[^.]*|0[\d_]*[89][\d_]*)",
+    re.IGNORECASE,
+)
 
 
 class FleetDocument:
@@ -136,14 +143,15 @@ def in_vars(keys: Keys) -> bool:
 
 def typed(text: str) -> Any:
     """What YAML 1.1 makes of a plain scalar, as far as JSON can carry it: a date stays text."""
-    if len(text) > _MAX_NUMBER_LENGTH:
+    if len(text) > _MAX_NUMBER_LENGTH or _TEXT_TO_ANSIBLE.fullmatch(text):
         return text
-    reader = yaml.SafeLoader("")
-    tag = reader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-    if tag not in _TYPED_TAGS:
+    reader = YAML(typ="safe", pure=True)
+    reader.version = (1, 1)
+    tag = reader.resolver.resolve(ScalarNode, text, (True, False))
+    if str(tag) not in _TYPED_TAGS:
         return text
     try:
-        value = reader.construct_document(yaml.ScalarNode(tag, text))
+        value = reader.constructor.construct_document(ScalarNode(tag, text))
     except ValueError:  # such as 0x_, which only looks like a number
         return text
     return text if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,11 +1,13 @@
 """Python values as YAML text that reads back the same, here and in other tools."""
 
+import io
+import json
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 _PLAIN = re.compile(r"(?:[^\W\d]|/|~/|\./|\d++(?:\.\d+)?[KMGT]|\d++(?:\.\d+){3})(?:[\w ./@+=()'-]|:(?=\S))*")
 _KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
@@ -27,10 +29,13 @@ def inline(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(inline, value)) + "]"
     if not isinstance(value, str):
-        return yaml.safe_dump([value], default_flow_style=True).strip("[]\n")
+        return re.sub(r"^(-?\d+)e", r"\1.0e", json.dumps(value))  # to Ansible, 1e+16 is text
     if _PLAIN.fullmatch(value) and value == value.strip() and value.lower() not in _KEYWORDS:
         return value
-    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=sys.maxsize).strip()
+    writer, quoted = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_style, writer.width = '"', sys.maxsize  # type: ignore[assignment]
+    writer.dump(value, quoted)
+    return quoted.getvalue().strip()
 
 
 def block(settings: dict[str, Any], indent: str, step: str) -> str:

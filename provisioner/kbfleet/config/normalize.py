@@ -1,9 +1,9 @@
-"""What people type that YAML does not take: mended where the meaning is plain, else explained."""
+"""What people type that YAML does not take: normalized where the meaning is plain, else explained."""
 
 import re
 import unicodedata
 
-import yaml
+from ruamel.yaml.error import MarkedYAMLError
 
 from kbfleet.config.problems import FileProblem, Unreadable
 
@@ -77,7 +77,7 @@ def _normalize_spacing(text: str) -> str:
     return "\n".join(normalized)
 
 
-def explain_syntax(error: yaml.MarkedYAMLError, text: str) -> list[FileProblem]:
+def explain_syntax(error: MarkedYAMLError, text: str) -> list[FileProblem]:
     """The parser's complaint in other words. It never quotes the file, which may hold a secret."""
     lines = text.split("\n")
     problem = error.problem or ""

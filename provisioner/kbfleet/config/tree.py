@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
 
 from kbfleet.config.normalize import check_characters, explain_syntax, normalize
 from kbfleet.config.problems import FileProblem, Unreadable
@@ -15,8 +16,9 @@ MAX_LINES = 50_000
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 8 * 1024**2
 
-# libyaml, where PyYAML was built with it, is much the faster.
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+# Between brackets, ruamel's C parser takes the `:` and `?` of a URL for syntax. It is shown stand-ins.
+_INSIDE_TEXT = re.compile(r"""(?<=[^\s"'\[\]{},?]):(?=[^\s,\[\]{}])|(?<=[^\s\[{,])\?|(?<=[^\s\[{,:-] )\?""")
+_HIDE, _SHOW = str.maketrans(":?", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", ":?")
 _COLON = re.compile(r"(?:[^\S\n]*:)?")
 
 
@@ -70,17 +72,19 @@ def parse_tree(text: str) -> YamlNode:
     normalized = normalize(text)
     try:
         return _Builder(text, normalized).document()
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         raise Unreadable(*explain_syntax(error, normalized)) from None
 
 
 class _Builder:
     def __init__(self, text: str, normalized: str) -> None:
         self._text = text
-        self._events = yaml.parse(normalized, Loader=_Parser)
+        self._events = YAML(typ="base").parse(
+            _INSIDE_TEXT.sub(lambda sign: sign[0].translate(_HIDE), normalized)
+        )
         lines = text.split("\n")
         self._line_starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
-        # Mending only ever lengthens a line at its start.
+        # Normalizing only ever lengthens a line at its start.
         self._shifts = [len(new) - len(old) for old, new in zip(lines, normalized.split("\n"), strict=True)]
         self._anchors: dict[str, tuple[YamlNode, int, int, int]] = {}
         self._values = self._characters = self._deepest = 0
@@ -88,7 +92,7 @@ class _Builder:
     def document(self) -> YamlNode:
         root: YamlNode = YamlScalar(1, 0, 0)
         for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
+            if isinstance(event, events.DocumentStartEvent):
                 node = self._node(next(self._events), depth=1)
                 if isinstance(node, YamlScalar) and node.is_null:
                     continue
@@ -99,7 +103,7 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> YamlNode:
         line, start, end = event.start_mark.line + 1, self._at(event.start_mark), self._at(event.end_mark)
-        if isinstance(event, yaml.AliasEvent):
+        if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise _refusal(event, "No anchor above has this name. Put text that starts with * in quotes.")
             target, values, characters, height = self._anchors[event.anchor or ""]
@@ -112,10 +116,11 @@ class _Builder:
         self._deepest = 0
         self._count(event, 1, len(getattr(event, "value", "")), depth)
         node: YamlNode
-        if isinstance(event, yaml.ScalarEvent):
+        if isinstance(event, events.ScalarEvent):
             plain = not event.style and event.tag is None
             end = start + len(self._text[start:end].rstrip())
-            node = YamlScalar(line, start, end, event.value.strip() if plain else event.value, plain)
+            value = event.value.translate(_SHOW)
+            node = YamlScalar(line, start, end, value.strip() if plain else value, plain)
         else:
             node = self._collection(event, YamlNode(line, start, end), depth)
         if event.anchor:
@@ -126,13 +131,13 @@ class _Builder:
 
     def _collection(self, opening: Any, place: YamlNode, depth: int) -> YamlNode:
         children = []
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+        while not isinstance(event := next(self._events), events.CollectionEndEvent):
             children.append(self._node(event, depth + 1))
         flow = bool(opening.flow_style)
         # The parser ends a block where the next token starts, past comments that are not its own.
         closing = self._text[self._at(event.start_mark) : self._at(event.end_mark)]
         end = self._at(event.end_mark) if closing in ("]", "}") else None
-        if isinstance(opening, yaml.SequenceStartEvent):
+        if isinstance(opening, events.SequenceStartEvent):
             return YamlList(place.line, place.start, end or children[-1].end, flow, children)
         entries = [self._entry(key, value) for key, value in zip(children[::2], children[1::2], strict=True)]
         return YamlMapping(place.line, place.start, end or entries[-1].end, flow, entries)

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
+from kbfleet.config import emit
 from kbfleet.config.schema import StorageConfig
 from kbfleet.domain.privileges import pveum_commands
 from kbfleet.errors import KbfleetError, UsageError
@@ -73,12 +72,8 @@ def write_fleet_file(info: LabInfo, path: Path | None = None) -> Path:
     with open(token_file, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(info.tokens[0] + "\n")
     if not (path.exists() and info.fingerprint.encode() in path.read_bytes()):
-        yaml = YAML()
-        yaml.width = 200
-        yaml.indent(mapping=2, sequence=4, offset=2)
-        with path.open("w", encoding="utf-8") as file:
-            file.write(HEADER)
-            yaml.dump(_fleet(info, token_file), file)
+        settings = emit.block(emit.simple(_fleet(info, token_file)), "", "  ")
+        path.write_text(f"{HEADER}{settings.lstrip()}\n", encoding="utf-8")
     return path
 
 
