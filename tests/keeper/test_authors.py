@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kbvault.keeper.sandbox.guard import pending, watcher
-from kbvault.versions import content_hash
+from kbvault.markdown.encoding import content_hash
 from tests.support.keeper import IS_ROOT, running_keeper
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can make files under several uids")

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from kbfleet.errors import UsageError
 from kbvault.keeper.sandbox.history import retention
 from kbvault.keeper.sandbox.history.commits import UNKNOWN, BlobChange, Commit, History
+from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.merge import merge
 from kbvault.store.git import blob_id
-from kbvault.versions import content_hash
 from tests.support.keeper import running_keeper, wait_until
 
 ALPHA, BETA, NOBODY = ("alpha", "proven"), ("beta", "proven"), ("", "unknown")

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kbvault.limits import MAX_RESULT_CHARACTERS
-from kbvault.versions import content_hash
+from kbvault.markdown.encoding import content_hash
 
 PROJECT = "# P\nintro\n## Operations\nrun it\n## Current state\nall well\n## History\nlong ago\n"
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import json
 import os
 import re
 import stat
@@ -14,8 +15,6 @@ from kbfleet.errors import FleetFileError
 
 MAX_BYTES = 2 * 1024**2
 
-# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
-_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
 
@@ -67,7 +66,7 @@ def _read(path: Path) -> tuple[str, str]:
             f"Cannot read {path}: {error.strerror}.", hint="Name a readable fleet file with -f."
         ) from None
     check_size(len(content), path)
-    encoding = _encoding(content)
+    encoding = encoding_of(content)
     try:
         return content.decode(encoding), encoding
     except UnicodeDecodeError as error:
@@ -76,13 +75,11 @@ def _read(path: Path) -> tuple[str, str]:
         raise report(path, [FileProblem(line, message)]) from None
 
 
-def _encoding(content: bytes) -> str:
-    for encoding in _ENCODINGS:
-        if content.startswith(_BOM.encode(encoding)):
-            return encoding
-    # With no mark, the zeros around the first character tell, as in the YAML specification.
-    zeros = bytes(min(byte, 1) for byte in content[:4])
-    return next((encoding for encoding in _ENCODINGS if zeros.startswith("\1".encode(encoding))), "utf-8")
+def encoding_of(content: bytes) -> str:
+    """Name the encoding of a fleet file. It has its byte order, so that a mark stays part of the text."""
+    order = "le" if content.startswith(codecs.BOM_LE) else "be"
+    encoding = json.detect_encoding(content).removesuffix("-sig")
+    return f"{encoding}-{order}" if encoding in ("utf-16", "utf-32") else encoding
 
 
 def _with_endings_of(saved: str, text: str) -> str:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kbfleet.config.file import encoding_of, plain_text
 from kbfleet.errors import UsageError
 
 TOKEN_VARIABLE = "KBFLEET_TOKEN"
@@ -34,8 +35,7 @@ def read_token(file: Path | None) -> Token:
             f"The file named by `proxmox.token_file` cannot be read: {error.strerror}.",
             f"Put USER@REALM!NAME=SECRET in it, or set {TOKEN_VARIABLE}.",
         ) from None
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return _parse(data.decode(encoding, errors="replace"), str(file))
+    return _parse(plain_text(data.decode(encoding_of(data), errors="replace")), str(file))
 
 
 def _parse(text: str, source: str) -> Token:

@@ -1,6 +1,5 @@
 """A settings file being edited in memory. Each edit is read back, and refused if anything else moved."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -18,9 +17,8 @@ class SettingsFile:
         self.path = path
         self._syntax = syntax_for(syntax)
         self.stored = user_files.read(path, self._syntax.max_bytes)
-        content = self.stored or b""
-        self._bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
-        text = self._decode(content.removeprefix(self._bom))
+        text = self._decode(self.stored or b"")
+        self._bom, text = "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff")
         # A file with mixed line endings is edited as it stands.
         endings = set(re.findall(r"\r\n?|\n", text))
         self._newline = endings.pop() if len(endings) == 1 else "\n"
@@ -38,7 +36,7 @@ class SettingsFile:
 
     def save(self) -> None:
         text = self._text.replace("\n", self._newline)
-        user_files.replace(self.path, self.stored, self._bom + text.encode())
+        user_files.replace(self.path, self.stored, (self._bom + text).encode())
 
     def refusal(self, problem: str, advice: str = "Correct the file, then try again.") -> BadInput:
         return BadInput(f"{self.path}: {problem}. {advice}")
@@ -117,13 +115,11 @@ class SettingsFile:
         return {} if data is None else data
 
     def _decode(self, content: bytes) -> str:
-        advice = "Save it as UTF-8, then try again."
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise self.refusal("the file is in UTF-16", advice)
         try:
             return content.decode()
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
+            advice = "Save it as UTF-8 rather than UTF-16 or Windows-1252, then try again."
             raise self.refusal(f"line {line} is not UTF-8", advice) from None
 
 

@@ -12,12 +12,11 @@ from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import IndexEntry, describe
 from kbvault.index.writer import IndexWriter, Known, Update, known_file
 from kbvault.markdown.content_rules import is_binary
-from kbvault.markdown.encoding import decode
+from kbvault.markdown.encoding import content_hash, decode
 from kbvault.markdown.note import parse_note
 from kbvault.paths import names
 from kbvault.store import files
 from kbvault.store.files import VaultDir
-from kbvault.versions import content_hash
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0

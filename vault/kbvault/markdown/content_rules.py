@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from kbvault.markdown.encoding import codec_of
 from kbvault.markdown.inert import without_examples, without_formulas
 
 
@@ -107,10 +108,8 @@ _MIN_DISTINCT_CHARACTERS = 9
 
 
 def is_binary(data: bytes) -> bool:
-    """Whether it holds a NUL. Text in an old encoding is still text, and so is UTF-16 with its mark."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "\0" in data.decode("utf-16", errors="replace")
-    return b"\0" in data
+    """Check for a NUL character. Text in an old encoding is still text, and so is UTF-16 with its mark."""
+    return b"\0" in data and "\0" in data.decode(codec_of(data), errors="replace")
 
 
 def runnable_code(text: str) -> list[Finding]:

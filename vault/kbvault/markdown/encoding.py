@@ -1,6 +1,7 @@
 """A note's bytes as text, and changes to that text that leave every other byte as it was."""
 
 import codecs
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -50,21 +51,27 @@ class Decoded:
         return self._mark + "".join([*parts, self._exact[at:]]).encode(codec, errors) + self._odd_byte
 
 
+def codec_of(data: bytes) -> str:
+    """Name the encoding of a note: UTF-8, unless it opens with the mark of UTF-16."""
+    return _MARKS.get(data[:2], "utf-8")
+
+
 def decode(data: bytes) -> Decoded:
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    body, codec = data[len(mark) :], _MARKS.get(mark, "utf-8")
-    try:
-        text = body.decode(codec)
-        return Decoded(text, text, mark)
-    except UnicodeDecodeError:
-        pass
+    """Decode a note. Bytes that are not valid are shown as best they can be, and kept for writing back."""
+    mark, codec = next((mark for mark in _MARKS if data.startswith(mark)), b""), codec_of(data)
     if codec == "utf-8":
-        exact = body.decode(codec, "surrogateescape")
-        return Decoded(exact.translate(_STRAY_BYTES), exact, mark)
-    even = len(body) - len(body) % 2
-    exact = body[:even].decode(codec, "surrogatepass")
-    return Decoded(without_surrogates(exact), exact, mark, body[even:])
+        exact = data[len(mark) :].decode(codec, "surrogateescape")
+        is_valid = exact.isascii() or not _SURROGATE.search(exact)
+        return Decoded(exact if is_valid else exact.translate(_STRAY_BYTES), exact, mark)
+    even = len(data) - len(data) % 2
+    exact = data[len(mark) : even].decode(codec, "surrogatepass")
+    return Decoded(without_surrogates(exact), exact, mark, data[even:])
 
 
 def without_surrogates(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
+
+
+def content_hash(data: bytes) -> str:
+    """Return a note's version, which is the same for the same bytes on every machine."""
+    return hashlib.sha256(data).hexdigest()[:12]

@@ -7,11 +7,10 @@ from functools import cached_property
 
 from kbvault.errors import NotANote
 from kbvault.markdown.content_rules import is_binary
-from kbvault.markdown.encoding import Decoded, Splice, decode
+from kbvault.markdown.encoding import Decoded, Splice, content_hash, decode
 from kbvault.markdown.note import Note, parse_note
 from kbvault.store import files
 from kbvault.store.files import VaultDir
-from kbvault.versions import content_hash
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import re
 from kbvault.api.keeper.workspace import Timings
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES, MAX_PATH_BYTES
 from kbvault.markdown.content_rules import is_binary, runnable_code
+from kbvault.markdown.encoding import codec_of
 from kbvault.paths import layout, names
 from kbvault.store.files import TEMPORARY_PREFIX, split
 
@@ -64,8 +65,7 @@ def content_problem(data: bytes) -> str | None:
     if is_binary(data):
         return "binary data"
     # Obsidian reads UTF-8 whatever the file's first bytes say; other programs believe them.
-    encodings = ("utf-8", "utf-16") if data.startswith((b"\xff\xfe", b"\xfe\xff")) else ("utf-8",)
-    for encoding in encodings:
+    for encoding in dict.fromkeys(("utf-8", codec_of(data))):
         if findings := runnable_code(data.decode(encoding, errors="replace")):
             return findings[0].what
     return None

@@ -4,7 +4,7 @@ import stat
 
 from kbvault.errors import Declined, VaultError
 from kbvault.markdown import canvases
-from kbvault.markdown.encoding import decode
+from kbvault.markdown.encoding import content_hash, decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
@@ -17,7 +17,6 @@ from kbvault.text.formatting import counted, some
 from kbvault.text.normalize import name_key
 from kbvault.tools import checks, locate
 from kbvault.tools.call import Answer, Call
-from kbvault.versions import content_hash
 
 _REFUSAL = "Not moved"
 _LARGEST_CANVAS = 16 * 1024 * 1024

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kbvault.errors import BadRequest, Declined
 from kbvault.index.catalog import Scope, below
 from kbvault.limits import MAX_RESULT_CHARACTERS
-from kbvault.markdown.encoding import NEWLINE
+from kbvault.markdown.encoding import NEWLINE, content_hash
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, level_of_heading
 from kbvault.memory.rules import flags, places, structure, tasks
@@ -22,7 +22,6 @@ from kbvault.text.normalize import label_key
 from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.seen import Span
-from kbvault.versions import content_hash
 
 _MOST_CHANGES, _MOST_OFFERS = 8, 5
 _FEW_TODOS, _TODO_WIDTH = 30, 200

@@ -215,9 +215,12 @@ def _read_secret() -> str:
     """Never from an argument, which would leave one more copy in the shell's history."""
     if sys.stdin.isatty():
         return str(typer.prompt("Text to erase", hide_input=True, err=True)).strip()
-    from kbvault.markdown.encoding import decode
-
-    return decode(sys.stdin.buffer.read()).text.strip()
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise UsageError(
+            "The text on standard input is not UTF-8.", "Save it as UTF-8, or type it."
+        ) from None
 
 
 def _show(outcome: "Outcome", dry_run: bool, json: bool) -> None:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from kbvault.markdown.encoding import NEWLINE, Splice, decode
+from kbvault.markdown.encoding import NEWLINE, Splice, content_hash, decode
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import MAX_SECTIONS
 from kbvault.memory.rules import structure, tasks
 from kbvault.memory.rules.items import list_items, text_of
 from kbvault.store.settings import VaultSettings
 from kbvault.text.i18n import phrase
-from kbvault.versions import content_hash
 
 Due = Mapping[str, int] | None
 """The todos that may leave, by `key_of`, with how many copies of each are known. None stands for all."""

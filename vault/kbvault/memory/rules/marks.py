@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.note import Note, parse_note
 from kbvault.memory.rules import properties, structure
 from kbvault.memory.rules.lifetimes import finished_entries
 from kbvault.text.normalize import plain
-from kbvault.versions import content_hash
 
 _UPDATED = re.compile(r"\b(?:updated?|as of|mise? a jour|maj|en date du)\b[^\d\r\n]{0,12}(\d[\d/-]{7,9})")
 _MOST_SIFTED_CHARACTERS = 50_000  # every write to the note pays for this

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from kbvault.errors import NotANote
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.content_rules import is_binary, runnable_code
-from kbvault.markdown.encoding import NEWLINE, decode
+from kbvault.markdown.encoding import NEWLINE, content_hash, decode
 from kbvault.markdown.note import parse_note
 from kbvault.markdown.sections import LEVEL_HEADINGS
 from kbvault.memory.rules import lifetimes, places, structure
@@ -20,7 +20,6 @@ from kbvault.store.lock import vault_lock
 from kbvault.store.settings import VaultSettings
 from kbvault.text.i18n import day_of, phrase
 from kbvault.text.normalize import name_key
-from kbvault.versions import content_hash
 
 _ARCHIVE_BYTES = MAX_NOTE_BYTES // 2  # past this, the next numbered archive is begun
 _STRAGGLER_SECONDS = 0.01

@@ -14,10 +14,10 @@ from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.history.commits import MIXED, Author, Evidence
+from kbvault.markdown.encoding import content_hash
 from kbvault.paths import layout
 from kbvault.store import spool, state_files
 from kbvault.store.files import VaultDir, split
-from kbvault.versions import content_hash
 
 LOG_BYTES = 8 * 1024 * 1024  # for each of the log's two files
 MOST_SESSIONS_PER_AGENT = 100
