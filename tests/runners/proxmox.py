@@ -15,8 +15,7 @@ from pathlib import Path
 
 from kbfleet import Fleet, KbfleetError
 from kbfleet.cli.changing import consents_in
-from kbfleet.cli.options import console
-from kbfleet.cli.output import live_progress
+from kbfleet.cli.output import console, live_progress
 from kbfleet.engine.connections import Connector
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.proxmox.token import TOKEN_VARIABLE, read_token

@@ -2,6 +2,7 @@
 
 MAX_NOTE_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 16  # folders above a note
+MAX_TRASH_DEPTH = MAX_DEPTH + 2  # a deleted note keeps its path, below .trash/TIME/
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 1024
 MAX_FRONTMATTER_CHARACTERS = 32 * 1024

@@ -9,7 +9,7 @@ from kbfleet.errors import KbfleetError
 
 def main() -> None:
     from kbfleet.cli.app import app
-    from kbfleet.cli.options import error_console
+    from kbfleet.cli.output import error_console
 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -2,16 +2,14 @@
 
 import os
 import shlex
-import shutil
 import sys
 from typing import Annotated
 
 import typer
 
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, console, open_fleet, print_json
-from kbfleet.domain.paths import AGENT_USER
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, open_fleet
+from kbfleet.cli.output import console, print_json
 from kbfleet.domain.privileges import pool_name_problem, pveum_commands
-from kbfleet.errors import KbfleetError
 
 
 def ssh(
@@ -26,24 +24,16 @@ def ssh(
 
     Example: kbfleet ssh alice -- kb search deploy
     """
-    from kbfleet.ansible.inventory import ssh_config_for
-    from kbfleet.changes import find_agent
     from kbfleet.proxmox.token import TOKEN_VARIABLE
+    from kbfleet.workflows.login import ssh_command
 
-    if not shutil.which("ssh"):
-        raise KbfleetError("There is no `ssh` command.", "Install the OpenSSH client.")
+    remote, is_terminal = " ".join(command or ()), sys.stdin.isatty() and sys.stdout.isatty()
     with open_fleet(file) as fleet:
-        state = fleet.state()
-        key = find_agent(agent, state.agents())
-        settings = ssh_config_for(fleet.config, state, key)
-    remote = " ".join(command or ())
-    if not root:
-        remote = shlex.join(["runuser", "--login", AGENT_USER, *(["--command", remote] if remote else [])])
-    terminal = ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
+        argv = ssh_command(
+            fleet.config, fleet.state(), agent, remote, as_root=root, with_terminal=is_terminal
+        )
     os.environ.pop(TOKEN_VARIABLE, None)
-    os.execvp(
-        "ssh", ["ssh", "-F", str(settings), *terminal, "--", key.vm_name, *([remote] if remote else [])]
-    )
+    os.execvp(argv[0], argv)
 
 
 def inventory(file: FileOption = DEFAULT_FILE) -> None:

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, changes_fleet
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
-from kbfleet.cli.output import print_table, table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import print_json, print_table
 from kbfleet.config.agent_key import AgentKey
-from kbfleet.errors import NotFoundError, UsageError
-from kbfleet.util.text import suggest
+from kbfleet.errors import UsageError
 
 app = typer.Typer(help="Add, list, resize, rebuild, quarantine and remove agents.", no_args_is_help=True)
 
@@ -54,25 +53,26 @@ def list_agents(
     Example: kbfleet agent list acme --json
     """
     from kbfleet.config.values import format_size
+    from kbfleet.workflows import listings
 
     with open_fleet(file) as fleet:
-        config, records = fleet.config, fleet.state().agents()
-    if workspace and workspace not in config.workspaces:
-        raise NotFoundError(f"There is no workspace {workspace}.", suggest(workspace, config.workspaces))
-    content, listed = table("Agent", "VM", "Address", "Cores", "Memory", "Disk", "Clients"), []
-    for key in sorted(config.agent_keys):
-        home, name = key.workspace, key.name
-        if workspace in ("", home):
-            size, record = config.agent(home, name), records.get(key)
-            vmid, address = (record.vmid, record.address) if record else (None, None)
-            declared = size.model_dump(include={"cores", "memory", "disk", "clients"})
-            listed.append({"workspace": home, "name": name, "vmid": vmid, "address": address, **declared})
-            sizes = str(size.cores), format_size(size.memory), format_size(size.disk)
-            content.add_row(key, str(vmid or "-"), address or "-", *sizes, ", ".join(size.clients))
+        agents = list(listings.list_agents(fleet.config, fleet.state(), workspace))
     if json:
-        print_json({"agents": listed})
-    else:
-        print_table(console, content)
+        print_json({"agents": agents})
+        return
+    rows = (
+        (
+            AgentKey.of(agent["workspace"], agent["name"]),
+            agent["vmid"] or "-",
+            agent["address"] or "-",
+            agent["cores"],
+            format_size(agent["memory"]),
+            format_size(agent["disk"]),
+            ", ".join(agent["clients"]),
+        )
+        for agent in agents
+    )
+    print_table(("Agent", "VM", "Address", "Cores", "Memory", "Disk", "Clients"), rows)
 
 
 @app.command()

@@ -11,18 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from kbfleet.cli.options import (
-    DEFAULT_FILE,
-    FileOption,
-    JsonOption,
-    YesOption,
-    confirm,
-    console,
-    error_console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.output import live_progress, show_plan, show_timings
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, YesOption, confirm, open_fleet
+from kbfleet.cli.output import console, error_console, live_progress, print_json, show_plan, show_timings
 from kbfleet.errors import UNCHANGED, PreflightError, UsageError
 from kbfleet.util.text import suggest
 

@@ -9,7 +9,8 @@ import typer
 
 from kbfleet.cli.changing import Invocation
 from kbfleet.cli.health import show_status, show_verdicts
-from kbfleet.cli.options import console, open_fleet
+from kbfleet.cli.options import open_fleet
+from kbfleet.cli.output import console
 from kbfleet.errors import KbfleetError
 from kbfleet.util.text import printable
 

@@ -5,16 +5,8 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, OnlyOption, changes_fleet
-from kbfleet.cli.options import (
-    DEFAULT_FILE,
-    EXIT_UNHEALTHY,
-    FileOption,
-    JsonOption,
-    console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.output import show_plan
+from kbfleet.cli.options import DEFAULT_FILE, EXIT_UNHEALTHY, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import console, print_json, show_plan
 from kbfleet.errors import PreflightError
 
 DeepOption = Annotated[bool, typer.Option("--deep", help="Also look inside every VM for drift.")]

@@ -1,22 +1,14 @@
 """kbfleet doctor, status and verify."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
 from rich.text import Text
 
-from kbfleet.cli.options import (
-    DEFAULT_FILE,
-    EXIT_UNHEALTHY,
-    FileOption,
-    JsonOption,
-    console,
-    error_console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.output import print_table, table
+from kbfleet.cli.options import DEFAULT_FILE, EXIT_UNHEALTHY, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import console, error_console, print_json, print_table
 from kbfleet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -39,9 +31,7 @@ def doctor(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
         for notice in notices:
             console.print(f"Note: {notice}")
         if not problems:
-            console.print(
-                "Nothing stands in the way: token, version, storage, network, SSH and room are fine."
-            )
+            console.print("All checks passed: token, version, storage, network, SSH, capacity.")
     if problems:
         raise typer.Exit(1)
 
@@ -96,14 +86,14 @@ def show_verdicts(verdicts: "list[Verdict]") -> None:
 
 
 def show_status(found: "Status") -> None:
-    vaults = table("Workspace", "Node", "Vault", "Free", "Keeper")
-    agents = table("Agent", "VM", "Address", "Power", "Mount", "MCP", "Version")
+    vaults: list[Sequence[object]] = []
+    agents: list[Sequence[object]] = []
     remarks = []
     for workspace in found.workspaces:
         mounted = _flag(workspace.mounted, "mounted", "NOT MOUNTED" if workspace.reachable else "NODE DOWN")
         space = f"{decimal(workspace.free)} of {decimal(workspace.size)}" if workspace.mounted else "-"
-        vaults.add_row(
-            workspace.name, workspace.node, mounted, space, _flag(workspace.keeper, "running", "STOPPED")
+        vaults.append(
+            (workspace.name, workspace.node, mounted, space, _flag(workspace.keeper, "running", "STOPPED"))
         )
         remarks += [f"Warning: {workspace.name}: {warning}" for warning in workspace.warnings]
         for agent in workspace.agents:
@@ -115,11 +105,14 @@ def show_status(found: "Status") -> None:
                 agent.version + (" (old)" if agent.version != found.version else "") if agent.version else "-"
             )
             health = _flag(agent.mounted, "ok", "NO"), _flag(agent.mcp, "ok", "NO")
-            agents.add_row(key, str(agent.vmid or "-"), agent.address, power, *health, version)
+            agents.append((key, str(agent.vmid or "-"), agent.address, power, *health, version))
             remarks += [f"Warning: {key}: {agent.error}"] if agent.error else []
-    for content in (vaults, agents):
-        if content.rows:
-            print_table(console, content)
+    for columns, rows in (
+        (("Workspace", "Node", "Vault", "Free", "Keeper"), vaults),
+        (("Agent", "VM", "Address", "Power", "Mount", "MCP", "Version"), agents),
+    ):
+        if rows:
+            print_table(columns, rows)
             console.print()
     for label, lines in (("Problem", found.problems), ("Note", found.notices), ("Drift", found.drift)):
         remarks += [f"{label}: {line}" for line in lines]

@@ -1,15 +1,14 @@
 """`kbfleet init` and `kbfleet schema`."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kbfleet.cli.access import show_token_commands
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, console, print_json
-from kbfleet.errors import KbfleetError, UsageError
+from kbfleet.cli.options import DEFAULT_FILE, FileOption
+from kbfleet.cli.output import console, print_json
 
 
 def init(
@@ -32,47 +31,17 @@ def init(
     Example: kbfleet init --name studio --url pve.example.org --node pve --nameserver 192.168.1.1
     """
     # These are slow to import, and not needed for --help.
-    from kbfleet.config import addresses, values
-    from kbfleet.config.schema import MAX_NAMESERVERS, StorageConfig
-    from kbfleet.config.starter import starter_text
+    from kbfleet.config import addresses, starter, values
+    from kbfleet.config.schema import StorageConfig
 
-    def read(option: str, check: Callable[[str], object], value: str) -> str:
-        try:
-            return str(check(values.text_of(value)))
-        except ValueError as error:
-            raise UsageError(f"{option}: {error}") from None
-
-    def read_all(option: str, check: Callable[[str], object], given: list[str] | None) -> list[str]:
-        words = [word for value in given or [] for word in value.split(",")]
-        return list(dict.fromkeys(read(option, check, word) for word in words)) or [values.PLACEHOLDER]
-
-    name = read("--name", values.check_name, name)
-    if name[0].isdigit():
-        raise UsageError("--name: Proxmox may refuse a pool that starts with a digit.", "Put a letter first.")
-    storage = read("--storage", values.check_identifier, storage)
-    nameservers = read_all("--nameserver", addresses.check_nameserver, nameserver)
-    if len(nameservers) > MAX_NAMESERVERS:
-        raise UsageError("--nameserver: There are too many.", hint=f"Give at most {MAX_NAMESERVERS}.")
-    api_url = url and read("--url", addresses.check_api_url, url)
-    text = starter_text(
-        {
-            "name": name,
-            "url": api_url,
-            "nodes": read_all("--node", values.check_identifier, node),
-            "fingerprint": fingerprint and read("--fingerprint", values.check_fingerprint, fingerprint),
-            "image_url": image_url and read("--image-url", addresses.check_image_url, image_url),
-            "checksum": checksum and read("--checksum", values.check_checksum, checksum),
-            "nameservers": nameservers,
-            "storage": storage,
-        }
-    )
-    _create(file, text)
-
+    given = starter.Answers(name, url, node, fingerprint, image_url, checksum, nameserver, storage)
+    answers = given.checked()
+    text = starter.write_starter(file, answers)
     console.print(f"Wrote {file}.")
-    if url and api_url and f":{addresses.API_PORT}" not in url and (advice := addresses.port_advice(api_url)):
+    if url and f":{addresses.API_PORT}" not in url and (advice := addresses.port_advice(answers.url or "")):
         console.print(advice)
     console.print()
-    show_token_commands(name, storage, StorageConfig().images)
+    show_token_commands(answers.name, answers.storage, StorageConfig().images)
     _print_next_steps(file, text, values.PLACEHOLDER)
 
 
@@ -84,18 +53,6 @@ def schema() -> None:
     from kbfleet.config.json_schema import fleet_schema
 
     print_json(fleet_schema())
-
-
-def _create(file: Path, text: str) -> None:
-    try:
-        with file.open("x", encoding="utf-8") as new:
-            new.write(text)
-    except FileExistsError:
-        raise UsageError(f"{file} already exists.", hint="Edit it, or name another file with -f.") from None
-    except OSError as error:
-        raise KbfleetError(
-            f"Cannot write {file}: {error.strerror}.", hint="Name a file in a folder that you can write to."
-        ) from None
 
 
 def _print_next_steps(file: Path, text: str, placeholder: str) -> None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kbfleet.cli.options import EXIT_UNHEALTHY, JsonOption, console, error_console, print_json
+from kbfleet.cli.options import EXIT_UNHEALTHY, JsonOption
+from kbfleet.cli.output import console, error_console, print_json
 
 if TYPE_CHECKING:
     from kblab.lifecycle import Status

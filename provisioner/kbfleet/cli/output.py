@@ -1,32 +1,57 @@
-"""Plans, progress and timings, for a terminal or a log."""
+"""Tables, JSON, plans and progress, for a terminal or a log."""
 
+import dataclasses
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import Progress as Spinners
 from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Table
 from rich.text import Text
+
+from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
     from kbfleet.engine.events import Event, Progress, Report
     from kbfleet.engine.plan.steps import Plan
 
+# Markup is off, so that names and notes are printed as they are; style with rich.text.Text.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+error_console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_WIDEST_COLUMN = 60
 _SIGNS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red")}
 _RESULTS = {"done": "green", "failed": "red", "skipped": "yellow"}
 
 
-def table(*headings: str) -> Table:
-    return Table(*headings, box=None, pad_edge=False, header_style="bold")
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=_jsonable))
 
 
-def print_table(console: Console, content: Table) -> None:
-    """A pipe has no width, so nothing is cut to fit one."""
-    wide = Console(file=console.file, width=10_000, markup=False, highlight=False)
-    (console if console.is_terminal else wide).print(content)
+def _jsonable(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return sorted(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "", output: Console = console
+) -> None:
+    """Print one line for each row, never wrapped or cut, so that grep works on it."""
+    table = [[Text(name, "bold") for name in columns]]
+    table += (
+        [cell if isinstance(cell, Text) else Text(safe_line(str(cell))) for cell in row] for row in rows
+    )
+    widths = [min(_WIDEST_COLUMN, max(cell.cell_len for cell in cells)) for cells in zip(*table, strict=True)]
+    for row in table:
+        line = Text(indent)
+        for cell, width in zip(row, widths, strict=True):
+            line += cell + " " * (max(width - cell.cell_len, 0) + 2)
+        line.rstrip()
+        output.print(line)
 
 
 def show_plan(console: Console, plan: "Plan") -> None:
@@ -79,11 +104,10 @@ def live_progress(console: Console, *, with_plan: bool) -> Iterator["Progress"]:
 
 
 def show_timings(console: Console, report: "Report") -> None:
-    content = table("Step", "Seconds", "Of which")
-    content.add_row("observe and plan", f"{report.planning_seconds:.1f}", "")
+    rows = [("observe and plan", f"{report.planning_seconds:.1f}", "")]
     for outcome in sorted(report.outcomes, key=lambda outcome: -outcome.seconds):
         parts = ", ".join(
             f"{name} {seconds:.1f}" for name, seconds in outcome.phases.items() if seconds >= 0.05
         )
-        content.add_row(outcome.subject, f"{outcome.seconds:.1f}", parts)
-    print_table(console, content)
+        rows.append((outcome.subject, f"{outcome.seconds:.1f}", parts))
+    print_table(("Step", "Seconds", "Of which"), rows, output=console)

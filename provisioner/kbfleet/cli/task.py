@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, error_console, open_fleet, print_json
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import error_console, print_json
 from kbfleet.cli.vault.options import WorkspaceArgument
 
 if TYPE_CHECKING:

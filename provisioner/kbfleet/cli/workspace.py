@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.changing import Invocation, changes_fleet
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
-from kbfleet.cli.output import print_table, table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import console, print_json, print_table
 
 app = typer.Typer(help="Create, list, grow, move and remove workspaces.", no_args_is_help=True)
 
@@ -42,24 +42,19 @@ def list_workspaces(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -
     Example: kbfleet workspace list --json
     """
     from kbfleet.config.values import format_size
-    from kbfleet.domain.paths import volume_device
+    from kbfleet.workflows import listings
 
     with open_fleet(file) as fleet:
-        declared, state = fleet.config.workspaces, fleet.state()
-    content, listed = table("Workspace", "Node", "Vault", "Agents"), []
-    for name in sorted({*declared, *state.workspaces}):
-        record = state.workspaces.get(name)
-        agents = sorted(record.agents if record else declared[name].agents)
-        node, size = (record.node, record.size) if record else (None, declared[name].vault_size)
-        listed.append(
-            {"name": name, "node": node, "vault_size": size, "agents": agents, "applied": bool(record)}
-        )
-        content.add_row(name, node or "not applied", format_size(size), ", ".join(agents))
-    archives = [{**vars(kept), "device": volume_device(kept.backing, kept.volume)} for kept in state.archives]
+        config, state = fleet.config, fleet.state()
+    workspaces, archives = list(listings.list_workspaces(config, state)), listings.list_archives(state)
     if json:
-        print_json({"workspaces": listed, "archives": archives})
+        print_json({"workspaces": workspaces, "archives": archives})
         return
-    print_table(console, content)
+    rows = (
+        (one["name"], one["node"] or "not applied", format_size(one["vault_size"]), ", ".join(one["agents"]))
+        for one in workspaces
+    )
+    print_table(("Workspace", "Node", "Vault", "Agents"), rows)
     for archive in archives:
         console.print("Archived {archived}: {workspace}, on {node} in {device}".format_map(archive))
 

@@ -6,12 +6,12 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 from kbfleet.config.problems import FileProblem, report
 from kbfleet.errors import FleetFileError
+from kbvault.store.atomic import replacing
 
 MAX_BYTES = 2 * 1024**2
 
@@ -97,14 +97,8 @@ def _replace(target: Path, content: bytes) -> None:
     if not target.exists():
         target.touch()  # so that the umask decides the mode
     status = target.stat()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".kbfleet-") as folder:
-        draft = Path(folder, "fleet.yml")
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-                with contextlib.suppress(PermissionError):
-                    os.fchown(file.fileno(), owner, group)
-            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-            os.fsync(file.fileno())
-        draft.replace(target)
+    with replacing(target, content, mode=0o600) as descriptor:
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(PermissionError):
+                os.fchown(descriptor, owner, group)
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))

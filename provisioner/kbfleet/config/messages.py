@@ -10,9 +10,8 @@ from pydantic_core import ErrorDetails
 
 from kbfleet.config.document import FleetDocument
 from kbfleet.config.problems import MAX_REPORTED, FileProblem, Keys, quoted
-from kbfleet.config.schema import OTHER_BRANCH, WORD_BRANCH, FleetConfig
+from kbfleet.config.schema import OTHER_BRANCH, WORD_BRANCH, ConfigModel, FleetConfig
 from kbfleet.config.secrets import TOKEN_ADVICE, names_a_secret
-from kbfleet.config.section import ConfigModel
 from kbfleet.util.text import suggest
 
 _MESSAGES = {

@@ -1,15 +1,26 @@
 """What a fleet file declares."""
 
+import dataclasses
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
 from kbfleet.config.agent_key import AgentKey
-from kbfleet.config.section import ConfigModel, section_of
 from kbfleet.config.values import (
     GIB,
     MIB,
@@ -37,7 +48,14 @@ from kbfleet.config.values import (
 )
 from kbvault.clients import CLIENT_NAMES
 from kbvault.search.semantic.model_card import is_folder_name
-from kbvault.store.settings import VaultSettings
+from kbvault.store.settings import (
+    LANGUAGES,
+    SEARCH_MODES,
+    Language,
+    MemorySettings,
+    SearchMode,
+    VaultSettings,
+)
 
 FORMAT_VERSION = 1
 MAX_NAMESERVERS = 3
@@ -51,6 +69,18 @@ Nameservers = Annotated[
     tuple[Nameserver, ...], Field(min_length=1, max_length=MAX_NAMESERVERS), BeforeValidator(as_words)
 ]
 Ports = Annotated[tuple[PortRange, ...], Field(max_length=7), BeforeValidator(as_words)]
+
+
+class ConfigModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_empty_keys(cls, data: Any) -> Any:
+        """A key with no value counts as absent, and so `alice:` is an agent with no settings."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 
 class ProxmoxConfig(ConfigModel):
@@ -173,22 +203,24 @@ class AgentConfig(ConfigModel):
     """Variables for those roles, added to those in `defaults`."""
 
 
-if TYPE_CHECKING:
-    _VaultConfig = ConfigModel
-else:
-    _VaultConfig = section_of(
-        VaultSettings,
-        {
-            "language": "The language of the notes that the platform writes.",
-            "record_queries": "Whether the words of searches are kept in the usage records.",
-            "search": "Search by keywords, or by keywords and meaning.",
-            "embedding_model": "The model of hybrid search: OWNER/NAME on the Hugging Face hub, or ./FOLDER.",
-            "memory": "The thresholds of upkeep and temperature.",
-        },
-    )
+_THRESHOLDS: dict[str, Any] = {
+    threshold.name: (int, Field(threshold.default, ge=1, description=threshold.metadata["description"]))
+    for threshold in dataclasses.fields(MemorySettings)
+}
+MemoryConfig = create_model("MemoryConfig", __base__=ConfigModel, **_THRESHOLDS)
 
 
-class WorkspaceConfig(_VaultConfig):
+class WorkspaceConfig(ConfigModel):
+    language: Annotated[Language, one_of(LANGUAGES)] = VaultSettings.language
+    """The language of the notes that the platform writes."""
+    record_queries: bool = VaultSettings.record_queries
+    """Whether the words of searches are kept in the usage records."""
+    search: Annotated[SearchMode, one_of(SEARCH_MODES)] = VaultSettings.search
+    """Search by keywords, or by keywords and meaning."""
+    memory: MemoryConfig = MemoryConfig()  # type: ignore[valid-type]
+    """The thresholds of upkeep and temperature."""
+    embedding_model: Line = VaultSettings.embedding_model
+    """The model of hybrid search: OWNER/NAME on the Hugging Face hub, or ./FOLDER."""
     description: str = Field(default="", max_length=2000)
     """What the workspace is for. Agents read it in _workspace/workspace.md."""
     agents: dict[Name, AgentConfig] = Field(default_factory=dict)
@@ -215,16 +247,15 @@ class WorkspaceConfig(_VaultConfig):
     @property
     def search_model(self) -> str:
         """The model that its VMs need, if any."""
-        settings = self.model_dump(include={"search", "embedding_model"})
-        return str(settings["embedding_model"]) if settings["search"] == "hybrid" else ""
+        return self.embedding_model if self.search == "hybrid" else ""
 
-    def vault_settings(self) -> dict[str, Any]:
-        """The settings that the keeper and the servers follow, as JSON."""
-        settings = self.model_dump(include=set(_VaultConfig.model_fields))
-        if is_folder_name(settings["embedding_model"]):
+    def vault_settings(self) -> VaultSettings:
+        """Return the settings that the keeper and the servers follow."""
+        settings = VaultSettings.from_dict(self.model_dump())
+        if is_folder_name(self.embedding_model):
             # Where it lies differs between operators, and is no business of the agents.
-            settings["embedding_model"] = "./" + Path(settings["embedding_model"]).name
-        return VaultSettings.from_dict(settings).to_dict()
+            return dataclasses.replace(settings, embedding_model="./" + Path(self.embedding_model).name)
+        return settings
 
 
 class BackupConfig(ConfigModel):

@@ -2,21 +2,82 @@
 
 import getpass
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+from kbfleet.config import addresses, values
 from kbfleet.config.emit import inline, simple
+from kbfleet.config.schema import MAX_NAMESERVERS
 from kbfleet.config.values import PLACEHOLDER, check_public_key, nearest_name
+from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.resources import render
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 
 
-def starter_text(answers: Mapping[str, object]) -> str:
-    """What has no answer is marked, and loading the file names each such line."""
-    values = {**answers, "operator": _operator(), "public_key": _own_public_key()}
-    spelt = {key: inline(simple(value or PLACEHOLDER)) for key, value in values.items()}
-    return render("fleet.yml.j2", **spelt)
+class Answers(NamedTuple):
+    """The options of `kbfleet init`."""
+
+    name: str
+    url: str | None
+    nodes: list[str] | None
+    fingerprint: str | None
+    image_url: str | None
+    checksum: str | None
+    nameservers: list[str] | None
+    storage: str
+
+    def checked(self) -> "Answers":
+        """Return the answers as the fleet file would read them. Raises UsageError, naming the option."""
+        name = _read("--name", values.check_name, self.name)
+        if name[0].isdigit():
+            raise UsageError(
+                "--name: Proxmox may refuse a pool that starts with a digit.", "Put a letter first."
+            )
+        nameservers = _read_all("--nameserver", addresses.check_nameserver, self.nameservers)
+        if len(nameservers) > MAX_NAMESERVERS:
+            raise UsageError("--nameserver: There are too many.", hint=f"Give at most {MAX_NAMESERVERS}.")
+        return Answers(
+            name,
+            self.url and _read("--url", addresses.check_api_url, self.url),
+            _read_all("--node", values.check_identifier, self.nodes),
+            self.fingerprint and _read("--fingerprint", values.check_fingerprint, self.fingerprint),
+            self.image_url and _read("--image-url", addresses.check_image_url, self.image_url),
+            self.checksum and _read("--checksum", values.check_checksum, self.checksum),
+            nameservers,
+            _read("--storage", values.check_identifier, self.storage),
+        )
+
+
+def write_starter(file: Path, answers: Answers) -> str:
+    """Write a new fleet file, and return its text. What has no answer is marked with a placeholder."""
+    given = {**answers._asdict(), "operator": _operator(), "public_key": _own_public_key()}
+    text = render(
+        "fleet.yml.j2", **{key: inline(simple(value or PLACEHOLDER)) for key, value in given.items()}
+    )
+    try:
+        with file.open("x", encoding="utf-8") as new:
+            new.write(text)
+    except FileExistsError:
+        raise UsageError(f"{file} already exists.", hint="Edit it, or name another file with -f.") from None
+    except OSError as error:
+        raise KbfleetError(
+            f"Cannot write {file}: {error.strerror}.", hint="Name a file in a folder that you can write to."
+        ) from None
+    return text
+
+
+def _read(option: str, check: Callable[[str], object], value: str) -> str:
+    try:
+        return str(check(values.text_of(value)))
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+
+
+def _read_all(option: str, check: Callable[[str], object], given: list[str] | None) -> list[str]:
+    words = [word for value in given or [] for word in value.split(",")]
+    return list(dict.fromkeys(_read(option, check, word) for word in words)) or [PLACEHOLDER]
 
 
 def _own_public_key() -> str | None:

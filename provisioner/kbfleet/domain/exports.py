@@ -65,6 +65,6 @@ def keeper_description(
         ],
         "former_agents": [{"name": name, "uid": uid} for uid, name in sorted(former.items())],
         "people": [{"name": name, "key": key} for name, key in sorted(declared.people.items())],
-        "settings": declared.vault_settings(),
+        "settings": declared.vault_settings().to_dict(),
         "backup": config.backup.model_dump() if config.backup else None,
     }

@@ -12,6 +12,7 @@ from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.resolve import Resolver, link_key
 from kbvault.paths import layout, names
+from kbvault.text.i18n import day_of
 from kbvault.text.normalize import plain
 
 Use = dict[str, Any]
@@ -106,10 +107,6 @@ def build_report(
         issues_without_fix=_issues_without_fix(links),
         broken_links=broken,
     )
-
-
-def day_of(epoch: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(epoch))
 
 
 def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], tuple[BrokenLink, ...]]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from kbfleet.vaults.report import UsageReport, day_of
+from kbfleet.vaults.report import UsageReport
 from kbfleet.vaults.times import shown
+from kbvault.text.i18n import day_of
 
 _DAY = 86400
 _MOST_BARS = 60

@@ -5,12 +5,12 @@ import json
 import sys
 
 from kbvault.cli import DONE, FAILED
-from kbvault.cli.tools import harmless
 from kbvault.errors import Unavailable
 from kbvault.memory.upkeep.tidy import TidyReport, count_as_session, diff_of, tidy
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store.locations import load_locations
 from kbvault.text.formatting import counted
+from kbvault.text.terminal import safe_lines
 from kbvault.tools.run import failure
 
 
@@ -33,9 +33,9 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps(facts, indent=2, ensure_ascii=False))
     else:
         flags = [f"Flag: {path}: {text}" for path, text in report.flags]
-        print(harmless("\n".join([*map(diff_of, report.changes), *flags, _summary(report, options.apply)])))
+        print(safe_lines("\n".join([*map(diff_of, report.changes), *flags, _summary(report, options.apply)])))
     for path, text in report.failures:
-        print(harmless(f"kb: {path}: {text}"), file=sys.stderr)
+        print(safe_lines(f"kb: {path}: {text}"), file=sys.stderr)
     return FAILED if report.failures else DONE
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 
 from kbvault.cli import BAD_USAGE, DONE, FAILED
@@ -12,13 +11,13 @@ from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.encoding import decode
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store.locations import load_locations
+from kbvault.store.policy import check_size
+from kbvault.text.terminal import safe_lines
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.checks import check_size
 from kbvault.tools.registry import TOOLS
 from kbvault.tools.run import run_tool
 
 _STATUS = {"done": DONE, "declined": FAILED, "failed": FAILED, "bad request": BAD_USAGE}
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -48,19 +47,14 @@ def _show(answer: Answer, options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(answer.data, indent=2, ensure_ascii=False))
     if answer.outcome != "done":
-        print(f"kb: {harmless(answer.text)}", file=sys.stderr)
+        print(f"kb: {safe_lines(answer.text)}", file=sys.stderr)
     elif options.json:
         return
     elif options.tool == "read_note":
         # The text alone goes down a pipe.
         content = answer.data["content"]
-        sys.stdout.write(harmless(content) if sys.stdout.isatty() else content)
+        sys.stdout.write(safe_lines(content) if sys.stdout.isatty() else content)
         for notice in answer.data["notices"]:
             print(notice, file=sys.stderr)
     else:
-        print(harmless(answer.text))
-
-
-def harmless(text: str) -> str:
-    """A note must not be able to drive the reader's terminal."""
-    return _TERMINAL_CONTROLS.sub("\ufffd", text)
+        print(safe_lines(answer.text))

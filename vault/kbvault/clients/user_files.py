@@ -2,10 +2,10 @@
 
 import os
 import stat
-from contextlib import suppress
 from pathlib import Path
 
 from kbvault.clients.errors import BadInput, ConnectError
+from kbvault.store.atomic import replacing
 
 
 def read(path: Path, max_bytes: int) -> bytes | None:
@@ -35,25 +35,17 @@ def require_writable(path: Path) -> None:
 
 def replace(path: Path, expected: bytes | None, content: bytes) -> None:
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         # These folders come to hold the clients' API keys.
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with replacing(target, content, mode=0o600) as descriptor:
             if expected is not None:
-                _copy_access(target, file.fileno())
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        # A running client rewrites its own settings.
-        if (target.read_bytes() if target.exists() else None) != expected:
-            raise ConnectError(f"{path}: another program has just changed it, so it was left. Try again.")
-        os.replace(temporary, target)
+                _copy_access(target, descriptor)
+            # A running client rewrites its own settings.
+            if (target.read_bytes() if target.exists() else None) != expected:
+                raise ConnectError(f"{path}: another program has just changed it, so it was left. Try again.")
     except OSError as error:
         raise ConnectError(f"{path}: cannot save it: {error.strerror}. The file is as it was.") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
 
 
 def _copy_access(source: Path, descriptor: int) -> None:

@@ -30,7 +30,9 @@ _MAX_HEADING_WORDS = 1000  # after these, its white space stays as typed
 _ATX = re.compile(r"(#{1,6})(?: |$)")
 _FENCE = re.compile(r"(`{3,})(?!`)([^`]*)$|(~{3,})(.*)")
 _UNDERLINE = re.compile(r"(=+|-+) *$")
-_RULE = re.compile(r"(?:- *+- *+-[- ]*+|\* *+\* *+\*[* ]*+|_ *+_ *+_[_ ]*+)$")
+THEMATIC_BREAK = re.compile(
+    r" {0,3}(?:(?:-[ \t]*+){3}[- \t]*+|(?:\*[ \t]*+){3}[* \t]*+|(?:_[ \t]*+){3}[_ \t]*+)"
+)
 _ITEM = re.compile(r"([-+*]|([0-9]{1,9})[.)])( +|$)")
 _SPACES = re.compile(" *")
 _BLOCK_TAGS = (
@@ -195,7 +197,7 @@ class _LineReader:
             if continues and _UNDERLINE.match(rest):
                 self._leave(matched)
                 return rest[0]
-            if _RULE.match(rest):
+            if THEMATIC_BREAK.fullmatch(rest):
                 self._leave(matched)
                 return None
             container = _container(rest, continues) if matched < MAX_NESTING else None

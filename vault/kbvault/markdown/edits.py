@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.blocks import THEMATIC_BREAK, scan_blocks
 from kbvault.markdown.diff import line_start
 from kbvault.markdown.encoding import NEWLINE, Splice
 from kbvault.markdown.sections import Section, heading_key, level_of_heading, split_sections
@@ -13,7 +13,6 @@ from kbvault.text.normalize import name_key
 _LINE_ENDS = ("\n", "\r")
 _MAX_COUNTED = 100
 _HEADING_CHARACTERS = 5000  # in which a text's opening heading is looked for
-_RULE = re.compile(r" {0,3}(?:-[ \t]*-[ \t]*-[- \t]*|\*[ \t]*\*[ \t]*\*[* \t]*|_[ \t]*_[ \t]*_[_ \t]*)")
 
 
 def append(text: str, content: str, section: Section | None = None) -> Splice:
@@ -99,7 +98,7 @@ def _rule_start(text: str, start: int, end: int) -> int:
     """Return where the rule that ends this stretch starts, or `end` if there is none."""
     last = start + len(text[start:end].rstrip())
     rule = max(line_start(text, last), start)
-    if not _RULE.fullmatch(text, rule, last):
+    if not THEMATIC_BREAK.fullmatch(text, rule, last):
         return end
     above = text[start:rule].removesuffix("\n").removesuffix("\r")
     is_apart = not above[line_start(above, len(above)) :].strip()

@@ -74,20 +74,6 @@ def with_note_suffix(path: str) -> str:
     return path if has_note_suffix(path) else path + ".md"
 
 
-def check_writable(path: str) -> None:
-    """Raise unless agents may change or remove what is at this normalised path."""
-    if is_platform_path(path):
-        raise Forbidden(
-            f"{WORKSPACE_FOLDER}/ is written by the platform and read-only. "
-            "Write elsewhere, such as memories/."
-        )
-    if is_instruction_file(path):
-        raise Forbidden(
-            f"Agent programs load {posixpath.basename(path)} as instructions, so it cannot be written in a "
-            "shared vault. Use another name, such as skills/conventions.md."
-        )
-
-
 def name_problem(path: str) -> str | None:
     """Why a new note cannot have this path, or None. Notes that already exist are read regardless."""
     if path.count("/") > MAX_DEPTH:

@@ -16,6 +16,7 @@ from kbvault.errors import NotANote
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES
 
 TEMPORARY_PREFIX = ".kb-tmp-"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _STALE_ATTEMPTS = 5
 _RECALL_SECONDS = 20.0
 _T = TypeVar("_T")
@@ -107,6 +108,14 @@ class VaultDir:
                 if error.errno != errno.ESTALE or not attempts_left:
                     raise
 
+    def read_if_present(self, path: str) -> Content | None:
+        try:
+            return self.read(path)
+        except OSError as error:
+            if is_absent(error):
+                return None
+            raise
+
     def status(self, path: str) -> os.stat_result | None:
         """What is at the path, links not followed, or None."""
         try:
@@ -121,29 +130,45 @@ class VaultDir:
         with self.folder(path) as folder:
             return _list(folder)
 
-    def walk(
-        self, top: str = "", enter: Callable[[str], bool] = lambda path: True
-    ) -> Iterator[tuple[str, os.stat_result]]:
-        """Every entry below `top`, a folder before its contents, to `MAX_DEPTH` levels.
+    def entries(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
+        """Yield each path in one folder with its status. It is streamed, since a folder may hold millions."""
+        try:
+            with self.folder(path) as shared:
+                # A descriptor of its own: copies made by dup() share one position in the listing.
+                folder = os.open(".", _FOLDER_FLAGS, dir_fd=shared)
+        except OSError as error:
+            if is_absent(error):
+                return
+            raise
+        try:
+            with os.scandir(folder) as listing:
+                for entry in listing:
+                    try:
+                        yield join(path, entry.name), entry.stat(follow_symlinks=False)
+                    except OSError as error:
+                        if error.errno not in (errno.ENOENT, errno.ESTALE):
+                            raise
+        finally:
+            os.close(folder)
 
-        `enter` decides on each folder just before it is listed. Entries that vanish or cannot be read
-        are passed over.
+    def walk(
+        self, top: str = "", enter: Callable[[str], bool] = lambda path: True, max_depth: int = MAX_DEPTH
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        """Yield every entry below `top`, a folder before its contents.
+
+        `enter` decides on each folder before it is listed. Entries that vanish or cannot be read are skipped.
         """
         waiting = [top]
         while waiting:
-            path = waiting.pop()
+            folder = waiting.pop()
             try:
-                with self.folder(path) as folder:
-                    entries = list(_entries(folder))
+                for path, status in self.entries(folder):
+                    yield path, status
+                    if stat.S_ISDIR(status.st_mode) and path.count("/") < max_depth and enter(path):
+                        waiting.append(path)
             except OSError as error:
-                if is_absent(error) or (path and error.errno in (errno.EACCES, errno.ESTALE)):
-                    continue
-                raise
-            for name, status in entries:
-                child = join(path, name)
-                yield child, status
-                if stat.S_ISDIR(status.st_mode) and child.count("/") < MAX_DEPTH and enter(child):
-                    waiting.append(child)
+                if not (is_absent(error) or (folder and error.errno in (errno.EACCES, errno.ESTALE))):
+                    raise
 
     def make_folder(self, path: str) -> None:
         with self.folder(path, create=True):
@@ -193,6 +218,12 @@ class VaultDir:
             os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
             os.fsync(new)
             os.fsync(old)
+
+    def remove_empty_folders(self, top: str) -> None:
+        """Remove `top` and the folders below it, except those that hold a file or cannot be removed."""
+        for path in sorted([top, *(path for path, _status in self.walk(top))], reverse=True):
+            with suppress(OSError), self._place(path) as (parent, name):
+                os.rmdir(name, dir_fd=parent)
 
     def remove(self, path: str) -> None:
         with self._place(path) as (parent, name):
@@ -340,12 +371,3 @@ def _list(folder: int) -> list[str]:
         return os.listdir(own)
     finally:
         os.close(own)
-
-
-def _entries(folder: int) -> Iterator[tuple[str, os.stat_result]]:
-    for name in _list(folder):
-        try:
-            yield name, os.stat(name, dir_fd=folder, follow_symlinks=False)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ESTALE):
-                raise

@@ -9,7 +9,6 @@ from kbvault.errors import NotANote
 from kbvault.markdown.content_rules import is_binary
 from kbvault.markdown.encoding import Decoded, Splice, content_hash, decode
 from kbvault.markdown.note import Note, parse_note
-from kbvault.store import files
 from kbvault.store.files import VaultDir
 
 
@@ -42,12 +41,8 @@ class Stored(Revision):
 
 
 def load(vault: VaultDir, path: str) -> Stored | None:
-    try:
-        data, status = vault.read(path)
-    except OSError as error:
-        if files.is_absent(error):
-            return None
-        raise
-    if is_binary(data):
+    """Read a note, or return None if there is none. Raises `NotANote` for anything but text."""
+    content = vault.read_if_present(path)
+    if content and is_binary(content.data):
         raise NotANote(f"{path} holds NUL bytes, so it is not taken for text and is left alone.")
-    return Stored(path, data, status)
+    return content and Stored(path, *content)

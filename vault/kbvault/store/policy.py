@@ -1,27 +1,26 @@
-"""What may stay in a vault. Pure functions that answer with the reason why not, or None."""
+"""What may be a note, by its path and its text.
 
-import re
+The guard enforces the `…_problem` functions, which give the reason for a refusal or None. The tools repeat
+them in the `check_…` functions, which raise an error with advice, and also refuse secrets and awkward names.
+"""
 
-from kbvault.api.keeper.workspace import Timings
+import posixpath
+from collections import Counter
+from itertools import takewhile
+
+from kbvault.errors import Forbidden
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES, MAX_PATH_BYTES
-from kbvault.markdown.content_rules import is_binary, runnable_code
-from kbvault.markdown.encoding import codec_of
+from kbvault.markdown.blocks import iter_blocks
+from kbvault.markdown.content_rules import is_binary, runnable_code, secrets
+from kbvault.markdown.diff import shared_start
+from kbvault.markdown.encoding import codec_of, decode
 from kbvault.paths import layout, names
-from kbvault.store.files import TEMPORARY_PREFIX, split
+from kbvault.text.formatting import one_line
 
 # No agent can write in these, so the guard has nothing to check there.
 PLATFORM_FOLDERS = (layout.WORKSPACE_FOLDER, layout.OBSIDIAN_FOLDER, layout.PLATFORM_STATE)
 STALE = "it has changed in the vault"
 TOO_LARGE = f"over the limit of {MAX_NOTE_BYTES:,} bytes"
-
-_HELD_OPEN = re.compile(r"\.nfs[0-9a-f]+|\..+\.sw[a-px]|\..+\.kate-swp|#.+#")
-_TEMPORARY = re.compile(
-    rf"{re.escape(TEMPORARY_PREFIX)}\w+"
-    r"|sed\w{6}|XX\w{6}|tmp\w{6,10}|\.tmp\w{6}|\.goutputstream-\w{6}"  # sed, perl, Python, Rust, GNOME
-    r"|.+\.(?i:md)\.\w{6,}"  # rsync, patch, write-file-atomic
-    r"|4913|.+~"  # Vim
-    r"|.+\.(?:tmp|temp|part|crswap)(?:[.-][\w.-]*\d\w*)?|.+\.(?i:md)\.(?:new|bak|orig)|.+___jb_(?:tmp|old)___"
-)
 
 
 def is_platform(path: str) -> bool:
@@ -30,16 +29,6 @@ def is_platform(path: str) -> bool:
 
 def is_trash(path: str) -> bool:
     return path.partition("/")[0] == layout.TRASH_FOLDER
-
-
-def grace_period(path: str, timings: Timings) -> float:
-    """How long a file that is no note may stay, because honest tools make such files."""
-    folder, name = split(path)
-    if not name.isprintable() or (folder and folder_problem(folder)):
-        return 0.0
-    if _HELD_OPEN.fullmatch(name):
-        return timings.held_open
-    return timings.temporary if _TEMPORARY.fullmatch(name) else 0.0
 
 
 def folder_problem(path: str) -> str | None:
@@ -97,3 +86,56 @@ def _place_problem(path: str, deepest: int) -> str | None:
     if len(path.encode()) > longest:
         return f"a path of over {MAX_PATH_BYTES} bytes"
     return None
+
+
+def check_writable(path: str) -> None:
+    """Raise unless agents may change or remove what is at this normalised path."""
+    if names.is_platform_path(path):
+        raise Forbidden(
+            f"{layout.WORKSPACE_FOLDER}/ is written by the platform and read-only. "
+            "Write elsewhere, such as memories/."
+        )
+    if names.is_instruction_file(path):
+        raise Forbidden(
+            f"Agent programs load {posixpath.basename(path)} as instructions, so it cannot be written in a "
+            "shared vault. Use another name, such as skills/conventions.md."
+        )
+
+
+def check_new_name(path: str) -> None:
+    if problem := names.name_problem(path):
+        raise Forbidden(
+            f"{one_line(path, 300)} cannot be used: {problem}. Try {names.suggest_name(path)}; "
+            "the exact wording can go in the note's title."
+        )
+
+
+def check_size(size: int) -> None:
+    if size > MAX_NOTE_BYTES:
+        raise Forbidden(
+            f"A note may hold {MAX_NOTE_BYTES:,} bytes at most. Split the text into linked notes."
+        )
+
+
+def check_text(data: bytes, before: str = "") -> None:
+    """Judges the whole result, since two harmless writes can add up. What was there already may stay."""
+    check_size(len(data))
+    if is_binary(data):
+        raise Forbidden("A note cannot hold NUL characters. Write text only.")
+    text = decode(data).text
+    for rule in (runnable_code, secrets):
+        if found := rule(text):
+            added = list(Counter(found) - Counter(rule(before)))
+            if rule is runnable_code:
+                added += rule(_changed_blocks(before, text))
+            if added:
+                raise Forbidden(f"Refused: the note would hold {added[0]}")
+
+
+def _changed_blocks(before: str, after: str) -> str:
+    """The blocks that a change touches: code that a person put in a note is not for agents to extend."""
+    start = shared_start(before, after)
+    end = len(after) - shared_start(before[start:][::-1], after[start:][::-1])
+    blocks = takewhile(lambda block: block.start <= end, iter_blocks(after))
+    touched = [block for block in blocks if block.end > start]
+    return after[touched[0].start : touched[-1].end] if touched else ""

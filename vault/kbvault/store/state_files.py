@@ -1,4 +1,4 @@
-"""Small files in the keeper's own state folder, which no guest can reach."""
+"""Small versioned JSON files in a private folder: the keeper's state, and that of a sync."""
 
 import json
 import logging
@@ -7,18 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kbvault.store.atomic import replacing
+
 VERSION = 1
 log = logging.getLogger(__name__)
 
 
-def replace(path: Path, data: bytes, *, durable: bool = False) -> None:
-    temporary = path.with_name(path.name + ".next")
-    with temporary.open("wb") as file:
-        file.write(data)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    temporary.replace(path)
+def replace(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o666) -> None:
+    with replacing(path, data, mode=mode, durable=durable, temporary=path.with_name(path.name + ".next")):
+        pass
 
 
 def save(path: Path, values: dict[str, Any], *, durable: bool = False) -> None:

@@ -1,6 +1,5 @@
 """delete_note."""
 
-import errno
 import os
 import time
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from kbvault.errors import Declined
 from kbvault.paths import layout
-from kbvault.store.files import VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir
 from kbvault.store.lock import vault_lock
 from kbvault.text.formatting import counted, some
 from kbvault.tools import locate
@@ -66,5 +65,5 @@ def _unless_full() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in DISK_FULL:
             raise

@@ -10,7 +10,7 @@ from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
 from kbvault.markdown.resolve import resolve
 from kbvault.paths import layout, names
-from kbvault.store import files
+from kbvault.store import files, policy
 from kbvault.store.files import VaultDir
 from kbvault.store.note import Stored, load
 from kbvault.store.twins import existing_parts
@@ -91,13 +91,13 @@ def where_it_went(call: Call, path: str) -> str:
 def writable_path(call: Call, typed: str) -> str:
     """The note that a change names, once the rules on paths allow it."""
     path = typed_path(call, typed)
-    names.check_writable(path)
+    policy.check_writable(path)
     if not path or typed.rstrip().endswith("/"):
         raise BadRequest("path must name a note, such as fixes/nfs-timeout.md, not a folder.")
     if names.has_other_file_type(path) and not _is_note_name(call, path):
         raise Forbidden(f"Only .md notes are kept here. Put the text in a code block in {path}.md.")
     path = names.with_note_suffix(path)
-    names.check_writable(path)
+    policy.check_writable(path)
     return path
 
 

@@ -9,13 +9,13 @@ from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key
 from kbvault.paths import names
-from kbvault.store import files
+from kbvault.store import files, policy
 from kbvault.store.files import VaultDir
 from kbvault.store.lock import vault_lock
 from kbvault.store.note import load
 from kbvault.text.formatting import counted, some
 from kbvault.text.normalize import name_key
-from kbvault.tools import checks, locate
+from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 
 _REFUSAL = "Not moved"
@@ -87,7 +87,7 @@ def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:
         raise Declined(f"{_REFUSAL}: {new} already exists. Choose another path, or merge the two notes.")
     elif locate.differs_in_case(wanted, new):
         raise Declined(f"{_REFUSAL}: {wanted} differs only by case from a folder that exists. Use {new}.")
-    checks.check_new_name(new)
+    policy.check_new_name(new)
     return new
 
 
@@ -128,9 +128,9 @@ def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -
     splices = move.splices(source, all_links(stored.decoded.text)) if stored else []
     if stored is None or not splices:
         return False
-    names.check_writable(now_at)
+    policy.check_writable(now_at)
     data = stored.decoded.spliced(splices)
-    checks.check_text(data, stored.decoded.text)
+    policy.check_text(data, stored.decoded.text)
     vault.write(now_at, data, seen=stored.status)
     call.session.record("write", path=now_at, note_version=content_hash(data))
     return True

@@ -9,11 +9,12 @@ from kbvault.markdown.sections import Section, section_names
 from kbvault.memory.rules.places import are_companions
 from kbvault.memory.writing import NoteDraft, WriteRequest, with_section
 from kbvault.search.similar import similar_notes
+from kbvault.store import policy
 from kbvault.store.files import VaultDir
 from kbvault.store.lock import vault_lock
 from kbvault.store.note import Revision, Stored, load
 from kbvault.text.formatting import one_line, some
-from kbvault.tools import checks, locate
+from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.read import one_section
 
@@ -42,7 +43,7 @@ def write_note(
         stored = load(vault, path)
         draft = _changed(call, vault, stored, request) if stored else _created(call, path, request)
         data = draft.revision.data
-        checks.check_text(data, stored.decoded.text if stored else "")
+        policy.check_text(data, stored.decoded.text if stored else "")
         call.require_time_left()
         if stored is None:
             try:
@@ -56,7 +57,7 @@ def write_note(
 
 
 def _check_request(request: WriteRequest) -> None:
-    checks.check_size(len(request.content))
+    policy.check_size(len(request.content))
     if request.mode == "edit" and not request.old_text:
         raise BadRequest('mode "edit" needs old_text: the exact text to swap for content.')
     if request.mode != "edit" and request.old_text:
@@ -76,7 +77,7 @@ def _created(call: Call, path: str, request: WriteRequest) -> NoteDraft:
         if request.expected_version:
             raise Declined(f"{_REFUSAL}: {path} no longer exists. It may have been moved: try search_notes.")
         raise Declined(f'{_REFUSAL}: {path} does not exist. Use mode "create", or try search_notes.')
-    checks.check_new_name(path)
+    policy.check_new_name(path)
     text = request.content
     if request.section:
         heading = one_line(request.section.lstrip("# "), 200)
@@ -96,7 +97,7 @@ def _exists(path: str) -> Declined:
 
 
 def _draft(call: Call, revision: Revision) -> NoteDraft:
-    checks.check_size(len(revision.data))
+    policy.check_size(len(revision.data))
     return NoteDraft(revision, call.indexed_vault.settings)
 
 

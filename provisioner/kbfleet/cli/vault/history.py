@@ -6,27 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.options import (
-    DEFAULT_FILE,
-    FileOption,
-    JsonOption,
-    YesOption,
-    confirm,
-    console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.vault.options import (
-    TIME_HELP,
-    DryRunOption,
-    PathArgument,
-    WorkspaceArgument,
-    count,
-    harmless,
-    print_table,
-)
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, YesOption, confirm, open_fleet
+from kbfleet.cli.output import console, print_json, print_table
+from kbfleet.cli.vault.options import TIME_HELP, DryRunOption, PathArgument, WorkspaceArgument
 from kbfleet.cli.vault.transfer import restore_backup
 from kbfleet.errors import UsageError
+from kbvault.text.formatting import counted
+from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
     from kbfleet.vaults import Outcome
@@ -95,7 +81,7 @@ def diff(
 def _print_diff(text: str) -> None:
     for line in text.replace("\r\n", "\n").split("\n")[:-1]:
         typer.secho(
-            harmless(line),
+            safe_line(line),
             fg=_DIFF_STYLES.get(line[:1]),
             color=bool(console.color_system) and not console.no_color,
         )
@@ -183,8 +169,8 @@ def purge(
         print_json(result)
         return
     console.print(
-        f"Purged from {count(result.notes, 'note')}, {count(result.versions, 'version')} "
-        f"and {count(result.quarantined, 'quarantined item')}.\n"
+        f"Purged from {counted(result.notes, 'note')}, {counted(result.versions, 'version')} "
+        f"and {counted(result.quarantined, 'quarantined item')}.\n"
         "Agents, people and backups may have copies: revoke the secret too."
     )
 
@@ -232,16 +218,16 @@ def _show(outcome: "Outcome", dry_run: bool, json: bool) -> None:
         for label, paths in (("restore", outcome.written), ("remove", outcome.removed)):
             for path in paths:
                 mark = " (with changes that have no known author)" if path in unattributed else ""
-                console.print(f"{label:<9}{harmless(path)}{mark}")
+                console.print(f"{label:<9}{safe_line(path)}{mark}")
         for conflict in outcome.conflicts:
-            console.print(f"conflict {harmless(conflict.path)}: {conflict.reason}", style="yellow")
+            console.print(f"conflict {safe_line(conflict.path)}: {conflict.reason}", style="yellow")
         console.print(
-            f"{count(len(outcome.written), 'note')} restored, {len(outcome.removed):,} removed, "
+            f"{counted(len(outcome.written), 'note')} restored, {len(outcome.removed):,} removed, "
             f"{len(outcome.conflicts):,} in conflict{' (dry run: nothing was changed)' if dry_run else ''}."
         )
         if outcome.unknown_kept:
             console.print(
-                f"Kept {count(outcome.unknown_kept, 'change')} with no author: see --include-unknown."
+                f"Kept {counted(outcome.unknown_kept, 'change')} with no author: see --include-unknown."
             )
     if outcome.conflicts:
         raise typer.Exit(1)

@@ -9,19 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.options import (
-    DEFAULT_FILE,
-    FileOption,
-    JsonOption,
-    YesOption,
-    confirm,
-    console,
-    error_console,
-    open_fleet,
-    print_json,
-)
-from kbfleet.cli.vault.options import TIME_HELP, WorkspaceArgument, count, harmless, print_table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, YesOption, confirm, open_fleet
+from kbfleet.cli.output import console, error_console, print_json, print_table
+from kbfleet.cli.vault.options import TIME_HELP, WorkspaceArgument
 from kbfleet.errors import KbfleetError, UsageError
+from kbvault.text.formatting import counted
+from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
     from kbfleet.vaults.sync import Side, SyncResult
@@ -64,7 +57,9 @@ def sync(
     with syncing.LocalFolder(folder) as local:
         address = syncing.choose_address(local, workspace, file, host, port, identity)
         if local.address is None and (notes := local.scan().notes):
-            confirm(f"{folder} already holds {count(len(notes), 'note')}. Share them with {workspace}?", yes)
+            confirm(
+                f"{folder} already holds {counted(len(notes), 'note')}. Share them with {workspace}?", yes
+            )
         local.address = address
         remote = syncing.Remote(address, local.state)
         consent = False if watch else yes or _ask_to_delete
@@ -75,8 +70,8 @@ def sync(
         else:
             _show_sync(result, json, syncing.SyncResult(), watch)
             error_console.print(
-                f"{count(len(local.base), 'note')} in step. Only Markdown notes are synced: your .obsidian/ "
-                f"and {count(result.attachments, 'attachment')} stay untouched on this computer."
+                f"{counted(len(local.base), 'note')} in step. Only Markdown notes are synced: your .obsidian/ "
+                f"and {counted(result.attachments, 'attachment')} stay untouched on this computer."
             )
         if watch:
             _show_rounds(syncing.watch(local, remote, interval), json, result)
@@ -110,7 +105,7 @@ def report(
     if json:
         print_json(found)
         return
-    console.print(f"{workspace}, since {shown(found.since)}: {count(len(found.notes_by_reads), 'note')}")
+    console.print(f"{workspace}, since {shown(found.since)}: {counted(len(found.notes_by_reads), 'note')}")
     console.print("\nActivity per agent", style="bold")
     bars = timelines(found, _TERMINAL_BARS)
     tallest = max((bar.total for timeline in bars.values() for bar in timeline), default=0)
@@ -146,8 +141,8 @@ def _deletions(side: "Side", paths: list[str]) -> str:
         "folder": "deleted in the vault would be moved to your .trash/",
     }
     more = len(paths) - _TERMINAL_ROWS
-    listed = [*map(harmless, paths[:_TERMINAL_ROWS]), *([f"and {more:,} more"] if more > 0 else [])]
-    return "\n  ".join([f"{count(len(paths), 'note')} {where[side]}:", *listed])
+    listed = [*map(safe_line, paths[:_TERMINAL_ROWS]), *([f"and {more:,} more"] if more > 0 else [])]
+    return "\n  ".join([f"{counted(len(paths), 'note')} {where[side]}:", *listed])
 
 
 def _show_held(result: "SyncResult", watch: bool) -> None:
@@ -194,6 +189,6 @@ def _show_sync(result: "SyncResult", json: bool, last: "SyncResult", watch: bool
     if json and (lines or result.held != last.held):
         print(dumps(dataclasses.asdict(result)), flush=True)
     elif lines:
-        print("\n".join(map(harmless, lines)), flush=True)
+        print("\n".join(map(safe_line, lines)), flush=True)
     if result.held != last.held:
         _show_held(result, watch)

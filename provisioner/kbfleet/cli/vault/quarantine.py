@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, console, open_fleet, print_json
-from kbfleet.cli.vault.options import WorkspaceArgument, print_table
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
+from kbfleet.cli.output import console, print_json, print_table
+from kbfleet.cli.vault.options import WorkspaceArgument
 from kbfleet.errors import UsageError
 
 if TYPE_CHECKING:

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, confirm, console, open_fleet, print_json
-from kbfleet.cli.vault.options import DryRunOption, WorkspaceArgument, count, harmless
+from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, confirm, open_fleet
+from kbfleet.cli.output import console, print_json
+from kbfleet.cli.vault.options import DryRunOption, WorkspaceArgument
+from kbvault.text.formatting import counted
+from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
     from kbfleet.vaults import LeftOut, Vaults
@@ -32,7 +35,9 @@ def backup(
     if json:
         print_json(result)
     else:
-        console.print(f"Wrote and checked {result.file}: {count(result.notes, 'note')}, with their history.")
+        console.print(
+            f"Wrote and checked {result.file}: {counted(result.notes, 'note')}, with their history."
+        )
 
 
 def restore_backup(
@@ -45,7 +50,7 @@ def restore_backup(
         print_json(result)
     else:
         _print_left_out(result.left_out)
-        console.print(f"Restored and checked {count(result.notes, 'note')}, with their history.")
+        console.print(f"Restored and checked {counted(result.notes, 'note')}, with their history.")
 
 
 def import_folder(
@@ -66,9 +71,9 @@ def import_folder(
     else:
         _print_left_out(result.left_out)
         verb = "Would import" if dry_run else "Imported"
-        console.print(f"{verb} {count(len(result.imported), 'note')}; {len(result.left_out):,} left out.")
+        console.print(f"{verb} {counted(len(result.imported), 'note')}; {len(result.left_out):,} left out.")
 
 
 def _print_left_out(items: "Iterable[LeftOut]") -> None:
     for item in items:
-        console.print(f"left out  {harmless(item.path)}: {item.reason}")
+        console.print(f"left out  {safe_line(item.path)}: {item.reason}")

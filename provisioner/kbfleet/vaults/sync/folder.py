@@ -15,7 +15,7 @@ from kbfleet.vaults.sync.remote import Address
 from kbvault.errors import NotANote
 from kbvault.paths import layout, names
 from kbvault.store import policy, state_files
-from kbvault.store.files import ChangedMeanwhile, VaultDir, split, stamp
+from kbvault.store.files import ChangedMeanwhile, VaultDir, stamp
 from kbvault.store.git import blob_id
 from kbvault.store.lock import try_lock
 from kbvault.text.normalize import name_key
@@ -107,9 +107,7 @@ class LocalFolder:
                     self._files.make_folder(folder)
 
     def remove_empty_folders(self, top: str) -> None:
-        for path in sorted([top, *(path for path, _status in self._files.walk(top))], reverse=True):
-            with suppress(OSError), self._files.folder(split(path)[0]) as parent:
-                os.rmdir(split(path)[1], dir_fd=parent)
+        self._files.remove_empty_folders(top)
 
     def read(self, path: str) -> bytes:
         return self._files.read(path).data

@@ -11,7 +11,7 @@ import io
 import json
 import tarfile
 import time
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from kbvault.keeper.errors import Refused
 
@@ -29,7 +29,7 @@ def add_member(tar: tarfile.TarFile, name: str, content: bytes | IO[bytes], mtim
     file.seek(0)
     digest = _digest(file)
     member = tarfile.TarInfo(name)
-    member.size, member.mtime = file.tell(), int(mtime or time.time())
+    member.size, member.mtime = file.seek(0, io.SEEK_END), int(mtime or time.time())
     file.seek(0)
     tar.addfile(member, file)
     return digest
@@ -66,10 +66,7 @@ def verify(file: IO[bytes]) -> dict[str, Any]:
 
 
 def _digest(file: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest()
+    return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
 
 def _damaged(why: str) -> Refused:

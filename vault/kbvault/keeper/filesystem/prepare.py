@@ -6,11 +6,11 @@ import stat
 from contextlib import suppress
 
 from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper.filesystem import modes, tree
+from kbvault.keeper.filesystem import modes
 from kbvault.keeper.sandbox.guard.quarantine import HOLD_FOLDER
 from kbvault.paths import layout
 from kbvault.store import policy
-from kbvault.store.files import VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir
 from kbvault.store.skeleton import create_skeleton
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def prepare_vault(workspace: Workspace, vault: VaultDir, *, pin: bool = False) -
         created = create_skeleton(vault, workspace.settings)
     except OSError as error:
         # The keeper of a full vault must still start: it is how the operator makes room.
-        if error.errno not in tree.NO_ROOM:
+        if error.errno not in DISK_FULL:
             raise
         created = []
     for path in created:

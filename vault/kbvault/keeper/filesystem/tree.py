@@ -1,53 +1,17 @@
-"""Walking and removing folders whose content a hostile guest is changing meanwhile."""
+"""Removing and examining files and folders that a hostile guest is changing meanwhile."""
 
 import ctypes
 import errno
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterator
-
-from kbvault.store.files import VaultDir, is_absent, join
+from collections.abc import Callable
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _STATX_BTIME = 0x800
 _STATX_BTIME_OFFSET = 80
 _AT_SYMLINK_NOFOLLOW = 0x100
 _libc = ctypes.CDLL(None)
-
-
-def entries(vault: VaultDir, path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Each path in one folder with its status, streamed, since a folder may hold millions."""
-    try:
-        with vault.folder(path) as shared:
-            folder = os.open(".", FOLDER_FLAGS, dir_fd=shared)
-    except OSError as error:
-        if is_absent(error):
-            return
-        raise
-    try:
-        with os.scandir(folder) as listing:
-            for entry in listing:
-                try:
-                    yield join(path, entry.name), entry.stat(follow_symlinks=False)
-                except FileNotFoundError:
-                    continue
-    finally:
-        os.close(folder)
-
-
-def walk(vault: VaultDir, top: str, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything below `top`, a folder before its content. `enter` is all that bounds the depth."""
-    waiting = [top]
-    while waiting:
-        try:
-            for path, status in entries(vault, waiting.pop()):
-                yield path, status
-                if stat.S_ISDIR(status.st_mode) and enter(path):
-                    waiting.append(path)
-        except PermissionError:
-            continue
 
 
 def remove_tree(parent: int, name: str, visit: Callable[[int, list[str], os.stat_result], None]) -> None:

@@ -181,11 +181,7 @@ def _set_file(path: Path, text: str, mode: int = 0o644) -> bool:
     if path.exists() and path.read_bytes() == text.encode():
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
-    umask = os.umask(0o777 & ~mode)
-    try:
-        state_files.replace(path, text.encode(), durable=True)
-    finally:
-        os.umask(umask)
+    state_files.replace(path, text.encode(), durable=True, mode=mode)
     return True
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.publish import pages
 from kbvault.keeper.sandbox.publish.status import write_status
 from kbvault.paths import layout
@@ -43,7 +42,7 @@ def publish_presence(keeper: "Keeper") -> None:
 def tidy_up(keeper: "Keeper") -> None:
     keeper.usage.collect()
     expired = time.time() - keeper.timings.trash
-    for path, status in tree.entries(keeper.vault, layout.TRASH_FOLDER):
+    for path, status in keeper.vault.entries(layout.TRASH_FOLDER):
         # The time in a name is a guest's word; the change time is the host's.
         if status.st_ctime < expired:
             keeper.quarantine.discard(path, status)

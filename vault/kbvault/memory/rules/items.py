@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbvault.markdown.blocks import LINE, MAX_NESTING, Block, iter_blocks
+from kbvault.markdown.blocks import LINE, MAX_NESTING, THEMATIC_BREAK, Block, iter_blocks
 from kbvault.markdown.note import Note
 from kbvault.memory.rules import states
 from kbvault.memory.rules.states import State
@@ -21,7 +21,6 @@ Kind = Literal[
 
 _BLANKS = " \t\u00a0\u202f"  # French keyboards slip in no-break spaces
 _BULLET = re.compile(rf"(?:[-+*•]|[0-9]{{1,9}}[.)])[{_BLANKS}]++")
-_RULE = re.compile(r"([-*_])(?>(?:[ \t]*+\1){2,})")
 _DEFINITION = re.compile(r"\[[^\]]++\]:")  # of a link or a footnote, which the whole note may use
 _COMMENT_MARKS = re.compile(r"`[^`]*+`|%%|<!--|-->")
 _CLOSERS = {"%%": "%%", "<!--": "-->"}
@@ -117,7 +116,7 @@ class _Reader:
         elif block and kind in ("fence", "math"):
             self._read_fence(item, block)
             return
-        elif not block and _RULE.fullmatch(item.line):
+        elif not block and THEMATIC_BREAK.fullmatch(item.line):
             self._close(item.indent)
             self._follows_rule = not self._is_in_item()
             return

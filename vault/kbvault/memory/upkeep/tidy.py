@@ -14,11 +14,12 @@ from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import flags, places, properties
 from kbvault.memory.rules.marks import StateMark, mark_of
 from kbvault.memory.temperature import observations
-from kbvault.memory.upkeep.upkeep import Rewrite, Upkeep, UpkeepPlan, read_if_present
+from kbvault.memory.upkeep.upkeep import Rewrite, Upkeep, UpkeepPlan
 from kbvault.paths import names
 from kbvault.store import spool
 from kbvault.store.files import ChangedMeanwhile, VaultDir
 from kbvault.store.lock import vault_lock
+from kbvault.store.note import load
 from kbvault.store.skeleton import read_settings
 
 _ATTEMPTS = 3
@@ -87,7 +88,7 @@ class _Tidying:
         return self._report
 
     def _visit(self, path: str) -> None:
-        content = read_if_present(self._vault, path)
+        content = load(self._vault, path)
         if content is None:
             return
         note, modified = parse_note(decode(content.data).text), content.status.st_mtime

@@ -8,15 +8,16 @@ from urllib.parse import quote
 
 from kbvault.errors import NotANote
 from kbvault.limits import MAX_NOTE_BYTES
-from kbvault.markdown.content_rules import is_binary, runnable_code
+from kbvault.markdown.content_rules import runnable_code
 from kbvault.markdown.encoding import NEWLINE, content_hash, decode
 from kbvault.markdown.note import parse_note
 from kbvault.markdown.sections import LEVEL_HEADINGS
 from kbvault.memory.rules import lifetimes, places, structure
 from kbvault.paths import layout, names
 from kbvault.store import files
-from kbvault.store.files import ChangedMeanwhile, Content, VaultDir
+from kbvault.store.files import ChangedMeanwhile, VaultDir
 from kbvault.store.lock import vault_lock
+from kbvault.store.note import Stored, load
 from kbvault.store.settings import VaultSettings
 from kbvault.text.i18n import day_of, phrase
 from kbvault.text.normalize import name_key
@@ -27,7 +28,7 @@ _STRAGGLER_SECONDS = 0.01
 
 class Rewrite(NamedTuple):
     path: str
-    before: Content | None
+    before: Stored | None
     after: bytes
 
 
@@ -49,10 +50,10 @@ class Upkeep:
         self._settings = settings
 
     def plan(self, path: str, now: float, due: lifetimes.Due = None) -> UpkeepPlan | None:
-        source = read_if_present(self._vault, path)
+        source = load(self._vault, path)
         if source is None:
             return None
-        note = parse_note(decode(source.data).text)
+        note = parse_note(source.decoded.text)
         if note.pinned == "archived" or (self._skips_oversized and lifetimes.is_oversized(note)):
             return None
         language, day, title = self._settings.language, day_of(now), places.stem(path)
@@ -88,7 +89,7 @@ class Upkeep:
                 return None
             if plan.archive:
                 self._write(plan.archive)
-                written = self._vault.read(plan.archive.path)
+                written = Stored(plan.archive.path, *self._vault.read(plan.archive.path))
             try:
                 self._write(plan.note)
             except ChangedMeanwhile:
@@ -97,19 +98,17 @@ class Upkeep:
                 raise
             return plan
 
-    def _addition(self, path: str, opening: str, text: str, source: Content) -> Rewrite | None:
+    def _addition(self, path: str, opening: str, text: str, source: Stored) -> Rewrite | None:
         """None if a run that was cut short has already added this very text from this very file."""
         status = source.status
         mark = f"<!-- moved {content_hash(f'{status.st_ino}:{status.st_mtime_ns}:'.encode() + source.data)}"
         undated = (line for line in structure.lines_of(text) if not line.startswith("#"))
         mark += f"-{content_hash(''.join(undated).encode())[:6]} -->"
         addition = f"{mark}\n\n{text}"
-        before = read_if_present(self._vault, path)
+        before = load(self._vault, path)
         if before is None:
-            return Rewrite(
-                path, None, NEWLINE.sub(decode(source.data).newline, f"{opening}\n{addition}").encode()
-            )
-        decoded = decode(before.data)
+            return Rewrite(path, None, NEWLINE.sub(source.decoded.newline, f"{opening}\n{addition}").encode())
+        decoded = before.decoded
         if mark in decoded.text:
             return None
         return Rewrite(path, before, decoded.spliced([structure.at_end(decoded.text, addition)]))
@@ -146,23 +145,11 @@ class Upkeep:
             with open(self._vault.open(change.path, os.O_WRONLY | os.O_APPEND), "ab") as new:
                 new.write(_added(change, late))
 
-    def _take_back(self, change: Rewrite, written: Content) -> None:
+    def _take_back(self, change: Rewrite, written: Stored) -> None:
         if change.before:
             self._write(Rewrite(change.path, written, change.before.data))
         elif self._vault.read(change.path).data == written.data:
             self._vault.remove(change.path)
-
-
-def read_if_present(vault: VaultDir, path: str) -> Content | None:
-    try:
-        content = vault.read(path)
-    except OSError as error:
-        if files.is_absent(error):
-            return None
-        raise
-    if is_binary(content.data):
-        raise NotANote(f"{path} is not text, so it is left alone.")
-    return content
 
 
 def _added(change: Rewrite, late: bytes) -> bytes:

@@ -15,7 +15,6 @@ from typing import IO, Any
 from kbvault.api.keeper import backup_format
 from kbvault.errors import NotANote
 from kbvault.keeper.errors import OperationFailed, Refused
-from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.history.commits import MAIN, operator_author
 from kbvault.keeper.sandbox.publish.tasks import TaskRecord
 from kbvault.keeper.sandbox.publish.usage import UsageRecord
@@ -26,7 +25,7 @@ from kbvault.store import policy, state_files
 
 def live_notes(keeper: Keeper, top: str = "") -> list[str]:
     """The paths of the notes now in the vault. The platform's are included only when `top` names them."""
-    entries = tree.walk(keeper.vault, top, lambda folder: bool(top) or _is_ordinary(folder))
+    entries = keeper.vault.walk(top, lambda folder: bool(top) or _is_ordinary(folder))
     return sorted(
         path
         for path, status in entries
@@ -73,7 +72,7 @@ def write_backup(keeper: Keeper, output: IO[bytes]) -> None:
             )
         folders = [
             path
-            for path, status in tree.walk(keeper.vault, "", _is_ordinary)
+            for path, status in keeper.vault.walk("", _is_ordinary)
             if stat.S_ISDIR(status.st_mode) and _is_ordinary(path)
         ]
         backup_format.add_manifest(

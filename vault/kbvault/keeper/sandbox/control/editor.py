@@ -8,7 +8,7 @@ from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import modes
 from kbvault.keeper.sandbox.history.commits import Author
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
-from kbvault.store.files import VaultDir, is_absent, split
+from kbvault.store.files import VaultDir, split
 from kbvault.store.git import blob_id
 
 
@@ -22,15 +22,11 @@ class Editor:
         self.announced: list[tuple[str, str | None]] = []
 
     def read(self, path: str) -> bytes | None:
-        """None when no note is there."""
-        try:
-            return self._vault.read(path).data
-        except NotANote:
-            return None
-        except OSError as error:
-            if is_absent(error):
-                return None
-            raise
+        """Return a note's bytes, or None when no note is there."""
+        with suppress(NotANote):
+            if content := self._vault.read_if_present(path):
+                return content.data
+        return None
 
     def put(self, path: str, content: bytes | None) -> None:
         """Write a note, or remove it when `content` is None."""

@@ -1,6 +1,5 @@
 """The changes and renames that a sync or an import sends, checked and applied one by one."""
 
-import os
 import stat
 
 from kbvault.keeper.sandbox.control.editor import Editor
@@ -94,9 +93,7 @@ class Submission:
         return is_folder and all(stat.S_ISDIR(inner.st_mode) for _path, inner in self._vault.walk(path))
 
     def _remove_empty_folder(self, path: str) -> None:
-        for folder in sorted([path, *(inner for inner, _status in self._vault.walk(path))], reverse=True):
-            with self._vault.folder(split(folder)[0]) as parent:
-                os.rmdir(split(folder)[1], dir_fd=parent)
+        self._vault.remove_empty_folders(path)
         self._names = NameIndex(self._list)
 
     def _list(self, folder: str) -> list[str]:

@@ -10,11 +10,11 @@ from functools import partial
 
 from kbvault.api.keeper.workspace import Timings
 from kbvault.errors import VaultError
-from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.guard.inspector import Inspector
 from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.limits import MAX_TRASH_DEPTH
 from kbvault.paths import layout
 from kbvault.store import policy
 from kbvault.store.files import VaultDir, is_absent, retry_on_eagain
@@ -121,8 +121,8 @@ class Guard:
         started, gaps = time.monotonic(), self._pending.gaps
         unseen = {*self._tracked.blobs, *self._tracked.stamps, *self._tracked.unrecorded.blobs}
         everything = itertools.chain(
-            tree.walk(self._vault, "", self._inspector.may_stay),
-            tree.entries(self._vault, layout.SPOOL_FOLDER),
+            self._vault.walk("", self._inspector.may_stay, MAX_TRASH_DEPTH),
+            self._vault.entries(layout.SPOOL_FOLDER),
         )
         for path, status in everything:
             unseen.discard(path)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import modes, tree
+from kbvault.keeper.sandbox.guard.grace import grace_period
 from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snapshot
 from kbvault.keeper.sandbox.guard.quarantine import LARGEST_ITEM, Quarantine
 from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author
@@ -15,7 +16,7 @@ from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.paths import layout
 from kbvault.store import policy, spool
-from kbvault.store.files import TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
+from kbvault.store.files import DISK_FULL, TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
 
 DONE = None
 _HISTORY_BUSY_SECONDS = 1.0
@@ -120,7 +121,7 @@ class Inspector:
     ) -> float | None:
         # The change time is for a keeper that restarts often; the trace, for a guest that keeps touching.
         age = max(time.monotonic() - path_events.first, time.time() - status.st_ctime)
-        remaining = policy.grace_period(path, self._timings) - age
+        remaining = grace_period(path, self._timings) - age
         if remaining > 0:
             if status.st_mode & ~0o666 & 0o7777:
                 self._repair(path, status, status.st_mode & 0o666)
@@ -274,7 +275,7 @@ class Inspector:
         try:
             self._vault.write(path, content, mode=modes.NOTE_MODE)
         except OSError as error:
-            if error.errno not in tree.NO_ROOM:
+            if error.errno not in DISK_FULL:
                 raise
             self._quarantine.store_held()  # the spoilt version is still on the vault's disk
             self._vault.write(path, content, mode=modes.NOTE_MODE)

@@ -20,7 +20,7 @@ from kbvault.keeper.errors import Refused
 from kbvault.keeper.filesystem import tree
 from kbvault.paths import layout
 from kbvault.store import state_files
-from kbvault.store.files import VaultDir, retry_on_eagain, split
+from kbvault.store.files import DISK_FULL, VaultDir, retry_on_eagain, split
 
 log = logging.getLogger(__name__)
 HOLD_FOLDER = f"{layout.PLATFORM_STATE}/hold"
@@ -136,7 +136,7 @@ class Quarantine:
             try:
                 os.rename(name, held_name, src_dir_fd=parent, dst_dir_fd=hold)
             except OSError as error:
-                if error.errno not in tree.NO_ROOM:
+                if error.errno not in DISK_FULL:
                     raise
                 # The vault is too full even for a rename.
                 self._move_out(parent, name, item)

@@ -13,6 +13,7 @@ from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snapshot
 from kbvault.keeper.sandbox.history.path_set import PathSet
+from kbvault.limits import MAX_TRASH_DEPTH
 from kbvault.paths import layout, names
 from kbvault.store import inotify, policy
 from kbvault.store.files import VaultDir, is_absent, join, read_at, split
@@ -156,7 +157,7 @@ class Watcher:
         self._watch("")
         self._watch(layout.SPOOL_FOLDER)
         self._watch(layout.PLATFORM_STATE, inotify.CLOSE_WRITE)
-        for _entry in tree.walk(self._vault, "", self._watch_if_allowed):
+        for _entry in self._vault.walk("", self._watch_if_allowed, MAX_TRASH_DEPTH):
             pass
         for watch in before.keys() - self._folders.keys():
             self._inotify.forget(watch)
@@ -278,7 +279,7 @@ class Watcher:
         """Watch a new folder, then account for what got into it before the watch was set."""
         if not self._watch_if_allowed(top) or policy.is_platform(top):
             return
-        for path, status in tree.walk(self._vault, top, self._watch_if_allowed):
+        for path, status in self._vault.walk(top, self._watch_if_allowed, MAX_TRASH_DEPTH):
             # A note that already has text may be a second writer's version of it.
             has_text = status.st_size > 0 and names.is_note_path(path)
             is_new_file = made_here and stat.S_ISREG(status.st_mode)

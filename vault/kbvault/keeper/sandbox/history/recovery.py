@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.history.commits import Commit
+from kbvault.limits import MAX_TRASH_DEPTH
 from kbvault.paths import layout
 from kbvault.store import policy
 from kbvault.store.files import VaultDir
@@ -48,7 +48,9 @@ def is_within(path: str, scope: str) -> bool:
 
 
 def trashed_notes(vault: VaultDir) -> list[str]:
-    entries = tree.walk(vault, layout.TRASH_FOLDER, lambda folder: not policy.folder_problem(folder))
+    entries = vault.walk(
+        layout.TRASH_FOLDER, lambda folder: not policy.folder_problem(folder), MAX_TRASH_DEPTH
+    )
     return [path for path, status in entries if stat.S_ISREG(status.st_mode)]
 
 

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from kbvault.errors import LockTimeout, NotANote
 from kbvault.keeper.sandbox.publish.usage import UsageRecord
-from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import lifetimes, places
 from kbvault.memory.rules.marks import StateMark
 from kbvault.memory.temperature.overview import Overview
 from kbvault.memory.temperature.tally import Tally, remember
 from kbvault.memory.upkeep.ticks import Tick, Ticks
-from kbvault.memory.upkeep.upkeep import Upkeep, read_if_present
+from kbvault.memory.upkeep.upkeep import Upkeep
 from kbvault.store import state_files
 from kbvault.store.files import ChangedMeanwhile
+from kbvault.store.note import load
 
 if TYPE_CHECKING:
     from kbvault.keeper.sandbox.service import Keeper
@@ -124,8 +124,8 @@ class MemoryJob:
 
     def _read(self, path: str) -> tuple[str, float]:
         with suppress(OSError, NotANote):
-            if content := read_if_present(self._keeper.vault, path):
-                return decode(content.data).text, content.status.st_mtime
+            if content := load(self._keeper.vault, path):
+                return content.decoded.text, content.status.st_mtime
         return "", 0.0
 
     def _publish(self, now: float) -> None:

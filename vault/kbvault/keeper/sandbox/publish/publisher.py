@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Collection
 
-from kbvault.keeper.filesystem import modes, tree
+from kbvault.keeper.filesystem import modes
 from kbvault.store.files import VaultDir, split
 
 
@@ -20,7 +20,7 @@ class Publisher:
     def keep_only(self, folder: str, paths: Collection[str]) -> None:
         """Remove the other files of a folder, which must lie below one of the append-only ones."""
         with self._lock:
-            for path, _status in tree.entries(self._vault, folder):
+            for path, _status in self._vault.entries(folder):
                 if path not in paths:
                     self._vault.remove(path)
                     self._published.pop(path, None)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from kbvault.api.keeper.workspace import Timings, Workspace
 from kbvault.errors import NotANote
-from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.history.commits import MIXED, Author, Evidence
 from kbvault.markdown.encoding import content_hash
 from kbvault.paths import layout
@@ -124,7 +123,7 @@ class UsageLog:
             self._changed.clear()
             before = self._state()
             present = set()
-            for path, status in tree.entries(self._vault, layout.SPOOL_FOLDER):
+            for path, status in self._vault.entries(layout.SPOOL_FOLDER):
                 session_id = spool.session_of(split(path)[1])
                 # The guard removes what is no spool file at all.
                 if session_id and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
