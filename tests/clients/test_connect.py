@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
-from kbvault.clients import CLIENT_NAMES
+from kbvault.api import CLIENT_NAMES
 from kbvault.clients.programs import PROGRAMS
 
 OPENCLAW = ".openclaw/openclaw.json"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kbvault.clients import CLIENT_NAMES, connect
+from kbvault.api import CLIENT_NAMES
+from kbvault.clients import connect
 from kbvault.clients.errors import ConnectError
 from kbvault.clients.programs import PROGRAMS
 

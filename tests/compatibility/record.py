@@ -77,13 +77,13 @@ def write_workspace(folder, scratch):
         site.write("fixes/nfs.md", NOTES["fixes/nfs.md"] + b"\nOr reboot.\n", agent="beta")
         site.write("run.sh", "echo refused\n")
         (site.root / "gone.md").unlink()
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
         site.tasks.start("lab", "alpha", "Première tâche", task_id="first")
         site.spool("alpha", 1, ("read", {"path": "fixes/nfs.md"}))
         laptop.sync()
         laptop.write("Journal.md", "Écrit à la main.\n")
         laptop.sync()
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
         site.vaults.backup("lab", folder / "backup.tar")
         return contents(site) | {"quarantine": [asdict(item) for item in site.vaults.quarantine("lab")]}
 

@@ -25,7 +25,7 @@ def add_line(site, path, line, agent):
 
 def credits(site):
     """Each line, with the author of the version that brought it."""
-    site.keeper.catch_up()
+    site.keeper.guard.catch_up()
     found = {}
     with site.keeper.history.git.blob_reader() as read:
         for commit in site.keeper.history.log()[::-1]:
@@ -55,7 +55,7 @@ def test_each_writer_is_proven_without_waiting_for_the_guard(site):
     with site.keeper.guard.lock:
         for number, agent in enumerate(["alpha", "alpha", "beta", "", "alpha"]):
             if not agent:
-                site.keeper.catch_up()
+                site.keeper.guard.catch_up()
             add_line(site, "a.md", f"line{number}", agent)
             site.keeper.watcher.drain()
     assert site.authors("a.md") == [ALPHA, BETA, NOBODY, ALPHA]
@@ -98,7 +98,7 @@ def test_snapshots_give_their_memory_back(site, monkeypatch):
             for agent in ("alpha", "beta"):
                 add_line(site, "a.md", "x" * 500, agent)
                 site.keeper.watcher.drain()
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
     assert site.authors("a.md") == [ALPHA, BETA] * 5
 
 

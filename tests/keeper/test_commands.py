@@ -13,13 +13,15 @@ from typer.testing import CliRunner
 from kbfleet.cli import task, vault
 from kbfleet.cli.vault import history, people, quarantine, transfer
 from kbfleet.errors import KeeperError, UsageError
-from kbfleet.vaults.keeper_client import KeeperLink, result_of
+from kbfleet.vaults.keeper_client import result_of
 from kbfleet.vaults.times import to_epoch, to_point
-from kbvault.keeper.sandbox.control.operations import OPERATIONS
-from tests.support.keeper import SocketShell, socket_folder, wait_until, workspace_data
+from kbvault.api.keeper.messages import Body, GetStatus, Log, Prune
+from kbvault.keeper.sandbox.control.history import HistoryOperations
+from kbvault.keeper.sandbox.control.operations import Operations
+from tests.support.keeper import ask, socket_folder, wait_until, workspace_data
 
 SCRIPT = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-KB_KEEPER = [sys.executable, "-c", "import sys, kbvault.keeper.cli as c; sys.exit(c.main(sys.argv[1:]))"]
+KB_KEEPER = [sys.executable, "-m", "kbvault", "keeper"]
 
 
 @pytest.fixture
@@ -113,15 +115,15 @@ def test_a_diff_that_git_cannot_make_is_an_error(site):
 
 
 def test_a_diff_that_is_cut_short_is_an_error(site, monkeypatch):
-    monkeypatch.setitem(OPERATIONS, "diff", lambda _keeper, exchange: exchange.reply({"size": 10}))
+    monkeypatch.setattr(Operations, "perform", lambda _, request, exchange: exchange.reply(request, Body(10)))
     with pytest.raises(KeeperError, match="did not arrive whole"):
         site.vaults.diff("lab")
 
 
 def test_only_a_missing_argument_is_a_bad_request(site, monkeypatch):
     with pytest.raises(UsageError, match="lacks 'before'"):
-        KeeperLink(SocketShell(), "lab").call("prune")
-    monkeypatch.setitem(OPERATIONS, "log", lambda _keeper, _exchange: {}["inner"])
+        ask(Prune(0), b"{}\n")
+    monkeypatch.setattr(HistoryOperations, "log", lambda _, _request: {}["inner"])
     with pytest.raises(KeeperError, match="keeper failed: KeyError"):
         site.vaults.log("lab")
 
@@ -148,18 +150,17 @@ def test_what_is_no_time(typed):
 def test_the_process_serves_until_told_to_stop_and_commits_on_its_way_out(tmp_path):
     (tmp_path / "lab.json").write_text(json.dumps(workspace_data(tmp_path)))
 
-    def call(operation):
-        return result_of(
-            subprocess.run([*KB_KEEPER, "call", "lab", operation], input=b"{}\n", capture_output=True).stdout
-        )
+    def call(request):
+        command = [*KB_KEEPER, "call", "lab", request.operation]
+        return result_of(request, subprocess.run(command, input=b"{}\n", capture_output=True).stdout)
 
     with socket_folder():
         with pytest.raises(KeeperError, match="is not running"):
-            call("status")
+            call(GetStatus())
         with subprocess.Popen([*KB_KEEPER, "run", "lab", "--config", tmp_path / "lab.json"]) as keeper:
             try:
                 wait_until((tmp_path / "state/status.json").exists)
-                assert call("log") == []
+                assert call(Log()) == []
                 (tmp_path / "vault/last.md").write_text("text")
             finally:
                 keeper.send_signal(signal.SIGTERM)

@@ -81,7 +81,7 @@ def test_a_link_to_a_platform_file_never_gets_a_notes_mode(site):
         os.link(page, site.root / "alias.md")
         # As if the link had taken the place of a known note, between two looks.
         site.keeper.tracked.stamps["alias.md"] = f"{page.stat().st_ino}:0:0:0"
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
     assert page.stat().st_mode & 0o777 == 0o644
 
 
@@ -92,7 +92,7 @@ def test_writing_through_a_short_lived_link_is_noticed(site):
         (site.root / "x.tmp").write_text(RUNS_CODE)
         (site.root / "x.tmp").unlink()
     wait_until(lambda: site.keeper.quarantine.items())
-    site.keeper.catch_up()
+    site.keeper.guard.catch_up()
     assert site.notes() == {"a.md": b"good\n"}
 
 
@@ -170,7 +170,7 @@ def test_swapping_a_folder_for_a_link_never_leads_outside(site, tmp_path):
     swapper.start()
     for _ in range(10):
         site.keeper.pending.want_sweep()
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
     stop.set()
     swapper.join()
     assert {path.name: path.stat().st_mode & 0o777 for path in outside.iterdir()} == {

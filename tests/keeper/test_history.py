@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbfleet.errors import UsageError
+from kbvault.api.keeper.messages import BlobChange
 from kbvault.keeper.sandbox.history import retention
-from kbvault.keeper.sandbox.history.commits import UNKNOWN, BlobChange, Commit, History
+from kbvault.keeper.sandbox.history.commits import UNKNOWN, Commit, History
 from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.merge import merge
 from kbvault.store.git import blob_id
@@ -37,7 +38,7 @@ def test_only_creation_and_replacement_prove_an_author(site):
     site.write("a.md", "one\n")
     site.write("a.md", "two\n", agent="beta")
     append(site, "a.md", "three\n")
-    site.keeper.catch_up()
+    site.keeper.guard.catch_up()
     (site.root / "a.md").rename(site.root / "b.md")
     assert site.authors("a.md") == [ALPHA, BETA, NOBODY, NOBODY]
     assert site.authors("b.md") == [NOBODY]
@@ -123,7 +124,7 @@ def test_a_note_and_a_folder_can_take_each_others_name(site):
 def test_a_moved_folder_takes_its_notes_and_stays_guarded(site):
     site.write("old/deep/a.md", "text")
     (site.root / "old").rename(site.root / "new")
-    site.keeper.catch_up()
+    site.keeper.guard.catch_up()
     assert list(site.keeper.history.notes()) == ["new/deep/a.md"]
     (site.root / "new/deep/run.sh").touch()
     assert list(site.quarantined()) == ["new/deep/run.sh"]

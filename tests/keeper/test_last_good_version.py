@@ -71,14 +71,14 @@ def test_a_spoilt_note_comes_back_once_there_is_room(tmp_path, monkeypatch, hist
         fill_vault(monkeypatch)
         spoil(site, "a.md")
         assert list(site.quarantined()) == ["a.md"]
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
         assert "a.md" not in site.notes()
         site.vaults.purge("lab", text="hunter2-secret")
     monkeypatch.undo()
     with running_keeper(tmp_path, **SMALL) as site:
         assert site.notes()["a.md"] == b"good [purged]\n"
         (site.root / "a.md").unlink()
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
         assert "a.md" not in site.notes()
 
 
@@ -86,7 +86,7 @@ def test_a_note_begun_anew_while_it_waits_for_room_comes_back_beside_it(site, mo
     site.write("a.md", "good\n")
     fill_vault(monkeypatch)
     spoil(site, "a.md")
-    site.keeper.catch_up()
+    site.keeper.guard.catch_up()
     with site.keeper.guard.lock:
         monkeypatch.undo()
         site.write("a.md", "appended\n")
@@ -114,7 +114,7 @@ def test_a_stricter_rule_takes_away_no_accepted_note(tmp_path, monkeypatch):
         assert (set(site.quarantined()), site.notes()) == ({"text.md", "banned/run.sh"}, notes)
 
         (site.root / "text.md").rename(site.root / "moved.md")
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
         (site.root / "moved.md").unlink()
         site.vaults.restore_deleted("lab", "moved.md")
         assert site.keeper.history.notes().keys() == notes.keys() - {"text.md"} | {"moved.md"}

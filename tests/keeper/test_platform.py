@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbfleet.errors import UsageError
-from kbvault.keeper.sandbox.jobs import Job
 from kbvault.keeper.sandbox.publish import tasks
+from kbvault.keeper.sandbox.threads import Job
 from kbvault.markdown.content_rules import runnable_code
 from kbvault.markdown.note import parse_note
 from kbvault.text.i18n import page_heading
@@ -73,7 +73,7 @@ def test_queries_are_dropped_when_recording_is_off(tmp_path):
 
 
 def test_a_failing_job_shows_in_the_status_and_stops_nothing(site):
-    site.keeper._run_once(Job("upkeep", 1, lambda keeper: 1 / 0))
+    site.keeper.threads.run_once(Job("upkeep", 1, lambda: 1 / 0))
     assert "The keeper's job `upkeep` fails: division by zero" in site.status()["warnings"]
 
 

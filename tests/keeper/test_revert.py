@@ -2,8 +2,8 @@
 
 import pytest
 
+from kbvault.keeper.sandbox.control.history import UNATTRIBUTED_MARK
 from kbvault.keeper.sandbox.history import preview, provenance
-from kbvault.keeper.sandbox.history.revert import UNATTRIBUTED_MARK
 from kbvault.memory.upkeep.upkeep import Upkeep
 
 TRASH = ".trash/20260101T000000Z-ab"
@@ -30,7 +30,7 @@ def move(site, old, new, event="move"):
     with site.keeper.guard.lock:
         (site.root / old).rename(site.root / new)
         site.spool("beta", 1, (event, {"path": new, "old_path": old} if event == "move" else {"path": old}))
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
 
 
 def offered(site):
@@ -156,7 +156,7 @@ def test_a_move_that_cannot_be_undone_leaves_the_note_where_it_is(site, added):
     with site.keeper.guard.lock:
         (site.root / "a.md").rename(site.root / "b.md")
         site.spool("alpha", 1, ("move", {"path": "b.md", "old_path": "a.md"}))
-        site.keeper.catch_up()
+        site.keeper.guard.catch_up()
     site.write("b.md", "port 3\nhonest\n" + added, "beta")
     before = site.notes()
     assert {conflict.path for conflict in revert(site).conflicts} == {"a.md", "b.md"}

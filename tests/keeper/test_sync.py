@@ -1,5 +1,3 @@
-import base64
-import io
 import json
 import os
 import signal
@@ -11,12 +9,12 @@ from typer.testing import CliRunner
 
 from kbfleet.cli.vault import app
 from kbfleet.errors import ConsentError, UsageError
-from kbfleet.vaults.keeper_client import as_line, result_of
 from kbfleet.vaults.sync.engine import Action, decide
+from kbvault.api.keeper.messages import GetHeads, Purge, Submit, Upload
 from kbvault.api.keeper.workspace import Workspace, people_account
-from kbvault.keeper.errors import Refused
+from kbvault.errors import Refused
 from kbvault.keeper.root.setup import authorized_keys
-from tests.support.keeper import KEY, SocketShell, wait_until, workspace_data
+from tests.support.keeper import KEY, ask, wait_until, workspace_data
 
 RUNS_CODE = "`$= dv.current()`"
 # In sshd's place: whatever is asked for, the key's forced command runs.
@@ -152,17 +150,10 @@ def test_a_key_can_do_nothing_but_sync(site, laptop):
         assert "only syncs the vault of lab" in done.stderr
 
 
-def ask(operation, person, **arguments):
-    reply = io.BytesIO()
-    command = ["/usr/local/bin/kb", "keeper", "call", "lab", operation]
-    SocketShell().stream(command, io.BytesIO(as_line(arguments)), reply, person=person)
-    return result_of(reply.getvalue())
-
-
 def test_the_keeper_checks_people_for_itself(site, tmp_path):
-    for operation, person in (("purge", "alice"), ("heads", "mallory")):
+    for request, person in ((Purge(), "alice"), (GetHeads(), "mallory")):
         with pytest.raises(UsageError, match="not allowed"):
-            ask(operation, person)
+            ask(request, person=person)
     paths = [
         "../out.md",
         "/out.md",
@@ -173,8 +164,7 @@ def test_the_keeper_checks_people_for_itself(site, tmp_path):
         "x.sh",
         "a\0.md",
     ]
-    changes = [{"path": path, "base": None, "content": base64.b64encode(b"x").decode()} for path in paths]
-    assert list(ask("submit", "alice", changes=changes)["refused"]) == paths
+    assert list(ask(Submit([Upload(path, None, b"x") for path in paths]), person="alice").refused) == paths
     assert not list(tmp_path.rglob("out.md")) + list(tmp_path.rglob("x.*"))
 
 

@@ -11,6 +11,7 @@ import pytest
 from kbfleet.cli.vault import people
 from kbfleet.errors import KbfleetError, SshError, UsageError
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, deletions, sync
+from kbvault.api.keeper.messages import GetHeads
 from tests.keeper.test_sync import RUNS_CODE, Laptop, ask
 from tests.support.keeper import running_keeper
 
@@ -344,6 +345,6 @@ def test_without_git_the_error_is_kbfleets_own(tmp_path, monkeypatch):
 def test_a_failed_login_gets_the_hint_that_fits(tmp_path, monkeypatch, said, host_key, hint):
     install_ssh(tmp_path, monkeypatch, f"echo '{said}' >&2; exit 255")
     with pytest.raises(SshError) as raised:
-        Remote(Address("lab", "pve.test", 2222, None, host_key), tmp_path).call("heads")
+        Remote(Address("lab", "pve.test", 2222, None, host_key), tmp_path).call(GetHeads())
     assert hint in raised.value.hint
     assert ("people" in raised.value.hint) == ("denied" in said)

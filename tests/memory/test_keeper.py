@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from kbvault.keeper.sandbox.daemon import Keeper
 from kbvault.keeper.sandbox.history.commits import Author, Evidence
 from kbvault.keeper.sandbox.publish import memory
-from kbvault.keeper.sandbox.service import Keeper
 from kbvault.memory.rules import lifetimes
 from kbvault.store.settings import MemorySettings, VaultSettings
 from tests.support.keeper import running_keeper, wait_until
@@ -23,7 +23,7 @@ SETTINGS = VaultSettings(memory=MemorySettings(project_max_lines=5, experimental
 def site(tmp_path, monkeypatch):
     def turns():
         for _ in range(2):
-            site.keeper.catch_up()
+            site.keeper.guard.catch_up()
             site.job.turn()
             clock.ahead += 5
 
@@ -32,7 +32,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_CLAIM_SECONDS", 600)
     with running_keeper(tmp_path, {"silence": 600}, settings=SETTINGS) as site:
         monkeypatch.setattr(memory, "time", clock)
-        site.job, site.turns = memory.MemoryJob(site.keeper), turns
+        site.job, site.turns = site.keeper.new_memory_job(), turns
         site.text = lambda path: (site.root / path).read_text()
         yield site
 
@@ -45,7 +45,7 @@ def test_a_todo_stays_while_its_session_lasts_and_leaves_when_it_ends(site):
     site.turns()
     assert site.text(TODO) == "- [x] a\n- [ ] b\n"
 
-    site.job = memory.MemoryJob(site.keeper)  # as after a restart
+    site.job = site.keeper.new_memory_job()  # as after a restart
     site.spool("beta", 2, WROTE)
     site.write(TODO, "- [x] a\n- [x] b\n", "beta")
     site.turns()
@@ -66,7 +66,7 @@ def test_a_tick_made_in_the_file_waits_for_the_sessions_that_could_have_made_it(
 
 
 def test_a_persons_tick_waits_for_the_next_session(site):
-    with site.keeper.editing(Author("person:alice", Evidence.PROVEN)) as editor:
+    with site.keeper.editing.as_author(Author("person:alice", Evidence.PROVEN)) as editor:
         editor.put(TODO, b"- [x] a\n")
     site.turns()
     assert site.text(TODO) == "- [x] a\n"
@@ -137,4 +137,4 @@ def test_the_keeper_does_it_unprompted(tmp_path):
         site.spool("alpha", 1, "start", WROTE, "end")
         wait_until(lambda: (site.root / TODO).read_text() == "")
         assert "- [x] a" in (site.root / "todo/archive/x.md").read_text()
-        assert not site.keeper.job_failures
+        assert not site.keeper.threads.job_failures

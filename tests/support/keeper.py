@@ -15,9 +15,12 @@ from unittest import mock
 
 from kbfleet.machines.ssh import Result
 from kbfleet.vaults import Tasks, Vaults
-from kbvault.api.keeper.workspace import Timings, Workspace
+from kbfleet.vaults.keeper_client import result_of
+from kbvault.api.keeper.codec import encode_request
+from kbvault.api.keeper.workspace import Workspace
 from kbvault.keeper import relay
 from kbvault.keeper.sandbox.daemon import running
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.store import spool
 
 QUICK = Timings(quiet=0.05, overdue=0.2, commit=0.2, lock=0.3)
@@ -80,6 +83,13 @@ class SocketShell:
         return Result(0, b"", "")
 
 
+def ask(request, line=None, person=None, workspace="lab"):
+    """With `line`, that is sent in place of the request's own arguments."""
+    argv, reply = ["/usr/local/bin/kb", "keeper", "call", workspace, request.operation], BytesIO()
+    SocketShell().stream(argv, BytesIO(line or encode_request(request)), reply, person=person)
+    return result_of(request, reply.getvalue())
+
+
 class Site:
     def __init__(self, keeper):
         self.keeper = keeper
@@ -94,7 +104,7 @@ class Site:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         self.keeper.watcher.drain()
         self.put(path, content, agent)
-        self.keeper.catch_up()
+        self.keeper.guard.catch_up()
 
     def put(self, path, content, agent="alpha"):
         """As an agent's server does: a new file under the agent's uid, renamed into place."""
@@ -167,6 +177,6 @@ def running_keeper(folder, timings=None, **changes):
     """`timings` holds changes to QUICK; `changes`, to the workspace's file."""
     workspace = Workspace.from_dict(workspace_data(folder, **changes))
     with socket_folder(), running(workspace, replace(QUICK, **timings or {})) as keeper:
-        keeper.catch_up()
+        keeper.guard.catch_up()
         yield Site(keeper)
-    assert not keeper.crashed
+    assert not keeper.threads.crashed

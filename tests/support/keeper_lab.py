@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.vaults import Tasks, Vaults
-from kbfleet.vaults.keeper_client import KeeperLink
+from kbfleet.vaults.keeper_client import KeeperClient
+from kbvault.api.keeper.messages import GetStatus
 
 # `await CONDITION...` polls on the machine itself, which costs far less than polling over SSH.
 PRELUDE = r"""
@@ -56,7 +57,7 @@ class Stage:
         return {item.path.removeprefix(prefix): item for item in items if item.path.startswith(prefix)}
 
     def status(self):
-        return KeeperLink(self.host, self.name).call("status")
+        return KeeperClient(self.host, self.name).call(GetStatus())
 
     def keeper_pid(self):
         return int(self.on_host('systemctl show --property MainPID --value "kb-keeper@$1"', self.name))

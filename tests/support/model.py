@@ -12,19 +12,17 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
-from io import BytesIO
 from itertools import count
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
-from kbfleet.vaults.keeper_client import as_line, result_of
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
+from kbvault.keeper.sandbox.daemon import Keeper
 from kbvault.keeper.sandbox.publish import memory
-from kbvault.keeper.sandbox.service import Keeper
 from kbvault.store.settings import MemorySettings, VaultSettings
 from kbvault.tools.session import Session
-from tests.support.keeper import UIDS, SocketShell, running_keeper
+from tests.support.keeper import UIDS, ask, running_keeper
 from tests.support.vault import ScratchVault
 
 TOKEN = re.compile(r"tok\d+k")
@@ -76,11 +74,8 @@ class LocalRemote(Remote):
         self._workspace = site.name
         self.git.run("config", f"url.file://{site.state}/history.git.insteadOf", "pve.test:vault")
 
-    def call(self, operation, /, **arguments):
-        argv = ["/usr/local/bin/kb", "keeper", "call", self._workspace, operation]
-        reply = BytesIO()
-        SocketShell().stream(argv, BytesIO(as_line(arguments)), reply, person="alice")
-        return result_of(reply.getvalue())
+    def call(self, request):
+        return ask(request, person="alice", workspace=self._workspace)
 
 
 class Model:
@@ -91,7 +86,7 @@ class Model:
         self._site, self._laptop, self._clock = site, laptop, clock
         self._random = random.Random(seed)
         self._numbers, self._session_ids = count(1), count(1)
-        self._upkeep = memory.MemoryJob(site.keeper)
+        self._upkeep = site.keeper.new_memory_job()
         self._agents = [Agent(name, servers[name]) for name in ("alpha", "alpha", "beta")]
         self._authors = defaultdict(set)
         self._owed = set()  # acknowledged, and not removed since
@@ -117,7 +112,7 @@ class Model:
         self._check(self._sync())
 
     def _check(self, may_remove):
-        self._site.keeper.catch_up()
+        self._site.keeper.guard.catch_up()
         present = tokens_in(*self._notes().values())
         lost = self._owed - present - (may_remove or set())
         assert not lost, "\n".join([f"Lost {sorted(lost)} in the last of these steps:", *self.log])
@@ -280,7 +275,7 @@ class Model:
         before = self._notes()
         self._site.spool("beta", next(self._session_ids), "start", "end")
         for _ in range(2):
-            self._site.keeper.catch_up()
+            self._site.keeper.guard.catch_up()
             self._upkeep.turn()
             self._clock.ahead += 5
         changed = {path: text for path, text in self._notes().items() if before.get(path) != text}

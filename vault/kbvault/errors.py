@@ -2,7 +2,11 @@
 
 
 class VaultError(Exception):
-    """A real failure, worded for whoever asked."""
+    """A real failure, worded for whoever asked. `hint` says what to do next, if the message does not."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
 
 
 class BadRequest(VaultError):
@@ -30,3 +34,15 @@ class Declined(VaultError):
 
     MCP clients get a normal result, since some lock a server out after three errors.
     """
+
+
+class OperationFailed(VaultError):
+    """The keeper, or Git, could not do what was asked."""
+
+
+class Refused(OperationFailed):
+    """The request to the keeper is itself wrong: repeating it cannot succeed."""
+
+
+class NoReply(OperationFailed):
+    """The keeper closed the connection with no answer, as when it restarts."""

@@ -46,7 +46,7 @@ from kbfleet.config.values import (
     one_of,
     without_repeats,
 )
-from kbvault.clients import CLIENT_NAMES
+from kbvault.api import CLIENT_NAMES
 from kbvault.search.semantic.model_card import is_folder_name
 from kbvault.store.settings import (
     LANGUAGES,

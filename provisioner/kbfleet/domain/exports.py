@@ -3,12 +3,13 @@
 import re
 import uuid
 from collections.abc import Collection
-from typing import Any
+from pathlib import Path
 
 from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.domain.paths import history_path, vault_path
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.resources import render
+from kbvault.api.keeper.workspace import Agent, BackupSchedule, Person, Workspace
 
 
 def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:
@@ -37,34 +38,29 @@ def keeper_caps(declared: WorkspaceConfig) -> tuple[int, int]:
 
 def keeper_description(
     config: FleetConfig, workspace: str, record: WorkspaceRecord, leaving: Collection[str]
-) -> dict[str, Any]:
+) -> Workspace:
     declared = config.workspaces[workspace]
     history_size, quarantine_size = keeper_caps(declared)
     former = record.former_agents | {record.agents[name].uid: name for name in leaving}
-    return {
-        "version": 1,
-        "fleet": config.name,
-        "workspace": workspace,
-        "description": declared.description,
-        "vault": vault_path(workspace),
-        "state": history_path(workspace),
-        "vault_size": max(declared.vault_size, record.size),
-        "history_size": history_size,
-        "quarantine_size": quarantine_size,
-        "uid": record.gid,
-        "gid": record.gid,
-        "agents": [
-            {
-                "name": name,
-                "uid": agent.uid,
-                "address": agent.address,
-                "clients": list(config.agent(workspace, name).clients) if name in declared.agents else [],
-            }
+    clients = {name: config.agent(workspace, name).clients for name in declared.agents}
+    return Workspace(
+        name=workspace,
+        fleet=config.name,
+        description=declared.description,
+        vault=Path(vault_path(workspace)),
+        state=Path(history_path(workspace)),
+        vault_size=max(declared.vault_size, record.size),
+        history_size=history_size,
+        quarantine_size=quarantine_size,
+        uid=record.gid,
+        gid=record.gid,
+        agents=tuple(
+            Agent(name, agent.uid, agent.address, clients.get(name, ()))
             for name, agent in sorted(record.agents.items())
             if name not in leaving
-        ],
-        "former_agents": [{"name": name, "uid": uid} for uid, name in sorted(former.items())],
-        "people": [{"name": name, "key": key} for name, key in sorted(declared.people.items())],
-        "settings": declared.vault_settings().to_dict(),
-        "backup": config.backup.model_dump() if config.backup else None,
-    }
+        ),
+        former_agents=tuple(Agent(name, uid) for uid, name in sorted(former.items())),
+        people=tuple(Person(name, key) for name, key in sorted(declared.people.items())),
+        settings=declared.vault_settings(),
+        backup=BackupSchedule(**config.backup.model_dump()) if config.backup else None,
+    )

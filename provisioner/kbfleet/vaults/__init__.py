@@ -1,23 +1,13 @@
 """What operators and scripts do with vaults: history, quarantine, tasks, reports and backups."""
 
 from kbfleet.vaults.report import UsageReport
-from kbfleet.vaults.results import (
-    BackupResult,
-    Conflict,
-    ImportResult,
-    LeftOut,
-    NoteChange,
-    Outcome,
-    PurgeResult,
-    QuarantinedItem,
-    TaskEntry,
-    Version,
-)
+from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.tasks import Tasks
 from kbfleet.vaults.vaults import Vaults
+from kbvault.api.keeper.messages import Conflict, PurgeResult, QuarantinedItem, TaskEntry, UndoResult
 
 # The names under which these were released.
-Change, Report = NoteChange, UsageReport
+Change, Outcome, Report = NoteChange, UndoResult, UsageReport
 
 __all__ = [
     "BackupResult",

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kbfleet.errors import UsageError
-from kbfleet.vaults.keeper_client import Upload
 from kbfleet.vaults.results import LeftOut
+from kbvault.api.keeper.messages import Upload
 from kbvault.errors import NotANote
 from kbvault.markdown.content_rules import secrets
 from kbvault.markdown.encoding import decode

@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kbfleet.vaults.results import Version
+from kbvault.api.keeper.messages import Usage, UsageRecord
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.resolve import Resolver, link_key
@@ -15,7 +15,6 @@ from kbvault.paths import layout, names
 from kbvault.text.i18n import day_of
 from kbvault.text.normalize import plain
 
-Use = dict[str, Any]
 _COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}
 
 
@@ -79,16 +78,16 @@ class UsageReport:
 def build_report(
     workspace: str,
     since: int,
-    usage: dict[str, Any],
+    usage: Usage,
     log: Sequence[Version],
     notes: Iterable[tuple[str, bytes]],
 ) -> UsageReport:
     targets = {path: [link.target for link in all_links(decode(data).text)] for path, data in notes}
     links, broken = _resolve_links(targets)
-    uses: list[Use] = usage["uses"]
-    searches = [use for use in uses if use["event"] == "search"]
-    failed = [use for use in searches if not use["hits"]]
-    reads = [use for use in uses if use["event"] == "read" and use["path"] in targets]
+    uses = usage.uses
+    searches = [use for use in uses if use.event == "search"]
+    failed = [use for use in searches if not use.hits]
+    reads = [use for use in uses if use.event == "read" and use.path in targets]
     # People and the platform have a colon in their names.
     by_agents = [version for version in log if version.author and ":" not in version.author]
     activity = _activity(uses, [version for version in by_agents if version.time >= since])
@@ -96,8 +95,8 @@ def build_report(
         workspace=workspace,
         since=since,
         until=int(time.time()),
-        agents=tuple(sorted({*usage["agents"], *(day.agent for day in activity)})),
-        queries_recorded=usage["queries"],
+        agents=tuple(sorted({*usage.agents, *(day.agent for day in activity)})),
+        queries_recorded=usage.queries,
         searches=len(searches),
         searches_without_hits=len(failed),
         failed_searches=_failed_searches(failed),
@@ -134,35 +133,35 @@ def _issues_without_fix(links: dict[str, set[str]]) -> tuple[str, ...]:
     return tuple(sorted(path for path in issues if path not in fixed and not links[path] & fixes))
 
 
-def _failed_searches(failed: list[Use]) -> tuple[FailedSearch, ...]:
+def _failed_searches(failed: list[UsageRecord]) -> tuple[FailedSearch, ...]:
     alike = defaultdict(list)
     for use in failed:
-        if use["query"]:
-            alike[" ".join(plain(use["query"]).split())].append(use)
-    found = (FailedSearch(same[0]["query"], len(same), _agents(same)) for same in alike.values())
+        if use.query:
+            alike[" ".join(plain(use.query).split())].append(use)
+    found = (FailedSearch(same[0].query, len(same), _agents(same)) for same in alike.values())
     return tuple(sorted(found, key=lambda search: (-search.times, search.query)))
 
 
-def _notes_by_reads(paths: list[str], reads: list[Use]) -> tuple[NoteReads, ...]:
+def _notes_by_reads(paths: list[str], reads: list[UsageRecord]) -> tuple[NoteReads, ...]:
     by_note = defaultdict(list)
     for use in reads:
-        by_note[use["path"]].append(use)
+        by_note[use.path].append(use)
     notes = (NoteReads(path, len(by_note[path]), _agents(by_note[path])) for path in paths)
     return tuple(sorted(notes, key=lambda note: (-note.reads, note.path)))
 
 
-def _activity(uses: list[Use], versions: list[Version]) -> tuple[Activity, ...]:
+def _activity(uses: list[UsageRecord], versions: list[Version]) -> tuple[Activity, ...]:
     """Writes come from the history, so those made without the MCP server count too."""
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for use in uses:
-        if use["event"] in _COUNTED:
-            counts[use["agent"], day_of(use["time"])][_COUNTED[use["event"]]] += 1
+        if use.event in _COUNTED:
+            counts[use.agent, day_of(use.time)][_COUNTED[use.event]] += 1
     for version in versions:
         counts[version.author, day_of(version.time)]["writes"] += len(version.changes)
     return tuple(Activity(agent, day, **counts[agent, day]) for agent, day in sorted(counts))
 
 
-def _handovers(log: list[Version], reads: list[Use]) -> tuple[Handover, ...]:
+def _handovers(log: list[Version], reads: list[UsageRecord]) -> tuple[Handover, ...]:
     writes = defaultdict(list)
     for version in reversed(log):
         for change in version.changes:
@@ -170,14 +169,14 @@ def _handovers(log: list[Version], reads: list[Use]) -> tuple[Handover, ...]:
                 writes[change.path].append(version)
     counts: Counter[tuple[str, str, str]] = Counter()
     for use in reads:
-        versions = writes.get(use["path"], [])
-        if earlier := bisect_right(versions, use["time"], key=lambda version: version.time):
-            counts[use["path"], versions[earlier - 1].author, use["agent"]] += 1
+        versions = writes.get(use.path, [])
+        if earlier := bisect_right(versions, use.time, key=lambda version: version.time):
+            counts[use.path, versions[earlier - 1].author, use.agent] += 1
     ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return tuple(
         Handover(path, writer, reader, n) for (path, writer, reader), n in ranked if writer != reader
     )
 
 
-def _agents(uses: list[Use]) -> tuple[str, ...]:
-    return tuple(sorted({use["agent"] for use in uses}))
+def _agents(uses: list[UsageRecord]) -> tuple[str, ...]:
+    return tuple(sorted({use.agent for use in uses}))

@@ -1,4 +1,4 @@
-"""The values that `Vaults` and `Tasks` return. Times are seconds since the epoch, by the host's clock."""
+"""What `Vaults` returns, beside the keeper's own replies. Times are seconds since the epoch."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,43 +24,6 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Conflict:
-    path: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a restore or a revert did, or with `dry_run` would do."""
-
-    written: tuple[str, ...]
-    removed: tuple[str, ...]
-    conflicts: tuple[Conflict, ...]
-    unknown_kept: int = 0  # changes of the period that a revert left because they have no author
-    unattributed: tuple[str, ...] = ()  # notes in which it undid changes that have no author
-    diff: str = ""  # of a dry run
-
-
-@dataclass(frozen=True)
-class QuarantinedItem:
-    id: str
-    time: int
-    path: str  # chosen by a guest: it may hold any character
-    reason: str
-    kind: Literal["file", "folder", "link", "special"]
-    owner: str  # the agent that made it, who may not be the last to have changed it
-    size: int
-    truncated: bool
-
-
-@dataclass(frozen=True)
-class PurgeResult:
-    notes: int
-    versions: int
-    quarantined: int
-
-
-@dataclass(frozen=True)
 class LeftOut:
     path: str
     reason: str
@@ -78,15 +41,3 @@ class BackupResult:
     notes: int
     head: str | None  # the history's latest version
     left_out: tuple[LeftOut, ...] = ()
-
-
-@dataclass(frozen=True)
-class TaskEntry:
-    id: str
-    event: Literal["start", "finish"]
-    time: int
-    agent: str
-    title: str
-    outcome: str
-    summary: str
-    added: bool  # False when an earlier call had already recorded it

@@ -5,8 +5,8 @@ import uuid
 import stamina
 
 from kbfleet.errors import SshError
-from kbfleet.vaults.keeper_client import HostOf, KeeperLink, KeeperSilent
-from kbfleet.vaults.results import TaskEntry
+from kbfleet.vaults.keeper_client import HostOf, KeeperClient, KeeperSilent
+from kbvault.api.keeper.messages import RecordTask, TaskEntry
 
 
 class Tasks:
@@ -20,7 +20,7 @@ class Tasks:
     ) -> TaskEntry:
         """With no `task_id`, one is made up: pass your own if you may have to retry."""
         task_id = uuid.uuid4().hex[:12] if task_id is None else task_id
-        return self._add(workspace, id=task_id, event="start", agent=agent, title=title, summary=summary)
+        return self._add(workspace, RecordTask(task_id, "start", agent, title, summary=summary))
 
     def finish(
         self,
@@ -33,10 +33,8 @@ class Tasks:
         title: str = "",
     ) -> TaskEntry:
         """`agent` and `title` are needed only for a task whose start was not recorded."""
-        return self._add(
-            workspace, id=task_id, event="finish", agent=agent, title=title, outcome=outcome, summary=summary
-        )
+        return self._add(workspace, RecordTask(task_id, "finish", agent, title, outcome, summary))
 
     @stamina.retry(on=(KeeperSilent, SshError), attempts=3, timeout=None, wait_initial=1.0)
-    def _add(self, workspace: str, **entry: str) -> TaskEntry:
-        return TaskEntry(**KeeperLink(self._host_of(workspace), workspace).call("task", **entry))
+    def _add(self, workspace: str, request: RecordTask) -> TaskEntry:
+        return KeeperClient(self._host_of(workspace), workspace).call(request)

@@ -7,25 +7,35 @@ import tempfile
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from kbfleet.errors import KeeperError, UsageError
 from kbfleet.vaults.importing import sort_folder
-from kbfleet.vaults.keeper_client import HostOf, KeeperLink, Upload, submit
+from kbfleet.vaults.keeper_client import HostOf, KeeperClient, submit
 from kbfleet.vaults.report import UsageReport, build_report
-from kbfleet.vaults.results import (
-    BackupResult,
-    Conflict,
-    ImportResult,
-    LeftOut,
-    NoteChange,
-    Outcome,
-    PurgeResult,
-    QuarantinedItem,
-    Version,
-)
+from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.times import Moment, to_epoch, to_point
 from kbvault.api.keeper import backup_format
+from kbvault.api.keeper.messages import (
+    Diff,
+    GetNotes,
+    GetUsage,
+    ListQuarantine,
+    LoadBackup,
+    Log,
+    LoggedCommit,
+    Prune,
+    Purge,
+    PurgeResult,
+    QuarantinedItem,
+    ReadQuarantined,
+    ReleaseQuarantined,
+    Restore,
+    Revert,
+    TakeBackup,
+    UndoResult,
+    Upload,
+)
 from kbvault.errors import VaultError
 from kbvault.paths.names import normalise
 from kbvault.store.policy import STALE
@@ -47,31 +57,28 @@ class Vaults:
         limit: int | None = None,
     ) -> list[Version]:
         """Newest first."""
-        asked = {"path": _inside(path), "author": author, "since": _epoch(since), "limit": limit}
-        return [_version(commit) for commit in self._link(workspace).call("log", **asked)]
+        request = Log(_inside(path), author, _epoch(since), limit)
+        return [_version(commit) for commit in self._keeper(workspace).call(request)]
 
     def diff(
         self, workspace: str, path: str = "", *, since: Moment | None = None, until: Moment | None = None
     ) -> str:
         """A unified diff between two times or version ids. With no `since`, the latest change."""
-        asked = {"path": _inside(path), "since": _point(since), "until": _point(until)}
         text = io.BytesIO()
-        announced = self._link(workspace).download("diff", text, **asked)
-        if announced and announced["size"] != text.tell():
+        announced = self._keeper(workspace).download(Diff(_inside(path), _point(since), _point(until)), text)
+        if announced and announced.size != text.tell():
             raise KeeperError("The diff did not arrive whole.", "Try again.")
         return text.getvalue().decode(errors="replace")
 
-    def restore(self, workspace: str, path: str = "", *, at: Moment, dry_run: bool = False) -> Outcome:
+    def restore(self, workspace: str, path: str = "", *, at: Moment, dry_run: bool = False) -> UndoResult:
         """Make the notes what they were at a time or version. That is a new version, so it can be undone."""
-        asked = {"path": _inside(path), "at": to_point(at), "dry_run": dry_run}
-        return _outcome(self._link(workspace).call("restore", **asked))
+        return self._keeper(workspace).call(Restore(dry_run, _inside(path), at=to_point(at)))
 
     def restore_deleted(
         self, workspace: str, path: str = "", *, since: Moment | None = None, dry_run: bool = False
-    ) -> Outcome:
+    ) -> UndoResult:
         """Bring back deleted notes and change no other. With no `since`, those of the latest deletion."""
-        asked = {"path": _inside(path), "since": _epoch(since), "dry_run": dry_run}
-        return _outcome(self._link(workspace).call("restore", **asked))
+        return self._keeper(workspace).call(Restore(dry_run, _inside(path), since=_epoch(since)))
 
     def revert(
         self,
@@ -81,33 +88,32 @@ class Vaults:
         since: Moment,
         include_unknown: bool = False,
         dry_run: bool = False,
-    ) -> Outcome:
+    ) -> UndoResult:
         """Undo one agent's changes, proven or claimed, and keep the others'.
 
         Its text is followed to other notes and to the trash. `conflicts` names what could not be taken out.
         """
-        asked = {"agent": agent, "since": to_epoch(since), "include_unknown": include_unknown}
-        return _outcome(self._link(workspace).call("revert", **asked, dry_run=dry_run))
+        return self._keeper(workspace).call(Revert(agent, to_epoch(since), include_unknown, dry_run))
 
     def prune(self, workspace: str, *, before: Moment) -> int:
         """Forget, for good, the versions older than a time. Returns the history's new size in bytes."""
-        return int(self._link(workspace).call("prune", before=to_epoch(before))["size"])
+        return self._keeper(workspace).call(Prune(to_epoch(before))).size
 
     def purge(self, workspace: str, *, text: str = "", path: str = "") -> PurgeResult:
         """Erase, for good, a text or a note from the vault, its trash, history and quarantine."""
         path = _inside(path)
         if bool(text) == bool(path):
             raise UsageError("Give either a text or the path of a note to purge.")
-        return PurgeResult(**self._link(workspace).call("purge", text=text, path=path))
+        return self._keeper(workspace).call(Purge(text, path))
 
     def quarantine(self, workspace: str) -> list[QuarantinedItem]:
         """Oldest first."""
-        return [QuarantinedItem(**item) for item in self._link(workspace).call("quarantine")]
+        return self._keeper(workspace).call(ListQuarantine())
 
     def read_quarantined(self, workspace: str, item_id: str) -> bytes:
         """A file's bytes, a link's target, or a folder as a tar archive."""
         content = io.BytesIO()
-        self._link(workspace).download("quarantined", content, id=item_id)
+        self._keeper(workspace).download(ReadQuarantined(item_id), content)
         return content.getvalue()
 
     def release(self, workspace: str, item_id: str, *, path: str = "", replace: bool = False) -> str | None:
@@ -115,15 +121,14 @@ class Vaults:
 
         Such a file stays for as long as nobody changes it, and never reaches the history or people.
         """
-        result = self._link(workspace).call("release", id=item_id, path=_inside(path), replace=replace)
-        return str(result["exempt_from"]) if result["exempt_from"] else None
+        return self._keeper(workspace).call(ReleaseQuarantined(item_id, _inside(path), replace)).exempt_from
 
     def report(self, workspace: str, *, since: Moment = timedelta(days=30)) -> UsageReport:
-        link, start = self._link(workspace), to_epoch(since)
+        keeper, start = self._keeper(workspace), to_epoch(since)
         with tempfile.TemporaryFile() as notes:
-            link.download("notes", notes)
+            keeper.download(GetNotes(), notes)
             notes.seek(0)
-            usage = link.call("usage", since=start)
+            usage = keeper.call(GetUsage(start))
             return build_report(workspace, start, usage, self.log(workspace), _members(notes))
 
     def backup(self, workspace: str, file: Path) -> BackupResult:
@@ -133,7 +138,7 @@ class Vaults:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".kbfleet-") as scratch:
             partial = Path(scratch, "backup")
             with partial.open("w+b") as output:
-                self._link(workspace).download("backup", output)
+                self._keeper(workspace).download(TakeBackup(), output)
                 output.seek(0)
                 try:
                     manifest = backup_format.verify(output)
@@ -155,11 +160,11 @@ class Vaults:
             try:
                 backup_format.verify(source)
             except VaultError as error:
-                raise UsageError(f"{file}: {error}", getattr(error, "hint", "")) from None
+                raise UsageError(f"{file}: {error}", error.hint) from None
             source.seek(0)
-            result = self._link(workspace).upload("load-backup", source, replace=replace)
-        left_out = tuple(LeftOut(*item) for item in result["left_out"].items())
-        return BackupResult(file, result["notes"], result["head"], left_out)
+            result = self._keeper(workspace).upload(LoadBackup(replace), source)
+        left_out = tuple(LeftOut(*item) for item in result.left_out.items())
+        return BackupResult(file, result.notes, result.head, left_out)
 
     def import_folder(
         self, workspace: str, source: Path, *, into: str = "", dry_run: bool = False
@@ -182,15 +187,15 @@ class Vaults:
             for _upload in uploads():
                 pass
         else:
-            refused = submit(self._link(workspace).call, uploads())
+            refused = submit(self._keeper(workspace).call, uploads())
         for path, reason in refused.items():
             exists = "the vault has another note of that name"
             left_out.append(LeftOut(path.removeprefix(f"{into}/"), exists if reason == STALE else reason))
         imported = sorted(path for path in paths if path not in refused)
         return ImportResult(tuple(imported), tuple(sorted(left_out, key=lambda item: item.path)))
 
-    def _link(self, workspace: str) -> KeeperLink:
-        return KeeperLink(self._host_of(workspace), workspace)
+    def _keeper(self, workspace: str) -> KeeperClient:
+        return KeeperClient(self._host_of(workspace), workspace)
 
 
 def _inside(path: str) -> str:
@@ -208,21 +213,12 @@ def _point(point: Moment | None) -> int | str | None:
     return None if point is None else to_point(point)
 
 
-def _version(commit: dict[str, Any]) -> Version:
+def _version(commit: LoggedCommit) -> Version:
     changes = tuple(
-        NoteChange(c["path"], "deleted" if not c["new"] else "changed" if c["old"] else "added")
-        for c in commit["changes"]
+        NoteChange(path, "deleted" if not new else "changed" if old else "added")
+        for path, old, new in commit.changes
     )
-    return Version(
-        commit["id"], commit["time"], commit["name"], commit["evidence"], commit["action"], changes
-    )
-
-
-def _outcome(result: dict[str, Any]) -> Outcome:
-    conflicts = tuple(Conflict(**conflict) for conflict in result["conflicts"])
-    # An older keeper, or a restore, gives only some of these.
-    extras = result.get("unknown_kept", 0), tuple(result.get("unattributed", ())), result.get("diff", "")
-    return Outcome(tuple(result["written"]), tuple(result["removed"]), conflicts, *extras)
+    return Version(commit.id, commit.time, commit.name, commit.evidence, commit.action, changes)
 
 
 def _members(file: IO[bytes]) -> Iterator[tuple[str, bytes]]:

@@ -3,9 +3,9 @@
 import argparse
 from importlib import import_module
 
+from kbvault.api import CLIENT_NAMES
 from kbvault.cli import DELEGATED, DONE
 from kbvault.cli.parser import build_parser
-from kbvault.clients import CLIENT_NAMES
 
 _BASH = """\
 _kb() {{

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbvault.clients import CLIENT_NAMES, connect
+from kbvault.api import CLIENT_NAMES
+from kbvault.clients import connect
 from kbvault.clients.errors import BadInput, ConnectError
 from kbvault.errors import BadRequest
 from kbvault.store.locations import load_locations

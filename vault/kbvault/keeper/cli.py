@@ -6,8 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbvault.errors import VaultError
-from kbvault.keeper.errors import Refused
+from kbvault.errors import Refused, VaultError
 
 _COMMANDS = {
     "setup": "prepare the vault, open it to its people and start its keeper (as root)",

@@ -1,7 +1,6 @@
-"""Join standard input and output to a running keeper. Imports little: every operator command starts it.
+"""Joins standard input and output to a running keeper, as root for an operator or as a person's account.
 
-A request is one JSON line naming the operation (written here), one JSON line of arguments, then any
-body. A reply is one JSON line, then any body.
+It parses nothing that passes through, and imports little: every operator command starts it.
 """
 
 import contextlib
@@ -12,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from kbvault.keeper.errors import OperationFailed, Refused
+from kbvault.errors import OperationFailed, Refused
 
 VERSION = 1
 PEOPLE_OPERATIONS = ("heads", "submit", "fetch")

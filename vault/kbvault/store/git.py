@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from kbvault.keeper.errors import OperationFailed
+from kbvault.errors import OperationFailed
 
 _SETTINGS = {
     "core.fsync": "committed,derived-metadata",

@@ -15,7 +15,7 @@ from kbvault.text.formatting import counted
 from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
-    from kbfleet.vaults import Outcome
+    from kbvault.api.keeper.messages import UndoResult
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 _POINT_HELP = f"{TIME_HELP}, a version's id, or ID^ for the one before it"
@@ -209,7 +209,7 @@ def _read_secret() -> str:
         ) from None
 
 
-def _show(outcome: "Outcome", dry_run: bool, json: bool) -> None:
+def _show(outcome: "UndoResult", dry_run: bool, json: bool) -> None:
     if json:
         print_json(outcome)
     else:

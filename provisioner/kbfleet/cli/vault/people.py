@@ -70,8 +70,8 @@ def sync(
         else:
             _show_sync(result, json, syncing.SyncResult(), watch)
             error_console.print(
-                f"{counted(len(local.base), 'note')} in step. Only Markdown notes are synced: your .obsidian/ "
-                f"and {counted(result.attachments, 'attachment')} stay untouched on this computer."
+                f"{counted(len(local.base), 'note')} in step. Only Markdown notes are synced: "
+                f"your .obsidian/ and {counted(result.attachments, 'attachment')} stay untouched on this computer."
             )
         if watch:
             _show_rounds(syncing.watch(local, remote, interval), json, result)

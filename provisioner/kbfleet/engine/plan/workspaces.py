@@ -93,7 +93,7 @@ def plan_vault(builder: PlanBuilder, workspace: str) -> None:
 def plan_keeper(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:
     record = builder.state.workspaces[workspace]
     facts = builder.observed.nodes[record.node].facts
-    text = json.dumps(keeper_description(builder.config, workspace, record, leaving), indent=1) + "\n"
+    text = keeper_description(builder.config, workspace, record, leaving).to_json()
     wanted, found = json.loads(text), facts.descriptions.get(workspace, {})
     changed = [key.replace("_", " ") for key in wanted if wanted[key] != found.get(key)]
     if not found:

@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator
 
 from kbfleet.errors import KbfleetError
-from kbfleet.vaults.keeper_client import Upload, submit
+from kbfleet.vaults.keeper_client import submit, translated_errors
 from kbfleet.vaults.sync.deletions import Consent, Side
 from kbfleet.vaults.sync.folder import LocalFolder, reason_of
-from kbfleet.vaults.sync.remote import Remote, translated_errors
+from kbfleet.vaults.sync.remote import Remote
 from kbfleet.vaults.sync.renames import Renamer
 from kbfleet.vaults.sync.result import SyncResult
+from kbvault.api.keeper.messages import Upload
 from kbvault.errors import NotANote
 from kbvault.markdown.merge import merge
 from kbvault.paths import layout, names

@@ -3,22 +3,20 @@
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from kbfleet.errors import KbfleetError, KeeperError, SshError, UsageError
 from kbfleet.util.text import printable
-from kbfleet.vaults.keeper_client import as_line, result_of
+from kbfleet.vaults.keeper_client import result_of, translated_errors
+from kbvault.api.keeper.codec import encode_request
+from kbvault.api.keeper.messages import GetHeads, KeeperRequest, Reply, Submit
 from kbvault.api.keeper.workspace import people_account
-from kbvault.errors import VaultError
 from kbvault.store.git import Git
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
 _SSH_FAILED = 255
-_BRANCHES = ("main", "platform")
 _OLD_KEEPER = "the vault's keeper cannot rename until the operator runs `kbfleet apply`"
 
 
@@ -37,15 +35,6 @@ class Address:
             )
 
 
-@contextmanager
-def translated_errors() -> Iterator[None]:
-    """Raise the errors of the vault's own code, which runs Git here, as kbfleet's."""
-    try:
-        yield
-    except VaultError as error:
-        raise KeeperError(printable(str(error)), getattr(error, "hint", "")) from None
-
-
 class Remote:
     def __init__(self, address: Address, state: Path) -> None:
         self._address = address
@@ -57,10 +46,10 @@ class Remote:
         with translated_errors():
             self.git.create()
 
-    def call(self, operation: str, /, **arguments: Any) -> Any:
-        command = [*self._ssh, self._address.host, operation]
+    def call(self, request: KeeperRequest[Reply]) -> Reply:
+        command = [*self._ssh, self._address.host, request.operation]
         try:
-            done = subprocess.run(command, input=as_line(arguments), capture_output=True, check=False)
+            done = subprocess.run(command, input=encode_request(request), capture_output=True, check=False)
         except FileNotFoundError:
             raise KbfleetError(
                 "ssh is not installed on this computer.", "Install OpenSSH's client."
@@ -70,16 +59,18 @@ class Remote:
             raise SshError(f"Cannot log in to {self._address.host}: {said}", self._login_hint(done.stderr))
         if done.returncode:
             raise KeeperError(said)
-        return result_of(done.stdout)
+        return result_of(request, done.stdout)
 
     def notes(self, *, hurry: bool) -> dict[str, str]:
         """Path to blob id for every note of the vault. `git` then holds those blobs."""
-        heads = self.call("heads", hurry=hurry)
-        if heads["full"]:
+        heads = self.call(GetHeads(hurry))
+        if heads.full:
             raise KeeperError(
                 "The vault's history is full, so it cannot be synced.", "Tell the fleet's operator."
             )
-        wanted = {branch: heads[branch] for branch in _BRANCHES if heads[branch]}
+        wanted = {
+            branch: head for branch, head in (("main", heads.main), ("platform", heads.platform)) if head
+        }
         if wanted != self._fetched:
             stale = [branch for branch, head in wanted.items() if self.git.resolve(branch) != head]
             if stale:
@@ -93,11 +84,11 @@ class Remote:
 
     def standard_folders(self) -> list[str]:
         """Ask for `skills`, `fixes` and their like, as this vault names them."""
-        return list(self.call("heads", standard_folders=True).get("standard_folders", []))
+        return list(self.call(GetHeads(standard_folders=True)).standard_folders)
 
     def absent_folders(self, folders: list[str]) -> list[str]:
         """Ask which of these folders the vault lacks. Git cannot tell them from empty ones."""
-        absent = self.call("heads", folders=folders).get("absent_folders", []) if folders else []
+        absent = self.call(GetHeads(folders=folders)).absent_folders if folders else []
         return sorted(set(folders).intersection(absent))
 
     def forgotten(self, blobs: Iterable[str]) -> set[str]:
@@ -106,16 +97,16 @@ class Remote:
         A keeper too old to answer vouches for none.
         """
         asked = set(blobs)
-        known = self.call("heads", blobs=sorted(asked)).get("known_blobs", []) if asked else []
+        known = self.call(GetHeads(blobs=sorted(asked))).known_blobs if asked else []
         return asked.difference(known)
 
     def rename(self, renames: dict[str, str]) -> dict[str, str]:
         """Rename notes or folders, each whole or not at all. Returns each refused new path, with why."""
         if not renames:
             return {}
-        reply = self.call("submit", changes=[], old_paths=list(renames), new_paths=list(renames.values()))
-        done = set(reply.get("renamed", []))
-        return {new: reply["refused"].get(new, _OLD_KEEPER) for new in renames.values() if new not in done}
+        reply = self.call(Submit([], list(renames), list(renames.values())))
+        done = set(reply.renamed)
+        return {new: reply.refused.get(new, _OLD_KEEPER) for new in renames.values() if new not in done}
 
     def _login_hint(self, said: bytes) -> str:
         address = self._address

@@ -13,7 +13,7 @@ import tarfile
 import time
 from typing import IO, Any, cast
 
-from kbvault.keeper.errors import Refused
+from kbvault.errors import Refused
 
 VERSION = 1
 MANIFEST = "manifest.json"

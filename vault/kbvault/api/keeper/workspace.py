@@ -1,4 +1,4 @@
-"""What the provisioner tells the host about one workspace."""
+"""A workspace's description, which the provisioner writes on its node and its keeper reads."""
 
 import hashlib
 import json
@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from kbvault.errors import BadRequest
-from kbvault.keeper.errors import Refused
+from kbvault.errors import BadRequest, Refused
 from kbvault.store.settings import VaultSettings, versioned
 
 VERSION = 1
@@ -24,6 +23,7 @@ _PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+) +([A-Za-z0-9+/]+=*)(?: [^
 class Agent(NamedTuple):
     name: str
     uid: int
+    address: str = ""
     clients: tuple[str, ...] = ()
 
 
@@ -32,28 +32,12 @@ class Person(NamedTuple):
     key: str
 
 
-class Backup(NamedTuple):
+class BackupSchedule(NamedTuple):
     repository: str
     password_file: str
     environment_file: str | None = None
     schedule: str = "daily"
     keep: int = 30
-
-
-@dataclass(frozen=True)
-class Timings:
-    """In seconds."""
-
-    quiet: float = 0.25  # a path is inspected once left alone for this long,
-    overdue: float = 0.8  # or this long after its first change
-    open_file: float = 4.0  # how long the history waits for a file to be closed
-    commit: float = 2.5  # time for an agent's claim to arrive before its change is committed
-    temporary: float = 60.0
-    held_open: float = 3600.0  # editors' swap files and `.nfs*`, which last as long as their program
-    silence: float = 70.0
-    sweep: float = 600.0
-    lock: float = 10.0
-    trash: float = 30 * 86400.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +56,7 @@ class Workspace:
     former_agents: tuple[Agent, ...]
     people: tuple[Person, ...]
     settings: VaultSettings
-    backup: Backup | None = None
+    backup: BackupSchedule | None = None
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -103,8 +87,29 @@ class Workspace:
             former_agents=tuple(map(_agent, data.get("former_agents", ()))),
             people=tuple(map(_person, data.get("people", ()))),
             settings=VaultSettings.from_dict(data.get("settings", {})),
-            backup=Backup(**backup) if backup else None,
+            backup=BackupSchedule(**backup) if backup else None,
         )
+
+    def to_json(self) -> str:
+        description = {
+            "version": VERSION,
+            "fleet": self.fleet,
+            "workspace": self.name,
+            "description": self.description,
+            "vault": str(self.vault),
+            "state": str(self.state),
+            "vault_size": self.vault_size,
+            "history_size": self.history_size,
+            "quarantine_size": self.quarantine_size,
+            "uid": self.uid,
+            "gid": self.gid,
+            "agents": [agent._asdict() for agent in self.agents],
+            "former_agents": [{"name": agent.name, "uid": agent.uid} for agent in self.former_agents],
+            "people": [person._asdict() for person in self.people],
+            "settings": self.settings.to_dict(),
+            "backup": self.backup and self.backup._asdict(),
+        }
+        return json.dumps(description, indent=1) + "\n"
 
     def agent_with(self, uid: int) -> str | None:
         return next((agent.name for agent in (*self.agents, *self.former_agents) if agent.uid == uid), None)
@@ -140,7 +145,9 @@ def _name(name: str) -> str:
 
 
 def _agent(data: Any) -> Agent:
-    return Agent(_name(data["name"]), int(data["uid"]), tuple(data.get("clients", ())))
+    return Agent(
+        _name(data["name"]), int(data["uid"]), data.get("address", ""), tuple(data.get("clients", ()))
+    )
 
 
 def _person(data: Any) -> Person:

@@ -1,7 +1,6 @@
 """The scheduled backup: one checked archive from the keeper, handed to restic."""
 
 import fcntl
-import json
 import os
 import shlex
 import shutil
@@ -11,10 +10,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from kbvault.api.keeper import backup_format
-from kbvault.api.keeper.workspace import Backup, Workspace
-from kbvault.errors import VaultError
+from kbvault.api.keeper.codec import decode_reply, encode_request
+from kbvault.api.keeper.messages import KeeperRequest, ReportBackup, TakeBackup
+from kbvault.api.keeper.workspace import BackupSchedule, Workspace
+from kbvault.errors import OperationFailed, Refused, VaultError
 from kbvault.keeper import relay
-from kbvault.keeper.errors import OperationFailed, Refused
 
 
 def back_up(workspace: Workspace) -> None:
@@ -22,18 +22,18 @@ def back_up(workspace: Workspace) -> None:
         raise Refused(f"{workspace.name} has no scheduled backup.", "Add `backup:` to the fleet file.")
     try:
         with tempfile.TemporaryFile(dir=workspace.state.parent) as file:
-            _ask(workspace.name, "backup", {}, file)
+            _ask(workspace.name, TakeBackup(), file)
             file.seek(0)
             backup_format.verify(file)
             file.seek(0)
             _store(workspace, workspace.backup, file)
     except (VaultError, OSError) as error:
-        _ask(workspace.name, "backup-done", {"error": str(error)})
+        _ask(workspace.name, ReportBackup(str(error)))
         raise
-    _ask(workspace.name, "backup-done", {"error": ""})
+    _ask(workspace.name, ReportBackup(""))
 
 
-def _store(workspace: Workspace, backup: Backup, file: IO[bytes]) -> None:
+def _store(workspace: Workspace, backup: BackupSchedule, file: IO[bytes]) -> None:
     environment = {
         **os.environ,
         **_variables(backup.environment_file),
@@ -72,12 +72,10 @@ def _variables(path: str | None) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words if "=" in word)
 
 
-def _ask(workspace: str, operation: str, arguments: dict[str, Any], body: IO[bytes] | None = None) -> None:
-    with relay.connect(workspace, operation) as connection, connection.makefile("rb") as reader:
-        if arguments:
-            connection.sendall(json.dumps(arguments).encode() + b"\n")
-        reply = json.loads(reader.readline() or b'{"error": "The keeper stopped."}')
-        if "error" in reply:
-            raise OperationFailed(reply["error"], reply.get("hint", ""))
+def _ask(workspace: str, request: KeeperRequest[Any], body: IO[bytes] | None = None) -> None:
+    with relay.connect(workspace, request.operation) as connection, connection.makefile("rb") as reader:
+        if arguments := encode_request(request):
+            connection.sendall(arguments)
+        decode_reply(request, reader.readline())
         if body:
             shutil.copyfileobj(reader, body)

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from kbvault.api.keeper.workspace import WORKSPACES, Workspace, people_account
-from kbvault.keeper.errors import OperationFailed, Refused
+from kbvault.errors import OperationFailed, Refused
 from kbvault.keeper.filesystem.prepare import prepare_vault
 from kbvault.store import state_files
 from kbvault.store.files import VaultDir

@@ -1,160 +1,167 @@
-"""Taking a vault's notes and history off the host, and bringing them back."""
+"""Taking a vault's notes and history off the node, and bringing them back."""
 
 import hashlib
 import json
 import os
 import shutil
-import stat
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from kbvault.api.keeper import backup_format
-from kbvault.errors import NotANote
-from kbvault.keeper.errors import OperationFailed, Refused
-from kbvault.keeper.sandbox.history.commits import MAIN, operator_author
-from kbvault.keeper.sandbox.publish.tasks import TaskRecord
-from kbvault.keeper.sandbox.publish.usage import UsageRecord
-from kbvault.keeper.sandbox.service import Keeper
-from kbvault.paths import layout, names
+from kbvault.api.keeper.messages import LoadedBackup, ReportBackup, UsageRecord
+from kbvault.api.keeper.workspace import Workspace
+from kbvault.errors import OperationFailed, Refused
+from kbvault.keeper.sandbox.control.editor import Editing
+from kbvault.keeper.sandbox.guard.guard import Guard
+from kbvault.keeper.sandbox.history.commits import MAIN, History, operator_author
+from kbvault.keeper.sandbox.history.live_notes import LiveNotes, is_ordinary_folder
+from kbvault.keeper.sandbox.history.recorder import Recorder
+from kbvault.keeper.sandbox.publish.tasks import TaskLog, TaskRecord
+from kbvault.keeper.sandbox.publish.usage import UsageLog
+from kbvault.paths import layout
 from kbvault.store import policy, state_files
+from kbvault.store.files import VaultDir
+from kbvault.store.git import blob_id
 
 
-def live_notes(keeper: Keeper, top: str = "") -> list[str]:
-    """The paths of the notes now in the vault. The platform's are included only when `top` names them."""
-    entries = keeper.vault.walk(top, lambda folder: bool(top) or _is_ordinary(folder))
-    return sorted(
-        path
-        for path, status in entries
-        if stat.S_ISREG(status.st_mode) and names.is_note_path(path) and not names.is_instruction_file(path)
-    )
+@dataclass
+class Backups:
+    workspace: Workspace
+    vault: VaultDir
+    history: History
+    recorder: Recorder
+    guard: Guard
+    editing: Editing
+    usage: UsageLog
+    tasks: TaskLog
+    notes: LiveNotes
 
+    def write_notes(self, output: IO[bytes], announce: Callable[[], None]) -> None:
+        """Stream all notes as a tar archive. `announce` is called once the guard has caught up."""
+        self.guard.catch_up()
+        announce()
+        paths = self.notes.paths() + self.notes.paths(layout.WORKSPACE_FOLDER)
+        with tarfile.open(fileobj=output, mode="w|") as tar:
+            for path, content, status in self.notes.read(paths):
+                backup_format.add_member(tar, path, content, status.st_mtime)
 
-def read_notes(keeper: Keeper, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Those that still exist and that the guard would accept."""
-    for path, content, _status in _read(keeper, paths):
-        yield path, content
-
-
-def write_notes(keeper: Keeper, output: IO[bytes]) -> None:
-    paths = live_notes(keeper) + live_notes(keeper, layout.WORKSPACE_FOLDER)
-    with tarfile.open(fileobj=output, mode="w|") as tar:
-        for path, content, status in _read(keeper, paths):
-            backup_format.add_member(tar, path, content, status.st_mtime)
-
-
-def write_backup(keeper: Keeper, output: IO[bytes]) -> None:
-    keeper.catch_up()
-    digests = {}
-    with tarfile.open(fileobj=output, mode="w:") as tar:
-        for path, content, status in _read(keeper, live_notes(keeper)):
-            digests[backup_format.NOTES + path] = backup_format.add_member(
-                tar, backup_format.NOTES + path, content, status.st_mtime
+    def write(self, output: IO[bytes]) -> None:
+        self.guard.catch_up()
+        digests = {}
+        with tarfile.open(fileobj=output, mode="w:") as tar:
+            for path, content, status in self.notes.read(self.notes.paths()):
+                digests[backup_format.NOTES + path] = backup_format.add_member(
+                    tar, backup_format.NOTES + path, content, status.st_mtime
+                )
+            with self.history.lock, tempfile.TemporaryDirectory(dir=self.workspace.state) as scratch:
+                if head := self.history.head():
+                    bundle = Path(scratch, backup_format.HISTORY)
+                    self.history.git.run("bundle", "create", "--quiet", str(bundle), "HEAD", MAIN)
+                    with bundle.open("rb") as file:
+                        digests[backup_format.HISTORY] = backup_format.add_member(
+                            tar, backup_format.HISTORY, file
+                        )
+            logs: dict[str, Iterable[TaskRecord | UsageRecord]] = {
+                backup_format.TASKS: self.tasks.entries(),
+                backup_format.USAGE: list(self.usage.records()),
+            }
+            for name, records in logs.items():
+                digests[name] = backup_format.add_member(
+                    tar, name, state_files.as_lines(r._asdict() for r in records)
+                )
+            backup_format.add_manifest(
+                tar, digests, workspace=self.workspace.name, head=head, folders=self.notes.folders()
             )
-        with keeper.history.lock, tempfile.TemporaryDirectory(dir=keeper.workspace.state) as scratch:
-            if head := keeper.history.head():
-                bundle = Path(scratch, backup_format.HISTORY)
-                keeper.history.git.run("bundle", "create", "--quiet", str(bundle), "HEAD", MAIN)
-                with bundle.open("rb") as file:
-                    digests[backup_format.HISTORY] = backup_format.add_member(
-                        tar, backup_format.HISTORY, file
-                    )
-        logs: dict[str, Iterable[TaskRecord | UsageRecord]] = {
-            backup_format.TASKS: keeper.tasks.entries(),
-            backup_format.USAGE: list(keeper.usage.records()),
-        }
-        for name, records in logs.items():
-            digests[name] = backup_format.add_member(
-                tar, name, state_files.as_lines(r._asdict() for r in records)
+
+    def load(self, file: IO[bytes], *, replace: bool) -> LoadedBackup:
+        manifest = backup_format.verify(file)
+        file.seek(0)
+        with (
+            tarfile.open(fileobj=file, mode="r:") as tar,
+            self.editing.as_author(operator_author("Restore"), insist=True) as editor,
+        ):
+            members = {member.name: member for member in tar}
+            notes = {
+                name.removeprefix(backup_format.NOTES): name
+                for name in members
+                if name.startswith(backup_format.NOTES)
+            }
+            present = self.notes.paths()
+            if not replace and (present or self.history.head()):
+                raise Refused(
+                    f"The vault of {self.workspace.name} already has notes or a history.",
+                    "Restore into a new workspace, or pass --replace to lose what it has.",
+                )
+
+            def content_of(name: str) -> IO[bytes]:
+                content = tar.extractfile(members[name])
+                assert content
+                return content
+
+            left_out = {}
+            # With the guard held back, the restored notes match the restored history and add no commit.
+            with self.guard.rewriting_history():
+                self._load_history(
+                    content_of(backup_format.HISTORY) if manifest["head"] else None, manifest["head"]
+                )
+                accepted = self.history.notes()
+                for path in set(present) - notes.keys():
+                    editor.put(path, None)
+                for folder in filter(is_ordinary_folder, manifest["folders"]):
+                    self.vault.make_folder(folder)
+                for path, name in notes.items():
+                    content = content_of(name).read()
+                    # Text that its history accepted is not judged by this release's stricter rules.
+                    is_accepted = accepted.get(path) == blob_id(content)
+                    if problem := policy.note_problem(path, None if is_accepted else content):
+                        left_out[path] = problem
+                        continue
+                    editor.put(path, content)
+                    self._set_time(path, members[name].mtime)
+                    if hashlib.sha256(editor.read(path) or b"").hexdigest() != manifest["sha256"][name]:
+                        raise OperationFailed(
+                            f"{path} did not read back as it was written.", "Retry with --replace."
+                        )
+            tasks = [TaskRecord(**record) for record in _records(content_of(backup_format.TASKS))]
+            self.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
+            self.tasks.publish()
+            self.usage.rewrite(
+                lambda _current: [
+                    UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))
+                ]
             )
-        folders = [
-            path
-            for path, status in keeper.vault.walk("", _is_ordinary)
-            if stat.S_ISDIR(status.st_mode) and _is_ordinary(path)
-        ]
-        backup_format.add_manifest(
-            tar, digests, workspace=keeper.workspace.name, head=head, folders=sorted(folders)
+        return LoadedBackup(len(notes) - len(left_out), manifest["head"], left_out)
+
+    def note_scheduled(self, request: ReportBackup) -> None:
+        state_files.save(
+            self.workspace.state / "backup.json", {"time": int(time.time()), "error": request.error}
         )
 
+    def _load_history(self, bundle: IO[bytes] | None, head: str | None) -> None:
+        git = self.history.git
+        self.recorder.flush()
+        with self.history.lock, tempfile.NamedTemporaryFile(dir=self.workspace.state) as copy:
+            if bundle is None:
+                git.run("update-ref", "-d", MAIN)
+            else:
+                shutil.copyfileobj(bundle, copy)
+                copy.flush()
+                git.run("fetch", "--quiet", "--no-write-fetch-head", copy.name, f"+{MAIN}:{MAIN}")
+            if self.history.head() != head:
+                raise OperationFailed(
+                    "The restored history does not end where the backup says.", "Use another copy."
+                )
+            self.history.compact()
 
-def load_backup(keeper: Keeper, file: IO[bytes], *, replace: bool) -> dict[str, Any]:
-    manifest = backup_format.verify(file)
-    file.seek(0)
-    with (
-        tarfile.open(fileobj=file, mode="r:") as tar,
-        keeper.editing(operator_author("Restore"), insist=True) as editor,
-    ):
-        members = {member.name: member for member in tar}
-        notes = {
-            name.removeprefix(backup_format.NOTES): name
-            for name in members
-            if name.startswith(backup_format.NOTES)
-        }
-        present = live_notes(keeper)
-        if not replace and (present or keeper.history.head()):
-            raise Refused(
-                f"The vault of {keeper.workspace.name} already has notes or a history.",
-                "Restore into a new workspace, or pass --replace to lose what it has.",
-            )
-
-        def content_of(name: str) -> IO[bytes]:
-            content = tar.extractfile(members[name])
-            assert content
-            return content
-
-        left_out = {}
-        # With the guard held back, the restored notes match the restored history and add no commit.
-        with keeper.guard.lock:
-            _load_history(
-                keeper, content_of(backup_format.HISTORY) if manifest["head"] else None, manifest["head"]
-            )
-            for path in set(present) - notes.keys():
-                editor.put(path, None)
-            for folder in filter(_is_ordinary, manifest["folders"]):
-                keeper.vault.make_folder(folder)
-            for path, name in notes.items():
-                content = content_of(name).read()
-                # Text that its history accepted is not judged by this release's stricter rules.
-                is_accepted = keeper.tracked.is_checked(path, content)
-                if problem := policy.note_problem(path, None if is_accepted else content):
-                    left_out[path] = problem
-                    continue
-                editor.put(path, content)
-                _set_time(keeper, path, members[name].mtime)
-                if hashlib.sha256(editor.read(path) or b"").hexdigest() != manifest["sha256"][name]:
-                    raise OperationFailed(
-                        f"{path} did not read back as it was written.", "Retry with --replace."
-                    )
-        tasks = [TaskRecord(**record) for record in _records(content_of(backup_format.TASKS))]
-        keeper.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
-        keeper.tasks.publish()
-        keeper.usage.rewrite(
-            lambda _current: [UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))]
-        )
-    return {"notes": len(notes) - len(left_out), "head": manifest["head"], "left_out": left_out}
-
-
-def _load_history(keeper: Keeper, bundle: IO[bytes] | None, head: str | None) -> None:
-    git = keeper.history.git
-    keeper.recorder.flush()
-    with keeper.history.lock, tempfile.NamedTemporaryFile(dir=keeper.workspace.state) as copy:
-        if bundle is None:
-            git.run("update-ref", "-d", MAIN)
-        else:
-            shutil.copyfileobj(bundle, copy)
-            copy.flush()
-            git.run("fetch", "--quiet", "--no-write-fetch-head", copy.name, f"+{MAIN}:{MAIN}")
-        if keeper.history.head() != head:
-            raise OperationFailed(
-                "The restored history does not end where the backup says.", "Use another copy."
-            )
-        keeper.history.compact()
-    keeper.tracked.reload()
-    keeper.recorder.keep_under_cap(even_if_unchanged=True)
-    keeper.pending.want_sweep()
+    def _set_time(self, path: str, mtime: float) -> None:
+        """A note's age shows in searches, so it survives the move."""
+        with open(self.vault.open(path), "rb") as file:
+            os.utime(file.fileno(), (mtime, mtime))
 
 
 def _records(file: IO[bytes]) -> Iterator[dict[str, Any]]:
@@ -162,21 +169,3 @@ def _records(file: IO[bytes]) -> Iterator[dict[str, Any]]:
         record = json.loads(line)
         del record["version"]
         yield record
-
-
-def _set_time(keeper: Keeper, path: str, mtime: float) -> None:
-    """A note's age shows in searches, so it survives the move."""
-    with open(keeper.vault.open(path), "rb") as file:
-        os.utime(file.fileno(), (mtime, mtime))
-
-
-def _is_ordinary(folder: str) -> bool:
-    return not policy.is_trash(folder) and policy.folder_problem(folder) is None
-
-
-def _read(keeper: Keeper, paths: Iterable[str]) -> Iterator[tuple[str, bytes, os.stat_result]]:
-    for path in paths:
-        with suppress(FileNotFoundError, NotADirectoryError, NotANote):
-            content, status = keeper.vault.read(path)
-            if keeper.tracked.is_checked(path, content) or not policy.content_problem(content):
-                yield path, content, status

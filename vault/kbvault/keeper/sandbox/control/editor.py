@@ -2,18 +2,22 @@
 
 import os
 import stat
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from kbvault.errors import NotANote
+from kbvault.errors import LockTimeout, NotANote
 from kbvault.keeper.filesystem import modes
+from kbvault.keeper.sandbox.guard.guard import Guard
 from kbvault.keeper.sandbox.history.commits import Author
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.store.files import VaultDir, split
 from kbvault.store.git import blob_id
+from kbvault.store.lock import vault_lock
 
 
 class Editor:
-    """Get one from `Keeper.editing`. Failures are `OSError`."""
+    """Get one from `Editing.as_author`. Failures are `OSError`."""
 
     def __init__(self, vault: VaultDir, tracked: TrackedNotes, author: Author) -> None:
         self._vault = vault
@@ -51,3 +55,40 @@ class Editor:
                 self._tracked.expected[key] = self._author
                 self.announced.append(key)
         self._vault.rename(old, new)
+
+
+class Editing:
+    """Lets one operation at a time change notes."""
+
+    def __init__(self, vault: VaultDir, tracked: TrackedNotes, guard: Guard, lock_seconds: float) -> None:
+        self._vault = vault
+        self._tracked = tracked
+        self._guard = guard
+        self._lock_seconds = lock_seconds
+        self._one_editor = threading.RLock()
+
+    @contextmanager
+    def as_author(self, author: Author, *, insist: bool = False) -> Iterator[Editor]:
+        """Change notes under the vault's lock; on the way out, the changes are committed.
+
+        Raises `LockTimeout` if a guest keeps the lock, unless `insist` says to go ahead without it.
+        """
+        editor = Editor(self._vault, self._tracked, author)
+        with self._one_editor:
+            try:
+                with ExitStack() as stack:
+                    with suppress(*([LockTimeout] if insist else [])):
+                        self._take_lock(stack)
+                    self._guard.catch_up()
+                    yield editor
+            finally:
+                if editor.announced:
+                    self._guard.catch_up()
+                for key in editor.announced:
+                    self._tracked.expected.pop(key, None)
+
+    def _take_lock(self, stack: ExitStack) -> None:
+        try:
+            stack.enter_context(vault_lock(self._vault, self._lock_seconds))
+        except BlockingIOError:  # a guest keeps its delegation on the lock's file
+            raise LockTimeout("A VM will not let go of the vault's lock. Try again in two minutes.") from None

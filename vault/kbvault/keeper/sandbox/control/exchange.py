@@ -1,20 +1,15 @@
-"""One request to the keeper and its reply, as `relay` describes them."""
+"""One request to the keeper and its reply."""
 
-import json
+import shutil
 import socket
-from typing import Any, Self
+from typing import IO, Any, Self
 
-from kbvault.errors import VaultError
-from kbvault.keeper.errors import Refused
+from kbvault.api.keeper.codec import decode_request, encode_failure, encode_reply, parse_object
+from kbvault.api.keeper.messages import REQUESTS, Body, KeeperRequest, Reply
+from kbvault.errors import Refused, VaultError
+from kbvault.keeper import relay
 
 LONGEST_LINE = 16 * 1024 * 1024
-
-
-class _Fields(dict[str, Any]):
-    """A request's fields. One that is missing is the sender's fault, unlike any other `KeyError`."""
-
-    def __missing__(self, name: str) -> Any:
-        raise Refused(f"The request lacks {name!r}.", "Use the `kbfleet` command.")
 
 
 class Exchange:
@@ -32,35 +27,34 @@ class Exchange:
         self.reader.close()
         self.writer.close()
 
-    def read_header(self) -> dict[str, Any]:
-        """Unbuffered: what follows may be for Git, which is handed the socket itself."""
+    def read_header(self) -> type[KeeperRequest[Any]]:
+        """Learn what is asked, and by whom. Unbuffered, since Git may be handed the socket next."""
         line = b""
         while not line.endswith(b"\n") and len(line) < 1024 and (byte := self.connection.recv(1)):
             line += byte
-        return _as_object(line)
+        header = parse_object(line)
+        operation, self.person = header.get("operation"), header.get("person")
+        if header.get("version") != relay.VERSION or str(operation) not in REQUESTS:
+            raise Refused(f"This keeper cannot do {operation!r}.", "`kbfleet apply` upgrades it.")
+        return REQUESTS[str(operation)]
 
-    def arguments(self) -> dict[str, Any]:
-        return _as_object(self.reader.readline(LONGEST_LINE))
+    def read_request(self, kind: type[KeeperRequest[Any]]) -> KeeperRequest[Any]:
+        return decode_request(kind, lambda: self.reader.readline(LONGEST_LINE))
 
-    def reply(self, result: Any) -> None:
-        self._send({"result": result})
+    def reply(self, request: KeeperRequest[Reply], result: Reply) -> None:
+        """Send the result. `request` is there for mypy, which checks that the two belong together."""
+        self._send(encode_reply(result))
+
+    def reply_with_file(self, file: IO[bytes]) -> None:
+        self._send(encode_reply(Body(file.tell())))
+        file.seek(0)
+        shutil.copyfileobj(file, self.writer)
 
     def fail(self, error: VaultError) -> None:
         if not self._replied:
-            hint = getattr(error, "hint", "")
-            self._send({"error": str(error), "hint": hint, "refused": isinstance(error, Refused)})
+            self._send(encode_failure(error))
 
-    def _send(self, message: dict[str, Any]) -> None:
+    def _send(self, line: bytes) -> None:
         self._replied = True
-        self.writer.write(json.dumps(message).encode() + b"\n")
+        self.writer.write(line)
         self.writer.flush()
-
-
-def _as_object(line: bytes) -> dict[str, Any]:
-    try:
-        value = json.loads(line)
-    except (ValueError, RecursionError):
-        value = None
-    if not isinstance(value, dict):
-        raise Refused("The request is not a line of JSON.", "Use the `kbfleet` command.")
-    return _Fields(value)

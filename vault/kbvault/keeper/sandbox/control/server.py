@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from kbvault.errors import VaultError
+from kbvault.api.keeper.workspace import Workspace
+from kbvault.errors import OperationFailed, Refused, VaultError
 from kbvault.keeper import relay
-from kbvault.keeper.errors import OperationFailed, Refused
 from kbvault.keeper.sandbox.control.exchange import Exchange
-from kbvault.keeper.sandbox.control.operations import OPERATIONS
-from kbvault.keeper.sandbox.service import Keeper
+from kbvault.keeper.sandbox.control.operations import Operations
 
 log = logging.getLogger(__name__)
 _MOST_AT_ONCE = 32
@@ -24,8 +23,9 @@ _SILENCE_SECONDS = 300.0
 
 
 class ControlServer:
-    def __init__(self, keeper: Keeper, path: Path) -> None:
-        self._keeper = keeper
+    def __init__(self, workspace: Workspace, operations: Operations, path: Path) -> None:
+        self._workspace = workspace
+        self._operations = operations
         self._path = path
         self._places = threading.Semaphore(_MOST_AT_ONCE)
         self._people_places = threading.Semaphore(_MOST_AT_ONCE // 2)
@@ -62,13 +62,10 @@ class ControlServer:
 
     def _answer(self, exchange: Exchange, uid: int) -> None:
         try:
-            header = exchange.read_header()
-            operation, exchange.person = header["operation"], header["person"]
-            if header["version"] != relay.VERSION or operation not in OPERATIONS:
-                raise Refused(f"This keeper cannot do {operation!r}.", "`kbfleet apply` upgrades it.")
-            self._check_rights(operation, exchange.person, uid)
+            kind = exchange.read_header()
+            self._check_rights(kind.operation, exchange.person, uid)
             with self._place_for_person() if exchange.person else nullcontext():
-                OPERATIONS[operation](self._keeper, exchange)
+                self._operations.perform(exchange.read_request(kind), exchange)
         except VaultError as error:
             exchange.fail(error)
         except UnicodeEncodeError as error:
@@ -77,7 +74,7 @@ class ControlServer:
         except Exception as error:
             log.exception("a request failed")
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-            hint = f"Read `journalctl -u kb-keeper@{self._keeper.workspace.name}` on the host."
+            hint = f"Read `journalctl -u kb-keeper@{self._workspace.name}` on the host."
             what = f"The keeper failed: {type(error).__name__}: {error}."
             exchange.fail(OperationFailed(what, "Make room, then retry." if full else hint))
 
@@ -94,7 +91,7 @@ class ControlServer:
     def _check_rights(self, operation: str, person: str | None, uid: int) -> None:
         if person is None and uid in (0, os.geteuid()):
             return
-        listed = any(person == known.name for known in self._keeper.workspace.people)
+        listed = any(person == known.name for known in self._workspace.people)
         if not listed or operation not in relay.PEOPLE_OPERATIONS:
             raise Refused("This key is not allowed to do that.", "Ask the fleet's operator.")
 

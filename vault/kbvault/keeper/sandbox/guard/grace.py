@@ -2,7 +2,7 @@
 
 import re
 
-from kbvault.api.keeper.workspace import Timings
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.store import policy
 from kbvault.store.files import TEMPORARY_PREFIX, split
 

@@ -5,15 +5,16 @@ import logging
 import stat
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from kbvault.api.keeper.workspace import Timings
 from kbvault.errors import VaultError
 from kbvault.keeper.sandbox.guard.inspector import Inspector
 from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.limits import MAX_TRASH_DEPTH
 from kbvault.paths import layout
 from kbvault.store import policy
@@ -34,6 +35,7 @@ class Guard:
         tracked: TrackedNotes,
         inspector: Inspector,
         recorder: Recorder,
+        drain_events: Callable[[], bool],
     ) -> None:
         self._vault = vault
         self._timings = timings
@@ -41,10 +43,11 @@ class Guard:
         self._tracked = tracked
         self._inspector = inspector
         self._recorder = recorder
+        self._drain_events = drain_events
         self._sweep: Generator[None, None, None] | None = None
         self._rest_until = 0.0
         self._next_sweep = 0.0
-        self.lock = threading.RLock()
+        self.lock = tracked.lock
         self.swept = 0
 
     def run(self, stop: threading.Event) -> None:
@@ -64,8 +67,22 @@ class Guard:
     def wake(self) -> None:
         self._pending.changed.set()
 
-    def catch_up(self, *, sweep: bool) -> None:
-        """Inspect now all that is waiting, and commit it."""
+    @contextmanager
+    def rewriting_history(self) -> Iterator[None]:
+        """Pause the guard while the history is rewritten, so that no version slips in between."""
+        with self.lock:
+            yield
+            self._tracked.reload()
+            self.use_freed_room()
+
+    def use_freed_room(self) -> None:
+        """Measure the history again, and record what had to wait while it was full."""
+        self._recorder.keep_under_cap(even_if_unchanged=True)
+        self._pending.want_sweep()
+
+    def catch_up(self, *, sweep: bool = True) -> None:
+        """Bring the guard and the history up to this instant."""
+        self._drain_events()
         with self.lock:
             if sweep and (self._sweep or self._pending.sweep_wanted):
                 self._sweep, self._pending.sweep_wanted = None, False
@@ -117,7 +134,7 @@ class Guard:
             self._sweep = None
 
     def _sweeping(self) -> Generator[None, None, None]:
-        """Compare every entry with the ledger, pausing after each so that fresh events go first."""
+        """Compare every entry with the tracked notes, pausing after each so that fresh events go first."""
         started, gaps = time.monotonic(), self._pending.gaps
         unseen = {*self._tracked.blobs, *self._tracked.stamps, *self._tracked.unrecorded.blobs}
         everything = itertools.chain(

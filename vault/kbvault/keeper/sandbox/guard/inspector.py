@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Callable
 
-from kbvault.api.keeper.workspace import Timings, Workspace
+from kbvault.api.keeper.workspace import Workspace
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import modes, tree
 from kbvault.keeper.sandbox.guard.grace import grace_period
@@ -13,6 +13,7 @@ from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snaps
 from kbvault.keeper.sandbox.guard.quarantine import LARGEST_ITEM, Quarantine
 from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.paths import layout
 from kbvault.store import policy, spool

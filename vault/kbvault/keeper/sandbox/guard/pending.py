@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kbvault.api.keeper.workspace import Timings
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.store import inotify
 
 MOST_PATHS = 50_000

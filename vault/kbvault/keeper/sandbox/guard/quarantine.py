@@ -11,12 +11,12 @@ import stat
 import tarfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from kbvault.keeper.errors import Refused
+from kbvault.api.keeper.messages import ItemKind, QuarantinedItem
+from kbvault.errors import Refused
 from kbvault.keeper.filesystem import tree
 from kbvault.paths import layout
 from kbvault.store import state_files
@@ -29,19 +29,7 @@ LARGEST_ITEM = 32 * 1024 * 1024
 _ITEM_OVERHEAD = 8192  # two files' worth of disk blocks
 _DEEPEST_KEPT = 32
 _DISCARDED = "discarded-"
-_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-
-
-@dataclass
-class QuarantinedItem:
-    id: str
-    time: int
-    path: str
-    reason: str
-    kind: str  # file, folder (kept as a tar archive), link (its target is kept) or special
-    owner: str  # the agent whose uid made it, who may not be the last to have changed it
-    size: int = 0
-    truncated: bool = False
+_KINDS: dict[int, ItemKind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 class Quarantine:
@@ -152,10 +140,10 @@ class Quarantine:
         self._work.set()
 
     def _move_out(self, parent: int, name: str, item: QuarantinedItem | None) -> None:
-        content = self._remove(parent, name, item)
+        content, truncated = self._remove(parent, name, item)
         if item is None:
             return
-        item.size = len(content)
+        item = replace(item, size=len(content), truncated=truncated)
         with self._lock:
             self._taken.pop(item.id, None)
             while self._items and (
@@ -168,39 +156,37 @@ class Quarantine:
             self._items[item.id] = item
             self.size += item.size + _ITEM_OVERHEAD
 
-    def _remove(self, parent: int, name: str, item: QuarantinedItem | None) -> bytes:
-        """Remove an entry, and return as much of it as the quarantine keeps."""
+    def _remove(self, parent: int, name: str, item: QuarantinedItem | None) -> tuple[bytes, bool]:
+        """Remove an entry. Return as much of it as the quarantine keeps, and whether some is left out."""
         status = os.stat(name, dir_fd=parent, follow_symlinks=False)
-        content = b""
         if stat.S_ISDIR(status.st_mode):
-            archive = io.BytesIO()
-            with tarfile.open(fileobj=archive, mode="w") as tar:
-                tree.remove_tree(parent, name, self._archiver(tar, item))
-            return archive.getvalue()
+            return self._remove_folder(parent, name, item)
+        content, truncated = b"", False
         if item and stat.S_ISREG(status.st_mode):
             content = _start_of(parent, name, self._largest)
-            item.truncated = len(content) < status.st_size
+            truncated = len(content) < status.st_size
         elif stat.S_ISLNK(status.st_mode):
             content = os.fsencode(os.readlink(name, dir_fd=parent))
         os.unlink(name, dir_fd=parent)
-        return content
+        return content, truncated
 
-    def _archiver(
-        self, tar: tarfile.TarFile, item: QuarantinedItem | None
-    ) -> Callable[[int, list[str], os.stat_result], None]:
+    def _remove_folder(self, parent: int, name: str, item: QuarantinedItem | None) -> tuple[bytes, bool]:
+        archive, truncated = io.BytesIO(), False
+
         def add(folder: int, trail: list[str], status: os.stat_result) -> None:
-            if item is None:
-                return
+            nonlocal truncated
             fits = len(trail) <= _DEEPEST_KEPT and tar.offset + status.st_size <= self._largest
-            if not fits or not stat.S_ISREG(status.st_mode):
-                item.truncated = True
+            if item is None or not fits or not stat.S_ISREG(status.st_mode):
+                truncated = True
                 return
             content = _start_of(folder, trail[-1], status.st_size)
             member = tarfile.TarInfo("/".join([split(item.path)[1], *trail[1:]]))
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
 
-        return add
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tree.remove_tree(parent, name, add)
+        return archive.getvalue(), truncated
 
 
 def _new_item(item_id: str, path: str, status: os.stat_result, reason: str, owner: str) -> QuarantinedItem:

@@ -1,21 +1,20 @@
 """The vault's past: a line of commits, each with one author and the evidence for that author."""
 
 import enum
-import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kbvault.keeper.errors import OperationFailed, Refused
+from kbvault.api.keeper.messages import VERSION_ID, BlobChange
+from kbvault.errors import OperationFailed, Refused
 from kbvault.store.git import Git
 
 VERSION = 1
 MAIN = "refs/heads/main"
 # What people see of `_workspace/`. It changes with every agent session, so it is kept out of MAIN.
 PLATFORM = "refs/heads/platform"
-VERSION_ID = re.compile(r"[0-9a-f]{7,40}(?:\^|~[0-9]{1,6})?")
 _AMENDING = "Clear a deleted note of "
 
 
@@ -57,14 +56,6 @@ def operator_author(action: str) -> Author:
 
 def amending_author(agent: str) -> Author:
     return operator_author(_AMENDING + agent)
-
-
-class BlobChange(NamedTuple):
-    """Blob ids of a note before and after; None where it did not exist."""
-
-    path: str
-    old: str | None
-    new: str | None
 
 
 @dataclass(frozen=True)

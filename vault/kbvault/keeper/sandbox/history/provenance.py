@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from kbvault.keeper.sandbox.history.commits import Author, BlobChange, Commit, Evidence
+from kbvault.api.keeper.messages import BlobChange
+from kbvault.keeper.sandbox.history.commits import Author, Commit, Evidence
 from kbvault.store.git import EMPTY_BLOB, Git
 
 # Text that leaves one note and enters another within this time has moved.

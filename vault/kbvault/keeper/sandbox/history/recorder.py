@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kbvault.api.keeper.workspace import Timings
-from kbvault.keeper.errors import OperationFailed
+from kbvault.api.keeper.messages import BlobChange
+from kbvault.errors import OperationFailed
 from kbvault.keeper.sandbox.history import retention
-from kbvault.keeper.sandbox.history.commits import UNKNOWN, Author, BlobChange, Commit, History
+from kbvault.keeper.sandbox.history.commits import UNKNOWN, Author, Commit, History
+from kbvault.keeper.sandbox.timings import Timings
 
 log = logging.getLogger(__name__)
 _LARGEST_BATCH = 32 * 1024 * 1024

@@ -1,15 +1,12 @@
 """Going back to a point in time, or back from deletion."""
 
-import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kbvault.api.keeper.messages import Conflict, UndoResult
 from kbvault.keeper.sandbox.history.commits import Commit
-from kbvault.limits import MAX_TRASH_DEPTH
-from kbvault.paths import layout
 from kbvault.store import policy
-from kbvault.store.files import VaultDir
 from kbvault.store.git import EMPTY_BLOB, Git, blob_id
 
 # Deletions closer together than this belong to one event, such as an `rm -rf` over NFS.
@@ -28,10 +25,14 @@ class Notes(Protocol):
 class Undone:
     written: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    conflicts: list[dict[str, str]] = field(default_factory=list)
+    conflicts: list[Conflict] = field(default_factory=list)
 
     def conflict(self, path: str, reason: str) -> None:
-        self.conflicts.append({"path": path, "reason": reason})
+        self.conflicts.append(Conflict(path, reason))
+
+    def result(self, diff: str, unknown_kept: int = 0, unattributed: Sequence[str] = ()) -> UndoResult:
+        lists = tuple(self.written), tuple(self.removed), tuple(self.conflicts)
+        return UndoResult(*lists, unknown_kept, tuple(unattributed), diff)
 
     def put(self, notes: Notes, path: str, content: bytes | None) -> None:
         """Write or remove a note, and list it as done or as in conflict."""
@@ -45,13 +46,6 @@ class Undone:
 
 def is_within(path: str, scope: str) -> bool:
     return not scope or path == scope or path.startswith(scope + "/")
-
-
-def trashed_notes(vault: VaultDir) -> list[str]:
-    entries = vault.walk(
-        layout.TRASH_FOLDER, lambda folder: not policy.folder_problem(folder), MAX_TRASH_DEPTH
-    )
-    return [path for path, status in entries if stat.S_ISREG(status.st_mode)]
 
 
 def deleted_notes(

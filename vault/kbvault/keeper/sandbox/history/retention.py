@@ -3,15 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
-from kbvault.keeper.sandbox.history.commits import (
-    MAIN,
-    PLATFORM,
-    BlobChange,
-    Commit,
-    History,
-    differences,
-    keeper_author,
-)
+from kbvault.api.keeper.messages import BlobChange
+from kbvault.keeper.sandbox.history.commits import MAIN, PLATFORM, Commit, History, differences, keeper_author
 from kbvault.store.git import blob_id
 
 # The last week is never dropped: otherwise a guest could push the good versions out with a flood.

@@ -4,32 +4,19 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 
-from kbvault.keeper.errors import Refused
-from kbvault.keeper.sandbox.control.exchange import Exchange
+from kbvault.api.keeper.messages import BlobChange
 from kbvault.keeper.sandbox.history.commits import (
-    MIXED,
     Author,
-    BlobChange,
     Commit,
-    Evidence,
-    amending_author,
-    operator_author,
 )
-from kbvault.keeper.sandbox.history.preview import Preview
+from kbvault.keeper.sandbox.history.live_notes import LiveNotes
 from kbvault.keeper.sandbox.history.provenance import Deletion, Provenance, Trail, count_lines, line_key
-from kbvault.keeper.sandbox.history.recovery import Notes, Undone, trashed_notes
-from kbvault.keeper.sandbox.service import Keeper
+from kbvault.keeper.sandbox.history.recovery import Notes, Undone
 from kbvault.markdown.merge import merge
 from kbvault.store import policy
-from kbvault.store.git import blob_id
+from kbvault.store.git import Git, blob_id
 
-UNATTRIBUTED_MARK = (
-    "# The changes below have no known author. They are undone because of --include-unknown.\n"
-)
-_MIXED = "writers followed each other too closely to tell whose lines are whose; see --include-unknown"
-_UNRECORDED = "it changed while the history was full, so nothing says who wrote what"
 _STRANDED = "it holds other authors' lines, which were moved here and cannot be put back where they were"
 _UNFOLLOWED = "there is too much text to follow, and {} may have moved some of it to another note"
 
@@ -38,75 +25,23 @@ class _Conflict(Exception):
     pass
 
 
-def revert(keeper: Keeper, exchange: Exchange) -> None:
-    asked = exchange.arguments()
-    agent, include_unknown, workspace = asked["agent"], asked["include_unknown"], keeper.workspace
-
-    def is_undone(author: Author) -> bool:
-        return bool(include_unknown if author.evidence == Evidence.UNKNOWN else author.name == agent)
-
-    def amend(path: str, content: bytes) -> None:
-        with keeper.guard.lock:
-            if path in keeper.tracked.blobs:  # this revert has just removed a later note of that name
-                keeper.catch_up()
-            keeper.tracked.amend_deletion(path, content, amending_author(agent))
-
-    known = [known.name for known in (*workspace.agents, *workspace.former_agents)]
-    if agent not in known and not (agent and keeper.history.log(author=agent, limit=1)):
-        raise Refused(f"{workspace.name} never had an agent {agent!r}.", f"It has: {', '.join(known)}.")
-    with keeper.editing(operator_author(f"Revert {agent}"), insist=True) as editor:
-        log = keeper.history.log(since=asked["since"])
-        doubts = _doubts(keeper, editor, [] if include_unknown else log)
-        preview = Preview(editor)
-        undoing = _Undoing(keeper, preview if asked["dry_run"] else editor, log, is_undone)
-        outcome = undoing.run(None if asked["dry_run"] else amend)
-        diff = ""
-        if asked["dry_run"]:
-            attributed = preview
-            if undoing.unattributed:
-                attributed = Preview(editor)
-                _Undoing(keeper, attributed, log, lambda author: author.name == agent).run()
-            diff = attributed.diff(keeper.history.git, workspace.state)
-            if undoing.unattributed:
-                diff += UNATTRIBUTED_MARK + preview.diff(keeper.history.git, workspace.state, attributed)
-    for path in sorted(doubts.keys() - {conflict["path"] for conflict in outcome.conflicts}):
-        outcome.conflict(path, doubts[path])
-    kept = [commit for commit in log if commit.author.evidence == Evidence.UNKNOWN and not include_unknown]
-    exchange.reply(
-        {
-            **asdict(outcome),
-            "unknown_kept": sum(len(commit.changes) for commit in kept),
-            "unattributed": undoing.unattributed,
-            "diff": diff,
-        }
-    )
-
-
-def _doubts(keeper: Keeper, notes: Notes, log: list[Commit]) -> dict[str, str]:
-    """The notes that may hold any agent's lines under no name, each with the reason."""
-    mixed = _Undoing(keeper, Preview(notes), log, lambda author: author == MIXED).run()
-    paths = [*mixed.written, *mixed.removed, *(conflict["path"] for conflict in mixed.conflicts)]
-    with keeper.guard.lock:
-        unrecorded = keeper.tracked.unrecorded.blobs.keys() - keeper.tracked.unrecorded.deleters.keys()
-    return dict.fromkeys(paths, _MIXED) | dict.fromkeys(unrecorded, _UNRECORDED)
-
-
-class _Undoing:
+class Undoing:
     def __init__(
-        self, keeper: Keeper, notes: Notes, log: list[Commit], is_undone: Callable[[Author], bool]
+        self, git: Git, live: LiveNotes, notes: Notes, log: list[Commit], is_undone: Callable[[Author], bool]
     ) -> None:
-        self._keeper = keeper
+        self._git = git
+        self._live = live
         self._notes = notes
-        self._found = Provenance(keeper.history.git, log, is_undone)
+        self._found = Provenance(git, log, is_undone)
         self._outcome = Undone()
         self.unattributed: list[str] = []
 
     def run(self, amend: Callable[[str, bytes], None] | None = None) -> Undone:
         """Undo the changes. `amend` is told what is left of each deleted note that held some."""
         trash = defaultdict(list)
-        for path in trashed_notes(self._keeper.vault) if self._found.deletions else ():
+        for path in self._live.trashed() if self._found.deletions else ():
             trash[path.split("/", 2)[-1]].append(path)
-        with self._keeper.history.git.blob_reader() as self._read:
+        with self._git.blob_reader() as self._read:
             stranded = self._stranded_lines()
             # Notes that these authors made come first: removing them makes room, and frees their names.
             for trail in sorted(self._found.trails.values(), key=lambda one: (not _is_made(one), one.path)):

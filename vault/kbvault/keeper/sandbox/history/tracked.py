@@ -2,18 +2,12 @@
 
 import logging
 import os
+import threading
 from collections import deque
 
+from kbvault.api.keeper.messages import BlobChange
 from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper.sandbox.history.commits import (
-    MIXED,
-    UNKNOWN,
-    Author,
-    BlobChange,
-    Evidence,
-    History,
-    keeper_author,
-)
+from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author, Evidence, History, keeper_author
 from kbvault.keeper.sandbox.history.path_set import PathSet
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.unrecorded import Unrecorded
@@ -26,9 +20,10 @@ _MOST_DELETIONS_REMEMBERED = 50_000
 
 
 class TrackedNotes:
-    """Used under the guard's lock."""
+    """The guard holds `lock` while it inspects a path. The methods that others call take it themselves."""
 
     def __init__(self, workspace: Workspace, history: History, recorder: Recorder) -> None:
+        self.lock = threading.RLock()
         self._workspace = workspace
         self._history = history
         self._recorder = recorder
@@ -50,8 +45,19 @@ class TrackedNotes:
         self.stamps = {path: seen for path, (seen, blob) in notes if self.blobs.get(path) == blob}
 
     def save(self) -> None:
-        notes = {path: (seen, self.blobs.get(path)) for path, seen in self.stamps.items()}
-        state_files.save(self._cache, {"notes": notes})
+        with self.lock:
+            notes = {path: (seen, self.blobs.get(path)) for path, seen in self.stamps.items()}
+            state_files.save(self._cache, {"notes": notes})
+
+    def snapshot(self) -> tuple[int, dict[str, str]]:
+        """Return `changes` and a copy of `blobs`, as of one instant."""
+        with self.lock:
+            return self.changes, dict(self.blobs)
+
+    def changed_while_full(self) -> set[str]:
+        """List the notes that someone unknown changed while the history was full."""
+        with self.lock:
+            return self.unrecorded.blobs.keys() - self.unrecorded.deleters.keys()
 
     def reload(self) -> None:
         """After the history was rewritten or replaced."""
@@ -107,13 +113,15 @@ class TrackedNotes:
 
     def amend_deletion(self, path: str, content: bytes, author: Author) -> None:
         """Give a deleted note a new last version, in the history alone."""
-        is_free = path not in self.blobs and not self.paths.has_any_below(path) and not self._note_above(path)
-        if is_free and not self._recorder.full:
-            with self._history.lock:  # so that both are committed together
-                if self.busy:
-                    self._recorder.flush()
-                self._recorder.add(BlobChange(path, None, blob_id(content)), content, author)
-                self._recorder.add(BlobChange(path, blob_id(content), None), None, author)
+        # The history's lock, so that both changes are committed together.
+        with self.lock, self._history.lock:
+            is_taken = path in self.blobs or self.paths.has_any_below(path) or self._note_above(path)
+            if is_taken or self._recorder.full:
+                return
+            if self.busy:
+                self._recorder.flush()
+            self._recorder.add(BlobChange(path, None, blob_id(content)), content, author)
+            self._recorder.add(BlobChange(path, blob_id(content), None), None, author)
 
     def _add(self, path: str, blob: str | None, content: bytes | None, author: Author) -> None:
         # A note that gave its name to a folder goes first, or its deletion would take the folder along.
@@ -157,8 +165,9 @@ class TrackedNotes:
 
     def release(self, path: str, content: bytes) -> None:
         """Let a file that breaks the rules stay for as long as it is exactly this."""
-        self._released[path] = blob_id(content)
-        state_files.save(self._released_file, {"files": self._released}, durable=True)
+        with self.lock:
+            self._released[path] = blob_id(content)
+            state_files.save(self._released_file, {"files": self._released}, durable=True)
 
     def is_released(self, path: str, content: bytes | None = None) -> bool:
         return path in self._released and (content is None or self._released[path] == blob_id(content))

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class Unrecorded:
-    """One copy of each note at most, so `cap` is the vault's size. Used under the guard's lock."""
+    """One copy of each note at most, so `cap` is the vault's size. Used under `TrackedNotes.lock`."""
 
     def __init__(self, folder: Path, cap: int) -> None:
         self._folder = folder

@@ -4,10 +4,15 @@ import logging
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from kbvault.api.keeper.messages import UsageRecord
+from kbvault.api.keeper.workspace import Workspace
 from kbvault.errors import LockTimeout, NotANote
-from kbvault.keeper.sandbox.publish.usage import UsageRecord
+from kbvault.keeper.sandbox.history.commits import History
+from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.keeper.sandbox.publish.publisher import Publisher
+from kbvault.keeper.sandbox.publish.usage import UsageLog
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import lifetimes, places
 from kbvault.memory.rules.marks import StateMark
@@ -16,11 +21,8 @@ from kbvault.memory.temperature.tally import Tally, remember
 from kbvault.memory.upkeep.ticks import Tick, Ticks
 from kbvault.memory.upkeep.upkeep import Upkeep
 from kbvault.store import state_files
-from kbvault.store.files import ChangedMeanwhile
+from kbvault.store.files import ChangedMeanwhile, VaultDir
 from kbvault.store.note import load
-
-if TYPE_CHECKING:
-    from kbvault.keeper.sandbox.service import Keeper
 
 log = logging.getLogger(__name__)
 _CLAIM_SECONDS = 10.0  # how long before a change is seen its writer's record may have come
@@ -31,15 +33,31 @@ _MOST_REMEMBERED = 2000
 
 
 class MemoryJob:
-    def __init__(self, keeper: "Keeper") -> None:
-        self._keeper = keeper
-        self._settings = settings = keeper.workspace.settings
-        self._file = keeper.workspace.state / "upkeep.json"
+    def __init__(
+        self,
+        workspace: Workspace,
+        vault: VaultDir,
+        timings: Timings,
+        tracked: TrackedNotes,
+        history: History,
+        usage: UsageLog,
+        publisher: Publisher,
+        stopping: threading.Event,
+    ) -> None:
+        self._vault = vault
+        self._timings = timings
+        self._tracked = tracked
+        self._history = history
+        self._usage = usage
+        self._publisher = publisher
+        self._stopping = stopping
+        self._settings = settings = workspace.settings
+        self._file = workspace.state / "upkeep.json"
         self._saved = state_files.load(self._file)
         self._ticks = Ticks(self._saved.get("ticks", {}))
         marks = {path: StateMark(*mark) for path, mark in self._saved.get("marks", {}).items()}
         self._overview = Overview(settings, marks)
-        self._upkeep = Upkeep(keeper.vault, settings, skips_oversized=True)
+        self._upkeep = Upkeep(self._vault, settings, skips_oversized=True)
         self._blobs = dict.fromkeys([*marks, *self._ticks.notes], "")
         self._projects: dict[str, float] = {}  # when each was seen to change
         self._changes_seen = -1
@@ -52,16 +70,16 @@ class MemoryJob:
         self._writers: dict[str, dict[str, float]] = {}
         self._ended: dict[str, float] = {}
         self._records = 0
-        keeper.usage.subscribe(self._hear)
+        self._usage.subscribe(self._hear)
 
     def turn(self) -> None:
-        now, keeper = time.time(), self._keeper
-        news = (keeper.tracked.changes, self._records, set(keeper.usage.active()))
+        now = time.time()
+        news = (self._tracked.changes, self._records, set(self._usage.active()))
         if news == self._news and now < self._wake_at:
             return
         self._news, self._wake_at = news, now + _RETRY_SECONDS
         self._look(now)
-        if keeper.stopping.is_set():
+        if self._stopping.is_set():
             return
         self._wake_at = now + _COOLING_SECONDS
         try:
@@ -101,16 +119,14 @@ class MemoryJob:
 
     def _look(self, now: float) -> None:
         """Read the notes that have changed."""
-        keeper = self._keeper
-        if keeper.tracked.changes == self._changes_seen:
+        if self._tracked.changes == self._changes_seen:
             return
-        with keeper.guard.lock:
-            changes, blobs = keeper.tracked.changes, dict(keeper.tracked.blobs)
+        changes, blobs = self._tracked.snapshot()
         for path in self._blobs.keys() - blobs.keys():
             self._overview.forget(path)
             self._ticks.notes.pop(path, None)
         for path in [path for path, blob in blobs.items() if self._blobs.get(path) != blob]:
-            if keeper.stopping.is_set():
+            if self._stopping.is_set():
                 return
             text, modified = self._read(path)
             self._overview.see(path, text, min(modified, time.time()))
@@ -124,7 +140,7 @@ class MemoryJob:
 
     def _read(self, path: str) -> tuple[str, float]:
         with suppress(OSError, NotANote):
-            if content := load(self._keeper.vault, path):
+            if content := load(self._vault, path):
                 return content.decoded.text, content.status.st_mtime
         return "", 0.0
 
@@ -139,11 +155,11 @@ class MemoryJob:
         pages = self._overview.pages(hot, unused, lambda path: parse_note(self._read(path)[0]).title)
         self._publish_at = now + 100 * (time.thread_time() - began)
         for path, text in pages.items():
-            self._keeper.publisher.publish(path, text)
+            self._publisher.publish(path, text)
 
     def _tidy(self, now: float) -> None:
-        settling = self._keeper.timings.commit + 0.5  # for the writer's record and the commit
-        active = set(self._keeper.usage.active())
+        settling = self._timings.commit + 0.5  # for the writer's record and the commit
+        active = set(self._usage.active())
         for path, ticks in list(self._ticks.notes.items()):
             unsettled = [tick for tick in ticks.values() if tick.sessions is None]
             for seen in {tick.seen for tick in unsettled}:
@@ -177,14 +193,14 @@ class MemoryJob:
 
     def _tickers(self, path: str, tick: Tick) -> set[str]:
         """The sessions that say they wrote the note then; failing that, all that could have."""
-        sessions = self._keeper.usage.active()
+        sessions = self._usage.active()
         # A session's first record comes a moment after its start.
         could = {key for key, session in sessions.items() if session.started <= tick.time + 1}
         if tick.time < self._started - _CLAIM_SECONDS:
             return could  # we were not watching, and several writers may have followed one another
         if claimed := self._writers_since(path, tick.time - _CLAIM_SECONDS):
             return claimed
-        commits = self._keeper.history.log(path=path, since=int(tick.time - _CLAIM_SECONDS))
+        commits = self._history.log(path=path, since=int(tick.time - _CLAIM_SECONDS))
         authors = {commit.author.name for commit in commits}
         if commits and commits[0].changes[0].new == self._blobs.get(path) and "" not in authors:
             return {key for key in could if sessions[key].agent in authors}
@@ -192,9 +208,8 @@ class MemoryJob:
 
     def _run(self, path: str, now: float, due: dict[str, int]) -> bool:
         """False if it is worth trying again."""
-        keeper = self._keeper
         try:
-            self._upkeep.run(path, now, keeper.timings.lock, due)
+            self._upkeep.run(path, now, self._timings.lock, due)
         except (ChangedMeanwhile, BlockingIOError):
             self._wake_by(now)
             return False

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from kbvault.api.keeper.messages import RecordTask, TaskEntry
 from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper.errors import Refused
+from kbvault.errors import OperationFailed, Refused
 from kbvault.keeper.sandbox.publish import pages
 from kbvault.keeper.sandbox.publish.publisher import Publisher
 from kbvault.markdown.content_rules import secrets
@@ -46,7 +47,19 @@ class TaskLog:
         with self._lock:
             return list(self._entries.values())
 
-    def add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
+    def record(self, request: RecordTask) -> TaskEntry:
+        """Add an entry, unless it is there already, and publish the notes."""
+        entry, is_new = self._add(TaskRecord(**vars(request), time=int(time.time())))
+        try:
+            self.publish()
+        except OSError as error:
+            raise OperationFailed(
+                f"The task is recorded, but its note cannot be written yet: {error.strerror}.",
+                "The keeper writes it as soon as it can.",
+            ) from None
+        return TaskEntry(**entry._asdict(), added=is_new)
+
+    def _add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
         """The entry as recorded, and whether it is new. A finish takes what it leaves out from its start."""
         with self._lock:
             start = self._entries.get((entry.id, "start"))

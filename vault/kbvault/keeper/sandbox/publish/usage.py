@@ -8,11 +8,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
 
-from kbvault.api.keeper.workspace import Timings, Workspace
+from kbvault.api.keeper.messages import Usage, UsageRecord
+from kbvault.api.keeper.workspace import Workspace
 from kbvault.errors import NotANote
 from kbvault.keeper.sandbox.history.commits import MIXED, Author, Evidence
+from kbvault.keeper.sandbox.timings import Timings
 from kbvault.markdown.encoding import content_hash
 from kbvault.paths import layout
 from kbvault.store import spool, state_files
@@ -24,19 +25,6 @@ _LARGEST_SPOOL_FILE = 1024 * 1024
 _CLAIM_SECONDS = 15.0
 _MOST_CLAIMS = 5000
 _FORGET_SECONDS = 600.0
-
-
-class UsageRecord(NamedTuple):
-    """A spool record, with the host's time and the agent that the spool file's owner names."""
-
-    time: int
-    agent: str
-    session: str
-    event: str
-    path: str = ""
-    old_path: str = ""
-    query: str = ""
-    hits: int = 0
 
 
 @dataclass
@@ -67,8 +55,6 @@ class UsageLog:
         saved = state_files.load(self._state_file)
         self._sessions = {name: OpenSession(**values) for name, values in saved.get("sessions", {}).items()}
         self.last_seen: dict[str, int] = saved.get("last_seen", {})
-        # Agent sessions started in this workspace, ever.
-        self.sessions_started: int = saved.get("started", 0)
 
     def active(self) -> dict[str, OpenSession]:
         """The agent sessions that are open now, by id."""
@@ -82,6 +68,12 @@ class UsageLog:
             yield from (
                 UsageRecord(**record) for record in state_files.read_lines(file) if record["time"] >= since
             )
+
+    def since(self, moment: int) -> Usage:
+        """Return the records from a time up to this instant."""
+        self.collect()
+        agents = [agent.name for agent in self._workspace.agents]
+        return Usage(list(self.records(moment)), agents, self._workspace.settings.record_queries)
 
     def subscribe(self, listener: Callable[[UsageRecord], None]) -> None:
         """It is given the records so far, then each as it comes."""
@@ -137,7 +129,7 @@ class UsageLog:
 
     def _state(self) -> dict[str, object]:
         sessions = {session_id: asdict(session) for session_id, session in self._sessions.items()}
-        return {"sessions": sessions, "last_seen": dict(self.last_seen), "started": self.sessions_started}
+        return {"sessions": sessions, "last_seen": dict(self.last_seen)}
 
     def _consume(self, path: str, session_id: str, status: os.stat_result) -> None:
         now = time.time()
@@ -183,7 +175,6 @@ class UsageLog:
     def _apply(self, record: spool.SpoolRecord, session: OpenSession, arrived: float) -> None:
         if not session.started:
             session.started = int(arrived)
-            self.sessions_started += record.event == "start"
         session.seen = self.last_seen[session.agent] = int(arrived)
         session.client = record.client or session.client
         session.ended = record.event == "end"

@@ -1,0 +1,306 @@
+"""Every request that a keeper takes, with the type of its reply. Field names are the keys on the wire.
+
+Times are seconds since the epoch, by the node's clock. A field that is added needs a default, since a keeper
+and its caller may be of different releases.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypedDict, TypeVar, get_args
+
+Reply = TypeVar("Reply")
+Point = int | str  # a time, or the id of a version
+VERSION_ID = re.compile(r"[0-9a-f]{7,40}(?:\^|~[0-9]{1,6})?")
+REQUESTS: dict[str, type["KeeperRequest[Any]"]] = {}
+
+
+@dataclass(frozen=True)
+class KeeperRequest(Generic[Reply]):
+    operation: ClassVar[str]
+    reply_type: ClassVar[Any]
+
+    def __init_subclass__(cls, operation: str) -> None:
+        super().__init_subclass__()
+        cls.operation, (cls.reply_type,) = operation, get_args(vars(cls)["__orig_bases__"][0])
+        REQUESTS[operation] = cls
+
+
+@dataclass(frozen=True)
+class Body:
+    """Announces the bytes that follow a reply."""
+
+    size: int
+
+
+class KeeperStatus(TypedDict):
+    """It is also saved in `status.json`, where `kbfleet status` reads it."""
+
+    updated: int
+    started: int
+    swept: int
+    notes: int
+    journal: bool
+    active_agents: list[str]
+    vault: dict[str, int]
+    history: dict[str, int]
+    quarantine: dict[str, int]
+    backup: dict[str, Any] | None
+    warnings: list[str]
+
+
+class GetStatus(KeeperRequest[KeeperStatus], operation="status"):
+    pass
+
+
+class BlobChange(NamedTuple):
+    """Blob ids of a note before and after; None where it did not exist."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+class LoggedCommit(NamedTuple):
+    id: str
+    time: int
+    name: str  # of its author
+    evidence: Literal["proven", "claimed", "unknown"]
+    action: str
+    changes: Sequence[BlobChange]
+
+
+@dataclass(frozen=True)
+class Log(KeeperRequest[list[LoggedCommit]], operation="log"):
+    path: str = ""
+    author: str = ""
+    since: int | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Diff(KeeperRequest[Body | None], operation="diff"):
+    """Get a unified diff from one point to another, or to now. With no first point, the latest change."""
+
+    path: str = ""
+    since: Point | None = None
+    until: Point | None = None
+
+
+@dataclass(frozen=True)
+class Conflict:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class UndoResult:
+    """What a restore or a revert did, or with `dry_run` would do."""
+
+    written: tuple[str, ...]
+    removed: tuple[str, ...]
+    conflicts: tuple[Conflict, ...]
+    unknown_kept: int = 0  # changes of the period that a revert left because they have no author
+    unattributed: tuple[str, ...] = ()  # notes in which it undid changes that have no author
+    diff: str = ""  # of a dry run
+
+
+@dataclass(frozen=True)
+class Restore(KeeperRequest[UndoResult], operation="restore"):
+    """Go back to `at`. With none, bring back the notes deleted since `since`, or by the latest deletion."""
+
+    dry_run: bool
+    path: str = ""
+    at: Point | None = None
+    since: int | None = None
+
+
+@dataclass(frozen=True)
+class Revert(KeeperRequest[UndoResult], operation="revert"):
+    agent: str
+    since: int
+    include_unknown: bool
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Pruned:
+    folded: int  # commits
+    size: int  # of the history now
+
+
+@dataclass(frozen=True)
+class Prune(KeeperRequest[Pruned], operation="prune"):
+    before: int
+
+
+@dataclass(frozen=True)
+class PurgeResult:
+    notes: int
+    versions: int
+    quarantined: int
+
+
+@dataclass(frozen=True)
+class Purge(KeeperRequest[PurgeResult], operation="purge"):
+    text: str = ""
+    path: str = ""
+
+
+ItemKind = Literal["file", "folder", "link", "special"]
+
+
+@dataclass(frozen=True)
+class QuarantinedItem:
+    id: str
+    time: int
+    path: str  # chosen by a guest: it may hold any character
+    reason: str
+    kind: ItemKind  # a folder is kept as a tar archive, and of a link its target
+    owner: str  # the agent that made it, who may not be the last to have changed it
+    size: int = 0
+    truncated: bool = False
+
+
+class ListQuarantine(KeeperRequest[list[QuarantinedItem]], operation="quarantine"):
+    pass
+
+
+@dataclass(frozen=True)
+class ReadQuarantined(KeeperRequest[QuarantinedItem], operation="quarantined"):
+    """Get an item. Its bytes follow the reply."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class PutBack:
+    path: str
+    exempt_from: str | None  # the rule that the file still breaks
+
+
+@dataclass(frozen=True)
+class ReleaseQuarantined(KeeperRequest[PutBack], operation="release"):
+    id: str
+    path: str = ""
+    replace: bool = False
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    id: str
+    event: Literal["start", "finish"]
+    time: int
+    agent: str
+    title: str
+    outcome: str
+    summary: str
+    added: bool  # False when an earlier call had already recorded it
+
+
+@dataclass(frozen=True)
+class RecordTask(KeeperRequest[TaskEntry], operation="task"):
+    id: str
+    event: Literal["start", "finish"]
+    agent: str
+    title: str
+    outcome: str = ""
+    summary: str = ""
+
+
+class UsageRecord(NamedTuple):
+    """A spool record, with the node's time and the agent that the spool file's owner names."""
+
+    time: int
+    agent: str
+    session: str
+    event: str
+    path: str = ""
+    old_path: str = ""
+    query: str = ""
+    hits: int = 0
+
+
+@dataclass(frozen=True)
+class Usage:
+    uses: list[UsageRecord]
+    agents: list[str]
+    queries: bool  # whether the workspace records them
+
+
+@dataclass(frozen=True)
+class GetUsage(KeeperRequest[Usage], operation="usage"):
+    since: int
+
+
+class GetNotes(KeeperRequest[None], operation="notes"):
+    """Get all notes, the platform's too. A tar archive follows the reply."""
+
+
+class TakeBackup(KeeperRequest[Body], operation="backup"):
+    pass
+
+
+@dataclass(frozen=True)
+class LoadedBackup:
+    notes: int
+    head: str | None
+    left_out: dict[str, str]  # the reason, by path
+
+
+@dataclass(frozen=True)
+class LoadBackup(KeeperRequest[LoadedBackup], operation="load-backup"):
+    """Load the backup that follows the request."""
+
+    replace: bool
+
+
+@dataclass(frozen=True)
+class ReportBackup(KeeperRequest[None], operation="backup-done"):
+    error: str  # empty if the scheduled backup succeeded
+
+
+@dataclass(frozen=True)
+class Heads:
+    main: str | None
+    platform: str | None
+    full: bool
+    standard_folders: Sequence[str] = ()
+    absent_folders: Sequence[str] = ()
+    known_blobs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class GetHeads(KeeperRequest[Heads], operation="heads"):
+    """Get the commits to fetch, and ask about what a fetch cannot tell."""
+
+    # Hurrying costs a fresh deletion its author's claim, so a sync that keeps polling does not ask for it.
+    hurry: bool = False
+    standard_folders: bool = False
+    folders: Sequence[str] = ()
+    blobs: Sequence[str] = ()
+
+
+class Fetch(KeeperRequest[None], operation="fetch"):
+    """Hand the connection to `git upload-pack`. There is no reply but Git's."""
+
+
+class Upload(NamedTuple):
+    path: str
+    base: str | None  # the blob that the vault must still hold; None for a new note
+    content: bytes | None  # None deletes the note
+
+
+@dataclass(frozen=True)
+class Submitted:
+    refused: dict[str, str]  # the reason, by path
+    renamed: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Submit(KeeperRequest[Submitted], operation="submit"):
+    """Apply renames, then changes."""
+
+    changes: Sequence[Upload]
+    old_paths: Sequence[str] = ()
+    new_paths: Sequence[str] = ()
