@@ -16,7 +16,6 @@ from statistics import mean
 from unittest import mock
 
 from bench.memory_plot import plot
-from kbvault.index.indexer import ENDLESS
 from kbvault.memory.upkeep.tidy import tidy
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store.locations import Locations
@@ -147,7 +146,7 @@ class Year:
         self._call("write_note", path=path, content=content, mode=mode, **arguments)
 
     def _call(self, tool: str, **arguments: object) -> Answer:
-        answer = run_tool(Call(self._library, waits=ENDLESS), tool, arguments)
+        answer = run_tool(Call(self._library, is_command=True), tool, arguments)
         if answer.outcome != "done":
             raise RuntimeError(f"{tool} failed: {answer.text}")
         return answer

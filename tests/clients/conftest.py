@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kbvault.cli import connect
+from kbvault import cli
 
 RELOCATING = ("CLAUDE_", "OPENCLAW_", "HERMES_", "CODEX_", "GEMINI_", "KB_")
 
@@ -23,7 +23,7 @@ class User:
 
     def run(self, *arguments):
         try:
-            status = connect.main(arguments)
+            status = cli.main(["connect", *arguments])
         except SystemExit as stop:
             status = stop.code
         self.out, self.err = self._capsys.readouterr()

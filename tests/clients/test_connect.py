@@ -230,7 +230,7 @@ def test_a_path_that_the_client_would_misread_is_refused(user, client, folder, m
 
 
 def test_absent_files_load_no_slow_parser(user):
-    code = "import sys; from kbvault.clients.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    code = "import sys; from kbvault.cli import main; main(['connect', *sys.argv[1:]]); print(*sys.modules)"
     command = [sys.executable, "-c", code, "claude-code", "--only", "--vault", user.vault]
     modules = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
     assert "kbvault.clients.programs" in modules

@@ -21,8 +21,8 @@ exec "$@"
 KB = """#!{python}
 import os, sys
 os.environ["HOME"] = {home!r}
-from kbvault.clients.cli import main
-sys.exit(main(sys.argv[2:]))
+from kbvault.cli import main
+sys.exit(main(sys.argv[1:]))
 """
 
 

@@ -144,8 +144,8 @@ def test_choices_in_any_case_and_lists_without_brackets():
 def test_vault_settings():
     given = "{language: FR, record_queries: No, search: Hybrid, embedding_model: a/b, memory: {hot_days: 9}}"
     fleet = load(fleet_text(workspaces=f"{{given: {given}, bare: }}"))
-    assert fleet.workspaces["bare"].vault_settings() == VaultSettings().to_dict()
-    assert VaultSettings.from_dict(fleet.workspaces["given"].vault_settings()) == VaultSettings(
+    assert fleet.workspaces["bare"].vault_settings() == VaultSettings()
+    assert fleet.workspaces["given"].vault_settings() == VaultSettings(
         language="fr",
         record_queries=False,
         search="hybrid",

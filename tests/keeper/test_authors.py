@@ -7,6 +7,7 @@ import pytest
 
 from kbvault.keeper.sandbox.guard import pending, watcher
 from kbvault.markdown.encoding import content_hash
+from kbvault.store.files import VaultDir
 from tests.support.keeper import IS_ROOT, running_keeper
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can make files under several uids")
@@ -162,3 +163,20 @@ def test_a_hard_link_does_not_put_lines_in_its_owners_name(site, monkeypatch):
         (site.root / "a.md").unlink()
         add_line(site, "b.md", "lie", "")
     assert credits(site)["lie"] == NOBODY
+
+
+def test_a_note_that_arrives_while_its_new_folder_is_listed_is_one_change(site, monkeypatch):
+    real_entries = VaultDir.entries
+
+    def entries(vault, path):
+        # The folder has its watch by now, so the note is both listed and announced.
+        if path == "new":
+            site.put("new/a.md", "text")
+        return real_entries(vault, path)
+
+    with site.keeper.guard.lock, site.keeper.watcher._lock, monkeypatch.context() as patch:
+        patch.setattr(VaultDir, "entries", entries)
+        (site.root / "new").mkdir()
+        site.keeper.watcher.drain()
+    (version,) = site.vaults.log("lab")
+    assert (version.evidence, version.action) == ("unknown", "Change")

@@ -13,20 +13,13 @@ def revert(site, **options):
     return site.vaults.revert("lab", agent="alpha", since="1h", **options)
 
 
-def make_folder(site, folder):
-    # A note that arrives while its new folder is being listed is seen twice, and counts as two writers'.
-    folder.mkdir(parents=True, exist_ok=True)
-    site.keeper.watcher.drain()
-
-
 def tidy(site, path):
-    make_folder(site, site.root / "todo/archive")
     Upkeep(site.keeper.vault, site.keeper.workspace.settings).run(path, 0, 5)
 
 
 def move(site, old, new, event="move"):
     """As beta's server does."""
-    make_folder(site, (site.root / new).parent)
+    (site.root / new).parent.mkdir(parents=True, exist_ok=True)
     with site.keeper.guard.lock:
         (site.root / old).rename(site.root / new)
         site.spool("beta", 1, (event, {"path": new, "old_path": old} if event == "move" else {"path": old}))

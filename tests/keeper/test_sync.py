@@ -21,7 +21,7 @@ RUNS_CODE = "`$= dv.current()`"
 FAKE_SSH = f"""#!/bin/sh
 for asked; do :; done
 SSH_ORIGINAL_COMMAND=$asked exec {sys.executable} -c \
-    'from kbvault.keeper.cli import main; raise SystemExit(main(["gate", "lab", "alice"]))'
+    'from kbvault.cli import main; raise SystemExit(main(["keeper", "gate", "lab", "alice"]))'
 """
 
 

@@ -11,7 +11,7 @@ import pytest
 from kbfleet.cli.vault import people
 from kbfleet.errors import KbfleetError, SshError, UsageError
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, deletions, sync
-from kbvault.api.keeper.messages import GetHeads
+from kbvault.api.keeper.messages import GetHeads, Prune, Submit, Upload
 from tests.keeper.test_sync import RUNS_CODE, Laptop, ask
 from tests.support.keeper import running_keeper
 
@@ -28,7 +28,7 @@ def install_ssh(folder, monkeypatch, script):
 def connect(site, folder, monkeypatch):
     """A laptop that reaches the keeper without starting Python for each request."""
     install_ssh(folder, monkeypatch, f"exec git upload-pack '{site.keeper.history.git.folder}'")
-    monkeypatch.setattr(Remote, "call", lambda _self, operation, **asked: ask(operation, "alice", **asked))
+    monkeypatch.setattr(Remote, "call", lambda _self, request: ask(request, person="alice"))
     return Laptop(folder / "Mes notes")
 
 
@@ -211,11 +211,11 @@ def test_the_keeper_checks_renames_for_itself(site):
     renames = [("a", "../out"), ("a", ".kb/a"), ("a", "b"), ("a", "B"), ("a", "a/in"), ("a/x.md", "x.sh")]
     renames += [("a/x.md", "b/x.md"), ("_workspace", "mine"), ("", "all"), ("..", "up"), ("a", "")]
     for old, new in renames:
-        reply = ask("submit", "alice", changes=[], old_paths=[old], new_paths=[new])
-        assert (list(reply["refused"]), reply["renamed"]) == ([new], [])
+        reply = ask(Submit([], [old], [new]), person="alice")
+        assert (list(reply.refused), reply.renamed) == ([new], [])
     assert site.notes() == {"a/x.md": b"x", "b/x.md": b"y"}
     with pytest.raises(UsageError, match="malformed"):
-        ask("heads", "alice", blobs="HEAD")
+        ask(GetHeads(blobs="HEAD"), person="alice")
 
 
 def test_twin_names_are_refused_by_sync_and_import(site, laptop, tmp_path):
@@ -242,9 +242,8 @@ def test_twin_names_are_refused_by_sync_and_import(site, laptop, tmp_path):
 def test_an_older_client_can_still_change_the_case_of_a_folder(site):
     site.write("work/a.md", "x")
     blob = site.keeper.history.notes()["work/a.md"]
-    changes = [{"path": "Work/a.md", "base": None, "content": "eA=="}]
-    changes.append({"path": "work/a.md", "base": blob, "content": None})
-    assert ask("submit", "alice", changes=changes)["refused"] == {}
+    changes = [Upload("Work/a.md", None, b"x"), Upload("work/a.md", blob, None)]
+    assert ask(Submit(changes), person="alice").refused == {}
     assert site.notes() == {"Work/a.md": b"x"}
 
 
@@ -255,9 +254,9 @@ def test_an_older_state_file_and_an_older_keeper_lose_nothing(site, laptop, monk
         ".kbsync/state.json", json.dumps({key: state[key] for key in ("version", "address", "base")})
     )
 
-    def older_call(_self, operation, **asked):
-        reply = ask(operation, "alice", **{key: asked[key] for key in asked.keys() & {"hurry", "changes"}})
-        return {key: value for key, value in reply.items() if key != "renamed"}
+    def older_call(_self, request):
+        known = {key: value for key, value in vars(request).items() if key in ("hurry", "changes")}
+        return ask(type(request)(**known), person="alice")
 
     monkeypatch.setattr(Remote, "call", older_call)
     (laptop.root / "a.md").rename(laptop.root / "c.md")
@@ -312,7 +311,7 @@ def test_a_purged_secret_is_not_sent_back(site, laptop):
 def test_a_pruned_edit_is_not_overwritten_without_a_copy(site, laptop):
     fill(site, laptop, {"a.md": "mine\n"})
     site.write("a.md", "an agent's\n")
-    ask("prune", None, before=int(time.time()) + 60)
+    ask(Prune(int(time.time()) + 60))
     assert laptop.read(laptop.sync()["saved"]["a.md"]) == "mine\n"
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from kbfleet.ansible import search_model
 from kbfleet.ansible.variables import Digests, agent_variables
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.errors import KbfleetError
 from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL
 from tests.support.fleet_text import ROOT, fleet_text, load, problems
@@ -22,7 +23,7 @@ def test_a_keyword_workspace_runs_no_role(tmp_path):
     config = fleet(tmp_path, "embedding_model: acme/unused")
     digests = Digests(config)
     assert digests.roles("web/ada") == digests.baked_roles
-    assert agent_variables(config, "web/ada")["kb_search_model_name"] == ""
+    assert agent_variables(config, AgentKey("web/ada"))["kb_search_model_name"] == ""
 
 
 def test_each_change_of_model_reruns_the_agents_own_roles_only(tmp_path, published):
@@ -37,9 +38,9 @@ def test_each_change_of_model_reruns_the_agents_own_roles_only(tmp_path, publish
 
 def test_a_folder_starts_from_the_fleet_file_and_agents_learn_only_its_name(tmp_path, published):
     config = fleet(tmp_path, "search: hybrid, embedding_model: ./tiny/")
-    assert agent_variables(config, "web/ada")["kb_search_model_name"] == str(published)
-    assert config.workspaces["web"].vault_settings()["embedding_model"] == "./tiny"
-    default = agent_variables(fleet(tmp_path, "search: hybrid"), "web/ada")
+    assert agent_variables(config, AgentKey("web/ada"))["kb_search_model_name"] == str(published)
+    assert config.workspaces["web"].vault_settings().embedding_model == "./tiny"
+    default = agent_variables(fleet(tmp_path, "search: hybrid"), AgentKey("web/ada"))
     assert default["kb_search_model_name"] == DEFAULT_EMBEDDING_MODEL
 
 
@@ -65,7 +66,7 @@ def locks(tmp_path, monkeypatch):
 def test_the_archive_is_made_once_and_anyone_can_read_it(published, locks):
     archive = search_model.build(str(published), "3.13", "x86_64")
     assert search_model.build(str(published), "3.13", "x86_64") == archive
-    assert locks == [ROOT / "vault/kbvault/meaning/requirements.lock"]
+    assert locks == [ROOT / "vault/kbvault/search/semantic/requirements.lock"]
     with tarfile.open(archive) as tar:
         modes = {entry.name: entry.mode for entry in tar}
         assert json.load(tar.extractfile("./model/card.json"))["name"] == "tiny"

@@ -16,6 +16,7 @@ from kbfleet.machines import mcp
 from kbfleet.machines.node import SshNode
 from kbfleet.machines.ssh.connection import SshConnection, Target
 from kbfleet.util.clock import Clock
+from kbvault.api import mcp as client
 
 EMPTY_PACKET = struct.pack(">IB", 12, 11) + bytes(11)
 
@@ -42,10 +43,10 @@ def test_a_trickle_of_notifications_does_not_extend_the_wait(monkeypatch):
         clock.now += timeout - 1
         return '{"method": "notifications/message"}'
 
-    monkeypatch.setattr(mcp, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: clock.now))
     with pytest.raises(CommandError, match="no usable answer"):
-        mcp.McpSession(Mock(read_line=trickle)).call("list_notes")
-    assert clock.now <= 2 * mcp.ANSWER_SECONDS
+        mcp.mcp_session(Mock(read_line=trickle)).call("list_notes")
+    assert clock.now <= 2 * client.ANSWER_SECONDS
 
 
 class LockShell:

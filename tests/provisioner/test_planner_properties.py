@@ -9,6 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kbfleet.ansible.variables import Digests
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.exports import exports_text
 from kbfleet.domain.firewall import GuestFirewall
 from kbfleet.domain.marks import Mark, read_mark
@@ -89,7 +90,7 @@ def plan_over_unguarded_vms(first, second, asked):
     state = plan_for(first, State()).state
     no_firewall = GuestFirewall({}, (), None)
     vms = tuple(
-        Vm(vmid, "p", Mark("studio", vmid, "old", key), True, {}, frozenset(), no_firewall)
+        Vm(vmid, "p", Mark("studio", vmid, "old", AgentKey(key)), True, {}, frozenset(), no_firewall)
         for vmid, key in enumerate(["gone/orphan", *state.agents()], 100)
     )
     vms = vms[:1] + tuple(replace(vm, node=state.node_of(vm.mark.agent)) for vm in vms[1:])

@@ -8,7 +8,7 @@ import pytest
 from kbfleet import changes
 from kbfleet.errors import ApplyError, CommandError, ProxmoxError
 from tests.support.simulated_cluster import TWO_WORKSPACES
-from tests.support.simulated_machines import SimulatedGuest, SimulatedHost
+from tests.support.simulated_machines import SimulatedGuest, SimulatedNode
 
 
 @pytest.mark.parametrize("change", [changes.rebuild_agent, changes.remove_agent])
@@ -43,7 +43,7 @@ def test_an_agent_that_leaves_during_a_rename_goes_only_after_the_old_export(clu
     def refuse(*_):
         raise CommandError("exportfs is broken.")
 
-    monkeypatch.setattr(SimulatedHost, "export", refuse)
+    monkeypatch.setattr(SimulatedNode, "export", refuse)
     cluster.declare(TWO_WORKSPACES.replace("      bob: {}\n", "").replace("atelier:", "essais:"))
     cluster.set("workspaces.essais.renamed_from", "atelier")
     with pytest.raises(ApplyError, match="exportfs is broken"):

@@ -75,7 +75,7 @@ def main():
     config, name = FleetFile.read(options.file).config, f"kbtest{secrets.token_hex(2)}"
     token, allow = read_token(config.proxmox.token_file), consents_in(options.allow)
     REPORT.parent.mkdir(exist_ok=True)
-    with Connector().session(config) as session, tempfile.TemporaryFile("a+") as log:
+    with Connector().connect(config) as session, tempfile.TemporaryFile("a+") as log:
         file = REPORT.with_name(f"{name}.yml")  # stays if the clean-up fails, for `kbfleet destroy`
         file.write_text(json.dumps(scratch_fleet(config, name, options.subnet), indent=1))
         print(f"Proxmox VE {session.api.get('/version')['version']}", file=log, flush=True)

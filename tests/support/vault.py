@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-from kbvault.index.indexer import ENDLESS
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store.locations import Locations
 from kbvault.tools.call import Call
@@ -59,7 +58,7 @@ class ScratchVault:
         return {str(path.relative_to(self.root)): path.read_bytes() for path in files}
 
     def call(self, tool, **arguments):
-        return run_tool(Call(self.library, self.session, waits=ENDLESS), tool, arguments)
+        return run_tool(Call(self.library, self.session, is_command=True), tool, arguments)
 
     def write(self, path, content, **arguments):
         return self.call("write_note", path=path, content=content, **arguments)

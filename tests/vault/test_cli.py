@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbvault.cli import DELEGATED, main
+from kbvault.cli import main
 from kbvault.cli.parser import build_parser
 from kbvault.errors import BadRequest
 from kbvault.store import spool
@@ -71,7 +71,7 @@ def test_accents_survive_a_c_locale(vault):
 
 def test_every_command_has_an_example():
     for name, command in build_parser()[1].items():
-        assert name in DELEGATED or f"kb {name}" in command.epilog
+        assert f"kb {name}" in command.epilog
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_every_command_has_an_example():
     ],
 )
 def test_bash_completion(kb, typed, offered):
-    ask = f'COMP_WORDS=(kb {typed}); COMP_CWORD={len(typed.split())}; _kb; echo "${{COMPREPLY[*]}}"'
+    ask = f'COMP_WORDS=(kb {typed}); COMP_CWORD={len(typed.split())}; _shtab_kb; echo "${{COMPREPLY[*]}}"'
     script = f"{kb('completion', 'bash')[1]}\n{ask}"
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == offered
 

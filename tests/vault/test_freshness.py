@@ -69,7 +69,7 @@ def test_with_no_inotify_watch_left_metadata_is_compared(vault, monkeypatch):
     def no_room(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(inotify.Inotify, "watch", no_room)
+    monkeypatch.setattr(inotify.FolderWatches, "watch", no_room)
     assert vault.found("walrus") == []
     assert vault.put({"a.md": "walrus"}).found("walrus") == ["a.md"]
 
@@ -123,9 +123,10 @@ def test_during_the_first_index_answers_come_and_say_that_they_are_partial(vault
 
     monkeypatch.setattr(loader, "_BATCH_FILES", 10)
     monkeypatch.setattr(loader.Loader, "load", slow_load)
+    monkeypatch.setattr("kbvault.tools.call.USUAL", WaitLimits(120, 0))
 
     def impatient_search():
-        answer = run_tool(Call(vault.library, waits=WaitLimits(120, 0)), "search_notes", {"query": "walrus"})
+        answer = run_tool(Call(vault.library), "search_notes", {"query": "walrus"})
         return answer if answer.data["hits"] else None
 
     answer = eventually(impatient_search)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kbvault.markdown import note as parsing
 from kbvault.markdown.edits import occurrences
 from kbvault.store import note
 from kbvault.tools.session import Session
@@ -318,3 +319,21 @@ def test_an_optional_number_given_as_zero_is_absent(vault, zero):
     assert vault.call("list_notes", limit=zero, offset=zero).data["notes"][0]["path"] == "a.md"
     assert vault.call("get_links", path="a", depth=zero).outcome == "done"
     assert vault.call("list_notes", limit=-1).is_error
+
+
+@pytest.mark.parametrize(
+    ("path", "arguments", "parses"),
+    [
+        ("fixes/new.md", {"content": "# New\n\nSee [[apollo]].\n"}, 1),
+        ("projects/apollo.md", {"content": "Port 80.", "mode": "replace", "section": "Operations"}, 2),
+        ("projects/apollo.md", {"content": "Port 81.", "mode": "append", "section": "Operations"}, 2),
+        ("projects/apollo.md", {"content": "443", "mode": "edit", "old_text": "8080"}, 2),
+    ],
+)
+def test_a_write_parses_each_version_of_its_note_once(vault, monkeypatch, path, arguments, parses):
+    vault.put({"projects/apollo.md": "# New\n\n## Current state\n\nUp.\n\n## Operations\n\nPort 8080.\n"})
+    vault.call("list_notes")
+    parsed, real = [], parsing.outline_of
+    monkeypatch.setattr(parsing, "outline_of", lambda text, *rest: parsed.append(text) or real(text, *rest))
+    assert vault.call("write_note", path=path, **arguments).outcome == "done"
+    assert sum(text.startswith("# New") for text in parsed) == parses

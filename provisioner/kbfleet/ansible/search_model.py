@@ -10,19 +10,16 @@ from functools import partial
 from pathlib import Path
 
 from kbfleet.ansible.archives import install_wheels, packed, target_parser
-from kbfleet.ansible.bundle import SOURCE
 from kbfleet.errors import KbfleetError
 from kbfleet.util.digests import digest_folder, digest_of
+from kbvault.api.search_model import EXTRA_HINT, RUNTIME, is_folder_name, prepare_model
 from kbvault.errors import VaultError
-from kbvault.search.semantic.model_card import EXTRA_HINT, is_folder_name
-
-MEANING = SOURCE / "search" / "semantic"
 
 
 def release_of(model: str, python: str) -> str:
     """Known without fetching anything. A hub name stands for what was first fetched under it."""
     source = digest_folder(Path(model)) if is_folder_name(model) else model
-    return f"{digest_of(source, digest_folder(MEANING))}-py{python}"
+    return f"{digest_of(source, digest_folder(RUNTIME))}-py{python}"
 
 
 def build(model: str, python: str, machine: str) -> Path:
@@ -32,14 +29,12 @@ def build(model: str, python: str, machine: str) -> Path:
 
 def _fill(model: str, python: str, machine: str, tree: Path) -> None:
     try:
-        from kbvault.search.semantic.prepare import prepare
-
-        prepare(model, tree / "model")
+        prepare_model(model, tree / "model")
     except ImportError as error:
         raise KbfleetError(f"`search: hybrid` needs {error.name} on this computer.", EXTRA_HINT) from None
     except VaultError as error:
         raise KbfleetError(str(error)) from None
-    install_wheels(tree / "lib", python, machine, MEANING / "requirements.lock")
+    install_wheels(tree / "lib", python, machine, RUNTIME / "requirements.lock")
     for tests in list((tree / "lib" / "numpy").rglob("tests")):
         shutil.rmtree(tests, ignore_errors=True)
 

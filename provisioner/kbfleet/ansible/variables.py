@@ -11,7 +11,7 @@ from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE
 from kbfleet.machines.scripts import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
 from kbfleet.util.digests import digest_folder, digest_of
-from kbvault.search.semantic.model_card import is_folder_name
+from kbvault.api.search_model import is_folder_name
 
 # The roles that run on one kind of machine only. Any other role counts for both.
 NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper"})

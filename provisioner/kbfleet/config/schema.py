@@ -47,7 +47,7 @@ from kbfleet.config.values import (
     without_repeats,
 )
 from kbvault.api import CLIENT_NAMES
-from kbvault.search.semantic.model_card import is_folder_name
+from kbvault.api.search_model import is_folder_name
 from kbvault.store.settings import (
     LANGUAGES,
     SEARCH_MODES,

@@ -17,7 +17,9 @@ MAX_VALUES = 100_000
 MAX_CHARACTERS = 8 * 1024**2
 
 # Between brackets, ruamel's C parser takes the `:` and `?` of a URL for syntax. It is shown stand-ins.
-_INSIDE_TEXT = re.compile(r"""(?<=[^\s"'\[\]{},?]):(?=[^\s,\[\]{}])|(?<=[^\s\[{,])\?|(?<=[^\s\[{,:-] )\?""")
+_INSIDE_TEXT = re.compile(
+    r"""(!!\S*)|(?<=[^\s"'\[\]{},?]):(?=[^\s,\[\]{}])|(?<=[^\s\[{,])\?|(?<=[^\s\[{,:-] )\?"""
+)
 _HIDE, _SHOW = str.maketrans(":?", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", ":?")
 _COLON = re.compile(r"(?:[^\S\n]*:)?")
 
@@ -80,7 +82,7 @@ class _Builder:
     def __init__(self, text: str, normalized: str) -> None:
         self._text = text
         self._events = YAML(typ="base").parse(
-            _INSIDE_TEXT.sub(lambda sign: sign[0].translate(_HIDE), normalized)
+            _INSIDE_TEXT.sub(lambda sign: sign[1] or sign[0].translate(_HIDE), normalized)
         )
         lines = text.split("\n")
         self._line_starts = list(accumulate((len(line) + 1 for line in lines), initial=0))

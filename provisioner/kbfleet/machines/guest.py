@@ -9,11 +9,12 @@ from pydantic import TypeAdapter, ValidationError
 from kbfleet.domain.observed import GuestFacts
 from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.errors import CommandError
-from kbfleet.machines.mcp import McpSession, serve_command
+from kbfleet.machines.mcp import mcp_session, serve_command
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.text import printable
+from kbvault.api.mcp import McpClient
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 _FRAMES = TypeAdapter[list[str] | None](list[str] | None)
@@ -66,8 +67,8 @@ class SshGuest:
             service=service == "active",
         )
 
-    def mcp(self, *, probe: bool = False) -> McpSession:
-        return McpSession(self.shell.start(serve_command(probe=probe)))
+    def mcp(self, *, probe: bool = False) -> McpClient:
+        return mcp_session(self.shell.start(serve_command(probe=probe)))
 
     def probe(self) -> None:
         with self.mcp(probe=True) as session:

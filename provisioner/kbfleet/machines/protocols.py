@@ -7,8 +7,8 @@ from typing import Protocol
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import GuestFacts, NodeFacts
 from kbfleet.domain.state import State, WorkspaceRecord
-from kbfleet.machines.mcp import McpSession
 from kbfleet.machines.ssh import Shell
+from kbvault.api.mcp import McpClient
 
 
 class NodeMachine(Protocol):
@@ -79,7 +79,7 @@ class Guest(Protocol):
 
     def facts(self, source: str) -> GuestFacts: ...
 
-    def mcp(self) -> McpSession:
+    def mcp(self) -> McpClient:
         """An agent session."""
 
     def probe(self) -> None:

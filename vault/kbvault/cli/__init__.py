@@ -8,13 +8,6 @@ from kbvault.errors import BadRequest, VaultError
 DONE, FAILED, BAD_USAGE, UNHEALTHY = 0, 1, 2, 3
 _INTERRUPTED = 130
 
-# Commands with parsers of their own: the module with `main(argv)` and `build_parser()`, and a line of help.
-DELEGATED = {
-    "connect": ("kbvault.cli.connect", "register the server with an agent program"),
-    "keeper": ("kbvault.keeper.cli", "guard a vault and keep its history, on the host"),
-    "meaning": ("kbvault.cli.meaning", "turn search by meaning on or off, on this computer"),
-}
-
 
 def main(argv: list[str] | None = None) -> int:
     if argv is None and sys.getfilesystemencoding() != "utf-8":
@@ -41,10 +34,6 @@ def _dispatch(arguments: list[str]) -> int:
             return serve(None)
         case ["serve", "--vault", vault] if not vault.startswith("-"):
             return serve(vault)
-        case [name, *rest] if name in DELEGATED:
-            from importlib import import_module
-
-            return int(import_module(DELEGATED[name][0]).main(rest))
     from kbvault.cli.parser import run
 
     return run(arguments)

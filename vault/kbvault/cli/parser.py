@@ -1,66 +1,63 @@
-"""The arguments and help of `kb`."""
+"""The arguments and help of `kb`. A command's handler is imported only when it runs."""
 
 import argparse
 import io
 import sys
+from functools import partial
 from importlib import import_module
-from typing import NamedTuple
+from importlib.util import find_spec
+from typing import Any
 
 from kbvault import __version__
-from kbvault.cli import BAD_USAGE, DELEGATED
-from kbvault.tools.registry import TOOLS
+from kbvault.api import CLIENT_NAMES
+from kbvault.cli import BAD_USAGE, DONE
+from kbvault.errors import Unavailable
+from kbvault.tools.registry import TOOLS, Tool
 
-
-class ToolCommand(NamedTuple):
-    """A tool as a command: its required arguments are positional, the others are options."""
-
-    tool: str
-    summary: str
-    example: str
-
-
-TOOL_COMMANDS = {
-    "search": ToolCommand(
-        "search_notes", "find notes", 'kb search "nfs timeout" --folder fixes --vault ~/kb'
-    ),
-    "list": ToolCommand("list_notes", "list notes, latest first", "kb list --tag deploy --limit 10"),
-    "read": ToolCommand("read_note", "print a note or a section", 'kb read nfs-timeout --section "Cause"'),
-    "write": ToolCommand(
-        "write_note",
-        "create or change a note",
-        'echo "- [ ] renew the key" | kb write todo/ops.md --mode append',
-    ),
-    "delete": ToolCommand("delete_note", "move a note to the trash", "kb delete issues/duplicate.md"),
-    "move": ToolCommand(
-        "move_note", "move a note and rewrite links to it", "kb move draft.md skills/deploy.md"
-    ),
-    "tags": ToolCommand(
-        "list_tags", "list tags with their counts", "kb tags --path fixes/nfs-timeout.md --json"
-    ),
-    "links": ToolCommand("get_links", "show a note's links and backlinks", "kb links nfs-timeout --depth 2"),
-    "resume": ToolCommand(
-        "resume_project", "show where a project stands", "kb resume apollo --scope deployment"
-    ),
-}
 _EXIT_STATUS = "exit status: 0 done, 1 failed or nothing changed, 2 bad usage, 3 ill health"
+_CONNECT_EXAMPLES = """kb connect claude-code codex --vault ~/notes
+  kb connect hermes --vault ~/notes --unattended
+  kb connect codex --remove
+
+exit status: 0 done, 1 failed, 2 bad usage or a bad file, 3 --check found something to change"""
+_MEANING_COMMANDS = {
+    "on": ("fetch the model, turn hybrid search on, and embed the notes", "--model OWNER/NAME"),
+    "off": ("go back to keywords alone", "--vault ~/kb"),
+    "status": ("say whether search by meaning works, and how much is embedded", "--vault ~/kb --json"),
+}
+_KEEPER_COMMANDS = {
+    "setup": "prepare the vault, open it to its people and start its keeper (as root)",
+    "teardown": "stop the keeper and shut people out; the history stays (as root)",
+    "run": "be the keeper (systemd does this)",
+    "backup": "send a backup to the workspace's restic repository (a timer does this)",
+    "call": "pass a request on standard input to the running keeper (kbfleet does this)",
+    "gate": "serve one of the workspace's people (sshd does this)",
+}
+
+Parser = argparse.ArgumentParser
 
 
 def run(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    parser, _ = build_parser()
-    options = parser.parse_args(arguments)
-    if options.command is None:
+    parser, commands = build_parser()
+    if arguments[:1] == ["connect"]:  # its clients may stand among its options, which no sub-parser allows
+        options = commands["connect"].parse_intermixed_args(arguments[1:])
+    else:
+        options = parser.parse_args(arguments)
+    if "handler" not in options:
         parser.print_help(sys.stderr)
         return BAD_USAGE
-    module, function = options.handler
-    return int(getattr(import_module(f"kbvault.cli.{module}"), function)(options))
+    module, _, function = options.handler.rpartition(".")
+    if module == "keeper.cli" and not find_spec("kbvault.keeper"):
+        raise Unavailable("The keeper is installed on nodes only. Run this on the node that holds the vault.")
+    return int(getattr(import_module(f"kbvault.{module}"), function)(options))
 
 
-def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """The parser, and that of each command."""
-    parser = argparse.ArgumentParser(
+def build_parser(*, for_completion: bool = False) -> tuple[Parser, dict[str, Parser]]:
+    """Build the parser, and return it with that of each command."""
+    parser = Parser(
         prog="kb",
         description="A folder of Markdown notes as a memory for agents.",
         epilog=f"example:\n  kb init ~/kb && kb connect claude-code --vault ~/kb\n\n{_EXIT_STATUS}",
@@ -68,79 +65,163 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     )
     parser.add_argument("--version", action="version", version=f"kb {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    add = partial(_add_command, commands)
 
-    def add(name: str, summary: str, example: str, handler: tuple[str, str]) -> argparse.ArgumentParser:
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=summary[0].upper() + summary[1:] + ".",
-            epilog=f"example:\n  {example}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        command.set_defaults(handler=handler)
-        return command
-
-    init = add(
-        "init", "make a vault, or complete a folder", "kb init ~/kb --language fr", ("serving", "init")
-    )
-    init.add_argument("directory", metavar="DIR")
+    init = add("init", "make a vault, or complete a folder", "kb init ~/kb --language fr", "cli.serving.init")
+    _add_folder(init, "directory")
     init.add_argument("--language", choices=("en", "fr"), help="of the folders' names (default: en)")
     _add_json(init)
-    for name, (tool, summary, example) in TOOL_COMMANDS.items():
-        command = add(name, summary, example, ("tools", "run"))
-        _add_tool_arguments(command, tool)
-        _add_vault(command)
-        _add_json(command)
-    tidy = add("tidy", "show or do the upkeep of todos and projects", "kb tidy ~/kb --apply", ("tidy", "run"))
-    tidy.add_argument("directory", nargs="?", metavar="DIR", help="the same as --vault")
+
+    for tool in TOOLS.values():
+        _add_tool(add(tool.command.name, tool.command.summary, tool.command.example, "cli.tools.run"), tool)
+
+    tidy = add("tidy", "show or do the upkeep of todos and projects", "kb tidy ~/kb --apply", "cli.tidy.run")
+    _add_folder(tidy, "directory", nargs="?", help="the same as --vault")
     tidy.add_argument("--apply", action="store_true", help="make the changes; without it, only show the diff")
     _add_vault(tidy)
     _add_json(tidy)
-    _add_vault(add("serve", "serve a vault over MCP on stdio", "kb serve --vault ~/kb", ("serving", "serve")))
+
+    _add_vault(add("serve", "serve a vault over MCP on stdio", "kb serve --vault ~/kb", "cli.serving.serve"))
     service = add(
         "service",
         "hold one index for every `kb serve` on this machine",
         "kb service --vault ~/kb --socket ~/.cache/kb.sock",
-        ("serving", "service"),
+        "cli.serving.service",
     )
-    probe = add("probe", "check that the service reaches its vault", "kb probe --json", ("serving", "probe"))
+    probe = add("probe", "check that the service reaches its vault", "kb probe --json", "cli.serving.probe")
     for command in (service, probe):
         _add_vault(command)
         command.add_argument(
             "--socket", metavar="PATH", help="default: $KB_SOCKET, or the machine's settings"
         )
     _add_json(probe)
-    for name, (_, summary) in DELEGATED.items():
-        commands.add_parser(name, help=summary)
+
+    connect = add(
+        "connect", "register the server with an agent program", _CONNECT_EXAMPLES, "cli.connect.run"
+    )
+    # argparse would refuse an empty list of clients as a wrong choice.
+    _add_connect(connect, CLIENT_NAMES if for_completion else None)
+    _add_keeper(
+        add("keeper", "guard a vault and keep its history, on the node", "kb keeper setup research", "")
+    )
+    _add_meaning(add("meaning", "turn search by meaning on or off, on this computer", "kb meaning on", ""))
     completion = add(
-        "completion", "print shell completion", 'eval "$(kb completion bash)"', ("completion", "run")
+        "completion", "print shell completion", 'eval "$(kb completion bash)"', "cli.parser.complete"
     )
     completion.add_argument("shell", choices=("bash", "zsh", "fish"))
     return parser, dict(commands.choices)
 
 
-def _add_tool_arguments(command: argparse.ArgumentParser, tool: str) -> None:
+def complete(options: argparse.Namespace) -> int:
+    import shtab
+
+    print(shtab.complete(build_parser(for_completion=True)[0], options.shell))
+    return DONE
+
+
+def _add_command(commands: Any, name: str, summary: str, example: str, handler: str) -> Parser:
+    command: Parser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.set_defaults(handler=handler, usage_error=command.error)
+    return command
+
+
+def _add_tool(command: Parser, tool: Tool) -> None:
     command.set_defaults(tool=tool)
-    for argument in TOOLS[tool].arguments:
-        flag, help_text = "--" + argument.name.replace("_", "-"), argument.description or None
-        if argument.name == "query":
-            command.add_argument("query", nargs="+", metavar="QUERY", help="words, a phrase or a question")
-        elif argument.name == "content":
-            command.add_argument("--content", metavar="TEXT", help="default: standard input")
+    for argument in tool.arguments:
+        name, help_text = argument.name, argument.help or None
+        flag = "--" + name.replace("_", "-")
+        if argument.in_shell == "words":
+            command.add_argument(name, nargs="+", metavar=name.upper(), help="words, a phrase or a question")
+        elif argument.in_shell == "stdin":
+            command.add_argument(flag, metavar="TEXT", help="default: standard input")
         elif argument.required:
-            command.add_argument(argument.name, metavar=argument.name.upper(), help=help_text)
+            command.add_argument(name, metavar=name.upper(), help=help_text)
         elif argument.kind is bool:
             command.add_argument(flag, action="store_true", help=help_text)
         else:
             command.add_argument(flag, type=argument.kind, choices=argument.choices or None, help=help_text)
+    _add_vault(command)
+    _add_json(command)
 
 
-def _add_vault(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--vault", metavar="DIR", help="default: $KB_VAULT, or the machine's settings")
-    command.add_argument(
-        "--cache", metavar="DIR", help="for the index (default: $KB_CACHE, or ~/.cache/kbvault)"
+def _add_connect(command: Parser, choices: tuple[str, ...] | None) -> None:
+    add = command.add_argument
+    add(
+        "clients",
+        nargs="*",
+        type=_client_name,
+        choices=choices,
+        metavar="CLIENT",
+        help=", ".join(CLIENT_NAMES),
     )
+    _add_folder(command, "--vault", help="the folder of notes (default: $KB_VAULT, or this machine's vault)")
+    add(
+        "--unattended",
+        action=argparse.BooleanOptionalAction,
+        help="let the agent call the vault's tools without a prompt, or take that back",
+    )
+    add("--remove", action="store_true", help="take the entry out of the named clients")
+    add("--only", action="store_true", help="also take the entry out of every client that is not named")
+    add("--check", action="store_true", help="say what would change, and write nothing")
+    _add_json(command)
 
 
-def _add_json(command: argparse.ArgumentParser) -> None:
+def _add_keeper(parser: Parser) -> None:
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in _KEEPER_COMMANDS.items():
+        last, sample = {"call": ("operation", " status"), "gate": ("person", " alice")}.get(name, ("", ""))
+        command = _add_command(
+            commands, name, summary, f"kb keeper {name} research{sample}", "keeper.cli.run"
+        )
+        command.add_argument("workspace", type=_workspace_name)
+        if last:
+            command.add_argument(last)
+        if name in ("run", "backup"):
+            command.add_argument("--config", help="default: /etc/kbfleet/workspaces/WORKSPACE.json")
+
+
+def _add_meaning(parser: Parser) -> None:
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (summary, example) in _MEANING_COMMANDS.items():
+        command = _add_command(commands, name, summary, f"kb meaning {name} {example}", "cli.meaning.run")
+        if name == "on":
+            command.add_argument(
+                "--model", help="a hub name or a folder (default: the last one, or one for English)"
+            )
+        _add_vault(command)
+        _add_json(command)
+
+
+def _add_vault(command: Parser) -> None:
+    _add_folder(command, "--vault", help="default: $KB_VAULT, or the machine's settings")
+    _add_folder(command, "--cache", help="for the index (default: $KB_CACHE, or ~/.cache/kbvault)")
+
+
+def _add_folder(command: Parser, name: str, **details: Any) -> None:
+    vars(command.add_argument(name, metavar="DIR", **details))["complete"] = "directory"  # read by shtab
+
+
+def _add_json(command: Parser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _client_name(word: str) -> str:
+    if word.lower() in CLIENT_NAMES:
+        return word.lower()
+    from difflib import get_close_matches
+
+    close = get_close_matches(word.lower(), CLIENT_NAMES, n=1)
+    guess = f" (did you mean {close[0]}?)" if close else ""
+    raise argparse.ArgumentTypeError(f"unknown client {word!r}{guess}; choose from {', '.join(CLIENT_NAMES)}")
+
+
+def _workspace_name(name: str) -> str:
+    if not (name.isascii() and name.replace("-", "").isalnum()):
+        raise argparse.ArgumentTypeError(f"{name!r} is not a workspace's name")
+    return name

@@ -5,28 +5,14 @@ import json
 import os
 
 from kbvault import cli
-from kbvault.errors import Unavailable
 from kbvault.store.locations import Locations, load_locations
 
 
 def init(options: argparse.Namespace) -> int:
-    from dataclasses import replace
-
-    from kbvault.store.files import VaultDir
-    from kbvault.store.skeleton import create_skeleton, read_settings
+    from kbvault.store.skeleton import init_vault
 
     path = os.path.abspath(os.path.expanduser(options.directory))
-    try:
-        os.makedirs(path, exist_ok=True)
-        with VaultDir(path) as vault:
-            settings = read_settings(vault)
-            created = create_skeleton(
-                vault, replace(settings, language=options.language or settings.language)
-            )
-    except OSError as error:
-        raise Unavailable(
-            f"Cannot make a vault at {path}: {error.strerror}. Choose another folder."
-        ) from None
+    created = init_vault(path, options.language)
     if options.json:
         print(json.dumps({"vault": path, "created": created}, indent=2))
     elif created:

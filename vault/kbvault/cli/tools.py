@@ -3,10 +3,10 @@
 import argparse
 import json
 import sys
+from typing import Any
 
 from kbvault.cli import BAD_USAGE, DONE, FAILED
 from kbvault.errors import BadRequest
-from kbvault.index.indexer import ENDLESS
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.encoding import decode
 from kbvault.search.indexed_vault import IndexedVault
@@ -14,7 +14,7 @@ from kbvault.store.locations import load_locations
 from kbvault.store.policy import check_size
 from kbvault.text.terminal import safe_lines
 from kbvault.tools.call import Answer, Call
-from kbvault.tools.registry import TOOLS
+from kbvault.tools.registry import Argument, Tool
 from kbvault.tools.run import run_tool
 
 _STATUS = {"done": DONE, "declined": FAILED, "failed": FAILED, "bad request": BAD_USAGE}
@@ -22,17 +22,22 @@ _STATUS = {"done": DONE, "declined": FAILED, "failed": FAILED, "bad request": BA
 
 def run(options: argparse.Namespace) -> int:
     indexed_vault = IndexedVault(load_locations(options.vault, options.cache))
-    arguments = {argument.name: getattr(options, argument.name) for argument in TOOLS[options.tool].arguments}
-    if "query" in arguments:
-        arguments["query"] = " ".join(options.query)
-    if "content" in arguments and options.content is None:
-        arguments["content"] = _standard_input()
+    tool: Tool = options.tool
+    arguments = {
+        argument.name: _given(argument, getattr(options, argument.name)) for argument in tool.arguments
+    }
     try:
-        answer = run_tool(Call(indexed_vault, max_chars=sys.maxsize, waits=ENDLESS), options.tool, arguments)
+        answer = run_tool(Call(indexed_vault, max_chars=sys.maxsize, is_command=True), tool.name, arguments)
     finally:
         indexed_vault.close()
     _show(answer, options)
     return _STATUS[answer.outcome]
+
+
+def _given(argument: Argument, value: Any) -> object:
+    if argument.in_shell == "words":
+        return " ".join(value)
+    return _standard_input() if argument.in_shell == "stdin" and value is None else value
 
 
 def _standard_input() -> str:
@@ -50,9 +55,9 @@ def _show(answer: Answer, options: argparse.Namespace) -> None:
         print(f"kb: {safe_lines(answer.text)}", file=sys.stderr)
     elif options.json:
         return
-    elif options.tool == "read_note":
+    elif options.tool.command.piped_key:
         # The text alone goes down a pipe.
-        content = answer.data["content"]
+        content = answer.data[options.tool.command.piped_key]
         sys.stdout.write(safe_lines(content) if sys.stdout.isatty() else content)
         for notice in answer.data["notices"]:
             print(notice, file=sys.stderr)

@@ -1,14 +1,21 @@
 """Works out every change before any file is saved, so that one bad file changes nothing."""
 
+import os
 import re
+import shutil
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from kbvault.api import CLIENT_NAMES
 from kbvault.clients import blocking, user_files
 from kbvault.clients.base import Client
 from kbvault.clients.document import SettingsFile
 from kbvault.clients.errors import BadInput, ConnectError
 from kbvault.clients.programs import PROGRAMS
+from kbvault.errors import BadRequest
+from kbvault.store.locations import load_locations
 
 
 class ClientEdit(NamedTuple):
@@ -68,3 +75,38 @@ def _require_plain(client: Client, path: str) -> None:
         raise BadInput(f"{path!r} holds a control character, or bytes that are not UTF-8. {advice}")
     if client.variable and re.search(client.variable, path):
         raise BadInput(f"{path}: {client.name} would read the $ as the start of a variable. {advice}")
+
+
+def plan(
+    clients: Sequence[str], vault: str | None, *, remove: bool, only: bool, unattended: bool | None
+) -> list[ClientEdit]:
+    """Work out the edits for the named clients and, with `only`, the removals from all the others."""
+    names = list(dict.fromkeys(clients))
+    changes = []
+    if remove:
+        changes += [plan_remove(name) for name in names]
+    elif names:
+        command, folder = _own_command(), _vault(vault)
+        changes += [plan_connect(name, command, folder, unattended) for name in names]
+    if only:
+        changes += [plan_sweep(name) for name in CLIENT_NAMES if name not in names]
+    return changes
+
+
+def _own_command() -> str:
+    """Links stay unresolved: they are what keeps pointing at `kb` after an upgrade."""
+    for candidate in (sys.argv[0], Path(sys.executable).with_name("kb"), shutil.which("kb")):
+        if candidate and Path(candidate).name == "kb" and os.access(candidate, os.X_OK):
+            return os.path.abspath(candidate)
+    raise ConnectError("cannot find the kb command to give to the clients. Put it on the PATH.")
+
+
+def _vault(option: str | None) -> str:
+    try:
+        config = load_locations(option)
+    except BadRequest as error:
+        raise BadInput(str(error)) from None
+    # An agent VM is set up before its vault is mounted, and a look at a stalled mount would hang.
+    if not config.require_mount and not os.path.isdir(config.vault):
+        raise BadInput(f"{config.vault}: no such folder. Check the path, or make a vault there with kb init.")
+    return config.vault

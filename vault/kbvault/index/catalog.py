@@ -1,13 +1,16 @@
 """Questions to the index other than search: notes, tags and links."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kbvault.index.database import Database
 from kbvault.index.entries import folder_key, place_of
 from kbvault.markdown.resolve import Resolver, link_key
 
 SORT_ORDERS = {"recent": "modified DESC, path", "name": "place, path"}
+_SUMMARIES = (
+    "SELECT path, title, properties, (SELECT group_concat(tag, ' ') FROM tags WHERE file = id) FROM files"
+)
 NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem"
 
 
@@ -20,6 +23,13 @@ class NoteInfo(NamedTuple):
     archived: int
     pinned: str
     problem: str
+
+
+class NoteSummary(NamedTuple):
+    path: str
+    title: str
+    properties: str
+    tags: str | None
 
 
 class Scope(NamedTuple):
@@ -71,6 +81,21 @@ class Catalog:
     def file_ids(self, scope: Scope) -> list[int]:
         condition, values = _within(scope)
         return [row[0] for row in self._database.rows(f"SELECT id FROM files WHERE {condition}", values)]
+
+    def file_id(self, path: str) -> int | None:
+        return cast(int | None, self._database.value("SELECT id FROM files WHERE path = ?", (path,)))
+
+    def unpinned_summaries(self, paths: list[str]) -> list[NoteSummary]:
+        """Describe those of these notes that are not archived, and that set no temperature of their own."""
+        condition = "path IN (SELECT value FROM json_each(?)) AND pinned = '' AND NOT archived"
+        return self._summaries(condition, json.dumps(paths))
+
+    def pinned_hot_summaries(self, limit: int) -> list[NoteSummary]:
+        return self._summaries("pinned != '' AND pinned = 'hot' LIMIT ?", limit)
+
+    def folder_summaries(self, folder: str, limit: int) -> list[NoteSummary]:
+        condition, values = below("place", folder)
+        return self._summaries(f"{condition} AND is_note AND NOT archived LIMIT ?", *values, limit)
 
     def same_place(self, path: str) -> list[str]:
         """The files whose path is this one but for case, Unicode form or the language of its folders."""
@@ -139,8 +164,14 @@ class Catalog:
         """List the notes that have more tags or links than the index holds."""
         return self._column("SELECT path FROM files WHERE is_partial ORDER BY path")
 
+    def is_partly_indexed(self, path: str) -> bool:
+        return bool(self._database.value("SELECT is_partial FROM files WHERE path = ?", (path,)))
+
     def attachments(self, suffix: str) -> list[str]:
         return self._column("SELECT path FROM files WHERE NOT is_note AND path LIKE ?", "%" + suffix)
+
+    def _summaries(self, condition: str, *values: str | int) -> list[NoteSummary]:
+        return [NoteSummary(*row) for row in self._database.rows(f"{_SUMMARIES} WHERE {condition}", values)]
 
     def _column(self, sql: str, *values: str) -> list[str]:
         return [row[0] for row in self._database.rows(sql, values)]

@@ -3,6 +3,8 @@
 import json
 from contextlib import suppress
 
+from inotify_simple import flags
+
 from kbvault.index.database import Database
 from kbvault.store import inotify
 from kbvault.store.files import VaultDir, is_absent, join
@@ -68,7 +70,7 @@ class EventFeed(Feed):
     name = "events"
 
     def __init__(self) -> None:
-        self._inotify = inotify.Inotify()
+        self._inotify = inotify.FolderWatches()
         self._folders: dict[int, str] = {}
         self._has_started = False
         self.is_live = True
@@ -78,11 +80,11 @@ class EventFeed(Feed):
         self._has_started = True
         while events := self._inotify.read():
             for event in events:
-                folder = self._folders.get(event.watch)
-                if event.mask & inotify.OVERFLOW:
+                folder = self._folders.get(event.wd)
+                if event.mask & flags.Q_OVERFLOW:
                     paths[EVERYTHING] = None
-                elif event.mask & inotify.IGNORED:
-                    self._folders.pop(event.watch, None)
+                elif event.mask & flags.IGNORED:
+                    self._folders.pop(event.wd, None)
                 elif folder is not None and event.name:
                     paths[join(folder, event.name)] = None
         return list(paths)

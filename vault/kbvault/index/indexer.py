@@ -20,6 +20,7 @@ from kbvault.limits import CALL_SECONDS, MAX_DEPTH
 from kbvault.paths import names
 from kbvault.paths.layout import SETTINGS_FILE
 from kbvault.store.files import VaultDir
+from kbvault.store.note import Revision
 
 FEW_CHANGES = 50
 _WORTH_COMPACTING = 1000
@@ -67,10 +68,10 @@ class Indexer:
             self._polling.release()
         return self._wait(wanted, waits)
 
-    def update(self, paths: list[str]) -> None:
+    def update(self, paths: list[str], parsed: Revision | None = None) -> None:
         """Index our own changes at once: the journal tells of them only a moment later."""
         with self._open_vault() as vault:
-            self._load(vault, paths)
+            self._load(vault, paths, parsed=parsed)
 
     def rest(self) -> None:
         if self._polling.acquire(blocking=False):
@@ -174,8 +175,14 @@ class Indexer:
             self._is_long_round |= notes_left > FEW_CHANGES
             self._state.notify_all()
 
-    def _load(self, vault: VaultDir, paths: list[str], report: Callable[[int], None] | None = None) -> None:
-        for notes_left in self._loader.load(vault, paths):
+    def _load(
+        self,
+        vault: VaultDir,
+        paths: list[str],
+        report: Callable[[int], None] | None = None,
+        parsed: Revision | None = None,
+    ) -> None:
+        for notes_left in self._loader.load(vault, paths, parsed):
             if self._closed:
                 return
             if report:

@@ -12,11 +12,12 @@ from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import IndexEntry, describe
 from kbvault.index.writer import IndexWriter, Known, Update, known_file
 from kbvault.markdown.content_rules import is_binary
-from kbvault.markdown.encoding import content_hash, decode
+from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.note import parse_note
 from kbvault.paths import names
 from kbvault.store import files
 from kbvault.store.files import VaultDir
+from kbvault.store.note import Revision
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
@@ -55,14 +56,17 @@ class Loader:
         condition, values = below("path", path)
         return bool(self._database.rows(f"SELECT 1 FROM files WHERE {condition} LIMIT 1", values))
 
-    def load(self, vault: VaultDir, paths: list[str]) -> Iterator[int]:
-        """Index these paths as they are now. Yields how many are left after each batch."""
+    def load(self, vault: VaultDir, paths: list[str], parsed: Revision | None = None) -> Iterator[int]:
+        """Index these paths as they are now. Yields how many are left after each batch.
+
+        `parsed` is a note that was just written. It is not parsed again if the file still holds it.
+        """
         waiting = list(dict.fromkeys(paths))[::-1]
         while waiting:
             updates: list[Update] = []
             size, deadline = 0, time.monotonic() + _BATCH_SECONDS
             for _ in range(min(len(waiting), _BATCH_FILES)):
-                if update := self._update(vault, waiting.pop()):
+                if update := self._update(vault, waiting.pop(), parsed):
                     updates.append(update)
                     size += update.entry.size if update.entry and update.entry.passages else 0
                 if size > _BATCH_BYTES or time.monotonic() > deadline:
@@ -70,9 +74,9 @@ class Loader:
             waiting += self.writer.apply(updates)
             yield len(waiting)
 
-    def _update(self, vault: VaultDir, path: str) -> Update | None:
+    def _update(self, vault: VaultDir, path: str, parsed: Revision | None) -> Update | None:
         known = known_file(self._database, path)
-        entry = _read_entry(vault, path, known.version if known else "", self._digests(known))
+        entry = _read_entry(vault, path, known.version if known else "", self._digests(known), parsed)
         return Update(path, known, entry) if entry or known else None
 
     def _digests(self, known: Known | None) -> dict[int, bytes]:
@@ -84,7 +88,7 @@ class Loader:
 
 
 def _read_entry(
-    vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes]
+    vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes], parsed: Revision | None
 ) -> IndexEntry | None:
     if not names.is_note_path(path):
         status = _regular_status(vault, path)
@@ -106,7 +110,8 @@ def _read_entry(
         return entry
     if is_binary(data):
         entry.problem, data = "not text", b""
-    return describe(entry, parse_note(decode(data).text, path), digests)
+    revision = parsed if parsed and (parsed.path, parsed.data) == (path, data) else Revision(path, data)
+    return describe(entry, revision.note, digests)
 
 
 def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> IndexEntry | None:

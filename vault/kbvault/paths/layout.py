@@ -16,6 +16,7 @@ LOCK_FILE = ".kb/lock"
 JOURNAL_FOLDER = ".kb/journal"
 JOURNAL_FILE = ".kb/journal/changes"
 SPOOL_FOLDER = ".kb/spool"
+HOLD_FOLDER = f"{PLATFORM_STATE}/hold"  # what the guard has taken, until it is copied to the quarantine
 FORMAT_VERSION = 1
 TRASH_TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 

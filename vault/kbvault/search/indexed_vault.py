@@ -35,6 +35,8 @@ class IndexedVault:
         self._semantic = Switch(self.database, config.cache)
         # Called after notes were indexed; must not block.
         self.on_indexed: list[Callable[[], None]] = [self._semantic.wake]
+        # When the most used notes were last read, on the monotonic clock, and their paths.
+        self.hot_paths: tuple[float, list[str]] = (float("-inf"), [])
         self._switching = threading.Lock()
         self._real_path = ""
         self._indexer: Indexer | None = None

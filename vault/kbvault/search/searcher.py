@@ -85,3 +85,15 @@ def load_candidates(database: Database, passages: list[int]) -> list[Candidate]:
         )
         for number, heading, level, archived, start, text, name, head, body, *note in rows
     ]
+
+
+def opening_of(database: Database, path: str) -> Candidate | None:
+    """Load the first live passage of a note that has text, as a hit."""
+    passages = database.rows(
+        "SELECT passages.id FROM files CROSS JOIN passages "
+        f"ON passages.id BETWEEN files.id << {PASSAGE_BITS} AND ((files.id + 1) << {PASSAGE_BITS}) - 1 "
+        "WHERE path = ? AND NOT passages.archived LIMIT 3",
+        (path,),
+    )
+    candidates = load_candidates(database, [row[0] for row in passages])
+    return min(candidates, key=lambda candidate: not candidate.text.strip(), default=None)

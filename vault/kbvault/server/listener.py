@@ -6,12 +6,8 @@ import stat
 
 from kbvault.errors import BadRequest, Unavailable
 
-_FIRST_PASSED_DESCRIPTOR = 3
-
 
 def listen(path: str) -> socket.socket:
-    if os.environ.get("LISTEN_PID") == str(os.getpid()):
-        return socket.socket(fileno=_FIRST_PASSED_DESCRIPTOR)  # from a systemd socket unit
     if not path:
         raise BadRequest("No socket given. Pass --socket PATH, or set KB_SOCKET.")
     listener = socket.socket(socket.AF_UNIX)

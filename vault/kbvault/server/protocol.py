@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
+import anyio.to_thread
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
@@ -17,7 +19,6 @@ from kbvault import __version__
 from kbvault.index.indexer import NONE
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.server import wire
-from kbvault.server.workers import Workers
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.registry import INSTRUCTIONS, TOOLS
 from kbvault.tools.run import run_tool
@@ -31,6 +32,9 @@ _SILENT = (
 _UNSURE = " This change may yet be made, whole: read the note before you retry."
 _BROKEN = "The vault server failed on this call, and logged why. Try another way, and tell the operator."
 
+_MAX_THREADS = 32
+
+T = TypeVar("T")
 Send = Callable[[bytes], Awaitable[None]]
 
 
@@ -51,8 +55,26 @@ class ToolRunner:
 
     def __init__(self, indexed_vault: IndexedVault) -> None:
         self.indexed_vault = indexed_vault
-        self.workers = Workers()
+        self._threads = threading.Semaphore(_MAX_THREADS)
         self.is_stopping = False
+
+    async def run(self, function: Callable[[], T], seconds: float) -> T:
+        """Run a function in a thread. Raises `TimeoutError` at the deadline, and never starts it after that.
+
+        A thread that is stuck on a dead mount cannot be stopped. It is left behind, and keeps its place.
+        """
+        deadline = time.monotonic() + seconds
+
+        def job() -> T:
+            if not self._threads.acquire(timeout=max(0, deadline - time.monotonic())):
+                raise TimeoutError
+            try:
+                return function()
+            finally:
+                self._threads.release()
+
+        async with asyncio.timeout(seconds):
+            return await anyio.to_thread.run_sync(job, abandon_on_cancel=True)
 
     async def warm_up(self) -> bool:
         """Start catching up before anyone asks. Whatever fails here fails again, aloud, on the first call."""
@@ -64,7 +86,7 @@ class ToolRunner:
             self.indexed_vault.semantic()
 
         with suppress(Exception):
-            await self.workers.run(prepare, self.indexed_vault.config.call_seconds)
+            await self.run(prepare, self.indexed_vault.config.call_seconds)
             return True
         return False
 
@@ -72,14 +94,14 @@ class ToolRunner:
 class McpConnection:
     def __init__(
         self,
-        host: ToolRunner,
+        runner: ToolRunner,
         session: Session,
         reader: asyncio.StreamReader,
         send: Send,
         *,
         announces_changes: bool = False,
     ) -> None:
-        self._host, self._session, self._reader, self._send = host, session, reader, send
+        self._runner, self._session, self._reader, self._send = runner, session, reader, send
         self._pending = wire.OpenRequests()
         self._all_answered = asyncio.Event()
         self._one_change = asyncio.Lock()  # changes sent together are made in their order
@@ -122,18 +144,18 @@ class McpConnection:
             data = await self._read()
             is_open = bool(data)
             for line in buffer.feed(data or b"\n"):
-                if error := wire.error_for(line):
+                if isinstance(message := wire.read_request(line), bytes):
                     with suppress(ConnectionError):
-                        await self._send(error)
+                        await self._send(message)
                 else:
-                    self._pending.asked(line)
+                    self._pending.asked(message, line)
                     yield line.decode("utf-8-sig")
         # The SDK drops calls under way when its input ends, as it does in `printf ... | kb serve`.
         if self._pending.requests:
             self._all_answered.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    self._all_answered.wait(), self._host.indexed_vault.config.call_seconds + 1
+                    self._all_answered.wait(), self._runner.indexed_vault.config.call_seconds + 1
                 )
 
     async def _read(self) -> bytes:
@@ -150,7 +172,7 @@ class McpConnection:
         return types.ListToolsResult(tools=tool_list())
 
     def _start_warming(self) -> None:
-        self._warming = self._warming or asyncio.create_task(self._host.warm_up())
+        self._warming = self._warming or asyncio.create_task(self._runner.warm_up())
 
     def _meet(self, context: ServerRequestContext[Any]) -> None:
         if client := context.session.client_params:
@@ -160,8 +182,8 @@ class McpConnection:
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         self._meet(context)
-        seconds = self._host.indexed_vault.config.call_seconds
-        call = Call(self._host.indexed_vault, self._session, deadline=time.monotonic() + seconds)
+        seconds = self._runner.indexed_vault.config.call_seconds
+        call = Call(self._runner.indexed_vault, self._session, deadline=time.monotonic() + seconds)
         if params.name in TOOLS and not TOOLS[params.name].read_only:
             async with self._one_change:
                 await self._begin_change(context.request_id)
@@ -172,7 +194,7 @@ class McpConnection:
         return types.CallToolResult(content=content, is_error=answer.is_error)
 
     async def _begin_change(self, request_id: object) -> None:
-        if self._host.is_stopping:
+        if self._runner.is_stopping:
             await asyncio.Event().wait()  # the relay sends it again, to the next service
         self._begun.add(request_id)
         if self._announces_changes:
@@ -181,7 +203,7 @@ class McpConnection:
     async def _run(self, call: Call, params: types.CallToolRequestParams, if_silent: str = "") -> Answer:
         job = partial(run_tool, call, params.name, params.arguments or {})
         try:
-            return await self._host.workers.run(job, call.deadline - time.monotonic())
+            return await self._runner.run(job, call.deadline - time.monotonic())
         except asyncio.CancelledError:
             call.is_cancelled = True  # its thread may be waiting for the lock, and cannot be interrupted
             raise

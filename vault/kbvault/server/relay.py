@@ -74,10 +74,11 @@ class _Relay:
     def _read_client(self) -> bool:
         data = os.read(0, 65536)
         for line in self._from_client.feed(data or b"\n"):
-            if error := wire.error_for(line):
-                wire.write_all(1, error)
+            if isinstance(message := wire.read_request(line), bytes):
+                wire.write_all(1, message)
             else:
-                self._note_opening(self._pending.asked(line))
+                self._pending.asked(message, line)
+                self._note_opening(message)
                 self._to_service += line
         return bool(data)
 

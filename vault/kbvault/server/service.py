@@ -33,7 +33,7 @@ def serve_socket(config: Locations, peer: socket.socket) -> None:
 class _Service:
     def __init__(self, config: Locations) -> None:
         self._config = config
-        self._host = ToolRunner(IndexedVault(config))
+        self._runner = ToolRunner(IndexedVault(config))
         self._connections: dict[McpConnection, Session] = {}
 
     async def run(self, listener: socket.socket) -> None:
@@ -44,7 +44,7 @@ class _Service:
         indexing = asyncio.create_task(self._index_once_mounted())
         await stop.wait()
         indexing.cancel()
-        self._host.is_stopping = True
+        self._runner.is_stopping = True
         server.close()
         await self._finish_changes()
         for session in list(self._connections.values()):
@@ -67,7 +67,7 @@ class _Service:
             return None
         if greeting.get("probe"):
             return Session(is_probe=True)
-        return RecordedSession(self._host.indexed_vault, session_id) if session_id else None
+        return RecordedSession(self._runner.indexed_vault, session_id) if session_id else None
 
     async def _serve(
         self, session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -76,7 +76,7 @@ class _Service:
             writer.write(line)
             await writer.drain()
 
-        connection = McpConnection(self._host, session, reader, send, announces_changes=True)
+        connection = McpConnection(self._runner, session, reader, send, announces_changes=True)
         self._connections[connection] = session
         try:
             await connection.serve()
@@ -84,19 +84,19 @@ class _Service:
             del self._connections[connection]
             session.end()
             with suppress(TimeoutError):
-                await self._host.workers.run(session.finish_writing, self._config.call_seconds)
+                await self._runner.run(session.finish_writing, self._config.call_seconds)
             await self._rest()
 
     async def _index_once_mounted(self) -> None:
         """At boot the vault may not be there yet."""
-        while not await self._host.warm_up():
+        while not await self._runner.warm_up():
             await asyncio.sleep(_RETRY_SECONDS)
         await self._rest()
 
     async def _rest(self) -> None:
         if not self._connections:
             with suppress(TimeoutError):
-                await self._host.workers.run(self._host.indexed_vault.rest, self._config.call_seconds)
+                await self._runner.run(self._runner.indexed_vault.rest, self._config.call_seconds)
 
     async def _finish_changes(self) -> None:
         deadline = time.monotonic() + self._config.call_seconds

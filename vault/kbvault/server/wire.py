@@ -45,8 +45,8 @@ def message_of(line: bytes) -> dict[str, object]:
     return message if isinstance(message, dict) else {}
 
 
-def error_for(line: bytes) -> bytes | None:
-    """Return the answer to a line that is no JSON-RPC message, which the SDK would pass over in silence."""
+def read_request(line: bytes) -> dict[str, object] | bytes:
+    """Return a client's message or, if it is no JSON-RPC, the error to send: the SDK would stay silent."""
     try:
         message = json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError):
@@ -54,7 +54,7 @@ def error_for(line: bytes) -> bytes | None:
         return line_of({"jsonrpc": "2.0", "id": found and json.loads(found[1]), "error": _PARSE_ERROR})
     fields = message if isinstance(message, dict) else {}
     if isinstance(fields.get("method"), str) or "result" in fields or "error" in fields:
-        return None
+        return fields
     request_id = fields["id"] if type(fields.get("id")) in (str, int) else None
     return line_of({"jsonrpc": "2.0", "id": request_id, "error": _INVALID_REQUEST})
 
@@ -98,8 +98,7 @@ class OpenRequests:
     def __init__(self) -> None:
         self.requests: dict[object, bytes] = {}
 
-    def asked(self, line: bytes) -> dict[str, object]:
-        message = message_of(line)
+    def asked(self, message: dict[str, object], line: bytes) -> None:
         method, params = message.get("method"), message.get("params")
         if isinstance(method, str) and type(message.get("id")) in (str, int):
             self.requests[message["id"]] = line
@@ -107,7 +106,6 @@ class OpenRequests:
             # As in the SDK, "7" cancels 7.
             cancelled = str(params.get("requestId"))
             self.requests = {key: line for key, line in self.requests.items() if str(key) != cancelled}
-        return message
 
     def answered(self, line: bytes) -> dict[str, object]:
         message = message_of(line)

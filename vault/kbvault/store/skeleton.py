@@ -1,11 +1,12 @@
 """The folders and files of a new vault."""
 
 import os
+from dataclasses import replace
 
-from kbvault.errors import BadRequest, NotANote
+from kbvault.errors import BadRequest, NotANote, Unavailable
 from kbvault.paths import layout
 from kbvault.store.files import VaultDir, is_absent
-from kbvault.store.settings import VaultSettings
+from kbvault.store.settings import Language, VaultSettings
 
 _MAX_SETTINGS_BYTES = 64 * 1024
 
@@ -53,3 +54,16 @@ def read_settings(vault: VaultDir) -> VaultSettings:
         if is_absent(error):
             return VaultSettings()
         raise
+
+
+def init_vault(path: str, language: Language | None) -> list[str]:
+    """Make a vault in a folder, or complete one. Returns what was created."""
+    try:
+        os.makedirs(path, exist_ok=True)
+        with VaultDir(path) as vault:
+            settings = read_settings(vault)
+            return create_skeleton(vault, replace(settings, language=language or settings.language))
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot make a vault at {path}: {error.strerror}. Choose another folder."
+        ) from None

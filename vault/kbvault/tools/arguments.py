@@ -43,6 +43,8 @@ def checked_arguments(tool: Tool, given: Mapping[str, object]) -> dict[str, obje
             raise BadRequest(f"{tool.name} needs the argument {name!r}.")
         if argument.required or not _is_filler(argument, value):
             checked[name] = _converted(argument, value)
+        else:
+            checked[name] = argument.default or argument.kind()
     return checked
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from kbvault.errors import Declined, Unavailable
 from kbvault.index.database import is_corruption
-from kbvault.index.indexer import NONE, USUAL, Freshness, WaitLimits
+from kbvault.index.indexer import ENDLESS, NONE, USUAL, Freshness
 from kbvault.limits import LOCK_SECONDS, MAX_RESULT_CHARACTERS
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.tools.session import Session
@@ -33,7 +33,7 @@ class Call:
     indexed_vault: IndexedVault
     session: Session = field(default_factory=Session)
     max_chars: int = MAX_RESULT_CHARACTERS  # for the answer's text
-    waits: WaitLimits = USUAL
+    is_command: bool = False  # a shell command has no background to leave work to, so it waits for the index
     deadline: float = float("inf")  # on the monotonic clock; past it, the caller has been told of a failure
     is_cancelled: bool = field(default=False, init=False)  # set from another thread
     freshness: Freshness = field(default=Freshness(True), init=False)
@@ -42,7 +42,8 @@ class Call:
         """Before using the index. If it is behind, the answer will say so."""
         if self.session.is_probe:
             self.indexed_vault.open().close()
-        self.freshness = self.indexed_vault.refresh(NONE if self.session.is_probe else self.waits)
+        waits = NONE if self.session.is_probe else ENDLESS if self.is_command else USUAL
+        self.freshness = self.indexed_vault.refresh(waits)
 
     @property
     def lock_seconds(self) -> float:

@@ -18,7 +18,7 @@ _REFUSAL = "Not deleted"
 _NO_COPY = "The vault's disk is full, so no copy was kept in the trash. Tell the operator to grow it."
 
 
-def delete_note(call: Call, path: str, expected_version: str = "") -> Answer:
+def delete_note(call: Call, path: str, expected_version: str) -> Answer:
     typed = locate.writable_path(call, path)
     with call.optional_index():
         call.refresh()

@@ -4,7 +4,6 @@ from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from kbvault.index.catalog import Scope
-from kbvault.index.indexer import ENDLESS
 from kbvault.paths.names import is_platform_path
 from kbvault.search.query import MAX_QUERY_CHARACTERS, parse_query
 from kbvault.search.searcher import Results, load_candidates, search
@@ -42,7 +41,7 @@ def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
     if embedder is None:
         return []
     database = call.indexed_vault.database
-    vector = embedder.vectors.of_note(database.value("SELECT id FROM files WHERE path = ?", (path,)) or 0)
+    vector = embedder.vectors.of_note(call.indexed_vault.catalog.file_id(path) or 0)
     if vector is None:
         return []
     known = {path, *linked}
@@ -57,14 +56,12 @@ def _ready(call: Call) -> tuple["Embedder | None", str]:
     engine = None if call.session.is_probe else call.indexed_vault.semantic()
     if engine is None:
         return None, ""
-    # A command has no background to leave the work to.
-    is_command = call.waits == ENDLESS
-    if is_command:
+    if call.is_command:
         engine.await_model()
     progress = engine.catch_up(
-        _COMMAND_SECONDS if is_command else _SERVER_SECONDS,
+        _COMMAND_SECONDS if call.is_command else _SERVER_SECONDS,
         is_index_whole=call.freshness.complete,
-        for_all=is_command,
+        for_all=call.is_command,
     )
     return (engine.embedder, "") if progress.is_usable else (None, _why_not(progress))
 

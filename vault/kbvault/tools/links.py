@@ -15,14 +15,14 @@ from kbvault.tools.locate import find_note
 _MAX_FURTHER_NOTES = 200
 
 
-def get_links(call: Call, path: str, depth: int = 1) -> Answer:
+def get_links(call: Call, path: str, depth: int) -> Answer:
     stored, _ = find_note(call, path)
     call.refresh()
     catalog = call.indexed_vault.catalog
     indexed = catalog.note(stored.path)
     if indexed is None or indexed.version != stored.version:
         call.indexed_vault.indexer().update([stored.path])
-    if stored.path in catalog.partly_indexed():
+    if catalog.is_partly_indexed(stored.path):
         links, unresolved = catalog.resolve_all(_targets(stored.decoded.text), stored.path)
     else:
         links, unresolved = catalog.links_from(stored.path)

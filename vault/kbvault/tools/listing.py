@@ -35,9 +35,7 @@ def titled(note: NoteInfo) -> str:
     return note.path + title + (f" [{note.problem}]" if note.problem else "")
 
 
-def list_notes(
-    call: Call, folder: str = "", tag: str = "", sort: str = "recent", limit: int = 30, offset: int = 0
-) -> Answer:
+def list_notes(call: Call, folder: str, tag: str, sort: str, limit: int, offset: int) -> Answer:
     scope = scope_of(call, folder, tag)
     call.refresh()
     with call.indexed_vault.database.transaction():
@@ -71,7 +69,7 @@ def list_notes(
     )
 
 
-def list_tags(call: Call, path: str = "") -> Answer:
+def list_tags(call: Call, path: str) -> Answer:
     folder = "" if names.has_note_suffix(path.strip()) else scope_of(call, path, "").folder
     if folder or not path.strip("/. "):
         call.refresh()

@@ -17,7 +17,7 @@ _OUTLINE_CHARS = 900
 _FRAME_CHARS = 400  # for the lines around the text, beside the path and the outline
 
 
-def read_note(call: Call, path: str, section: str = "", offset: int = 0) -> Answer:
+def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
     stored, linked_heading = find_note(call, path)
     note = stored.note
     if not section and not linked_heading.startswith("^"):

@@ -4,7 +4,7 @@ import time
 from typing import Any, NamedTuple
 
 from kbvault.errors import BadRequest, Declined
-from kbvault.index.catalog import Scope, below
+from kbvault.index.catalog import NoteSummary, Scope
 from kbvault.limits import MAX_RESULT_CHARACTERS
 from kbvault.markdown.encoding import NEWLINE, content_hash
 from kbvault.markdown.note import Note, parse_note
@@ -37,7 +37,7 @@ class Part(NamedTuple):
     weight: int = 1
 
 
-def resume_project(call: Call, project: str, scope: str = "") -> Answer:
+def resume_project(call: Call, project: str, scope: str) -> Answer:
     call.refresh()
     now, scope = time.time(), scope.strip()
     with call.indexed_vault.open() as vault:
@@ -62,12 +62,16 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
             _changes_text(call, changed, written),
             "list_notes",
         ),
-        *(_offered(title, cards, known.unused_profiles) for title, cards in offers.values() if cards),
+        *(
+            _offered(title, summaries, known.unused_profiles)
+            for title, summaries in offers.values()
+            if summaries
+        ),
     ]
     warnings = _warnings(call, path, note, mark, len(changed), now)
-    if todo and (flag := flags.todo_flag(parse_note(todo.decoded.text))):
+    if todo and (flag := flags.todo_flag(todo.note)):
         warnings.append(f"Warning: {todo.path}: {flag}")
-    closing = _closing(scope, any(cards for _, cards in offers.values()))
+    closing = _closing(scope, any(summaries for _, summaries in offers.values()))
     max_chars = (
         min(call.max_chars, MAX_RESULT_CHARACTERS)
         - _FRAME_CHARS
@@ -95,7 +99,7 @@ def resume_project(call: Call, project: str, scope: str = "") -> Answer:
         "operations": shown[1],
         "todos": [line.strip() for line in todos],
         "changed": [other for other, _ in changed[:_MOST_CHANGES]],
-        **{key: [card.path for card in cards] for key, (_, cards) in offers.items()},
+        **{key: [summary.path for summary in summaries] for key, (_, summaries) in offers.items()},
         "warnings": warnings,
         "needs_scope": not scope,
     }
@@ -124,14 +128,10 @@ def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | Non
     """The note of that folder with this name, whatever the case, accents or emoji; or with this title."""
     paths = call.indexed_vault.catalog.same_place(f"{kind}/{name}.md")
     if not paths and (key := label_key(name)):
-        condition, values = below("place", kind)
-        rows = call.indexed_vault.database.rows(
-            f"SELECT path, title, archived FROM files WHERE {condition} AND is_note",
-            values,
-        )
+        notes = call.indexed_vault.catalog.notes(Scope(kind, include_archived=True))
         ranked = [
             (archived, label_key(places.stem(path)) != key, path)
-            for path, title, archived in rows
+            for path, title, archived in ((note.path, note.title, note.archived) for note in notes)
             if key in (label_key(places.stem(path)), label_key(title))
             and (kind == "projects" or not archived)
         ]
@@ -163,7 +163,7 @@ def _text(note: Note, spans: list[Span]) -> str:
 
 def _open_lines(todo: Stored) -> list[str]:
     """Long lines are cut shorter in a long list, so that more of the todos fit."""
-    found = tasks.open_todos(list_items(parse_note(todo.decoded.text, todo.path)))
+    found = tasks.open_todos(list_items(todo.note))
     width = _TODO_WIDTH if len(found) <= _FEW_TODOS else _TODO_WIDTH // 2
     return ["  " * depth + one_line(item.line, width) for depth, item in found]
 
@@ -205,16 +205,21 @@ def _is_free_form(path: str) -> bool:
     return not (names.is_platform_path(path) or places.is_project(path) or places.is_todo(path))
 
 
-def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[recall.NoteSummary]]]:
+def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[NoteSummary]]]:
     hot = [
-        card
-        for card in recall.touching(recall.hot_cards(call.indexed_vault), scope, now)
-        if card.path != path
+        summary
+        for summary in recall.touching(recall.hot_notes(call.indexed_vault), scope, now)
+        if summary.path != path
     ]
-    notes = [card for card in hot if not places.is_profile(card.path) and not places.is_todo(card.path)]
-    profiles, title = [card for card in hot if places.is_profile(card.path)], "Agent profiles for this scope"
+    notes = [
+        summary for summary in hot if not places.is_profile(summary.path) and not places.is_todo(summary.path)
+    ]
+    profiles, title = (
+        [summary for summary in hot if places.is_profile(summary.path)],
+        "Agent profiles for this scope",
+    )
     if scope and not profiles:
-        profiles = recall.touching(recall.profile_cards(call.indexed_vault.database), scope, now)
+        profiles = recall.touching(recall.profiles_of(call.indexed_vault.catalog), scope, now)
         title += " (stable: on request)"
     return {
         "hot_notes": ("Hot notes for this scope", notes[:_MOST_OFFERS]),
@@ -222,16 +227,16 @@ def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[st
     }
 
 
-def _offered(title: str, cards: list[recall.NoteSummary], unused: list[str]) -> Part:
+def _offered(title: str, summaries: list[NoteSummary], unused: list[str]) -> Part:
     lines = [
-        f"- {card.path}"
+        f"- {summary.path}"
         + (
-            f" — {one_line(card.title, 80)}"
-            if label_key(card.title) not in ("", label_key(places.stem(card.path)))
+            f" — {one_line(summary.title, 80)}"
+            if label_key(summary.title) not in ("", label_key(places.stem(summary.path)))
             else ""
         )
-        + (" (unused: a candidate for archiving)" if card.path in unused else "")
-        for card in cards
+        + (" (unused: a candidate for archiving)" if summary.path in unused else "")
+        for summary in summaries
     ]
     return Part(title, "\n".join(lines), "search_notes")
 

@@ -19,20 +19,20 @@ _MAX_OFFERED = 3
 _FRAME_CHARS = 400
 
 
-def search_notes(
-    call: Call, query: str, folder: str = "", tag: str = "", limit: int = 10, include_archived: bool = False
-) -> Answer:
+def search_notes(call: Call, query: str, folder: str, tag: str, limit: int, include_archived: bool) -> Answer:
     scope = scope_of(call, folder, tag, include_archived)
     call.refresh()
-    now, hot = time.time(), recall.hot_cards(call.indexed_vault)
-    results, why_only_keywords = find(call, query, scope, limit, {card.path for card in hot})
+    now, hot = time.time(), recall.hot_notes(call.indexed_vault)
+    results, why_only_keywords = find(call, query, scope, limit, {summary.path for summary in hot})
     fates = recall.lead_to_successors(call.indexed_vault, results, query, scope, limit, now)
     call.session.record("search", query=query, hits=len(results.hits))
     hits = [_describe(call, results, hit, fates) for hit in results.hits]
     notices = _notices(results)
     data = {"hits": hits, "archived": results.archived, "read_as": results.read_as}
     found = {hit.note.path for hit in results.hits}
-    offered = [card.path for card in recall.touching(hot, f"{query} {tag}", now) if card.path not in found]
+    offered = [
+        summary.path for summary in recall.touching(hot, f"{query} {tag}", now) if summary.path not in found
+    ]
     if offered:
         notices.append(f"Hot notes in this domain: {some(offered[:_MAX_OFFERED], 300)}.")
     data["hot"] = offered[:_MAX_OFFERED]

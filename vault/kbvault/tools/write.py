@@ -1,5 +1,7 @@
 """write_note."""
 
+from typing import NamedTuple
+
 from kbvault.errors import BadRequest, Declined
 from kbvault.index.indexer import BRIEF
 from kbvault.markdown import edits
@@ -27,10 +29,10 @@ def write_note(
     call: Call,
     path: str,
     content: str,
-    mode: str = "create",
-    section: str = "",
-    old_text: str = "",
-    expected_version: str = "",
+    mode: str,
+    section: str,
+    old_text: str,
+    expected_version: str,
 ) -> Answer:
     request = WriteRequest(content, mode, section.strip(), old_text, expected_version.strip())
     typed = locate.writable_path(call, path)
@@ -53,7 +55,7 @@ def write_note(
         elif data != stored.data:
             vault.write(path, data, seen=stored.status)
         draft.observe(vault, stored)
-    return _answer(call, draft, stored, request)
+    return _answer(draft, stored, request, _after_write(call, draft, stored, request))
 
 
 def _check_request(request: WriteRequest) -> None:
@@ -186,42 +188,59 @@ def _swap(stored: Revision, request: WriteRequest, section: Section | None) -> S
     return Splice(*found[0], request.content)
 
 
-def _answer(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> Answer:
-    path, note = draft.path, draft.note
+class _Aftermath(NamedTuple):
+    version: str
+    unresolved: list[str]
+    similar: list[str]
+
+
+def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> _Aftermath:
+    """Tell the session and the index of the write, and learn what the writer should hear."""
+    path, catalog = draft.path, call.indexed_vault.catalog
     call.session.record("write", path=path, note_version=draft.revision.version)
     is_whole = _is_whole_replace(request) and not draft.keeps_omitted
     version = call.session.seen.wrote(before, draft.revision, request.expected_version, is_whole=is_whole)
     unresolved: list[str] = []
     similar: list[str] = []
     with call.optional_index():
-        is_current = locate.index_is_current(call)
-        call.indexed_vault.indexer().update([path])
-        targets = _just_written(note, request)
-        unresolved = _unresolved(call, path, targets, is_current)
+        # Before catching up, which would parse the note once more.
+        call.indexed_vault.indexer().update([path], draft.revision)
+        targets = _just_written(draft.note, request)
+        unresolved = _unresolved(call, path, targets, locate.index_is_current(call))
         draft.notices += _lost_on_obsidian(call, path, targets)
-        if path in call.indexed_vault.catalog.partly_indexed():
+        if catalog.is_partly_indexed(path):
             draft.notices.append(
                 "It has more tags or links than the index takes, so a tag filter may miss it. "
                 "Split it into smaller notes."
             )
         if before is None:
-            linked = call.indexed_vault.catalog.links_from(path).resolved
-            similar = [
-                other
-                for other in similar_notes(call.indexed_vault.database, path, note)
-                if other not in linked and not are_companions(path, other)
-            ][:2]
+            linked = catalog.links_from(path).resolved
+            alike = similar_notes(call.indexed_vault.database, path, draft.note)
+            similar = [other for other in alike if other not in linked and not are_companions(path, other)][
+                :2
+            ]
+    return _Aftermath(version, unresolved, similar)
 
+
+def _answer(draft: NoteDraft, before: Stored | None, request: WriteRequest, aftermath: _Aftermath) -> Answer:
+    version, unresolved, similar = aftermath
     done = _DONE[request.mode] if before else "Created"
     if before and request.mode == "replace" and request.section:
         done = "Replaced that section of"
-    lines = [f"{done} {path} (version {version}).", *draft.notices, *_hints(note, unresolved, similar)]
-    facts = {"path": path, "version": version, "created": before is None, "notices": draft.notices}
+    lines = [
+        f"{done} {draft.path} (version {version}).",
+        *draft.notices,
+        *_hints(draft.note, unresolved, similar),
+    ]
+    facts = {"path": draft.path, "version": version, "created": before is None, "notices": draft.notices}
     return Answer("\n".join(lines), {**facts, "unresolved": unresolved, "similar": similar})
 
 
 def _just_written(note: Note, request: WriteRequest) -> list[str]:
-    written = {link.target for link in parse_note(request.content).links}
+    if "[" not in request.content:
+        return []
+    content = note if note.text == request.content else parse_note(request.content)
+    written = {link.target for link in content.links}
     targets = (link.target for link in note.links if link.target in written) if written else ()
     return list(dict.fromkeys(targets))[:_MAX_LINKS_CHECKED]
 

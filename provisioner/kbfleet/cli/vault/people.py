@@ -71,7 +71,8 @@ def sync(
             _show_sync(result, json, syncing.SyncResult(), watch)
             error_console.print(
                 f"{counted(len(local.base), 'note')} in step. Only Markdown notes are synced: "
-                f"your .obsidian/ and {counted(result.attachments, 'attachment')} stay untouched on this computer."
+                f"your .obsidian/ and {counted(result.attachments, 'attachment')} "
+                "stay untouched on this computer."
             )
         if watch:
             _show_rounds(syncing.watch(local, remote, interval), json, result)

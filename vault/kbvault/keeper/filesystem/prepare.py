@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from kbvault.api.keeper.workspace import Workspace
 from kbvault.keeper.filesystem import modes
-from kbvault.keeper.sandbox.guard.quarantine import HOLD_FOLDER
 from kbvault.paths import layout
+from kbvault.paths.layout import HOLD_FOLDER
 from kbvault.store import policy
 from kbvault.store.files import DISK_FULL, VaultDir
 from kbvault.store.skeleton import create_skeleton

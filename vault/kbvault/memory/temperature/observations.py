@@ -8,27 +8,22 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from kbvault.errors import VaultError
 from kbvault.memory.rules.marks import StateMark
 from kbvault.memory.rules.properties import DAY
 from kbvault.memory.temperature.tally import MOST_HOT_NOTES, Tally, remember
 from kbvault.paths import layout
+from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store import spool
 from kbvault.store.files import VaultDir, split
 from kbvault.store.settings import MemorySettings
-
-if TYPE_CHECKING:
-    from kbvault.search.indexed_vault import IndexedVault
 
 FILE = f"{layout.PLATFORM_STATE}/memory.json"
 FORMAT_VERSION = 1
 MOST_MARKS = 1000
 _CACHE_SECONDS = 20.0
 _MOST_SPOOL_FILES = 2000
-_hot: "WeakKeyDictionary[IndexedVault, tuple[float, list[str]]]" = WeakKeyDictionary()
 
 
 @dataclass
@@ -67,9 +62,9 @@ def keep_marks(vault: VaultDir, marks: dict[str, StateMark]) -> None:
                 vault.write(FILE, known.to_json().encode())
 
 
-def hot_paths(indexed_vault: "IndexedVault") -> list[str]:
+def hot_paths(indexed_vault: IndexedVault) -> list[str]:
     """Read again only now and then, so that a search costs NFS nothing more."""
-    read_at, paths = _hot.get(indexed_vault, (-_CACHE_SECONDS, []))
+    read_at, paths = indexed_vault.hot_paths
     if time.monotonic() - read_at >= _CACHE_SECONDS:
         with suppress(OSError, VaultError), indexed_vault.open() as vault:
             if has_keeper(vault):
@@ -77,7 +72,7 @@ def hot_paths(indexed_vault: "IndexedVault") -> list[str]:
             else:
                 settings, now = indexed_vault.settings().memory, time.time()
                 paths = spooled(vault, settings, now - settings.hot_days * DAY).hot(now)[:MOST_HOT_NOTES]
-        _hot[indexed_vault] = time.monotonic(), paths
+        indexed_vault.hot_paths = time.monotonic(), paths
     return paths
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from kbvault.index.catalog import Catalog, Scope, below
-from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.index.catalog import Catalog, NoteSummary, Scope
 from kbvault.index.words import STOP_TERMS, family_of, term_of, words_of
 from kbvault.markdown.resolve import resolve
 from kbvault.memory.rules import places, properties
@@ -15,7 +14,7 @@ from kbvault.memory.temperature.tally import MOST_HOT_NOTES
 from kbvault.paths import names
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.search.ranking import Candidate
-from kbvault.search.searcher import Results, load_candidates, search
+from kbvault.search.searcher import Results, opening_of, search
 from kbvault.text.formatting import one_line
 from kbvault.text.i18n import day_of
 
@@ -23,16 +22,6 @@ _LONGEST_SUCCESSION = 10
 _MOST_PROFILES = 1000
 _MOST_WORDS = 100
 _FEW_HITS = 3
-_CARDS = (
-    "SELECT path, title, properties, (SELECT group_concat(tag, ' ') FROM tags WHERE file = id) FROM files"
-)
-
-
-class NoteSummary(NamedTuple):
-    path: str
-    title: str
-    properties: str
-    tags: str | None
 
 
 class Fate(NamedTuple):
@@ -47,34 +36,29 @@ class Fate(NamedTuple):
         return f"{expired} {successor}".strip()
 
 
-def hot_cards(indexed_vault: IndexedVault) -> list[NoteSummary]:
+def hot_notes(indexed_vault: IndexedVault) -> list[NoteSummary]:
     """The most used first, then those that are only pinned. Bounded, whatever the vault's size."""
     ranks = {path: rank for rank, path in enumerate(observations.hot_paths(indexed_vault))}
-    rows = indexed_vault.database.rows(
-        f"{_CARDS} WHERE path IN (SELECT value FROM json_each(?)) AND pinned = '' AND NOT archived",
-        (json.dumps(list(ranks)),),
-    )
-    rows += indexed_vault.database.rows(
-        f"{_CARDS} WHERE pinned != '' AND pinned = 'hot' LIMIT {MOST_HOT_NOTES}"
-    )
-    cards = (NoteSummary(*row) for row in rows if not names.is_platform_path(row[0]))
-    return sorted(cards, key=lambda card: (ranks.get(card.path, len(ranks)), card.path))
+    catalog = indexed_vault.catalog
+    found = catalog.unpinned_summaries(list(ranks)) + catalog.pinned_hot_summaries(MOST_HOT_NOTES)
+    summaries = (summary for summary in found if not names.is_platform_path(summary.path))
+    return sorted(summaries, key=lambda summary: (ranks.get(summary.path, len(ranks)), summary.path))
 
 
-def profile_cards(database: Database) -> list[NoteSummary]:
-    condition, values = below("place", "agents")
-    rows = database.rows(
-        f"{_CARDS} WHERE {condition} AND is_note AND NOT archived LIMIT {_MOST_PROFILES}", values
-    )
-    return [NoteSummary(*row) for row in rows if places.is_profile(row[0])]
+def profiles_of(catalog: Catalog) -> list[NoteSummary]:
+    return [
+        summary
+        for summary in catalog.folder_summaries("agents", _MOST_PROFILES)
+        if places.is_profile(summary.path)
+    ]
 
 
-def touching(cards: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
+def touching(summaries: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
     """The current notes whose domain the text touches, closest first."""
     wanted = _stems(text)
-    scored = [(len(wanted & _domain(card)), card) for card in cards]
-    fitting = [card for score, card in sorted(scored, key=lambda pair: -pair[0]) if score]
-    return [card for card in fitting if properties.is_current(json.loads(card.properties), now)]
+    scored = [(len(wanted & _domain(summary)), summary) for summary in summaries]
+    fitting = [summary for score, summary in sorted(scored, key=lambda pair: -pair[0]) if score]
+    return [summary for summary in fitting if properties.is_current(json.loads(summary.properties), now)]
 
 
 def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float) -> Fate:
@@ -112,7 +96,7 @@ def lead_to_successors(
         if fate.superseded_by:
             may_add = not scope.folder and not scope.tag
             successor = found.get(fate.superseded_by) or (
-                may_add and _opening(indexed_vault, fate.superseded_by)
+                may_add and opening_of(indexed_vault.database, fate.superseded_by)
             )
             if successor:
                 successor.score = max(successor.score, hit.score)
@@ -124,22 +108,11 @@ def lead_to_successors(
     return fates
 
 
-def _opening(indexed_vault: IndexedVault, path: str) -> Candidate | None:
-    passages = indexed_vault.database.rows(
-        "SELECT passages.id FROM files CROSS JOIN passages "
-        f"ON passages.id BETWEEN files.id << {PASSAGE_BITS} AND ((files.id + 1) << {PASSAGE_BITS}) - 1 "
-        "WHERE path = ? AND NOT passages.archived LIMIT 3",
-        (path,),
-    )
-    candidates = load_candidates(indexed_vault.database, [row[0] for row in passages])
-    return min(candidates, key=lambda candidate: not candidate.text.strip(), default=None)
-
-
 @lru_cache(maxsize=2048)
-def _domain(card: NoteSummary) -> frozenset[str]:
-    said = json.loads(card.properties)
+def _domain(summary: NoteSummary) -> frozenset[str]:
+    said = json.loads(summary.properties)
     declared = [*properties.domains(said), *properties.values(said, "aliases", "description")]
-    return _stems(" ".join([places.stem(card.path), card.title, card.tags or "", *declared]))
+    return _stems(" ".join([places.stem(summary.path), summary.title, summary.tags or "", *declared]))
 
 
 def _stems(text: str) -> frozenset[str]:

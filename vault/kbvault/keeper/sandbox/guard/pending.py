@@ -5,13 +5,14 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from inotify_simple import flags
+
 from kbvault.keeper.sandbox.timings import Timings
-from kbvault.store import inotify
 
 MOST_PATHS = 50_000
 MOST_SNAPSHOT_BYTES = 12 * 1024 * 1024
 _COST_OF_A_SNAPSHOT = 256
-_NAME_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+_NAME_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 
 
 class Snapshot(NamedTuple):
@@ -37,7 +38,7 @@ class PathEvents:
     written: bool = False
     moved_away: bool = False
     link_seen: bool = False
-    listed: bool = False  # this file was met in a new folder, and no event has named it
+    listed_inode: int = 0  # of the file that was met in a new folder, until an event names it
     unrecorded: bool = False  # the path's present state has not been handed to the history
     unseen_writer: bool = False  # that state replaced one of which there is no snapshot
     after_gap: bool = False  # events were lost since the path was last inspected
@@ -56,10 +57,10 @@ class PathEvents:
         return self.unseen_writer or (self.after_gap and self.created)
 
     def note(self, mask: int) -> None:
-        if mask & inotify.CLOSE_WRITE:
+        if mask & flags.CLOSE_WRITE:
             self.closes += 1
             self.sealed, self.writing = True, False
-        elif mask & inotify.MODIFY:
+        elif mask & flags.MODIFY:
             if self.sealed or not self.created:
                 self.unseen_writer |= self.created and self.unrecorded
                 self.created = False
@@ -70,14 +71,14 @@ class PathEvents:
         elif mask & _NAME_EVENTS:
             # Over NFS, a new note's name is first reserved with an empty file.
             is_empty = self.created and not self.written and not (self.snapshot and self.snapshot.content)
-            if self.unrecorded and not is_empty and not mask & inotify.IS_FOLDER:
+            if self.unrecorded and not is_empty and not mask & flags.ISDIR:
                 is_kept = self.set_aside()
                 self.unseen_writer, self.after_gap = not is_kept, self.after_gap and not is_kept
-            self.created = self.writing = bool(mask & inotify.CREATE)
-            self.sealed = self.written = self.listed = False
-            self.unrecorded, self.closes, self.snapshot = not mask & inotify.IS_FOLDER, 0, None
-            self.moved_away |= bool(mask & inotify.MOVED_FROM and mask & inotify.IS_FOLDER)
-        if not mask & (inotify.ATTRIB | inotify.CLOSE_WRITE):
+            self.created = self.writing = bool(mask & flags.CREATE)
+            self.sealed, self.written, self.listed_inode = False, False, 0
+            self.unrecorded, self.closes, self.snapshot = not mask & flags.ISDIR, 0, None
+            self.moved_away |= bool(mask & flags.MOVED_FROM and mask & flags.ISDIR)
+        if not mask & (flags.ATTRIB | flags.CLOSE_WRITE):
             self.serial += 1
 
     def inherit(self, other: "PathEvents") -> None:

@@ -18,12 +18,11 @@ from pathlib import Path
 from kbvault.api.keeper.messages import ItemKind, QuarantinedItem
 from kbvault.errors import Refused
 from kbvault.keeper.filesystem import tree
-from kbvault.paths import layout
+from kbvault.paths.layout import HOLD_FOLDER
 from kbvault.store import state_files
 from kbvault.store.files import DISK_FULL, VaultDir, retry_on_eagain, split
 
 log = logging.getLogger(__name__)
-HOLD_FOLDER = f"{layout.PLATFORM_STATE}/hold"
 MOST_ITEMS = 2000
 LARGEST_ITEM = 32 * 1024 * 1024
 _ITEM_OVERHEAD = 8192  # two files' worth of disk blocks

@@ -9,6 +9,8 @@ import threading
 import time
 from contextlib import suppress
 
+from inotify_simple import Event, flags
+
 from kbvault.errors import NotANote
 from kbvault.keeper.filesystem import tree
 from kbvault.keeper.sandbox.guard.pending import PathEvents, PendingPaths, Snapshot
@@ -21,7 +23,7 @@ from kbvault.store.journal import BEAT_SECONDS, JournalWriter
 
 log = logging.getLogger(__name__)
 MOST_FOLDERS = 25_000
-_READS_PER_TURN = 16
+_READS_PER_TURN = 4  # each takes all that the kernel has queued
 _RETRY_SECONDS = 10.0
 # How new a file must be, when we hear of it, to count as just made.
 _JUST_BORN_SECONDS = 0.5
@@ -34,7 +36,7 @@ class Watcher:
     def __init__(self, vault: VaultDir, pending: PendingPaths) -> None:
         self._vault = vault
         self._pending = pending
-        self._inotify = inotify.Inotify()
+        self._inotify = inotify.FolderWatches()
         self._alarm = os.eventfd(0)
         self._lock = threading.RLock()
         self._folders: dict[int, str] = {}
@@ -156,7 +158,7 @@ class Watcher:
         self._watches, self._watched = {}, PathSet()
         self._watch("")
         self._watch(layout.SPOOL_FOLDER)
-        self._watch(layout.PLATFORM_STATE, inotify.CLOSE_WRITE)
+        self._watch(layout.PLATFORM_STATE, flags.CLOSE_WRITE)
         for _entry in self._vault.walk("", self._watch_if_allowed, MAX_TRASH_DEPTH):
             pass
         for watch in before.keys() - self._folders.keys():
@@ -175,7 +177,7 @@ class Watcher:
             return False
         try:
             with self._vault.folder(path) as folder:
-                watch = self._inotify.watch(folder, mask | inotify.EXCL_UNLINK)
+                watch = self._inotify.watch(folder, mask | flags.EXCL_UNLINK)
         except OSError as error:
             if not is_absent(error):
                 self._go_blind()
@@ -207,14 +209,14 @@ class Watcher:
             except OSError as error:
                 log.warning("cannot write the journal: %s", error)
 
-    def _handle(self, event: inotify.Event, changed: dict[str, None]) -> None:
-        if event.mask & inotify.OVERFLOW:
+    def _handle(self, event: Event, changed: dict[str, None]) -> None:
+        if event.mask & flags.Q_OVERFLOW:
             log.warning("too many changes at once: sweeping the whole vault")
             self._go_blind()
             return
-        if event.mask & inotify.IGNORED:
-            self._forget(event.watch)
-        folder = self._folders.get(event.watch)
+        if event.mask & flags.IGNORED:
+            self._forget(event.wd)
+        folder = self._folders.get(event.wd)
         if folder is None or not event.name:
             return
         path = join(folder, event.name)
@@ -222,25 +224,26 @@ class Watcher:
             self.spool_changed.set()
         if not policy.is_platform(path) or folder == layout.SPOOL_FOLDER or path == layout.LOCK_FILE:
             self._mark(path, event)
-        is_folder = event.mask & inotify.IS_FOLDER
-        if is_folder and event.mask & inotify.MOVED_FROM:
+        is_folder = event.mask & flags.ISDIR
+        if is_folder and event.mask & flags.MOVED_FROM:
             self._unwatch(path)
-        elif is_folder and event.mask & (inotify.CREATE | inotify.MOVED_TO):
-            self._enter(path, made_here=bool(event.mask & inotify.CREATE))
+        elif is_folder and event.mask & (flags.CREATE | flags.MOVED_TO):
+            self._enter(path, made_here=bool(event.mask & flags.CREATE))
         if names.is_visible(path) and (is_folder or names.has_note_suffix(path)):
             changed[path] = None
 
-    def _mark(self, path: str, event: inotify.Event) -> None:
+    def _mark(self, path: str, event: Event) -> None:
         with self._pending.lock:
             path_events = self._pending.mark(path)
-            before = dataclasses.replace(path_events) if event.mask & inotify.MOVED_FROM else None
-            if event.mask & inotify.DELETE and path_events.written:
+            before = dataclasses.replace(path_events) if event.mask & flags.MOVED_FROM else None
+            if event.mask & flags.DELETE and path_events.written:
                 # The name that was written through may have been a second link to some note.
                 self._pending.want_sweep()
-            if event.mask & inotify.CREATE and path_events.listed:
-                path_events.unrecorded = False  # the listing of its new folder showed this same file
+            is_listed = self._is_listed(path, path_events, event)
+            if is_listed:
+                path_events.unrecorded = False
             path_events.note(event.mask)
-            if event.mask & inotify.CREATE:
+            if event.mask & flags.CREATE:
                 path_events.born_after = self._caught_up_at - _JUST_BORN_SECONDS
             if before:
                 self._moving = (event.cookie, path, before)
@@ -249,12 +252,21 @@ class Watcher:
                     for found in self._found:
                         found.unseen_writer = True
                     self._found.clear()
-            elif event.mask & inotify.MOVED_TO and self._moving and self._moving[0] == event.cookie:
+            elif event.mask & flags.MOVED_TO and self._moving and self._moving[0] == event.cookie:
                 self._finish_rename(*self._moving[1:], path, path_events)
-            if self.blind:
+            # A listed file that was renamed here may have replaced one that came before the watch.
+            if self.blind or (is_listed and event.mask & flags.MOVED_TO):
                 path_events.created = False
-        if event.mask & (inotify.MOVED_TO | inotify.CLOSE_WRITE) and not event.mask & inotify.IS_FOLDER:
+        if event.mask & (flags.MOVED_TO | flags.CLOSE_WRITE) and not event.mask & flags.ISDIR:
             self._want_snapshot(path)
+
+    def _is_listed(self, path: str, path_events: PathEvents, event: Event) -> bool:
+        """Check whether the event only tells of the file that the listing of its new folder has shown."""
+        if path_events.listed_inode and event.mask & flags.MOVED_TO:
+            with suppress(OSError):
+                status = self._vault.status(path)
+                return status is not None and status.st_ino == path_events.listed_inode
+        return bool(path_events.listed_inode and event.mask & flags.CREATE)
 
     def _finish_rename(self, source: str, before: PathEvents, path: str, path_events: PathEvents) -> None:
         if not names.is_note_path(source):
@@ -286,8 +298,8 @@ class Watcher:
             born_here = is_new_file and not has_text and self._was_just_born(path)
             with self._pending.lock:
                 path_events = self._pending.mark(path)
-                path_events.note(inotify.CREATE if born_here else inotify.MOVED_TO)
-                path_events.sealed, path_events.listed = status.st_size > 0, True
+                path_events.note(flags.CREATE if born_here else flags.MOVED_TO)
+                path_events.sealed, path_events.listed_inode = status.st_size > 0, status.st_ino
                 path_events.writing, path_events.written = (
                     born_here and not path_events.sealed,
                     born_here and path_events.sealed,
