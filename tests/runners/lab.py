@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kbfleet.demo import lab
 from kbfleet.proxmox.token import TOKEN_VARIABLE
-from tests.runners.molecule import run_scenario
+from tests.runners.molecule import failures_in, report_path, run_scenario
 
 
 def succeeds(*arguments, **environment):
@@ -24,7 +24,9 @@ def require_fresh_start():
 
 def main():
     require_fresh_start()
-    results = []
+    results, reports = [], [report_path(name) for name in ("repair", "default", "vms")]
+    for report in reports:
+        report.unlink(missing_ok=True)
 
     def stage(name, work):
         print(f"\n=== {name}", flush=True)
@@ -38,13 +40,23 @@ def main():
             file = lab.default_fleet_file(lab.status().info)
             for scenario in ("repair", "default"):
                 stage(f"molecule {scenario}", lambda scenario=scenario: run_scenario(scenario, Path(file)))
-            pytest = ("pytest", "-v", "--timeout=900", "--durations=10", "tests/vms")
+            pytest = (
+                "pytest",
+                "-v",
+                "--timeout=900",
+                "--durations=10",
+                f"--junit-xml={report_path('vms')}",
+                "tests/vms",
+            )
             stage("failures and day two", lambda: succeeds(*pytest, KBFLEET_FILE=str(file)))
         passed = all(ok for _, ok, _ in results)
     finally:
         lab.stop(keep_logs=not passed)
     for name, ok, seconds in results:
         print(f"{'passed' if ok else 'FAILED':<8}{name} ({seconds:.0f} s)")
+    # Last, since a CI log may show only its end.
+    for failure in (failure for report in reports for failure in failures_in(report)):
+        print(f"        {failure}")
     sys.exit(not passed)
 
 

@@ -38,3 +38,14 @@ def run_scenario(scenario, fleet_file, *, token=None, output=None):
     return int(counts["tests"]) > 0 and not any(
         int(counts[kind]) for kind in ("failures", "errors", "skipped")
     )
+
+
+def failures_in(report):
+    """Describe each test of a JUnit report that did not pass."""
+    cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+    return [
+        f"{case.get('name')}: {' '.join(outcome.get('message', '').split())[:400]}"
+        for case in cases
+        for outcome in case
+        if outcome.tag in ("failure", "error", "skipped")
+    ]
