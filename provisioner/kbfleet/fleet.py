@@ -77,7 +77,7 @@ class Fleet:
         return self._read().config
 
     def doctor(self) -> tuple[list[Problem], list[str]]:
-        """What would stop an apply, and what is only worth knowing."""
+        """List what would stop an apply, and what is only worth knowing."""
         return diagnose(self._read(), self.connector)
 
     def plan(self, only: str = "", *, deep: bool = False) -> Plan:
@@ -106,11 +106,14 @@ class Fleet:
     def create_workspace(
         self, name: str, *, agents: Collection[str] = (), allow: Collection[str] = (), **settings: Any
     ) -> Report:
-        """`agents` holds names, or settings by name. `settings` are a workspace's keys in the fleet file."""
+        """Add a workspace to the fleet file, and apply that alone.
+
+        `agents` holds names, or settings by name. `settings` are a workspace's keys in the fleet file.
+        """
         return self.carry_out(changes.create_workspace(name, agents, settings), allow=allow)
 
     def remove_workspace(self, name: str, *, allow: Collection[str] = ()) -> Report:
-        """Destroys its VMs and archives its vault."""
+        """Take a workspace out of the fleet file, destroy its VMs and archive its vault."""
         return self.carry_out(changes.remove_workspace(name), allow=allow)
 
     def move_workspace(
@@ -177,14 +180,17 @@ class Fleet:
             ) from error
 
     def preview(self, change: Change) -> Plan:
-        """The plan for one of `kbfleet.changes`. It writes nothing."""
+        """Plan one of `kbfleet.changes`. It writes nothing."""
         with self.connector.connect(self.config) as connections:
             return pipeline.preview(self._file, connections, change)
 
     def carry_out(
         self, change: Change, *, allow: Collection[str] = (), reviewed: Plan | None = None
     ) -> Report:
-        """With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan."""
+        """Carry out one of `kbfleet.changes`.
+
+        With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan.
+        """
         with self.connector.connect(self.config) as connections:
             return pipeline.carry_out(self._file, connections, change, allow, reviewed, self.progress)
 
@@ -202,7 +208,7 @@ class Fleet:
         return kept
 
     def state(self) -> State:
-        """What the nodes remember: placement, addresses, archives."""
+        """Read what the nodes remember: placement, addresses, archives."""
         return reach_nodes(self.config, self._machines()).state
 
     def agent_key(self, agent: str) -> AgentKey:
@@ -213,7 +219,7 @@ class Fleet:
             return find_agent(agent, {*declared, *self.state().agents()})
 
     def host_of(self, workspace: str) -> Shell:
-        """Root on the node that holds a vault."""
+        """Open a root shell on the node that holds a vault."""
         state = self.state()
         if workspace not in state.workspaces:
             advice = (
@@ -225,7 +231,7 @@ class Fleet:
         return self._machines().node(state.node_of(workspace)).shell
 
     def guest(self, agent: str) -> "closing[Guest]":
-        """An agent's VM, as a context manager."""
+        """Connect to an agent's VM. Use the result as a context manager."""
         state = self.state()
         return closing(guest_of(self._machines(), state, find_agent(agent, state.agents())))
 

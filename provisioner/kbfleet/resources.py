@@ -29,7 +29,7 @@ def render(template: str, /, **values: object) -> str:
 
 
 def cache_folder(name: str) -> Path:
-    """A private folder for what can always be made again."""
+    """Make a private folder for what can always be made again."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kbfleet" / name
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder

@@ -1,6 +1,7 @@
 """Rules on the source that no linter checks."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -27,3 +28,21 @@ def test_no_group_is_repeated_possessively():
     ]
     assert len(sources) > 100
     assert found == []
+
+
+def sources():
+    return [path for part in ("provisioner", "vault") for path in (ROOT / part).rglob("*.py")]
+
+
+def test_a_class_name_means_one_thing():
+    names = Counter(
+        name for path in sources() for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text())
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_sql_stays_in_the_index_and_in_search():
+    with_sql = {
+        path for path in sources() if re.search(r"\bSELECT |\.(rows|execute)\(f?\"", path.read_text())
+    }
+    assert {path.relative_to(ROOT).parts[2] for path in with_sql} == {"index", "search"}

@@ -35,7 +35,7 @@ def test_workspaces_go_where_there_is_room_with_a_template_on_each_node(three):
         ("studio-template", "b"),
     ]
     assert (list(three.nodes["a"].mounted), list(three.nodes["b"].mounted)) == (["labo"], ["atelier"])
-    with pytest.raises(PreflightError, match="needs 4G more of memory on c"):
+    with pytest.raises(PreflightError, match="Not enough memory on node c: 4G needed"):
         three.fleet().create_workspace("big", agents=["x", "y"], node="c")
 
 

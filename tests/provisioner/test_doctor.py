@@ -28,9 +28,9 @@ def test_all_problems_come_together(bare):
         "clashes with 10.77.1.9/24 on vmbr1",
         "in use by fleet other",
         "has no zfs:tank",
-        "needs 192G more of memory on pve",
-        "needs 2700G more of storage local-lvm",
-        "more of space for vaults (loop)",
+        "Not enough memory on node pve: 192G needed",
+        "Not enough space in storage local-lvm on node pve: 2700G needed",
+        "Not enough space for vaults (loop)",
     ):
         assert words in found
     with pytest.raises(PreflightError):

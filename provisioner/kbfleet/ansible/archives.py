@@ -21,7 +21,7 @@ KEPT_ARCHIVES = 8
 
 
 def packed(cache: str, name: str, fill: Callable[[Path], None]) -> Path:
-    """A cached archive of the folder that `fill` makes."""
+    """Return a cached archive of the folder that `fill` makes."""
     folder = cache_folder(cache)
     archive = folder / f"{name}.tar.gz"
     with open(folder / "lock", "w") as lock:

@@ -45,7 +45,7 @@ def agent_member(config: FleetConfig, state: State, key: AgentKey) -> Member:
 
 
 def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
-    """The nodes that hold a vault, and the agents of the file that have booted."""
+    """Return the nodes that hold a vault, and the agents of the file that have booted."""
     booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
     nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
     return build_inventory(config, nodes, {key: agent_member(config, state, key) for key in booted})

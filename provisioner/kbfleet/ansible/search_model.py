@@ -17,7 +17,10 @@ from kbvault.errors import VaultError
 
 
 def release_of(model: str, python: str) -> str:
-    """Known without fetching anything. A hub name stands for what was first fetched under it."""
+    """Name the release of a model without fetching it.
+
+    A hub name stands for what was first fetched under it.
+    """
     source = digest_folder(Path(model)) if is_folder_name(model) else model
     return f"{digest_of(source, digest_folder(RUNTIME))}-py{python}"
 

@@ -23,7 +23,7 @@ def node_variables(config: FleetConfig) -> dict[str, Any]:
 
 
 def template_variables(config: FleetConfig) -> dict[str, Any]:
-    """Nothing of any one agent: neither `defaults.vars` nor its own, where its secrets are."""
+    """Return the template's variables. They hold nothing of any agent, whose `vars` may be secret."""
     return {
         **config.template.vars,
         "kb_mcp_clients_names": list(config.defaults.clients),
@@ -74,7 +74,7 @@ class Digests:
         self._agents = {key: self._particular(key.workspace, key.name) for key in config.agent_keys}
 
     def roles(self, key: AgentKey) -> str:
-        """What is particular to one agent."""
+        """Return the digest of what is particular to one agent."""
         return self._agents[key]
 
     def _particular(self, workspace: str, name: str) -> str:

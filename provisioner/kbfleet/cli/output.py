@@ -73,7 +73,10 @@ def show_plan(console: Console, plan: "Plan") -> None:
 
 @contextmanager
 def live_progress(console: Console, *, with_plan: bool) -> Iterator["Progress"]:
-    """A line for each step that ends. A terminal also shows those under way; a log gets their phases."""
+    """Print a line for each step that ends.
+
+    A terminal also shows those under way; a log gets their phases.
+    """
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     lines: dict[str, TaskID] = {}
     phases: dict[str, str] = {}

@@ -17,7 +17,7 @@ _HOST_NAME = re.compile(r"(?=.{1,253}$)(?![0-9.]+$)\w[\w-]{0,62}(\.\w[\w-]{0,62}
 
 
 def check_host(text: str) -> str:
-    """A host name or an IP address, and nothing that an ssh_config would act on."""
+    """Accept a host name or an IP address, and nothing that an ssh_config would act on."""
     try:
         address = str(ip_address(text.removeprefix("[").removesuffix("]")))
     except ValueError:
@@ -28,7 +28,7 @@ def check_host(text: str) -> str:
 
 
 def check_api_url(text: str) -> str:
-    """https://HOST:PORT, from that, from a bare host, or from what a browser's address bar shows."""
+    """Return https://HOST:PORT, given that, a bare host, or what a browser's address bar shows."""
     parts = _split_url(text if "://" in text else f"https://{text}")
     if parts.scheme != "https":
         raise ValueError("The token must not travel in the clear. Write https://HOST:8006.")
@@ -47,7 +47,7 @@ def port_advice(url: str) -> str:
 
 
 def check_image_url(text: str) -> str:
-    """Plain HTTP will do, since the checksum vouches for the image."""
+    """Check the image's URL. Plain HTTP will do, since the checksum vouches for the image."""
     parts = _split_url(text)
     if parts.scheme not in ("http", "https"):
         raise ValueError("The node downloads the image, so write a URL that starts with https:// or http://.")

@@ -37,7 +37,7 @@ class FleetDocument:
         return keys in self._lines
 
     def line_of(self, keys: Keys) -> int:
-        """The line of that value, or of the nearest one above it that exists."""
+        """Return the line of that value, or of the nearest one above it that exists."""
         while keys not in self._lines:
             keys = keys[:-1]
         return self._lines[keys]
@@ -46,7 +46,7 @@ class FleetDocument:
         return FileProblem(self.line_of(keys), message, keys)
 
     def walk(self) -> Iterator[tuple[Keys, Any]]:
-        """Every value below the top, with its place."""
+        """Yield every value below the top, with its place."""
         return _walk(self.data, ())
 
     def _read(self, node: YamlNode, keys: Keys) -> Any:
@@ -89,7 +89,7 @@ class FleetDocument:
 
 
 def mapping_at(data: Any, keys: Keys) -> dict[str, Any]:
-    """The mapping at that place, or an empty one."""
+    """Return the mapping at that place, or an empty one."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
@@ -103,7 +103,7 @@ def _walk(data: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
 
 
 def as_mapping(node: YamlNode, keys: Keys) -> YamlMapping | None:
-    """The node as a mapping. Where only names matter, `[alice, bob]` stands for one."""
+    """Return the node as a mapping. Where only names matter, `[alice, bob]` stands for one."""
     if isinstance(node, YamlMapping):
         return node
     if not (isinstance(node, YamlList) and takes_list_of_names(keys)):
@@ -129,12 +129,15 @@ def takes_list_of_names(keys: Keys) -> bool:
 
 
 def is_name_setting(keys: Keys) -> bool:
-    """There `null` is a name: an old name that went unread would turn a rename into a removal."""
+    """Check whether a setting holds a name.
+
+    There `null` is a name: an old name that went unread would turn a rename into a removal.
+    """
     return keys == ("name",) or (len(keys) == 3 and keys[::2] == ("workspaces", "renamed_from"))
 
 
 def in_vars(keys: Keys) -> bool:
-    """Whether that is a role's variable, or a part of one."""
+    """Check whether that is a role's variable, or a part of one."""
     match keys:
         case ("defaults" | "template", "vars", _, *_) | ("workspaces", _, "agents", _, "vars", _, *_):
             return True
@@ -142,7 +145,7 @@ def in_vars(keys: Keys) -> bool:
 
 
 def typed(text: str) -> Any:
-    """What YAML 1.1 makes of a plain scalar, as far as JSON can carry it: a date stays text."""
+    """Return what YAML 1.1 makes of a plain scalar, as far as JSON can carry it: a date stays text."""
     if len(text) > _MAX_NUMBER_LENGTH or _TEXT_TO_ANSIBLE.fullmatch(text):
         return text
     reader = YAML(typ="safe", pure=True)

@@ -21,7 +21,7 @@ __all__ = ["add_agent", "add_workspace", "remove_agent", "remove_workspace", "se
 
 
 def add_workspace(text: str, name: str, settings: Mapping[str, Any]) -> str:
-    """`settings` may hold `agents`: a list of names, or settings by name."""
+    """Add a workspace. `settings` may hold `agents`: a list of names, or settings by name."""
     return _add(text, _open(text), ("workspaces", name), settings, "workspace")
 
 

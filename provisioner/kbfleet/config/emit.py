@@ -14,7 +14,7 @@ _KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 
 def simple(value: Any) -> Any:
-    """`value` made of dicts, lists and scalars alone. A path or an address becomes its text."""
+    """Convert a value to dicts, lists and scalars alone. A path or an address becomes its text."""
     if isinstance(value, Mapping):
         return {str(key): simple(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -23,7 +23,7 @@ def simple(value: Any) -> Any:
 
 
 def inline(value: Any) -> str:
-    """On one line, and safe between brackets too."""
+    """Write a value on one line, in a form that is safe between brackets too."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -39,7 +39,7 @@ def inline(value: Any) -> str:
 
 
 def block(settings: dict[str, Any], indent: str, step: str) -> str:
-    """One line for each key, each beginning with its line break."""
+    """Write one line for each key, each beginning with its line break."""
     lines = []
     for key, value in settings.items():
         if isinstance(value, dict) and value:

@@ -20,7 +20,7 @@ _LINE_END = re.compile(r"\r{0,2}\n|\r")
 
 
 def read_fleet_text(path: Path) -> str:
-    """The file's text, with LF line endings and no byte-order mark."""
+    """Read the file's text, with LF line endings and no byte-order mark."""
     saved, _ = _read(path)
     return plain_text(saved)
 

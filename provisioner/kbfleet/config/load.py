@@ -19,8 +19,9 @@ __all__ = ["parse_fleet", "read_fleet_text"]
 
 
 def parse_fleet(text: str, path: Path) -> FleetConfig:
-    """`path` names the file in messages, and its folder is where relative paths start.
+    """Parse and check a fleet file.
 
+    `path` names the file in messages, and its folder is where relative paths start.
     Raises FleetFileError, with every problem.
     """
     check_size(len(text), path)

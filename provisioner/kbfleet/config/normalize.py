@@ -48,7 +48,10 @@ def check_characters(text: str) -> None:
 
 
 def normalize(text: str) -> str:
-    """Every line stays in its place, and can grow only at its start."""
+    """Normalize the spacing and browser URLs of a fleet file.
+
+    Every line stays in its place, and can grow only at its start.
+    """
     return _BROWSER_URL.sub(lambda url: url[1] + url[2].replace(":", "_"), _normalize_spacing(text))
 
 
@@ -78,7 +81,7 @@ def _normalize_spacing(text: str) -> str:
 
 
 def explain_syntax(error: MarkedYAMLError, text: str) -> list[FileProblem]:
-    """The parser's complaint in other words. It never quotes the file, which may hold a secret."""
+    """Put the parser's complaint in other words. It never quotes the file, which may hold a secret."""
     lines = text.split("\n")
     problem = error.problem or ""
     opened_earlier = any(sign in problem for sign in ("expected ':'", "expected ',' or", "end of stream"))

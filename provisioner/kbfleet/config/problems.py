@@ -37,7 +37,7 @@ def shortened(text: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """A value as a message shows it."""
+    """Quote a value as a message shows it."""
     return repr(shortened(str(value)))
 
 

@@ -318,7 +318,7 @@ class FleetConfig(ConfigModel):
         ]
 
     def agent(self, workspace: str, name: str) -> AgentConfig:
-        """An agent's settings, with the defaults filled in."""
+        """Return an agent's settings, with the defaults filled in."""
         own = self.workspaces[workspace].agents[name]
         given = {key: getattr(own, key) for key in own.model_fields_set}
         return self.defaults.model_copy(update={**given, "vars": self.defaults.vars | own.vars})

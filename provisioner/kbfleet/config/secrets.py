@@ -21,7 +21,7 @@ _URL_ADVICE = "A password does not belong in this file. Take it out of the URL."
 
 
 def hide_secrets(text: str) -> tuple[str, list[FileProblem]]:
-    """The text without the secrets that their shape gives away, in comments too, and where they were."""
+    """Hide the secrets that their shape gives away, in comments too. Returns the text, and their lines."""
     lines, problems = text.split("\n"), []
     for pattern, advice in ((_TOKEN, TOKEN_ADVICE), (_PRIVATE_KEY, _PRIVATE_KEY_ADVICE)):
         for index, line in enumerate(lines):
@@ -32,7 +32,7 @@ def hide_secrets(text: str) -> tuple[str, list[FileProblem]]:
 
 
 def secret_values(document: FleetDocument) -> Iterator[FileProblem]:
-    """Values that are secrets where they stand, though they would be fair in prose or as a variable."""
+    """Find values that are secrets where they stand, though they would be fair in prose or as a variable."""
     for keys, value in document.walk():
         if in_vars(keys) or keys[-1] == "description":
             continue

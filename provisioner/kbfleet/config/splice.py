@@ -12,7 +12,10 @@ _STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?>(?:[ \t]*(?:#.*)?\n)*)([ \t]+)",
 
 
 def written_entries(root: YamlNode, keys: tuple[str, ...]) -> list[tuple[YamlMapping, YamlPair]]:
-    """The entries on the way to `keys`, as far as they are written out: not behind an alias or a merge."""
+    """List the entries on the way to `keys`, as far as they are written out.
+
+    Not behind an alias or a merge.
+    """
     found = []
     node = root
     for depth, key in enumerate(keys):

@@ -65,7 +65,7 @@ class YamlMapping(YamlNode):
 
 
 def parse_tree(text: str) -> YamlNode:
-    """Raises Unreadable."""
+    """Parse YAML into a tree. Raises Unreadable."""
     if text.count("\n") > MAX_LINES:
         raise Unreadable(
             FileProblem(MAX_LINES + 1, f"The file passes the limit of {MAX_LINES:,} lines. Shorten it.")

@@ -37,7 +37,7 @@ _BACKING_PATTERN = r"^(loop|lvm-thin:{0}/{0}|zfs:{0}(/{0})*)$".format(r"[A-Za-z0
 
 
 def text_of(value: object) -> str:
-    """A single value's text, without the spaces and typographic quotes that pasting brings."""
+    """Return a single value's text, without the spaces and typographic quotes that pasting brings."""
     if isinstance(value, dict | list | tuple):
         raise ValueError("This takes a single value.")
     if value is None:
@@ -46,7 +46,7 @@ def text_of(value: object) -> str:
 
 
 def parse_size(value: object) -> int:
-    """Bytes, rounded up to a whole MiB. Units are binary however they are spelt, as in Proxmox."""
+    """Parse a size into bytes, rounded up to a whole MiB. Units are always binary, as in Proxmox."""
     text = text_of(value)
     if re.fullmatch(r"[0-9]{1,20}([.,][0-9]{1,3})?", text):
         raise ValueError(f"{text} has no unit. Write {text}M for mebibytes or {text}G for gibibytes.")
@@ -89,13 +89,13 @@ def check_name(name: str) -> str:
 
 
 def nearest_name(text: str) -> str:
-    """The valid name that looks most like `text`, or nothing."""
+    """Return the valid name that looks most like `text`, or nothing."""
     letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return re.sub(r"[^a-z0-9]+", "-", letters.casefold())[:30].strip("-")
 
 
 def check_public_key(line: str) -> str:
-    """The key's type and body, with no comment."""
+    """Check an SSH public key, and return its type and body with no comment."""
     kind, body, *rest = [*line.split(), "", ""]
     if any(word.startswith("AAAA") for word in rest) and body.startswith("AAAA"):
         raise ValueError("This holds two keys. Give each a name and a line of its own.")
@@ -154,7 +154,7 @@ def check_port_range(value: object) -> str:
 
 
 def check_line(text: str) -> str:
-    """Text that will be one line of a configuration file."""
+    """Check text that will be one line of a configuration file."""
     if not text or not text.isprintable() or len(text) > 1000:
         raise ValueError("This takes one line of at most 1,000 characters.")
     return text
@@ -183,7 +183,7 @@ def check_variable(name: str) -> str:
 
 
 def local_path(value: object, folder: Path) -> Path:
-    """An absolute path on this computer. A relative one starts from `folder`."""
+    """Resolve a path on this computer. A relative one starts from `folder`."""
     text = text_of(value)
     if not text or re.search(r"[\0-\x1f]", text) or len(text) > 1000:
         raise ValueError("This is not a path. Give one line of at most 1,000 characters.")
@@ -206,7 +206,7 @@ def _check_role(folder: Path) -> Path:
 
 
 def check_model(name: str, info: ValidationInfo) -> str:
-    """A hub name as it is, and a folder as its absolute path."""
+    """Return a hub name as it is, and a folder as its absolute path."""
     if not is_folder_name(name):
         if problem := name_problem(name):
             raise ValueError(problem)
@@ -220,7 +220,7 @@ def check_model(name: str, info: ValidationInfo) -> str:
 
 
 def one_of(choices: Sequence[str]) -> BeforeValidator:
-    """Takes any letter case, and _ or a space for a hyphen."""
+    """Make a validator of choices. It takes any letter case, and _ or a space for a hyphen."""
 
     def choose(value: object) -> str:
         word = re.sub(r"[\s_]+", "-", unicodedata.normalize("NFKC", text_of(value)).lower())
@@ -232,12 +232,12 @@ def one_of(choices: Sequence[str]) -> BeforeValidator:
 
 
 def as_list(value: object) -> object:
-    """One value stands for a list of one."""
+    """Read one value as a list of one."""
     return [value] if isinstance(value, str | dict) else value
 
 
 def as_words(value: object) -> object:
-    """`a, b` stands for `[a, b]`."""
+    """Read `a, b` as `[a, b]`."""
     return [word for word in re.split(r"[,;]", value) if word.strip()] if isinstance(value, str) else value
 
 

@@ -42,7 +42,7 @@ def start(version: str = "9", say: Callable[[str], None] = print, *, stock: bool
 
 
 def stop(*, keep_logs: bool = False) -> bool:
-    """Returns whether the lab was running."""
+    """Stop the lab, and return whether it was running."""
     with _as_kbfleet_errors():
         return lifecycle.down(keep_logs=keep_logs)
 

@@ -13,7 +13,10 @@ from kbvault.api.keeper.workspace import Agent, BackupSchedule, Person, Workspac
 
 
 def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:
-    """Empty with nobody to admit: a line that names no client would admit the world."""
+    """Render a workspace's exports file.
+
+    Empty with nobody to admit: a line that names no client would admit the world.
+    """
     agents = [agent for name, agent in sorted(record.agents.items()) if name in admitted]
     fsid = uuid.uuid5(uuid.NAMESPACE_URL, f"kbfleet:{fleet}/{record.volume}")
     values = {"fleet": fleet, "path": vault_path(workspace), "gid": record.gid, "fsid": fsid}
@@ -21,7 +24,7 @@ def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: 
 
 
 def clients_in(text: str) -> dict[str, frozenset[str]]:
-    """The options of each client in an exports file."""
+    """Return the options of each client in an exports file."""
     return {client: frozenset(options.split(",")) for client, options in re.findall(r"(\S+)\((.*?)\)", text)}
 
 
@@ -31,7 +34,7 @@ def without_client(text: str, address: str) -> str:
 
 
 def keeper_caps(declared: WorkspaceConfig) -> tuple[int, int]:
-    """Of the history and of the quarantine."""
+    """Return the caps of the history and of the quarantine."""
     size = declared.vault_size
     return declared.history_size or 2 * size, declared.quarantine_size or size // 4
 

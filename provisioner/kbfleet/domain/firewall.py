@@ -88,7 +88,7 @@ def rule(direction: str, action: str, **fields: str) -> Rule:
 
 
 def nfs_rule(subnet: str) -> Rule:
-    """For the node, whose input is dropped by default once the datacenter firewall is on."""
+    """Make the rule that accepts NFS on a node, whose input is dropped by default once the firewall is on."""
     return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(NFS_PORT))
 
 
@@ -108,7 +108,7 @@ def stray_nfs_drops(rules: Sequence[Rule], subnet: str, *, closed: bool) -> list
 
 
 def guest_rules(network_context: NetworkContext, egress: Egress) -> tuple[Rule, ...]:
-    """First match wins, and what matches nothing is dropped."""
+    """Make a VM's firewall rules. First match wins, and what matches nothing is dropped."""
     entries = [egress] if isinstance(egress, str) else list(egress)
     listed = [entry for entry in entries if isinstance(entry, Destination)]
     rules = [

@@ -21,7 +21,7 @@ class Mark:
         return f"kbfleet/1 fleet={self.fleet} vmid={self.vmid} template={self.template}{agent}"
 
     def written_into(self, description: str) -> str:
-        """The description with this mark, and with whatever else an operator wrote there."""
+        """Return the description with this mark, and with whatever else an operator wrote there."""
         return _MARK.sub(str(self), description) if _MARK.search(description) else str(self)
 
 

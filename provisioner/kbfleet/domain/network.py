@@ -14,7 +14,7 @@ PROBE_ADDRESSES = 9  # one for each forged frame, and one for a connection
 
 
 def sdn_name(config: FleetConfig) -> str:
-    """Of both the zone and the vnet. Proxmox allows eight characters."""
+    """Name the SDN zone and the vnet, which share a name. Proxmox allows eight characters."""
     return "kb" + digest_of(config.name)[:6]
 
 
@@ -31,7 +31,7 @@ def gateway(config: FleetConfig) -> str:
 
 
 def nfs_address(config: FleetConfig, facts: NodeFacts) -> str:
-    """The node's address on the agents' network; empty if it has none on the bridge that was named."""
+    """Return the node's address on the agents' network; empty if it has none on the bridge that was named."""
     if not config.network.bridge:
         return gateway(config)
     own = (

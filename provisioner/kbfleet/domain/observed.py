@@ -57,7 +57,7 @@ class Vm:
         return sorted(name for name in self.config if name[:3] == "net" and name[3:].isdigit())
 
     def filters_address(self, address: str) -> bool:
-        """Whether the firewall holds its untagged frames to this source address."""
+        """Check whether the firewall holds its untagged frames to this source address."""
         return is_on(self.nic.get("firewall")) and self.firewall.filters_address(address)
 
     def stops_spoofing(self, address: str) -> bool:
@@ -165,7 +165,10 @@ class Observed:
         ]
 
     def vm_of(self, state: State, key: AgentKey) -> Vm | None:
-        """An agent's VM: the one marked with its name, or the recorded one while a rename is under way."""
+        """Find an agent's VM.
+
+        The one marked with its name, or the recorded one while a rename is under way.
+        """
         recorded = state.agent(key).vmid
         candidates = [
             vm

@@ -29,7 +29,7 @@ ENABLE_FIREWALL = Grant("firewall", "/", ("Sys.Modify",), propagate=False)
 
 
 def standing_grants(version: int, pool: str, storage: str, image_storage: str) -> list[Grant]:
-    """What every apply relies on. `version` is Proxmox's major version."""
+    """List the grants that every apply relies on. `version` is Proxmox's major version."""
     guest_agent = ("VM.Monitor",) if version < 9 else ("VM.GuestAgent.FileRead", "VM.GuestAgent.FileWrite")
     on_storage = ("Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Audit")
     return [
@@ -42,7 +42,7 @@ def standing_grants(version: int, pool: str, storage: str, image_storage: str) -
 
 
 def pveum_commands(version: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
-    """Commands for root on a node. The last prints the token. `version` is 8, "8.4" or 9."""
+    """List the commands for root on a node. The last prints the token. `version` is 8, "8.4" or 9."""
     major = _major(version)
     prefix = f"kbfleet-{pool.replace('/', '--')}"[
         :60
@@ -82,7 +82,7 @@ def _major(version: int | str) -> int:
 
 
 def missing_privileges(permissions: Mapping[str, Mapping[str, int]], grant: Grant) -> list[str]:
-    """What `grant` holds and the answer of /access/permissions does not."""
+    """List what `grant` holds and the answer of /access/permissions does not."""
     path = grant.path
     while path not in permissions and path != "/":
         path = path.rpartition("/")[0] or "/"

@@ -7,7 +7,7 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def properties(text: str, default_key: str = "") -> dict[str, str]:
-    """`a,b=1` as {default_key: "a", "b": "1"}."""
+    """Parse `a,b=1` as {default_key: "a", "b": "1"}."""
     parts = (part.partition("=") for part in text.split(",") if part)
     return dict((key, value) if sign else (default_key, key) for key, sign, value in parts)
 

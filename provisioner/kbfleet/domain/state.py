@@ -85,7 +85,7 @@ class State(BaseModel):
         return self.workspaces[key.workspace].agents[key.name]
 
     def node_of(self, key: str) -> str:
-        """The node of a workspace, or of an agent."""
+        """Return the node of a workspace, or of an agent."""
         return self.workspaces[AgentKey(key).workspace].node
 
     def mount_source(self, key: str) -> str:
@@ -119,8 +119,9 @@ def parse_state(text: str, fleet: str, node: str) -> State:
 
 
 def merge_states(copies: Mapping[str, State]) -> State:
-    """The newest copy, corrected by each node's own word on what lies on it.
+    """Merge the nodes' copies.
 
+    Each node is authoritative for its own workspaces; for the rest, the newest copy wins.
     Nothing on a node changes while it is unreachable, so its own copy is never behind in that.
     """
     merged = max(copies.values(), key=lambda state: state.serial, default=State()).model_copy(deep=True)
@@ -147,7 +148,7 @@ class StateStore:
 
     @contextmanager
     def change(self) -> Iterator[State]:
-        """The change is on the nodes' disks when the block ends."""
+        """Change the state. The change is on the nodes' disks when the block ends."""
         with self._changing:
             yield self.state
             self.state.serial += 1

@@ -79,7 +79,10 @@ class VmSpec:
 
 
 def nic_text(vm: Vm, name: str, **changes: str) -> str:
-    """Keeps the MAC, since a NIC sent without one gets a new one. An empty value removes a key."""
+    """Write a NIC's settings with changes, where an empty value removes a key.
+
+    The MAC is kept: Proxmox would draw a new one.
+    """
     nic = properties(vm.config.get(name, "virtio"), "model") | changes
     return join_properties({key: value for key, value in nic.items() if value})
 

@@ -20,7 +20,7 @@ Progress = Callable[[Event], None]
 
 
 def silent(_: Event) -> None:
-    """The progress callback of a caller that wants none."""
+    """Ignore an event, for a caller that wants no progress."""
 
 
 @dataclass(frozen=True)

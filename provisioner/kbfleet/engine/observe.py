@@ -28,7 +28,10 @@ GUEST_SECONDS = 10
 def observe(
     config: FleetConfig, connections: Connections, reach: ReachableNodes, *, ask_guests: bool, wait_idle: bool
 ) -> Observed:
-    """With `wait_idle`, first wait for tasks that an interrupted run left running."""
+    """Read Proxmox and the nodes.
+
+    With `wait_idle`, first wait for tasks that an interrupted run left running.
+    """
     api = connections.api
     version = str(api.get("/version")["version"])
     listed = {node["node"]: node for node in api.get("/nodes")}

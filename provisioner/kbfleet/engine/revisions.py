@@ -40,11 +40,11 @@ class FleetFile:
         return digest_of(socket.gethostname(), os.path.realpath(self.path))
 
     def is_behind(self, state: State) -> bool:
-        """Whether a command has edited the fleet since this copy was made."""
+        """Check whether a command has edited the fleet since this copy was made."""
         return self.config.revision < state.revision
 
     def is_earlier(self, state: State) -> bool:
-        """Whether this very text was applied before the current one."""
+        """Check whether this very text was applied before the current one."""
         return digest_of(self.text) in state.earlier_files
 
     def caught_up(self, state: State) -> "FleetFile":
@@ -52,7 +52,7 @@ class FleetFile:
         return self.with_text(state.fleet_file) if self.is_earlier(state) else self
 
     def is_older(self, state: State) -> bool:
-        """Whether this copy seems to date from before the file that was last applied.
+        """Check whether this copy seems to date from before the file that was last applied.
 
         An edited copy does if it lies elsewhere, and has none of the settings that were added last.
         """

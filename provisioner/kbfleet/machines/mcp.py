@@ -13,7 +13,10 @@ def as_agent(*command: str) -> list[str]:
 
 
 def serve_command(*, probe: bool) -> list[str]:
-    """A probe is not an agent session, and leaves no trace in the workspace's usage."""
+    """Build the command that serves MCP as the agent.
+
+    A probe is not an agent session, and leaves no trace in the workspace's usage.
+    """
     marker = ["env", "KB_PROBE=1"] if probe else []
     return as_agent(*marker, "/usr/local/bin/kb", "serve", "--vault", GUEST_VAULT)
 

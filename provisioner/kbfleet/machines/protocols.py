@@ -46,7 +46,7 @@ class NodeMachine(Protocol):
         """Stop the keeper, unmount, and move the history to a path under /var/lib/kbfleet."""
 
     def delete_volume(self, backing: str, volume: str) -> None:
-        """With the history that was archived beside it."""
+        """Delete a volume, with the history that was archived beside it."""
 
     def set_up_keeper(self, workspace: str, description: str) -> None: ...
 
@@ -80,7 +80,7 @@ class Guest(Protocol):
     def facts(self, source: str) -> GuestFacts: ...
 
     def mcp(self) -> McpClient:
-        """An agent session."""
+        """Start an agent session."""
 
     def probe(self) -> None:
         """Make one MCP call against the mounted vault."""
@@ -95,10 +95,13 @@ class Machines(Protocol):
     def node(self, node: str) -> NodeMachine: ...
 
     def guest(self, node: str, name: str, address: str, host_key: str) -> Guest:
-        """With no `host_key`, whichever is shown is accepted: for a VM that we have just made."""
+        """Connect to a VM. With no `host_key`, whichever is shown is accepted.
+
+        For a VM that we have just made.
+        """
 
     def own_keys(self) -> frozenset[str]:
-        """The public keys that we can log in with."""
+        """List the public keys that we can log in with."""
 
     def play_node(self, node: str, *, disable_nfsv3: bool) -> None: ...
 

@@ -118,7 +118,10 @@ class Api:
         self._clock.wait_for(f"earlier tasks on {node}", idle, seconds=1800)
 
     def is_free(self, vmid: int) -> bool:
-        """Tells a VM that is gone from one that the token cannot see: both answer 403."""
+        """Check whether a VM id is free.
+
+        A VM that is gone and one that the token cannot see both answer 403.
+        """
         try:
             self.get("/cluster/nextid", vmid=vmid)
         except ProxmoxError as error:

@@ -51,12 +51,12 @@ def write_firewall(api: Api, vm_path: str, now: GuestFirewall, address: str, rul
 
 
 def add_rule(api: Api, owner: str, rule: Rule, *, enabled: bool = True) -> None:
-    """Proxmox puts it at the top."""
+    """Add a firewall rule. Proxmox puts it at the top."""
     api.post(f"{owner}/firewall/rules", enable=enabled, comment=COMMENT, **dict(rule.fields))
 
 
 def remove_rule(api: Api, owner: str, rule: Rule) -> None:
-    """Only one that we added. Positions shift, so the list's digest goes with the deletion."""
+    """Remove a rule, if we added it. Positions shift, so the list's digest goes with the deletion."""
     for listed in api.get(f"{owner}/firewall/rules"):
         if Rule.read(listed) == rule and listed.get("comment") == COMMENT:
             api.delete(f"{owner}/firewall/rules/{listed['pos']}", digest=listed["digest"])

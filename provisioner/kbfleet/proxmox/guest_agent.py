@@ -12,7 +12,7 @@ BOOT_SECONDS = 300
 
 
 def read_host_key(api: Api, clock: Clock, vm: Vm) -> str:
-    """Waits for cloud-init, since the guest agent can answer before the key is made."""
+    """Read a VM's SSH host key once cloud-init is done, since the guest agent may answer before that."""
 
     def read(file: str) -> str:
         return str(api.get(f"{vm.path}/agent/file-read", file=file).get("content", ""))
@@ -31,7 +31,7 @@ def read_host_key(api: Api, clock: Clock, vm: Vm) -> str:
 
 
 def write_operator_keys(api: Api, clock: Clock, vm: Vm, keys: Iterable[str]) -> None:
-    """Needs none of the old keys, so a lost key can be replaced too."""
+    """Replace root's authorized keys. It needs none of the old keys, so a lost key can be replaced too."""
 
     def write() -> bool:
         content = "".join(f"{key}\n" for key in keys)

@@ -21,7 +21,7 @@ class VerifyingAdapter(HTTPAdapter):
         super().init_poolmanager(*args, **options)
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """Left to the context: requests would add its own bundle of public CAs to the one named."""
+        """Leave verification to the SSL context: requests would add its own public CAs to the one named."""
 
 
 def _context(config: ProxmoxConfig) -> ssl.SSLContext:

@@ -14,7 +14,7 @@ ID_ATTEMPTS = 20
 
 
 def read_vm(api: Api, node: str, vmid: int, fleet: str, running: bool | None = None) -> Vm | None:
-    """None if it is gone, out of the token's sight, or without the fleet's mark."""
+    """Read a VM. Returns None if it is gone, out of the token's sight, or without the fleet's mark."""
     path = f"/nodes/{node}/qemu/{vmid}"
     try:
         entries = api.get(f"{path}/pending")
@@ -46,7 +46,10 @@ class Vms:
         self._highest_chosen = 0
 
     def read(self, node: str, vmid: int) -> Vm | None:
-        """Ids are reused, so the mark is checked afresh before anything is done to a VM."""
+        """Read a VM of ours.
+
+        Ids are reused, so the mark is checked afresh before anything is done to a VM.
+        """
         vm = read_vm(self._api, node, vmid, self._fleet)
         return None if vm is None or vm.is_copy else vm
 

@@ -22,7 +22,7 @@ class Clock:
             raise KbfleetError("Interrupted.", "Run `kbfleet apply` to take up the rest.")
 
     def since(self, moment: float) -> float:
-        """Seconds of pause that have gone by since a reading of time.monotonic()."""
+        """Count the seconds of pause that have gone by since a reading of time.monotonic()."""
         return (time.monotonic() - moment) / self.pace
 
     def wait_for(

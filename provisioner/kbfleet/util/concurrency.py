@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def each(work: Callable[[K], T], items: Iterable[K], workers: int = 16) -> dict[K, T]:
-    """Results by item, in the items' order. The first error is raised."""
+    """Run `work` on the items in threads, and return the results by item, in order.
+
+    The first error is raised.
+    """
     keys = list(items)
     pool = ThreadPoolExecutor(workers)
     try:

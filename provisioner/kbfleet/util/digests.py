@@ -10,7 +10,7 @@ def digest_of(*values: object) -> str:
 
 
 def source_files(folder: Path) -> list[Path]:
-    """The files under `folder`, less what tools leave there."""
+    """List the files under `folder`, less what tools leave there."""
     return sorted(
         path
         for path in folder.rglob("*")

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 
 def printable(text: str, limit: int = 600) -> str:
-    """The end of `text` on one line, with nothing that a terminal would act on."""
+    """Return the end of `text` on one line, with nothing that a terminal would act on."""
     line = " ".join("".join(char if char.isprintable() else " " for char in text[-4 * limit :]).split())
     return line if len(line) <= limit else "…" + line[-limit:]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the known names, or lists them."""
+    """Write a sentence that offers the nearest of the known names, or lists them."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {nearest[0]}?"

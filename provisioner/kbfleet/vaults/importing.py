@@ -17,7 +17,10 @@ from kbvault.store.twins import NameIndex, twin_problem
 
 
 def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:
-    """An `Upload` has its path in the vault; a `LeftOut`, its path in the source."""
+    """Sort a folder's files into those to import and those left out.
+
+    An `Upload` has its path in the vault; a `LeftOut`, its path in the source.
+    """
     try:
         folder = VaultDir(source)
     except OSError as error:

@@ -72,7 +72,7 @@ def listings(report: UsageReport, most_rows: int) -> list[Listing]:
 
 
 def timelines(report: UsageReport, most_bars: int = _MOST_BARS) -> dict[str, list[Bar]]:
-    """For each agent, one bar a day; over a long period, several days to a bar."""
+    """Make each agent's bars: one a day or, over a long period, several days to a bar."""
     last = report.until // _DAY
     first = max(report.since // _DAY, last - 3660)
     width = -(-(last - first + 1) // most_bars) or 1

@@ -18,7 +18,10 @@ class Tasks:
     def start(
         self, workspace: str, agent: str, title: str, *, task_id: str | None = None, summary: str = ""
     ) -> TaskEntry:
-        """With no `task_id`, one is made up: pass your own if you may have to retry."""
+        """Record the start of a task.
+
+        With no `task_id`, one is made up: pass your own if you may have to retry.
+        """
         task_id = uuid.uuid4().hex[:12] if task_id is None else task_id
         return self._add(workspace, RecordTask(task_id, "start", agent, title, summary=summary))
 
@@ -32,7 +35,10 @@ class Tasks:
         agent: str = "",
         title: str = "",
     ) -> TaskEntry:
-        """`agent` and `title` are needed only for a task whose start was not recorded."""
+        """Record the end of a task.
+
+        `agent` and `title` are needed only for a task whose start was not recorded.
+        """
         return self._add(workspace, RecordTask(task_id, "finish", agent, title, outcome, summary))
 
     @stamina.retry(on=(KeeperSilent, SshError), attempts=3, timeout=None, wait_initial=1.0)

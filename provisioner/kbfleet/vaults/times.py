@@ -28,14 +28,14 @@ def to_epoch(moment: Moment) -> int:
 
 
 def to_point(point: Moment) -> int | str:
-    """Like `to_epoch`, but the id of a version stays as it is. `ID^` is the version before it."""
+    """Convert a time to the epoch, and leave the id of a version as it is. `ID^` is the version before it."""
     if isinstance(point, str) and VERSION_ID.fullmatch(text := point.strip().lower()):
         return text
     return to_epoch(point)
 
 
 def shown(epoch: float) -> str:
-    """In local time, and in a form that `to_epoch` reads."""
+    """Format a time in the local zone, in a form that `to_epoch` reads."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
 
 

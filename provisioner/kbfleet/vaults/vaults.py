@@ -56,14 +56,14 @@ class Vaults:
         since: Moment | None = None,
         limit: int | None = None,
     ) -> list[Version]:
-        """Newest first."""
+        """List the versions of a note, a folder or the vault, newest first."""
         request = Log(_inside(path), author, _epoch(since), limit)
         return [_version(commit) for commit in self._keeper(workspace).call(request)]
 
     def diff(
         self, workspace: str, path: str = "", *, since: Moment | None = None, until: Moment | None = None
     ) -> str:
-        """A unified diff between two times or version ids. With no `since`, the latest change."""
+        """Return a unified diff between two times or version ids. With no `since`, the latest change."""
         text = io.BytesIO()
         announced = self._keeper(workspace).download(Diff(_inside(path), _point(since), _point(until)), text)
         if announced and announced.size != text.tell():
@@ -107,11 +107,11 @@ class Vaults:
         return self._keeper(workspace).call(Purge(text, path))
 
     def quarantine(self, workspace: str) -> list[QuarantinedItem]:
-        """Oldest first."""
+        """List what the guard has taken out of the vault, oldest first."""
         return self._keeper(workspace).call(ListQuarantine())
 
     def read_quarantined(self, workspace: str, item_id: str) -> bytes:
-        """A file's bytes, a link's target, or a folder as a tar archive."""
+        """Read a file's bytes, a link's target, or a folder as a tar archive."""
         content = io.BytesIO()
         self._keeper(workspace).download(ReadQuarantined(item_id), content)
         return content.getvalue()

@@ -15,7 +15,7 @@ from kbfleet.proxmox.firewall import read_options
 
 
 def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:
-    """The problems, and what is only worth knowing."""
+    """List what would stop an apply, and what is only worth knowing."""
     config, clock = file.config, connector.clock(file.config)
     problems: list[Problem] = []
     remarks: list[str] = []
@@ -48,7 +48,7 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
     attempt(ask_proxmox)
     attempt(ask_nodes)
     if problems:
-        remarks.append("Rights, storage, network and room are checked once these are put right.")
+        remarks.append("Privileges, storage, network and capacity are checked once these are fixed.")
     else:
         attempt(plan)
     return problems, remarks

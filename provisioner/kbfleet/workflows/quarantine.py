@@ -16,7 +16,7 @@ from kbfleet.proxmox.vms import Vms
 
 
 def cut_off(config: FleetConfig, connections: Connections, name: str, progress: Progress) -> str:
-    """Does not wait for the fleet's lock. It then does it again under the lock, in case an apply undid it."""
+    """Quarantine an agent at once, then again under the fleet's lock, in case an apply undid it."""
     state = reach_nodes(config, connections.machines).state
     key = find_agent(name, state.agents())
     _sever(config, connections, state, key)

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Install the systemd units of the keeper, the service that guards each vault
     description: >-
-      Needs the kb_package role first, and git on the host. It starts no keeper:
+      Needs the kb_package role first, and git on the node. It starts no keeper:
       `kb keeper setup WORKSPACE` does, and also opens the vault to that workspace's people.
     options:
       kb_keeper_restic:

@@ -1,4 +1,4 @@
-"""What registering means for any client: one entry named `kb`, and leave to call its tools."""
+"""What registering means for any client: one entry named `kb`, and permission to call its tools."""
 
 import os
 from pathlib import Path
@@ -33,14 +33,14 @@ class Client:
         raise NotImplementedError
 
     def allow(self, vault: str) -> None:
-        """Lets an agent call the vault's tools with nobody there to say yes."""
+        """Let an agent call the vault's tools without a prompt."""
         if self.startup_wait:
             key, value = self.startup_wait
             if self.config.get(key) is None:
                 self.config.put(key, value=value)
 
     def disallow(self) -> None:
-        """Takes back what `allow` gave."""
+        """Take back what `allow` gave."""
         if self.startup_wait:
             key, value = self.startup_wait
             self.config.drop_if(key, value=value)
@@ -83,7 +83,7 @@ class Client:
 
 
 def path_from(variable: str, default: Path) -> Path:
-    """The place that an environment variable names, as the client itself would read it."""
+    """Return the place that an environment variable names, as the client itself would read it."""
     value = os.environ.get(variable, "").strip()
     return Path(os.path.abspath(os.path.expanduser(value))) if value else default
 

@@ -26,7 +26,10 @@ class ClientEdit(NamedTuple):
 
 
 def plan_connect(name: str, command: str, vault: str, unattended: bool | None) -> ClientEdit:
-    """With `unattended` None, the client's permissions stay as they are."""
+    """Plan the registration of the server with a client.
+
+    With `unattended` None, the client's permissions stay as they are.
+    """
     client = PROGRAMS[name]()
     for path in (command, vault):
         _require_plain(client, path)
@@ -46,7 +49,7 @@ def plan_remove(name: str) -> ClientEdit:
 
 
 def plan_sweep(name: str) -> ClientEdit:
-    """Like removal, for a client that nobody asked about: its broken file must not stop the others."""
+    """Plan the removal from a client that nobody asked about. Its broken file must not stop the others."""
     try:
         return plan_remove(name)
     except ConnectError as error:

@@ -42,7 +42,7 @@ class SettingsFile:
         return BadInput(f"{self.path}: {problem}. {advice}")
 
     def get(self, *path: str) -> Any:
-        """The value at a path of keys, or None."""
+        """Return the value at a path of keys, or None."""
         value = self._data
         for depth, key in enumerate(path):
             if not isinstance(value, dict):
@@ -66,7 +66,7 @@ class SettingsFile:
         self._edit(path, value)
 
     def drop(self, *path: str) -> None:
-        """Removes a key, and the parents that this leaves empty."""
+        """Remove a key, and the parents that this leaves empty."""
         if self.get(*path) is not None:
             self._edit(path, _GONE)
             self._prune(path[:-1])

@@ -9,7 +9,7 @@ from kbvault.store.atomic import replacing
 
 
 def read(path: Path, max_bytes: int) -> bytes | None:
-    """The content, or None if there is no such file."""
+    """Read a file, or return None if there is none."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -24,7 +24,10 @@ def read(path: Path, max_bytes: int) -> bytes | None:
 
 
 def require_writable(path: Path) -> None:
-    """A rename would go through a read-only file, but its owner meant it to stay as it is."""
+    """Refuse a file or folder that is read-only.
+
+    A rename would go through a read-only file, but its owner meant it to stay as it is.
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & stat.S_IWUSR):
         raise ConnectError(f"{target}: the file is read-only. Make it writable, then try again.")

@@ -44,7 +44,7 @@ class Links(NamedTuple):
 
 
 def below(column: str, folder: str) -> tuple[str, tuple[str, ...]]:
-    """An SQL condition that an index can serve: `0` is the character after `/`."""
+    """Build an SQL condition that an index can serve: `0` is the character after `/`."""
     return (f"{column} >= ? AND {column} < ?", (folder + "/", folder + "0")) if folder else ("1", ())
 
 
@@ -71,7 +71,7 @@ class Catalog:
         return [NoteInfo(*row) for row in rows]
 
     def count(self, scope: Scope) -> tuple[int, int]:
-        """How many notes `notes` would list, and how many archived ones it leaves out."""
+        """Count the notes that `notes` would list, and the archived ones that it leaves out."""
         condition, values = _within(scope)
         total, archived = self._database.rows(
             f"SELECT count(*), coalesce(sum(archived), 0) FROM files WHERE {condition}", values
@@ -98,18 +98,18 @@ class Catalog:
         return self._summaries(f"{condition} AND is_note AND NOT archived LIMIT ?", *values, limit)
 
     def same_place(self, path: str) -> list[str]:
-        """The files whose path is this one but for case, Unicode form or the language of its folders."""
+        """List the files whose path is this one but for case, Unicode form or the language of its folders."""
         return self._column("SELECT path FROM files WHERE place = ? ORDER BY path", place_of(path))
 
     def files_named(self, key: str) -> list[str]:
         return self._column("SELECT path FROM files WHERE link_key = ?", key)
 
     def resolver(self) -> Resolver:
-        """For resolving many links within one call."""
+        """Make a resolver, for many links within one call."""
         return Resolver(self.files_named)
 
     def tags(self, folder: str = "") -> dict[str, int]:
-        """In how many notes each tag is, most used first."""
+        """Count the notes of each tag, most used first."""
         condition, values = below("place", folder_key(folder))
         scope = f"WHERE file IN (SELECT id FROM files WHERE {condition})" if folder else ""
         return dict(
@@ -142,7 +142,7 @@ class Catalog:
         return Links(list(resolved), [target for target, path in found.items() if path is None])
 
     def mentions(self, key: str, folder: str = "") -> list[tuple[str, str]]:
-        """Each note in the folder with a link that may mean a file of this `link_key`, and that link."""
+        """List each note in the folder with a link that may mean a file of this `link_key`, and that link."""
         condition, values = below("place", folder_key(folder))
         return self._database.rows(
             "SELECT path, target FROM links CROSS JOIN files ON files.id = file "

@@ -45,7 +45,10 @@ CREATE INDEX IF NOT EXISTS families_by_term ON families (term);
 
 
 def is_corruption(error: sqlite3.Error) -> bool:
-    """Anything but a lack of room, memory or patience is mended by starting afresh."""
+    """Check whether an error calls for rebuilding the index.
+
+    Any does, but a lack of space or memory, or a timeout.
+    """
     passing = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_NOMEM)
     return getattr(error, "sqlite_errorcode", 0) & 0xFF not in passing
 
@@ -72,7 +75,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
-        """One consistent view. Touch no file of the vault inside: if NFS hung, so would everyone."""
+        """Hold one consistent view. Touch no file of the vault inside: if NFS hung, so would everyone."""
         with self._lock:
             connection = self._connected()
             if connection.in_transaction:

@@ -69,7 +69,7 @@ class IndexEntry:
 
 @lru_cache(maxsize=1024)
 def folder_key(folder: str) -> str:
-    """The same for `Projets/Été` and `projects/ete`."""
+    """Return a key that is the same for `Projets/Été` and `projects/ete`."""
     return "/".join(layout.folder_kind(name) or plain(name) for name in folder.split("/"))
 
 

@@ -20,14 +20,14 @@ class Feed:
     is_live = False  # whether the last look could tell what changed
 
     def changes(self) -> list[str]:
-        """The notes and folders to look at again."""
+        """List the notes and folders to look at again."""
         return [EVERYTHING]
 
     def entering(self, vault: VaultDir, folder: str) -> None:
-        """Called before a folder is listed."""
+        """Take note of a folder before it is listed."""
 
     def caught_up(self) -> None:
-        """Called when the index holds every change reported so far."""
+        """Take note that the index holds every change reported so far."""
 
     def rest(self) -> None:
         """Let go of what would keep the vault from being unmounted."""

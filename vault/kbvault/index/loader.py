@@ -32,7 +32,7 @@ class Loader:
         self.writer = IndexWriter(database)
 
     def differences(self, vault: VaultDir, top: str, entering: Callable[[VaultDir, str], None]) -> list[str]:
-        """The files below a folder whose metadata is not what the index holds, newest first."""
+        """List the files below a folder whose metadata is not what the index holds, newest first."""
 
         def enter(folder: str) -> bool:
             if names.is_visible(folder):

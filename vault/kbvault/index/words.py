@@ -63,7 +63,7 @@ def bare(word: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case. Scripts written without spaces give one word for each character."""
+    """Split a text into lower-case words. Scripts written without spaces give one word for each character."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     return WORD.findall(unicodedata.normalize("NFC", text).lower())
@@ -78,13 +78,13 @@ def is_cjk(word: str) -> bool:
 
 
 def family_of(word: str) -> str:
-    """What the French forms of a word share: `déployer` and `déploiement` give `deploi`."""
+    """Return what the French forms of a word share: `déployer` and `déploiement` give `deploi`."""
     with _stemming:
         return bare(_french.stemWord(word[:MAX_WORD_CHARACTERS]))
 
 
 def is_english(words: set[str]) -> bool:
-    """Text too short to tell is not, so that it is found as French too."""
+    """Check whether a text is English. One too short to tell is not, so that it is found as French too."""
     english, french = len(words & ENGLISH_STOP_WORDS), len(words & FRENCH_STOP_WORDS)
     return english > 2 * french
 

@@ -41,7 +41,10 @@ class IndexWriter:
         self._other_words: set[str] = set()
 
     def apply(self, updates: list[Update]) -> list[str]:
-        """Returns the paths to read again: someone else indexed them meanwhile, perhaps from newer bytes."""
+        """Save updates.
+
+        Returns the paths to read again, which someone else indexed meanwhile from newer bytes, perhaps.
+        """
         if not updates:
             return []
         overtaken, current = [], []
@@ -77,7 +80,10 @@ class IndexWriter:
         return overtaken
 
     def compact(self) -> bool:
-        """One short step towards a full-text index in one piece. False once there is nothing to do."""
+        """Take one short step towards a full-text index in one piece.
+
+        Returns False once there is nothing to do.
+        """
         with self._database.transaction(writing=True) as connection:
             before = connection.total_changes
             connection.execute("INSERT INTO fulltext (fulltext, rank) VALUES ('merge', -200)")

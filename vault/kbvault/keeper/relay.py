@@ -41,7 +41,7 @@ def call(workspace: str, operation: str, person: str | None = None) -> None:
 
 
 def gate(workspace: str, person: str) -> None:
-    """The forced command behind a person's key: all that the key can do."""
+    """Serve the forced command behind a person's key, which is all that the key can do."""
     asked = os.environ.get("SSH_ORIGINAL_COMMAND", "")
     operation = "fetch" if asked.startswith("git-upload-pack ") else asked
     if operation not in PEOPLE_OPERATIONS:
@@ -64,7 +64,7 @@ def connect(workspace: str, operation: str, person: str | None = None) -> socket
             if not path.parent.exists() or time.monotonic() > deadline:
                 raise OperationFailed(
                     f"The keeper of {workspace} is not running.",
-                    f"Run `kbfleet apply`, or read `journalctl -u kb-keeper@{workspace}` on the host.",
+                    f"Run `kbfleet apply`, or read `journalctl -u kb-keeper@{workspace}` on the node.",
                 ) from None
             time.sleep(0.2)
             continue

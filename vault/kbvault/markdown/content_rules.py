@@ -113,7 +113,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def runnable_code(text: str) -> list[Finding]:
-    """What would run as code in a reader's Obsidian, through Dataview, Templater and their like."""
+    """Find what would run as code in a reader's Obsidian, through Dataview, Templater and their like."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     rendered = _decoded(text)
     commands = (command for form in dict.fromkeys([text, rendered]) for command in _templater_commands(form))
@@ -129,7 +129,7 @@ def runnable_code(text: str) -> list[Finding]:
 
 
 def secrets(text: str) -> list[Finding]:
-    """Credentials of well-known shapes. Placeholders, and prose about keys, pass."""
+    """Find credentials of well-known shapes. Placeholders, and prose about keys, pass."""
     return [
         Finding(name, "Every agent and the history would keep it: say where it is stored instead.", found[1])
         for name, signs, pattern in _SECRETS

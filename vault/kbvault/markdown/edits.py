@@ -107,7 +107,7 @@ def _rule_start(text: str, start: int, end: int) -> int:
 
 
 def occurrences(text: str, wanted: str, start: int, end: int) -> list[tuple[int, int]]:
-    """Overlapping ones too. Line endings and Unicode form, which a reader cannot see, need not agree."""
+    """Find every occurrence, overlapping ones too. Line endings and Unicode form need not agree."""
     forms = dict.fromkeys([wanted, *(unicodedata.normalize(form, wanted) for form in ("NFC", "NFD"))])
     haystack = text[start:end]
     unified = NEWLINE.sub("\n", haystack)

@@ -40,7 +40,7 @@ class Decoded:
         return found[0] if found else "\n"
 
     def spliced(self, splices: Iterable[Splice]) -> bytes:
-        """The file's bytes after changes that do not overlap. New lines take the file's own ending."""
+        """Return the file's bytes after changes that do not overlap. New lines take the file's own ending."""
         newline = self.newline if NEWLINE.search(self.text) else None
         parts, at = [], 0
         for start, end, text in sorted(splices):

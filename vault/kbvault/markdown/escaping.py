@@ -12,6 +12,6 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udff
 
 
 def inline(text: str) -> str:
-    """Someone's text on one line, as text and never as markup."""
+    """Write someone's text on one line, as text and never as markup."""
     plain = " ".join(_CONTROL.sub(" ", text).split())
     return _MARKUP.sub(r"\\\g<0>", _OPENS_CODE.sub(r"\g<0> ", plain))

@@ -33,7 +33,7 @@ class Frontmatter:
     problem: str = ""
 
     def texts(self, key: str) -> list[str]:
-        """A property's value or the items of its list, less empty and nested ones. Case is ignored."""
+        """Return a property's value or the items of its list, less empty and nested ones. Case is ignored."""
         values = [value for name, value in self.properties.items() if name.lower() == key]
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         return [item.strip() for item in items if isinstance(item, str) and item.strip()]
@@ -73,7 +73,7 @@ def _read_block(block: str, end: int) -> Frontmatter:
 
 
 def read_simple_yaml(block: str) -> dict[str, Any] | None:
-    """Flat keys with plain words and lists, which is nearly every note; None for anything else.
+    """Read flat keys with plain words and lists, which is nearly every note. Returns None for anything else.
 
     The YAML library takes longer over such a block than all the rest of indexing the note.
     """
@@ -107,7 +107,7 @@ def _simple_value(text: str) -> str | None:
 
 
 def read_yaml(block: str) -> dict[str, Any]:
-    """Built from the parser's events, so that aliases and depth are refused before they cost anything."""
+    """Read YAML from the parser's events, so that aliases and depth are refused before they cost anything."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 

@@ -14,7 +14,7 @@ FilesNamed = Callable[[str], Iterable[str]]
 
 
 def link_key(path: str) -> str:
-    """What a file and every link that may mean it have in common: the last name, without `.md`."""
+    """Return what a file and every link that may mean it have in common: the last name, without `.md`."""
     key = name_key(path.rpartition("/")[2])
     while key.endswith(".md"):
         key = key[:-3]

@@ -46,7 +46,7 @@ class Section:
 
 
 def level_named(word: str) -> Level | None:
-    """`hot` for `hot`, `CHAUD` or `🔴`."""
+    """Return the level that a word names: `hot` for `hot`, `CHAUD` or `🔴`."""
     by_emoji = (level for level, emoji in LEVEL_EMOJI.items() if word.strip().startswith(emoji))
     return _BY_WORD.get(label_key(word)) or next(by_emoji, None)
 
@@ -56,7 +56,7 @@ def level_of_heading(heading: str) -> Level | None:
 
 
 def heading_key(heading: str) -> str:
-    """The same for `Current state` and `🔴 État courant`."""
+    """Return a key that is the same for `Current state` and `🔴 État courant`."""
     level = level_of_heading(heading)
     return label_key(LEVEL_HEADINGS[level]["en"] if level else heading)
 
@@ -111,7 +111,7 @@ def _take_level_comment(section: Section, text: str) -> Level | None:
 
 
 def find_sections(sections: list[Section], name: str) -> list[Section]:
-    """The sections that fit a heading, `Parent > Heading`, or `Heading (2)` for the second of that name."""
+    """Find the sections that fit a heading, `Parent > Heading`, or `Heading (2)` for the second so named."""
     name = name.strip()
     headed = [section for section in sections if section.depth]
     bare = name.lstrip("#").strip()
@@ -138,7 +138,7 @@ def find_sections(sections: list[Section], name: str) -> list[Section]:
 
 
 def section_names(sections: list[Section]) -> list[str]:
-    """For each section, a name by which `find_sections` finds it alone; "" if it has no heading."""
+    """Give each section a name by which `find_sections` finds it alone, or "" if it has no heading."""
     counts: dict[str, int] = {}
     numbers = []
     for section in sections:

@@ -101,7 +101,10 @@ class NoteDraft:
         self._notice_overflow(old, request)
 
     def observe(self, vault: VaultDir, stored: Stored | None) -> None:
-        """Once written, and still under the lock. Trouble here must not read as a failed write."""
+        """Record the note's state and add its flags, still under the lock.
+
+        Trouble here must not read as a failed write.
+        """
         if (
             self.note.frontmatter.properties
             or places.is_project(self.path)

@@ -45,18 +45,18 @@ SKELETON_KINDS = ("skills", "memories", "feedback", "lessons-learned", "issues",
 
 
 def folder_name(kind: str, language: str) -> str:
-    """The name under which a kind of folder is created."""
+    """Return the name under which a kind of folder is created."""
     return _FRENCH[kind] if language == "fr" else kind
 
 
 @lru_cache(maxsize=1024)
 def folder_kind(name: str) -> str | None:
-    """`projects` for `Projets` or `📁 projects`; None for a folder with no set meaning."""
+    """Return a folder's kind: `projects` for `Projets` or `📁 projects`, None for one with no set meaning."""
     return _KINDS.get(label_key(name))
 
 
 def kind_of(path: str) -> str | None:
-    """The kind of the top folder that holds a note."""
+    """Return the kind of the top folder that holds a note."""
     top, slash, _ = path.partition("/")
     return folder_kind(top) if slash else None
 

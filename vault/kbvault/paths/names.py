@@ -32,12 +32,12 @@ def has_other_file_type(name: str) -> bool:
 
 
 def is_visible(path: str) -> bool:
-    """No part starts with a dot, and the path can be shown as one line of text."""
+    """Check that no part of a path starts with a dot, and that it can be shown as one line of text."""
     return not path.startswith(".") and "/." not in path and not _UNPRINTABLE.search(path)
 
 
 def is_note_path(path: str) -> bool:
-    """Whether a plain file at this path is read and indexed as a note."""
+    """Check whether a plain file at this path is read and indexed as a note."""
     return has_note_suffix(path) and is_visible(path) and path.count("/") <= MAX_DEPTH
 
 
@@ -46,14 +46,17 @@ def is_platform_path(path: str) -> bool:
 
 
 def is_instruction_file(path: str) -> bool:
-    """Whether agent programs would load this file as instructions. `_workspace/agents.md` is ours."""
+    """Check whether agent programs would load this file as instructions. `_workspace/agents.md` is ours."""
     return name_key(posixpath.basename(path)) in INSTRUCTION_FILES and not path.startswith(
         WORKSPACE_FOLDER + "/"
     )
 
 
 def normalise(path: str, root: str = "") -> str:
-    """The vault-relative form of a path as typed; "" is the top folder. `root` is where the vault lies."""
+    """Return the vault-relative form of a path as typed; "" is the top folder.
+
+    `root` is where the vault lies.
+    """
     if len(path) > 4 * MAX_PATH_BYTES:
         raise BadRequest(f"The path is too long: keep it under {MAX_PATH_BYTES} bytes.")
     if _UNPRINTABLE.search(path.strip()):
@@ -75,7 +78,7 @@ def with_note_suffix(path: str) -> str:
 
 
 def name_problem(path: str) -> str | None:
-    """Why a new note cannot have this path, or None. Notes that already exist are read regardless."""
+    """Say why a new note cannot have this path, or None. Notes that already exist are read regardless."""
     if path.count("/") > MAX_DEPTH:
         return f"it is more than {MAX_DEPTH} folders deep"
     if len(path.encode(errors="replace")) > MAX_PATH_BYTES:
@@ -95,7 +98,7 @@ def name_problem(path: str) -> str | None:
 
 
 def suggest_name(path: str) -> str:
-    """A path close to this one that `name_problem` accepts."""
+    """Return a path close to this one that `name_problem` accepts."""
     *folders, stem = with_note_suffix(path)[:-3].split("/")
     parts = [_clean_part(part) for part in (*folders[:MAX_DEPTH], stem)]
     while len("/".join(parts).encode()) > MAX_PATH_BYTES - 3:

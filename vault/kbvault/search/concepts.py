@@ -43,7 +43,7 @@ class Vocabulary:
         return dict(self._database.rows(sql, (json.dumps(list(terms)),)))
 
     def concepts(self, query: Query) -> dict[str, Concept]:
-        """By word. A word that matches nothing has no forms."""
+        """Return the concept of each word. A word that matches nothing has no forms."""
         concepts: dict[str, Concept] = {}
         corrections = 0
         for word in dict.fromkeys(query.words):

@@ -59,7 +59,10 @@ class IndexedVault:
         return vault
 
     def indexer(self) -> Indexer:
-        """The one for what is at the vault's path now: a remount or a new folder needs a new one."""
+        """Return the indexer for what is at the vault's path now.
+
+        A remount or a new folder needs a new one.
+        """
         mount = self._mount()
         identity: object = mount
         if mount.is_local:

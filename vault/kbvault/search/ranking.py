@@ -54,7 +54,7 @@ class Ranker:
         self._neighbours = list(dict.fromkeys(pair for pair in pairwise(order) if pair[0] != pair[1]))
 
     def best_per_note(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The best passage of each note, carrying the note's score."""
+        """Return the best passage of each note, carrying the note's score."""
         by_note: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             self._score(candidate)
@@ -122,7 +122,7 @@ class Ranker:
 
 
 def distinct(concepts: dict[str, Concept]) -> list[Concept]:
-    """Those that match something, two forms of one word counting once."""
+    """List the concepts that match something, two forms of one word counting once."""
     return list(
         {frozenset(concept.forms): concept for concept in concepts.values() if concept.forms}.values()
     )

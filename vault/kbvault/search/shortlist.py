@@ -43,7 +43,7 @@ class Shortlist:
             self._conditions.append(_any(_phrase([mark]) for mark in marks))
 
     def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
-        """The ids of the best few passages in each of the best `notes` notes."""
+        """Return the ids of the best few passages in each of the best `notes` notes."""
         is_common = _matches(self._concepts) > SCORED_PER_WORD * len(self._concepts)
         promising = self._promising() if is_common else None
         if promising is not None and _matches(self._affordable()) > _MATCHES_PER_READ * len(promising):
@@ -55,7 +55,7 @@ class Shortlist:
         return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
 
     def archived_notes(self) -> int:
-        """How many notes have a match that is left out. In a long question, one word is not a match."""
+        """Count the notes with a match that is left out. In a long question, one word is not a match."""
         if self._scope.include_archived:
             return 0
         words = [_forms(concept) for concept in self._concepts[:_LEADING_WORDS]]

@@ -15,7 +15,10 @@ _PER_ROUTE = 6
 
 
 def similar_notes(database: Database, path: str, note: Note) -> list[str]:
-    """By name or by opening text, most alike first. A few unranked look-ups, whatever the vault's size."""
+    """Find notes alike by name or by opening text, most alike first.
+
+    It makes a few look-ups, whatever the vault's size.
+    """
     names = _names(path, note.title)
     openings = (note.text[section.body : section.own_end] for section in note.sections)
     text = _content(terms_of(next((text for text in openings if text.strip()), "")[:PASSAGE_CHARACTERS]))

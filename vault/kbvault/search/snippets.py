@@ -10,7 +10,7 @@ _MAX_MATCHES = 40
 
 
 def snippet(text: str, weights: dict[str, float]) -> str:
-    """One line, around the place where most of the terms stand together."""
+    """Cut out one line, around the place where most of the terms stand together."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if len(text) <= SNIPPET_CHARACTERS:
         return text

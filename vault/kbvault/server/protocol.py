@@ -136,7 +136,7 @@ class McpConnection:
             self._all_answered.set()
 
     async def flush(self) -> None:
-        """`write` holds nothing back."""
+        """Do nothing, since `write` holds nothing back."""
 
     async def _lines(self) -> AsyncIterator[str]:
         buffer, is_open = wire.LineBuffer(), True

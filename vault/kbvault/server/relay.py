@@ -23,7 +23,7 @@ _INTERRUPTED = (
 
 
 def connect(config: Locations, greeting: bytes) -> socket.socket | None:
-    """None if no service takes this vault at the socket."""
+    """Connect to the service. Returns None if none takes this vault at the socket."""
     service = socket.socket(socket.AF_UNIX)
     try:
         service.settimeout(_GREETING_SECONDS)

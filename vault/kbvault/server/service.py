@@ -22,7 +22,7 @@ def run_service(config: Locations, listener: socket.socket) -> None:
 
 
 def serve_socket(config: Locations, peer: socket.socket) -> None:
-    """For one relay, until it leaves."""
+    """Serve one relay, until it leaves."""
 
     async def serve() -> None:
         await _Service(config).greet(*await asyncio.open_unix_connection(sock=peer))

@@ -60,7 +60,7 @@ def read_request(line: bytes) -> dict[str, object] | bytes:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Some clients hand their servers pipes that do not block."""
+    """Write all the bytes, even to a pipe that does not block, as some clients hand their servers."""
     while data:
         try:
             data = data[os.write(descriptor, data) :]

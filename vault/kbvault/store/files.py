@@ -37,12 +37,12 @@ class ChangedMeanwhile(OSError):
 
 
 def stamp(status: os.stat_result) -> str:
-    """Metadata that differs whenever the content may. The change time catches a restored mtime."""
+    """Return metadata that differs whenever the content may. The change time catches a restored mtime."""
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def split(path: str) -> tuple[str, str]:
-    """The folder and the name."""
+    """Split a path into its folder and its name."""
     folder, _, name = path.rpartition("/")
     return folder, name
 
@@ -71,7 +71,7 @@ class VaultDir:
 
     @contextmanager
     def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
-        """A descriptor of the folder, for use as `dir_fd`."""
+        """Yield a descriptor of the folder, for use as `dir_fd`."""
         current = os.dup(self.fd)
         try:
             for name in path.split("/") if path else ():
@@ -92,7 +92,10 @@ class VaultDir:
             yield parent, name
 
     def open(self, path: str, flags: int = os.O_RDONLY) -> int:
-        """A descriptor of a regular file, which the caller closes. Anything else is `NotANote`."""
+        """Open a regular file, and return a descriptor that the caller closes.
+
+        Anything else is `NotANote`.
+        """
         with self._place(path) as (parent, name):
             return retry_on_eagain(lambda: _open_regular(parent, name, flags, path))
 
@@ -117,7 +120,7 @@ class VaultDir:
             raise
 
     def status(self, path: str) -> os.stat_result | None:
-        """What is at the path, links not followed, or None."""
+        """Return what is at the path, links not followed, or None."""
         try:
             with self._place(path) as (parent, name):
                 return os.stat(name, dir_fd=parent, follow_symlinks=False)
@@ -188,7 +191,10 @@ class VaultDir:
             os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
 
     def create(self, path: str, data: bytes) -> None:
-        """Like `write`, but raise `FileExistsError` if anything is at the path, however lately it came."""
+        """Write a new file as `write` does.
+
+        Raises `FileExistsError` if anything is at the path, however lately it came.
+        """
         with self._staged(path, data, None) as (parent, temporary, name):
             if not _rename_no_replace(parent, temporary, name):
                 _reserve_and_rename(parent, temporary, name)
@@ -231,7 +237,10 @@ class VaultDir:
 
 
 def retry_on_eagain(opening: Callable[[], _T]) -> _T:
-    """On the NFS server, a non-blocking open fails until a guest has given back its delegation."""
+    """Retry an open that would block.
+
+    On the NFS server, a non-blocking open fails until a guest has given back its delegation.
+    """
     deadline = time.monotonic() + _RECALL_SECONDS
     while True:
         try:
@@ -243,7 +252,7 @@ def retry_on_eagain(opening: Callable[[], _T]) -> _T:
 
 
 def is_absent(error: OSError) -> bool:
-    """Whether the error means that nothing is at the path, a link on the way counting as nothing."""
+    """Check whether the error means that nothing is at the path, a link on the way counting as nothing."""
     return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 

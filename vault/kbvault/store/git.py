@@ -75,16 +75,16 @@ class Git:
         if git.returncode:
             raise OperationFailed(
                 f"git {arguments[0]} failed with status {git.returncode}.",
-                "Read `journalctl -u 'kb-keeper@*'` on the host.",
+                "Read `journalctl -u 'kb-keeper@*'` on the node.",
             )
 
     def resolve(self, name: str) -> str | None:
-        """The id of the commit that a branch or an abbreviated id names."""
+        """Return the id of the commit that a branch or an abbreviated id names."""
         answer = self.run("cat-file", "--batch-check", input=f"{name}^{{commit}}\n".encode()).split()
         return answer[0].decode() if answer[1] == b"commit" else None
 
     def tree(self, commit: str | None) -> dict[str, str]:
-        """Path to blob id, for every file of a commit."""
+        """Map the path of every file of a commit to its blob id."""
         if commit is None:
             return {}
         files = {}
@@ -114,7 +114,7 @@ class Git:
             yield read
 
     def blobs(self, ids: Iterable[str]) -> Generator[bytes | None, None, None]:
-        """The content of each blob in turn, one in memory at a time; None for one that is missing."""
+        """Yield the content of each blob in turn, one in memory at a time; None for one that is missing."""
         with self.blob_reader() as read:
             yield from map(read, ids)
 
@@ -123,7 +123,7 @@ class Git:
         return content
 
     def size(self) -> int:
-        """Bytes of disk that the repository takes."""
+        """Count the bytes of disk that the repository takes."""
         total = 0
         for folder, _folders, names in os.walk(self.folder):
             for name in (".", *names):

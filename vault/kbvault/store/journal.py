@@ -114,7 +114,7 @@ class JournalReader:
         self._looked_at = self._beat_seen_at = float("-inf")
 
     def changes_since(self, position: Position | None) -> Changes | None:
-        """None when no live keeper vouches for the journal."""
+        """Read what has changed. Returns None when no live keeper vouches for the journal."""
         for _attempt in ("with the file already open", "with the file now at that path"):
             try:
                 descriptor = self._open() if self._descriptor is None else self._descriptor
@@ -142,7 +142,7 @@ class JournalReader:
 
     def _is_beating(self, descriptor: int) -> bool:
         beat, now = os.fstat(descriptor).st_mtime, time.monotonic()
-        # Seeing it move is proof even when this machine's clock disagrees with the host's.
+        # Seeing it move is proof even when this machine's clock disagrees with the node's.
         if beat != self._beat and now - self._looked_at < SILENCE_SECONDS:
             self._beat_seen_at = now
         self._beat, self._looked_at = beat, now

@@ -31,7 +31,10 @@ class Locations:
 
 
 def load_locations(vault: str | None = None, cache: str | None = None) -> Locations:
-    """Arguments come first, then the environment, then the machine's settings for its own vault."""
+    """Find the vault, the cache and the socket.
+
+    Arguments come first, then the environment, then the machine's settings for its own vault.
+    """
     machine = _machine_settings()
     vault = vault or os.environ.get("KB_VAULT") or str(machine.get("vault", ""))
     if not vault:
@@ -76,7 +79,7 @@ def _machine_settings() -> dict[str, object]:
     except (OSError, ValueError, RecursionError) as error:
         if isinstance(error, FileNotFoundError) and path == MACHINE_SETTINGS:
             return {}
-        raise BadRequest(f"Cannot read the settings in {path}: {error}. Mend or remove that file.") from None
+        raise BadRequest(f"Cannot read the settings in {path}: {error}. Fix or delete that file.") from None
     if not isinstance(settings, dict) or settings.get("version") != FORMAT_VERSION:
         raise BadRequest(f'{path} must be a JSON object with "version": {FORMAT_VERSION}.')
     for key, kind in _TYPES.items():

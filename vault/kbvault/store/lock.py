@@ -53,7 +53,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 def is_write_locked(descriptor: int) -> bool:
-    """Whether someone else holds an exclusive lock, which only a user who may write the file can."""
+    """Check whether someone else holds an exclusive lock, which only a user who may write the file can."""
     if sys.platform != "linux":
         return False
     answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))

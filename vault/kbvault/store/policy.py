@@ -38,7 +38,7 @@ def folder_problem(path: str) -> str | None:
 
 
 def path_problem(path: str) -> str | None:
-    """For a plain file."""
+    """Say why a plain file cannot have this path, or return None."""
     if problem := _place_problem(path, MAX_DEPTH):
         return problem
     if not names.has_note_suffix(path):
@@ -61,7 +61,10 @@ def content_problem(data: bytes) -> str | None:
 
 
 def note_problem(path: str, data: bytes | None) -> str | None:
-    """For a note that comes from outside the vault, or goes out of it. None stands for a deletion."""
+    """Say why a note cannot come into the vault or leave it, or return None.
+
+    `data` is None for a deletion.
+    """
     if {"", ".", ".."} & set(path.split("/")) or is_trash(path):
         return "not a path inside the vault"
     if names.is_platform_path(path):
@@ -118,7 +121,10 @@ def check_size(size: int) -> None:
 
 
 def check_text(data: bytes, before: str = "") -> None:
-    """Judges the whole result, since two harmless writes can add up. What was there already may stay."""
+    """Check a note's whole new text, since two harmless writes can add up.
+
+    What was there already may stay.
+    """
     check_size(len(data))
     if is_binary(data):
         raise Forbidden("A note cannot hold NUL characters. Write text only.")

@@ -70,7 +70,10 @@ class VaultSettings:
 
     @classmethod
     def from_dict(cls, data: object) -> Self:
-        """Unknown keys are passed over: during a rollout a newer keeper publishes to older servers."""
+        """Read settings from JSON data.
+
+        Unknown keys are passed over: during a rollout a newer keeper publishes to older servers.
+        """
         values = _known(cls, versioned(data, FORMAT_VERSION))
         return cls(**{**values, "memory": MemorySettings(**_known(MemorySettings, values.get("memory", {})))})
 

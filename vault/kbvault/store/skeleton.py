@@ -43,13 +43,11 @@ def create_skeleton(vault: VaultDir, settings: VaultSettings) -> list[str]:
 
 
 def read_settings(vault: VaultDir) -> VaultSettings:
-    """The published settings, or the defaults for a plain folder of notes."""
+    """Read the published settings, or the defaults for a plain folder of notes."""
     try:
         return VaultSettings.from_json(vault.read(layout.SETTINGS_FILE, _MAX_SETTINGS_BYTES).data)
     except (BadRequest, NotANote) as error:
-        raise BadRequest(
-            f"Mend or remove {os.path.join(vault.path, layout.SETTINGS_FILE)}: {error}"
-        ) from None
+        raise BadRequest(f"Fix or delete {os.path.join(vault.path, layout.SETTINGS_FILE)}: {error}") from None
     except OSError as error:
         if is_absent(error):
             return VaultSettings()

@@ -48,25 +48,28 @@ def new_session_id() -> str:
 
 
 def session_of(file_name: str) -> str | None:
-    """The session that a spool file belongs to; None for a file that has no place there."""
+    """Return the session that a spool file belongs to; None for a file that has no place there."""
     found = _SESSION_FILE.fullmatch(file_name)
     return found[1] if found else None
 
 
 def as_label(text: str) -> str:
-    """An agent's or client's name, reduced to what `parse_line` accepts."""
+    """Return an agent's or client's name, reduced to what `parse_line` accepts."""
     return "".join(character for character in text[:100] if _LABEL.fullmatch(character))
 
 
 def append(vault: VaultDir, session: str, records: list[SpoolRecord]) -> None:
-    """The file is opened anew each time, so the keeper may remove it once it has read it."""
+    """Add records to a session's spool file.
+
+    The file is opened anew each time, so the keeper may remove it once it has read it.
+    """
     descriptor = vault.open(f"{SPOOL_FOLDER}/{session}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     with open(descriptor, "wb") as file:
         file.write(b"".join(record.to_line() for record in records))
 
 
 def parse_line(line: bytes) -> SpoolRecord | None:
-    """A checked record, or None for junk. Never raises."""
+    """Parse and check a record, or return None for junk. It never raises."""
     try:
         data = json.loads(line) if len(line) <= MAX_LINE_BYTES else None
         if not isinstance(data, dict) or data.get("version") != FORMAT_VERSION:

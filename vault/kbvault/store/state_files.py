@@ -23,7 +23,7 @@ def save(path: Path, values: dict[str, Any], *, durable: bool = False) -> None:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or was cut short."""
+    """Read a state file. The result is empty if the file is missing or was cut short."""
     return next(read_lines(path), {})
 
 

@@ -26,20 +26,20 @@ def timestamp(modified: float) -> str:
 
 
 def one_line(text: str, limit: int = 120) -> str:
-    """Text from a note, such that it cannot pass for a line of the answer."""
+    """Put a note's text on one line, such that it cannot pass for a line of the answer."""
     text = _CONTROLS.sub(" ", text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def some(items: Sequence[str], max_chars: int = 600) -> str:
-    """As many as fit, and how many more there are."""
+    """Join as many items as fit, and say how many more there are."""
     shown = fitting([one_line(item, max_chars - 2) for item in items[:max_chars]], max_chars, gap=2)
     more = f" and {len(items) - len(shown):,} more" if len(shown) < len(items) else ""
     return ", ".join(shown) + more
 
 
 def fitting(lines: Sequence[str], max_chars: int, gap: int = 1) -> list[str]:
-    """The first lines, as far as they fit."""
+    """Return the first lines, as far as they fit."""
     used = 0
     for count, line in enumerate(lines):
         used += len(line) + gap
@@ -49,6 +49,9 @@ def fitting(lines: Sequence[str], max_chars: int, gap: int = 1) -> list[str]:
 
 
 def quoted_note(text: str, version: str) -> str:
-    """The mark holds a hash of the note, so the note cannot contain it and close the quotation early."""
+    """Quote a note's text.
+
+    The mark holds a hash of the note, so the note cannot contain it and close the quotation early.
+    """
     ending = "" if text.endswith(("\n", "\r")) else "\n"
     return f"<note-{version}> ({DATA_NOTICE})\n{text}{ending}</note-{version}>"

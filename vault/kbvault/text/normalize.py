@@ -10,14 +10,14 @@ _LONGEST_LABEL = 1000
 
 
 def name_key(name: str) -> str:
-    """For file names and links: letter case and Unicode form aside, accents kept."""
+    """Fold a file name or a link: letter case and Unicode form go, and accents stay."""
     if name.isascii():
         return name.lower()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
 
 
 def plain(text: str) -> str:
-    """For searching: case, accents and ligatures aside."""
+    """Fold a text for searching: case, accents and ligatures go."""
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -25,5 +25,5 @@ def plain(text: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """For headings and well-known folders: emoji and punctuation aside too. `🔴 État` is `etat`."""
+    """Fold a heading or a folder's name: emoji and punctuation go too. `🔴 État` is `etat`."""
     return " ".join(_WORDS.findall(plain(label[:_LONGEST_LABEL])))

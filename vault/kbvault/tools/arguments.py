@@ -25,7 +25,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def checked_arguments(tool: Tool, given: Mapping[str, object]) -> dict[str, object]:
-    """Models fill optional arguments with null, "" or 0: those count as absent."""
+    """Check and convert a call's arguments, and fill in the defaults.
+
+    Models fill optional arguments with null, "" or 0: those count as absent.
+    """
     arguments = {argument.name: argument for argument in tool.arguments}
     for name in given:
         if name not in arguments:

@@ -39,7 +39,7 @@ class Call:
     freshness: Freshness = field(default=Freshness(True), init=False)
 
     def refresh(self) -> None:
-        """Before using the index. If it is behind, the answer will say so."""
+        """Bring the index up to date before using it. If it stays behind, the answer will say so."""
         if self.session.is_probe:
             self.indexed_vault.open().close()
         waits = NONE if self.session.is_probe else ENDLESS if self.is_command else USUAL
@@ -58,7 +58,7 @@ class Call:
 
     @contextmanager
     def optional_index(self) -> Iterator[None]:
-        """For use once a change is made: trouble with the index must not read as a failed write."""
+        """Ignore trouble with the index once a change is made, since it must not read as a failed write."""
         try:
             yield
         except sqlite3.Error as error:

@@ -20,7 +20,10 @@ _SERVER_SECONDS, _COMMAND_SECONDS = 2, 10  # how long a call waits for embedding
 
 
 def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> tuple[Results, str]:
-    """By keywords, and by meaning too where that is on and ready. If it is on and not ready, says why."""
+    """Search by keywords, and by meaning too where that is on and ready.
+
+    If it is on and not ready, say why.
+    """
     database = call.indexed_vault.database
     embedder, notice = _ready(call)
     query = parse_query(text) if embedder else None
@@ -36,7 +39,7 @@ def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = 
 
 
 def related_notes(call: Call, path: str, linked: list[str]) -> list[str]:
-    """The closest notes by meaning, less those that a link already joins to this one."""
+    """Find the closest notes by meaning, less those that a link already joins to this one."""
     embedder, _ = _ready(call)
     if embedder is None:
         return []

@@ -16,7 +16,7 @@ _FRAME_CHARS = 700
 
 
 def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) -> Scope:
-    """Naming an archive folder is asking for what is archived."""
+    """Make the scope of a search or a listing. Naming an archive folder is asking for what is archived."""
     folder = "" if folder.strip() == "/" else typed_path(call, folder)
     return Scope(
         folder, tag_key(tag.strip()).strip("/"), include_archived or layout.in_archive_folder(folder + "/")
@@ -29,7 +29,7 @@ def scope_words(scope: Scope) -> str:
 
 
 def titled(note: NoteInfo) -> str:
-    """The path, and the title where it says something more."""
+    """Return the path, and the title where it says something more."""
     is_news = note.title and label_key(note.title) != label_key(split(note.path)[1][:-3])
     title = f" — {one_line(note.title, 90)}" if is_news else ""
     return note.path + title + (f" [{note.problem}]" if note.problem else "")

@@ -32,7 +32,7 @@ def typed_path(call: Call, typed: str) -> str:
 
 
 def find_note(call: Call, typed: str) -> tuple[Stored, str]:
-    """For reading: also by link name, in any case. Gives any `#heading` of the link too."""
+    """Find a note to read, by path or link name, in any case. Returns any `#heading` of the link too."""
     name, heading = typed.strip(), ""
     is_link = name.removeprefix("!").startswith("[[") and name.endswith("]]")
     if is_link:
@@ -62,7 +62,7 @@ def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
 
 
 def suggestion(call: Call, path: str) -> str:
-    """What to try in place of a note that is not there."""
+    """Say what to try in place of a note that is not there."""
     from kbvault.search.searcher import search
 
     with call.optional_index():
@@ -89,7 +89,7 @@ def where_it_went(call: Call, path: str) -> str:
 
 
 def writable_path(call: Call, typed: str) -> str:
-    """The note that a change names, once the rules on paths allow it."""
+    """Return the note that a change names, once the rules on paths allow it."""
     path = typed_path(call, typed)
     policy.check_writable(path)
     if not path or typed.rstrip().endswith("/"):
@@ -108,7 +108,7 @@ def _is_note_name(call: Call, path: str) -> bool:
 
 
 def on_disk(call: Call, vault: VaultDir, path: str) -> str:
-    """The path as the vault already spells it, as far as it exists; the rest in composed form.
+    """Return the path as the vault already spells it, as far as it exists; the rest in composed form.
 
     Differences that no one can see or that mean nothing (Unicode form, `projets` for `projects`) are
     settled here. So is letter case, which callers then find by comparing.
@@ -150,7 +150,7 @@ def index_is_current(call: Call) -> bool:
 
 
 def existing_note(call: Call, vault: VaultDir, typed: str, refusal: str) -> Stored:
-    """For deleting and moving, which guess nothing: the path must be the note's own."""
+    """Load the note to delete or move. Nothing is guessed: the path must be the note's own."""
     path = on_disk(call, vault, typed)
     stored = None if differs_in_case(typed, path) else load(vault, path)
     if stored is None:

@@ -58,7 +58,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         lines.append(f"These could not be changed, and still use the old name: {some(failed, 1500)}.")
     if stale:
         lines.append(
-            f"These canvases and bases still use the old name; mend them in Obsidian: {some(stale, 1500)}."
+            f"These canvases and bases still use the old name; fix them in Obsidian: {some(stale, 1500)}."
         )
     facts = {"path": new, "old_path": old, "updated": updated, "not_updated": failed + stale}
     return Answer("\n".join(lines), facts)

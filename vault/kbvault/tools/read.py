@@ -65,7 +65,7 @@ def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
 
 
 def one_section(note: Note, path: str, name: str, refusal: str) -> Section:
-    """The section that a change is meant for, by its heading or its level."""
+    """Find the section that a change is meant for, by its heading or its level."""
     found = find_sections(note.sections, name) or _of_level(note, name)
     if not found:
         raise _no_such_section(note, path, name, refusal)

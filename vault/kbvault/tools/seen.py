@@ -79,7 +79,7 @@ class SeenNotes:
             return self._keep(stored, gaps)
 
     def show_lines(self, stored: Stored, spans: Iterable[Span], excerpt: str) -> str:
-        """Like `show`, for those lines of the spans that stand whole in an excerpt."""
+        """Count as seen those lines of the spans that stand whole in an excerpt, as `show` does."""
         text, left = stored.decoded.text, Counter(line.strip() for line in _LINE.findall(excerpt))
         shown: list[Span] = []
         for start, end in spans:

@@ -26,13 +26,16 @@ class Session:
         self.seen = SeenNotes()
 
     def record(self, event: str, **details: Any) -> None:
-        """`details` are fields of `spool.SpoolRecord`."""
+        """Record an event. `details` are fields of `spool.SpoolRecord`."""
 
     def end(self) -> None:
-        """Returns at once."""
+        """Record the end of the session without blocking."""
 
     def finish_writing(self) -> None:
-        """Before the process ends. A session that was not ended goes on with the next service."""
+        """Write what waits before the process ends.
+
+        A session that was not ended goes on with the next service.
+        """
 
 
 class RecordedSession(Session):

@@ -30,7 +30,7 @@ def sync(
     watch: Annotated[bool, typer.Option("--watch", help="Keep syncing until Ctrl-C.")] = False,
     interval: Annotated[float, typer.Option(min=1, help="With --watch: seconds between syncs.")] = 5,
     host: Annotated[
-        str | None, typer.Option(help="The vault's host. By default, from the fleet file.")
+        str | None, typer.Option(help="The address of the vault's node. By default, from the fleet file.")
     ] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Its SSH port.")] = None,
     identity: Annotated[

@@ -151,7 +151,7 @@ def _await_answer(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
 
 
 def remove_agent(context: ApplyContext, action: RemoveAgent) -> None:
-    """The address is freed last: not before it has left the export and its VM is gone."""
+    """Withdraw the export, destroy the VM, and only then free the address."""
     context.exports.withdraw(action.agent)
     if action.vm:
         with context.setups:

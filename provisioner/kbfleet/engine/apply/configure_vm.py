@@ -15,7 +15,10 @@ from kbfleet.proxmox.guest_agent import BOOT_SECONDS
 
 
 def configure_vm(context: ApplyContext, vm: Vm, spec: VmSpec, *, hold_link: bool) -> Vm:
-    """With `hold_link` a stopped VM gets its link down, so that it can boot during the firewall's delay."""
+    """Bring a VM's firewall, settings and disk to its specification.
+
+    With `hold_link` a stopped VM gets its link down, so that it can boot during the firewall's delay.
+    """
 
     def attempt() -> Vm:
         now = context.vms.reread(vm)
@@ -47,7 +50,7 @@ def _drop_tagged_frames(context: ApplyContext, vm: Vm) -> None:
 
 
 def raise_link(context: ApplyContext, vm: Vm, spec: VmSpec, track: Tracker) -> None:
-    """A flow opened before the firewall is in force would outlive it, so none may be."""
+    """Raise a VM's link once its firewall is in force: a flow opened earlier would outlive the firewall."""
     if not is_on(vm.nic.get("link_down")):
         return
     context.firewall.wait(spec.address, track)

@@ -45,7 +45,10 @@ class Tracker:
 def run_steps(
     steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
 ) -> tuple[StepOutcome, ...]:
-    """Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing."""
+    """Run the steps, each once those that it needs have succeeded.
+
+    Each step has a thread. What is scarce is bounded where it is used, so that waiting holds nothing.
+    """
     ended = {step.key: threading.Event() for step in steps}
     outcomes: dict[StepKey, StepOutcome] = {}
     telling = threading.Lock()

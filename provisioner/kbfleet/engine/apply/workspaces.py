@@ -26,7 +26,7 @@ def set_up_keeper(context: ApplyContext, workspace: str, description: str) -> No
 
 
 def rename_vault(context: ApplyContext, workspace: str) -> None:
-    """Leaves the old place. Mounting at the new one is a step like any other."""
+    """Unexport and unmount the vault at its old path, and move its history. Another step mounts it anew."""
     record, machine = context.state.workspaces[workspace], context.machine_of(workspace)
     machine.export(record.moving_from, "", ())
     machine.unmount_vault(record.moving_from, history_path(workspace))

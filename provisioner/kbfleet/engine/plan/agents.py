@@ -39,7 +39,7 @@ def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
 
 
 def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
-    """Whether the agent leaves."""
+    """Plan an agent's removal, and return whether it leaves."""
     vm = builder.observed.vm_of(builder.state, key)
     if vm and vm.quarantined and not (builder.removes_by_name() or builder.request.destroys_vms):
         _plan_quarantine(builder, key, vm)

@@ -30,7 +30,7 @@ class PlanBuilder:
             self.problems.append(Problem(message, hint))
 
     def workspaces(self) -> list[str]:
-        """Those in scope whose node answers, whether or not the file still has them."""
+        """List the workspaces in scope whose node answers, whether or not the file still has them."""
         return [
             name
             for name, record in sorted(self.state.workspaces.items())
@@ -38,7 +38,10 @@ class PlanBuilder:
         ]
 
     def removes_by_name(self) -> bool:
-        """Whether the scope itself has left the file. Naming a workspace that stays names no removal."""
+        """Check whether the scope itself has left the file.
+
+        Naming a workspace that stays names no removal.
+        """
         only = self.request.only
         return bool(only) and not self.config.declares(only)
 

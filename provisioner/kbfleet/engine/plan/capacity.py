@@ -32,7 +32,7 @@ class Capacity:
         self._wanted[node] += self._needs(workspace)
 
     def roomiest(self, workspace: str) -> str:
-        """Of the nodes where it fits, the one with the most memory left; failing that, of them all."""
+        """Choose the node with the most memory left, among those where the workspace fits, if any."""
         config, needs = self._draft.config, self._needs(workspace)
         cores = [config.agent(workspace, agent).cores for agent in config.workspaces[workspace].agents]
 
@@ -48,11 +48,11 @@ class Capacity:
             node = self._draft.observed.nodes[name]
             for kind, amount in wanted.items():
                 if self._is_known(node, kind) and amount > (room := self._room(name, kind)):
-                    shared = {MEMORY: "memory", DISKS: f"storage {self._draft.config.storage.vms}"}
+                    shared = {MEMORY: "memory", DISKS: f"space in storage {self._draft.config.storage.vms}"}
                     what = shared.get(kind, f"space for vaults ({kind})")
                     yield Problem(
-                        f"The fleet needs {format_size(amount)} more of {what} "
-                        f"on {name}, which has {format_size(max(0, room))} to give.",
+                        f"Not enough {what} on node {name}: {format_size(amount)} needed, "
+                        f"{format_size(max(0, room))} available.",
                         "Ask for less, or add a node"
                         + (", or raise `limits.overcommit`." if kind in shared else "."),
                     )

@@ -72,7 +72,9 @@ def _check_reach(builder: PlanBuilder) -> None:
             builder.notices.append(f"{cause}{left}")
     for name, record in state.workspaces.items():
         if record.node not in config.nodes:
-            builder.refuse(f"Workspace {name} lies on {record.node}.", "Put that node back under `nodes`.")
+            builder.refuse(
+                f"Workspace {name} is hosted on {record.node}, which is missing from `nodes`.", "Add it back."
+            )
 
 
 def _check_templates(builder: PlanBuilder) -> None:
@@ -144,7 +146,7 @@ def _check_vault(builder: PlanBuilder, workspace: str) -> None:
     known = workspace in builder.observed.state.workspaces
     if declared.node not in (None, record.node):
         builder.refuse(
-            f"Workspace {workspace} lies on {record.node}, and the file says {declared.node}.",
+            f"Workspace {workspace} is hosted on {record.node}, and the file says {declared.node}.",
             f"Put it back, then run `kbfleet workspace move {workspace} {declared.node}`.",
         )
     if record.backing not in facts.free:

@@ -17,7 +17,7 @@ def move_hint(workspace: str, node: str, backup: str) -> str:
 
 
 def has_left(state: State, workspace: str, node: str) -> bool:
-    """Whether a workspace that moves to `node` has had its old vault archived."""
+    """Check whether a workspace that moves to `node` has had its old vault archived."""
     record, move = state.workspaces.get(workspace), state.moves.get(workspace)
     if record is None:
         return True

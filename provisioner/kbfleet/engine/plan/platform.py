@@ -61,7 +61,7 @@ def current_template(observed: Observed, digest: str, node: str) -> Vm | None:
 
 
 def template_node(builder: PlanBuilder, node: str) -> str:
-    """Where the template for `node` lies: on that node, unless the storage is shared."""
+    """Name the node that holds the template for `node`: that node itself, unless the storage is shared."""
     storage = builder.observed.nodes[node].storages.get(builder.config.storage.vms)
     if not (storage and storage.shared):
         return node

@@ -18,7 +18,7 @@ _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
 
 
 def plan_export(builder: PlanBuilder, workspace: str) -> None:
-    """An address stays only while a VM of ours holds it behind the firewall.
+    """Plan a workspace's export. An address stays only while a VM of ours holds it behind the firewall.
 
     One that may still send tagged frames keeps its vault while that is repaired, and is probed afterwards.
     """

@@ -13,10 +13,10 @@ def script_text(name: str) -> str:
 
 
 def script(name: str, *arguments: object) -> list[str]:
-    """The command that runs a shell script. The arguments are passed as they are, never pasted in."""
+    """Build the command that runs a shell script. The arguments are passed as they are, never pasted in."""
     return ["bash", "-euc", script_text(f"{name}.sh"), name, *map(str, arguments)]
 
 
 def python_script(name: str, *arguments: str) -> list[str]:
-    """The command that runs a Python script, which may use only the standard library."""
+    """Build the command that runs a Python script, which may use only the standard library."""
     return ["python3", "-ISc", script_text(f"{name}.py"), *arguments]

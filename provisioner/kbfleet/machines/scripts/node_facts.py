@@ -69,14 +69,20 @@ def exports() -> tuple[dict[str, dict[str, str]], bool]:
 
 
 def package() -> str:
-    """Empty too when an upgrade of the node has changed its Python."""
+    """Return the digest of the installed `kb`.
+
+    It is empty if there is none, or if the node's Python has changed.
+    """
     command = (ROOT / "usr/local/bin/kb").resolve()
     digest, _, python = command.parent.name.partition("-py")
     return digest if command.exists() and python == "{}.{}".format(*sys.version_info) else ""
 
 
 def has_stable_mac(interface: str) -> bool:
-    """A bridge takes its MAC from a port, unless it was set. The ports of guests come and go."""
+    """Check whether a bridge keeps its MAC address.
+
+    A bridge takes its MAC from a port, unless it was set. The ports of guests come and go.
+    """
     folder = ROOT / "sys/class/net" / interface
     return text(folder / "addr_assign_type").strip() == MAC_WAS_SET or any(
         not port.name.startswith(GUEST_PORTS) for port in folder.glob("brif/*")

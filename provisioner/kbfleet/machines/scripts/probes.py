@@ -28,7 +28,7 @@ def connects(address: str, port: int, wait: float, source: str = "") -> bool:
 
 
 def connects_as(borrowed: str, address: str, port: int, wait: float) -> bool:
-    """From an address that is not ours, and that no other VM has."""
+    """Try to connect from an address that is not ours, and that no other VM has."""
     route = subprocess.check_output(["ip", "-o", "route", "get", address], text=True).split()
     extra = [f"{borrowed}/32", "dev", route[route.index("dev") + 1]]
     subprocess.run(["ip", "address", "replace", *extra], check=True)
@@ -56,7 +56,10 @@ def can_run_code_from(file: Path) -> bool:
 
 
 def platform_changes(file: Path) -> list[str]:
-    """Each attempt would leave things as they are even if it worked."""
+    """List the changes that root can make to `_workspace/`.
+
+    Each attempt would leave things as they are even if it worked.
+    """
     extra = file.with_name("kbfleet-verify.md")
 
     def create() -> None:
@@ -79,7 +82,7 @@ def platform_changes(file: Path) -> list[str]:
 
 
 def possible_secrets(vault: str) -> dict[str, str]:
-    """Files by the digest of what could be a token or a private key. The real ones never come here."""
+    """Find files that could hold a token or a private key, by digest. The real secrets never come here."""
     found = {}
     for place in SECRET_PLACES:
         for folder, subfolders, names in os.walk(ROOT + place):

@@ -65,7 +65,7 @@ class SshConnection:
 
     @contextmanager
     def unbroken(self) -> Iterator[None]:
-        """Within this block a lost connection stays lost."""
+        """Forbid reconnecting within this block, so that a lost connection stays lost."""
         self._may_reconnect = False
         try:
             yield

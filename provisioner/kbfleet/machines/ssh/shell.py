@@ -18,7 +18,10 @@ class Process(Protocol):
     def send_line(self, line: str) -> None: ...
 
     def read_line(self, timeout: float) -> str:
-        """Raises CommandError once the command has ended, and DeadlineError if it stays silent."""
+        """Read the next line.
+
+        Raises CommandError once the command has ended, and DeadlineError if it stays silent.
+        """
 
     def close(self) -> None: ...
 
@@ -34,4 +37,4 @@ class Shell(Protocol):
     def stream(
         self, argv: Sequence[str], source: IO[bytes] | None = None, sink: IO[bytes] | None = None
     ) -> Result:
-        """Like `run`, for data of any size and with no deadline."""
+        """Run a command with data of any size and with no deadline."""

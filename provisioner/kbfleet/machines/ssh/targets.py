@@ -64,7 +64,7 @@ def node_alias(node: str) -> str:
 def write_ssh_config(
     config: FleetConfig, nodes: list[str], guests: Mapping[AgentKey, tuple[str, Target]]
 ) -> Path:
-    """An OpenSSH configuration for these nodes, and for these guests by key, each with its node."""
+    """Write an OpenSSH configuration for these nodes, and for these guests by key, each with its node."""
     hosts = [(node_alias(node), node_target(config, node), "") for node in nodes]
     hosts += [(key.vm_name, target, node_alias(node)) for key, (node, target) in guests.items()]
     # Named by content, so that a file in use never changes.

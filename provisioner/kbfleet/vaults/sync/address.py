@@ -31,7 +31,7 @@ def _address_in(file: Path, workspace: str) -> Address:
 
     ask = "Pass --host with the address of the node that holds the vault."
     if not file.exists():
-        raise UsageError(f"There is no {file} to find the host in.", ask)
+        raise UsageError(f"There is no {file} to find the node in.", ask)
     config = parse_fleet(read_fleet_text(file), file)
     if workspace not in config.workspaces:
         raise NotFoundError(f"{file} has no workspace {workspace}.", suggest(workspace, config.workspaces))

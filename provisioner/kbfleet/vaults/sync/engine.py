@@ -32,7 +32,10 @@ class Action(enum.Enum):
 
 
 def decide(base: str | None, local: str | None, remote: str | None) -> Action:
-    """The three are blob ids, None for no note. An edit wins over a deletion."""
+    """Decide what to do with one note.
+
+    The three are blob ids, None for no note. An edit wins over a deletion.
+    """
     if local == remote:
         return Action.AGREE
     if local == base:

@@ -119,7 +119,10 @@ class LocalFolder:
         return None
 
     def write(self, path: str, content: bytes, replacing: str | None) -> None:
-        """Raises `ChangedMeanwhile` unless the file is still the blob `replacing`, or still absent."""
+        """Write a note.
+
+        Raises `ChangedMeanwhile` unless the file is still the blob `replacing`, or still absent.
+        """
         self._files.write(path, content, seen=self._require(path, replacing))
 
     def rename(self, old: str, new: str) -> None:
@@ -131,7 +134,7 @@ class LocalFolder:
         self._files.rename(old, new)
 
     def trash(self, path: str, blob: str) -> None:
-        """To Obsidian's own bin: a deletion in the vault never destroys a person's copy."""
+        """Move a note to Obsidian's own bin: a deletion in the vault never destroys a person's copy."""
         self._require(path, blob)
         self._files.rename(path, _trash_path(path, blob))
 

@@ -62,7 +62,7 @@ class Remote:
         return result_of(request, done.stdout)
 
     def notes(self, *, hurry: bool) -> dict[str, str]:
-        """Path to blob id for every note of the vault. `git` then holds those blobs."""
+        """Fetch the vault, and map the path of every note to its blob id. `git` then holds those blobs."""
         heads = self.call(GetHeads(hurry))
         if heads.full:
             raise KeeperError(

@@ -28,7 +28,7 @@ class ProbeResults:
     credentials: Collection[str]  # digests of the token and of the operator's private keys
 
     def inconclusive(self) -> list[str]:
-        """A VM with no network at all would pass for an isolated one, so that counts as a failure."""
+        """Report a VM with no network at all as a failure, since it would pass for an isolated one."""
         return [] if self.findings.reaches_server else ["not shown: it does not reach even its NFS server"]
 
     def endpoints(self, kind: str) -> list[str]:

@@ -24,7 +24,7 @@ USAGE = "usage.jsonl"
 
 
 def add_member(tar: tarfile.TarFile, name: str, content: bytes | IO[bytes], mtime: float = 0) -> str:
-    """Returns the member's SHA-256."""
+    """Add a member to a tar archive, and return its SHA-256."""
     file = io.BytesIO(content) if isinstance(content, bytes) else content
     file.seek(0)
     digest = _digest(file)

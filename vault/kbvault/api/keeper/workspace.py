@@ -116,7 +116,10 @@ class Workspace:
 
 
 def workspace_file(name: str) -> Path:
-    """Inside its sandbox the keeper sees only the copy that systemd hands it."""
+    """Locate a workspace's description.
+
+    Inside its sandbox the keeper sees only the copy that systemd hands it.
+    """
     if credentials := os.environ.get("CREDENTIALS_DIRECTORY"):
         copy = Path(credentials, "workspace.json")
         if copy.exists():
@@ -125,7 +128,7 @@ def workspace_file(name: str) -> Path:
 
 
 def people_account(workspace: str) -> str:
-    """The account under which a workspace's people log in."""
+    """Name the account under which a workspace's people log in."""
     name = f"kb-{workspace}"
     if len(name) > _LONGEST_ACCOUNT_NAME:
         name = f"{name[:23]}-{hashlib.sha256(workspace.encode()).hexdigest()[:8]}"

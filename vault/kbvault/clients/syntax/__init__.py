@@ -17,17 +17,17 @@ class Syntax(Protocol):
     max_bytes: int
 
     def load(self, text: str) -> Any:
-        """The data, or None if the text holds only blanks and comments."""
+        """Return the data, or None if the text holds only blanks and comments."""
 
     def put(self, text: str, path: KeyPath, value: Any) -> str:
-        """Adds or replaces a value. Its parent exists, unless the parent is an empty file."""
+        """Add or replace a value. Its parent exists, unless the parent is an empty file."""
 
     def drop(self, text: str, path: KeyPath) -> str:
-        """Removes a value that exists, and its key."""
+        """Remove a value that exists, and its key."""
 
 
 def syntax_for(name: str) -> Syntax:
-    """Imports only the parser that is asked for: each costs seconds on an emulated machine."""
+    """Load the one parser that is asked for: each costs seconds on an emulated machine."""
     if name == "YAML":
         from kbvault.clients.syntax.yaml_text import Yaml
 

@@ -20,7 +20,7 @@ class Brackets(NamedTuple):
     gap: re.Pattern[str]
 
     def find(self, key: str | int) -> BracketItem | None:
-        """The last one, which is the one that counts where a key is repeated."""
+        """Find an item by its key. Where a key is repeated, the last one counts."""
         return next((item for item in reversed(self.items) if item.key == key), None)
 
 
@@ -38,7 +38,7 @@ def line_start(text: str, position: int) -> int:
 
 
 def next_line(text: str, end: int) -> int:
-    """Where the line after a span starts. A span may end with its line break."""
+    """Find where the line after a span starts. A span may end with its line break."""
     return text.find("\n", max(end - 1, 0)) + 1 or len(text)
 
 
@@ -49,13 +49,16 @@ def with_lines(text: str, after: int, lines: str) -> str:
 
 
 def own_indent(text: str, position: int) -> str | None:
-    """The blanks before a position, or None if something else is there on its line."""
+    """Return the blanks before a position, or None if something else is there on its line."""
     before = text[line_start(text, position) : position]
     return None if before.strip() else before
 
 
 def put_item(text: str, brackets: Brackets, key: str | int, value: Any, *, step: str | None) -> str:
-    """`step` is one level of indentation; with None, empty brackets stay on one line."""
+    """Add an item between brackets.
+
+    `step` is one level of indentation; with None, empty brackets stay on one line.
+    """
     if existing := brackets.find(key):
         return text[: existing.value_start] + inline(value) + text[existing.end :]
 

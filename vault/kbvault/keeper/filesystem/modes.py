@@ -55,7 +55,7 @@ def is_pinned(folder_fd: int) -> bool:
 
 
 def set_pinned(folder_fd: int, pinned: bool) -> None:
-    """`chattr +a`: nobody, the NFS server included, can rename or remove the folder or its entries."""
+    """Set or clear `chattr +a`, under which not even the NFS server can rename or remove entries."""
     flags = _flags(folder_fd)
     wanted = flags | _APPEND_ONLY if pinned else flags & ~_APPEND_ONLY
     if wanted != flags:

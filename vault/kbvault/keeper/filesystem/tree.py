@@ -42,7 +42,7 @@ def remove_tree(parent: int, name: str, visit: Callable[[int, list[str], os.stat
 
 
 def birth_time(folder: int, name: str) -> float | None:
-    """When the file was made. Unlike its other times, no NFS client can set this one."""
+    """Return when the file was made. Unlike its other times, no NFS client can set this one."""
     answer = ctypes.create_string_buffer(256)
     if _libc.statx(folder, os.fsencode(name), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer) != 0:
         return None
@@ -53,7 +53,7 @@ def birth_time(folder: int, name: str) -> float | None:
 
 
 def is_born_after(folder: int, name: str, moment: float) -> bool:
-    """True also on a filesystem that does not say."""
+    """Check whether a file was made after a time. True also on a filesystem that does not say."""
     born = birth_time(folder, name)
     return born is None or born >= moment
 

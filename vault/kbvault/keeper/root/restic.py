@@ -50,7 +50,7 @@ def _store(workspace: Workspace, backup: BackupSchedule, file: IO[bytes]) -> Non
         return f"restic {arguments[0]}: {said}" if done.returncode else ""
 
     tag = f"kbfleet/{workspace.fleet}/{workspace.name}"
-    # Pruning locks the repository, so this host's workspaces take turns.
+    # Pruning locks the repository, so this node's workspaces take turns.
     with (workspace.state.parent / "restic.lock").open("wb") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if (unreadable := restic("cat", "config")) and restic("init"):

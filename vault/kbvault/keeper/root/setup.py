@@ -1,4 +1,4 @@
-"""`kb keeper setup` and `teardown`: what root does on the host for one workspace."""
+"""`kb keeper setup` and `teardown`: what root does on the node for one workspace."""
 
 import grp
 import os

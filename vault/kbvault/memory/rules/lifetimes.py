@@ -63,12 +63,12 @@ def finished_entries(note: Note) -> list[FinishedEntry]:
 
 
 def remainder(note: Note) -> str:
-    """The note less what compression would move, at a fraction of its cost."""
+    """Return the note less what compression would move, at a fraction of its cost."""
     return decode(note.text.encode()).spliced(_cuts(note.text, finished_entries(note), "")).decode()
 
 
 def without_done_todos(data: bytes, day: str, due: Due = None) -> tuple[bytes, str]:
-    """The note, and the text for its archive."""
+    """Take the done todos out. Returns the note, and the text for its archive."""
 
     def leaving(note: Note) -> list[FinishedEntry]:
         entries = done_todos(note)
@@ -80,7 +80,7 @@ def without_done_todos(data: bytes, day: str, due: Due = None) -> tuple[bytes, s
 
 
 def compressed(data: bytes, day: str, settings: VaultSettings) -> bytes:
-    """A long project note, with its finished entries under History."""
+    """Move the finished entries of a long project note under History."""
     original = decode(data)
     if structure.live_lines(parse_note(original.text)) <= settings.memory.project_max_lines:
         return data
@@ -96,7 +96,7 @@ def compressed(data: bytes, day: str, settings: VaultSettings) -> bytes:
 
 
 def without_long_history(data: bytes, link: str, settings: VaultSettings) -> tuple[bytes, str]:
-    """The note with a link in place of its History, and that History."""
+    """Replace a long History by a link. Returns the note, and that History."""
     decoded = decode(data)
     note = parse_note(decoded.text)
     history = structure.named_section(note, "archived")

@@ -24,7 +24,7 @@ class StateMark(NamedTuple):
 
 
 def mark_of(note: Note, modified: float, previous: StateMark | None) -> StateMark | None:
-    """The mark after a look at the note. None if it has no current state."""
+    """Return the mark after a look at the note. None if it has no current state."""
     state = structure.state_section(note)
     if state is None:
         return None

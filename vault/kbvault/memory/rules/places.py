@@ -18,7 +18,7 @@ def is_profile(path: str) -> bool:
 
 
 def are_companions(path: str, other: str) -> bool:
-    """A project and its todo note share a name, and are not the same thing."""
+    """Check whether two notes are a project and its todo note, which share a name."""
     return {layout.kind_of(path), layout.kind_of(other)} == {"projects", "todo"}
 
 

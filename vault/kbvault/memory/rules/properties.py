@@ -18,7 +18,10 @@ _OPENING_CHARACTERS = 300
 
 
 def values(properties: Properties, *keys: str) -> list[str]:
-    """Lists are flattened: `[[Note]]` without quotes is, to YAML, a list in a list."""
+    """List the values of some properties.
+
+    Lists are flattened: `[[Note]]` without quotes is, to YAML, a list in a list.
+    """
     wanted = {name: value for name, value in properties.items() if label_key(name) in keys}
     if not wanted:
         return []  # asked of every hit of every search
@@ -26,7 +29,7 @@ def values(properties: Properties, *keys: str) -> list[str]:
 
 
 def end_of_day(text: str) -> float | None:
-    """Of the first date in the text: `2026-03-16`, or `16/03/2026` with the day first."""
+    """Return the end of the first date in the text: `2026-03-16`, or `16/03/2026` with the day first."""
     found = _DATE.search(text)
     if found is None:
         return None
@@ -42,7 +45,10 @@ def expiry_text(properties: Properties) -> str:
 
 
 def expired_on(properties: Properties, now: float) -> float | None:
-    """A note is good until the end of the day that it names, in UTC."""
+    """Return when a note expired, if it has.
+
+    A note is good until the end of the day that it names, in UTC.
+    """
     end = end_of_day(expiry_text(properties))
     return end if end is not None and end < now else None
 

@@ -33,7 +33,7 @@ def body_of(note: Note, section: Section | None) -> str:
 
 
 def lines_of(text: str) -> list[str]:
-    """Those that hold something."""
+    """List the lines that are not blank."""
     return [line.rstrip() for line in NEWLINE.split(text) if line.strip()]
 
 
@@ -49,13 +49,13 @@ def line_count(text: str) -> int:
 
 
 def live_lines(note: Note) -> int:
-    """How long a note is, History aside."""
+    """Count a note's lines, History aside."""
     past = (note.text[part.start : part.own_end] for part in note.sections if part.level == "archived")
     return line_count(note.text) - sum(map(line_count, past))
 
 
 def missing_sections(note: Note, language: str, only: Level | None = None) -> list[Splice]:
-    """What gives a note all four, or `only` one, each before the next that it has."""
+    """Make the splices that give a note all four sections, or `only` one, each in its place."""
     splices: list[Splice] = []
     waiting: list[str] = []
     for level, names in LEVEL_HEADINGS.items():
@@ -78,7 +78,7 @@ def into_history(note: Note, entries: str, language: str) -> Splice:
 
 
 def entry(title: str, text: str, depth: int = 3) -> str:
-    """Text under a heading of its own, unable to end the section that it is put in."""
+    """Put text under a heading of its own, unable to end the section that it is put in."""
     text = NEWLINE.sub("\n", text).strip("\n") + "\n"
     headings = [block for block in scan_blocks(text) if block.kind == "heading" and not block.nested]
     if headings and (top := min(block.level for block in headings)) < depth:
@@ -96,7 +96,7 @@ def before(text: str, section: Section, addition: str) -> Splice:
 
 
 def at_end(text: str, addition: str) -> Splice:
-    """After a blank line, and outside any code block that was left open."""
+    """Add text at the end, after a blank line and outside any code block that was left open."""
     ending = "\n" if text and not text.endswith(("\n", "\r")) else ""
     ending += _closer(text + ending)
     return Splice(len(text), len(text), ending + _gap(text + ending) + addition)

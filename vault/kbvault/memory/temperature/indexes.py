@@ -40,7 +40,10 @@ def index_page(
     archived: int,
     settings: VaultSettings,
 ) -> str:
-    """`hot` holds paths with their titles; `latest` is newest first, projects before the rest."""
+    """Render `_workspace/index.md`.
+
+    `hot` holds paths with their titles; `latest` is newest first, projects before the rest.
+    """
     language, most = settings.language, settings.memory.index_max_notes
     named = {path for path, _ in hot[:most]}
     others = [path for path in latest if path not in named][: most - len(named)]

@@ -41,7 +41,10 @@ def has_keeper(vault: VaultDir) -> bool:
 
 
 def load(vault: VaultDir) -> Observations:
-    """Empty if the file is missing, damaged, being rewritten or of another version."""
+    """Read the observations.
+
+    They are empty if the file is missing, damaged, being rewritten or of another version.
+    """
     with suppress(OSError, VaultError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         data = json.loads(vault.read(FILE).data)
         if data["version"] == FORMAT_VERSION:
@@ -51,7 +54,7 @@ def load(vault: VaultDir) -> Observations:
 
 
 def keep_marks(vault: VaultDir, marks: dict[str, StateMark]) -> None:
-    """Under the vault's lock. Failing to is no reason to fail a write."""
+    """Save marks, under the vault's lock. Failing to is no reason to fail a write."""
     with suppress(OSError):
         if not has_keeper(vault):
             known = load(vault)
@@ -77,7 +80,7 @@ def hot_paths(indexed_vault: IndexedVault) -> list[str]:
 
 
 def spooled(vault: VaultDir, settings: MemorySettings, since: float) -> Tally:
-    """The use recorded in a spool that no keeper empties."""
+    """Count the use recorded in a spool that no keeper empties."""
     recent = [
         (status.st_mtime, path)
         for path, status in vault.walk(layout.SPOOL_FOLDER)

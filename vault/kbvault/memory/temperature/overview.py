@@ -35,7 +35,7 @@ class Overview:
         self._archived.discard(path)
 
     def see(self, path: str, text: str, modified: float) -> None:
-        """Most notes are parsed no further than their frontmatter."""
+        """Take in a note's new text. Most notes are parsed no further than their frontmatter."""
         previous = self.marks.get(path)
         self.forget(path)
         pinned = parse_note(text[: parse_frontmatter(text).end]).pinned
@@ -55,7 +55,10 @@ class Overview:
         return {profile.path for profile in trials if tally.is_unused(profile.path, profile.modified)}
 
     def pages(self, used: list[str], idle: set[str], title_of: Callable[[str], str]) -> dict[str, str]:
-        """By path. `used` holds the notes that are hot by use; `idle`, the unused profiles."""
+        """Render the pages, by path.
+
+        `used` holds the notes that are hot by use; `idle`, the unused profiles.
+        """
         settings = self._settings
         used = [path for path in used if path in self._live]
         pinned = sorted(path for path, pin in self._pins.items() if pin == "hot")

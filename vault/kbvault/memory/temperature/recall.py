@@ -37,7 +37,7 @@ class Fate(NamedTuple):
 
 
 def hot_notes(indexed_vault: IndexedVault) -> list[NoteSummary]:
-    """The most used first, then those that are only pinned. Bounded, whatever the vault's size."""
+    """List the hot notes: the most used first, then those that are only pinned. The list is bounded."""
     ranks = {path: rank for rank, path in enumerate(observations.hot_paths(indexed_vault))}
     catalog = indexed_vault.catalog
     found = catalog.unpinned_summaries(list(ranks)) + catalog.pinned_hot_summaries(MOST_HOT_NOTES)
@@ -54,7 +54,7 @@ def profiles_of(catalog: Catalog) -> list[NoteSummary]:
 
 
 def touching(summaries: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
-    """The current notes whose domain the text touches, closest first."""
+    """List the current notes whose domain the text touches, closest first."""
     wanted = _stems(text)
     scored = [(len(wanted & _domain(summary)), summary) for summary in summaries]
     fitting = [summary for score, summary in sorted(scored, key=lambda pair: -pair[0]) if score]
@@ -62,7 +62,7 @@ def touching(summaries: Iterable[NoteSummary], text: str, now: float) -> list[No
 
 
 def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float) -> Fate:
-    """Follows successors to the last. One that does not exist is given as it was written."""
+    """Follow a note's successors to the last. One that does not exist is given as it was written."""
     end = properties.expired_on(said, now)
     chain, name = [path], properties.successor_name(said)
     while name and len(chain) <= _LONGEST_SUCCESSION:
@@ -80,7 +80,7 @@ def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float
 def lead_to_successors(
     indexed_vault: IndexedVault, results: Results, query: str, scope: Scope, limit: int, now: float
 ) -> dict[str, Fate]:
-    """Puts each successor where the note that it replaces stood, and outdated notes last."""
+    """Put each successor where the note that it replaces stood, and outdated notes last."""
     catalog, hits = indexed_vault.catalog, results.hits
     found = {hit.note.path: hit for hit in hits}
     if results.archived and len(hits) < _FEW_HITS:

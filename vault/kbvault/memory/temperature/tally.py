@@ -25,7 +25,7 @@ class Tally:
         self._profile_uses: dict[str, int] = {}  # the session count at the latest
 
     def add(self, time: float, session: str, event: str, path: str = "", old_path: str = "") -> None:
-        """Oldest first."""
+        """Count one record. They must come oldest first."""
         if event == "start" and session not in self._sessions:
             remember(self._sessions, session, time, _MOST_SESSIONS)
             self._starts.append(time)
@@ -42,7 +42,7 @@ class Tally:
             remember(self._profile_uses, path, self._session_count, _MOST_PATHS)
 
     def hot(self, now: float) -> list[str]:
-        """Most used first."""
+        """List the hot notes, most used first."""
         since, enough = now - self._settings.hot_days * DAY, self._settings.hot_uses
         counts = {
             path: sum(time > since for time in times)
@@ -52,7 +52,7 @@ class Tally:
         return sorted(counts, key=lambda path: (-counts[path], path))
 
     def is_unused(self, profile: str, modified: float) -> bool:
-        """Whether enough sessions have begun since it was last changed or read."""
+        """Check whether enough sessions have begun since it was last changed or read."""
         enough = self._settings.experimental_sessions
         since_use = self._session_count - self._profile_uses.get(profile, 0)
         return since_use >= enough and self._starts[0] >= int(modified)
@@ -62,7 +62,7 @@ class Tally:
 
 
 def remember(table: dict[str, _Value], key: str, value: _Value, most: int) -> None:
-    """Past `most` keys, the one set longest ago is forgotten."""
+    """Set a key. Past `most` keys, the one set longest ago is forgotten."""
     table.pop(key, None)
     table[key] = value
     if len(table) > most:

@@ -16,7 +16,10 @@ class Tick:
     sessions: list[str] | None = None  # those that may have ticked it, once their records are in
 
     def is_due(self, active: Set[str], ended: Set[str], started_since: Set[str]) -> bool:
-        """A session that is merely silent may come back, so then it takes a new one."""
+        """Check whether a done todo may leave.
+
+        A session that is merely silent may come back, so then it takes a new one.
+        """
         if self.sessions is None or not active.isdisjoint(self.sessions):
             return False
         is_over = bool(self.sessions) and ended >= set(self.sessions)

@@ -33,7 +33,7 @@ class TidyReport:
 
 
 def tidy(vault: VaultDir, *, apply: bool, now: float | None = None) -> TidyReport:
-    """Without `apply`, nothing at all is written."""
+    """Do the upkeep of a folder. Without `apply`, nothing at all is written."""
     return _Tidying(vault, apply, now or time.time()).run()
 
 
@@ -48,7 +48,7 @@ def diff_of(change: Rewrite) -> str:
 
 
 def count_as_session(vault: VaultDir, agent: str) -> None:
-    """A plain folder has no spool, and is not given one."""
+    """Record this run as a session. A plain folder has no spool, and is not given one."""
     with suppress(OSError, NotANote):
         records = [
             spool.SpoolRecord(event, time.time(), spool.as_label(agent), "kb tidy")
@@ -79,7 +79,7 @@ class _Tidying:
                 self._report.flags.append((path, str(error)))
             except OSError as error:
                 self._report.failures.append(
-                    (path, f"Left as it was: {error.strerror}. Mend that, then run again.")
+                    (path, f"Left as it was: {error.strerror}. Fix that, then run again.")
                 )
         self._report.flags += [(path, flags.unused_profile(self._settings)) for path in self._unused()]
         if self._apply and self._marks:

@@ -80,7 +80,10 @@ class Upkeep:
         return plan
 
     def run(self, path: str, now: float, lock_seconds: float, due: lifetimes.Due = None) -> UpkeepPlan | None:
-        """The archive is written first, so that at every instant the text is in one note or in both."""
+        """Do the upkeep of one note.
+
+        The archive is written first, so that at every instant the text is in one note or in both.
+        """
         if self.plan(path, now, due) is None:
             return None
         with vault_lock(self._vault, lock_seconds):

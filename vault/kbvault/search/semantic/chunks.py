@@ -7,7 +7,7 @@ _MAX_LABEL_CHARACTERS = 200
 
 
 def chunks_of(title: str, heading: str, text: str, tokens: int) -> list[str]:
-    """Each starts with where it stands. They are cut from the front, so an append changes only the last."""
+    """Cut a passage into chunks that each start with where it stands. An append changes only the last."""
     label = (title if heading in ("", title) else f"{title}: {heading}")[:_MAX_LABEL_CHARACTERS]
     rest, size = " ".join(text.split()), tokens * _CHARACTERS_PER_TOKEN
     parts = []

@@ -41,7 +41,7 @@ class Embedder:
         self._files = files
 
     def step(self) -> None:
-        """Stored vectors come first, being quick; then the newest text."""
+        """Do one short step: stored vectors first, being quick; then the newest text."""
         if self._unread:
             self._read(self._unread[:_NOTES_PER_STEP])
             del self._unread[:_NOTES_PER_STEP]

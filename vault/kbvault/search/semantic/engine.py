@@ -44,7 +44,7 @@ class Engine:
         self._retry_at = 0.0
 
     def wake(self) -> None:
-        """The index may have changed. Never blocks."""
+        """Tell the thread that the index may have changed. It never blocks."""
         with self._state:
             self._is_behind = True
             if self._thread is None and not self._closed and time.monotonic() >= self._retry_at:
@@ -68,7 +68,7 @@ class Engine:
             self._state.wait_for(lambda: self._thread is None or self.progress.is_loaded)
 
     def close(self) -> None:
-        """Waits for the step under way: a thread inside the model at exit would abort the process."""
+        """Stop after the step under way: a thread inside the model at exit would abort the process."""
         with self._state:
             self._closed = True
             self._state.wait_for(lambda: self._thread is None)

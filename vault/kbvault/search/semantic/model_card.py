@@ -44,7 +44,10 @@ def read_card(folder: Path) -> ModelCard:
 
 
 def is_folder_name(name: str) -> bool:
-    """Otherwise it names a model on the hub. The spelling decides, so that it means the same everywhere."""
+    """Check whether a name is a folder's, and not a hub model's.
+
+    The spelling decides, so it means the same everywhere.
+    """
     return name.startswith((".", "/", "~"))
 
 
@@ -53,7 +56,10 @@ def cached_folder(cache: str | Path, name: str) -> Path:
 
 
 def locate(cache: str, name: str) -> Path:
-    """A VM serves one workspace, so a model that was shipped to it is that workspace's."""
+    """Find a prepared model's folder.
+
+    A VM serves one workspace, so a model that was shipped to it is that workspace's.
+    """
     shipped = SHIPPED.resolve()
     if not (shipped / "model").is_dir():
         return cached_folder(cache, name)

@@ -29,7 +29,7 @@ _UNRELATED = (
 
 
 def prepare(name: str, destination: Path) -> ModelCard:
-    """`destination` is replaced only by a model that works."""
+    """Fetch a model, convert it and try it. `destination` is replaced only by a model that works."""
     source = source_of(name)
     try:
         destination.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -44,7 +44,7 @@ def prepare(name: str, destination: Path) -> ModelCard:
     except VaultError:
         raise
     except OSError as error:
-        raise Unavailable(f"Could not prepare the model {name}: {error}. Mend that, and try again.") from None
+        raise Unavailable(f"Could not prepare the model {name}: {error}. Fix that, and try again.") from None
     except Exception as error:  # each library has its own kind, straight from Exception
         raise _unusable(name, f"{type(error).__name__}: {str(error)[:200]}") from None
 

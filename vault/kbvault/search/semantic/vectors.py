@@ -31,7 +31,7 @@ class Similarities:
         self._passages, self._cosines = passages, cosines
 
     def best(self, notes: int) -> dict[int, float]:
-        """The closest passage in each of the closest notes, closest first."""
+        """Find the closest passage in each of the closest notes, closest first."""
         rows = notes * _ROWS_PER_NOTE
         while rows < len(self._cosines):
             found = self._per_note(np.argpartition(-self._cosines, rows)[:rows])
@@ -41,7 +41,7 @@ class Similarities:
         return dict(self._per_note(np.arange(len(self._cosines)))[:notes])
 
     def of_notes(self, files: Collection[int]) -> dict[int, float]:
-        """The closest passage in each of these notes."""
+        """Find the closest passage in each of these notes."""
         return dict(self._per_note(np.flatnonzero(np.isin(self._passages >> PASSAGE_BITS, list(files)))))
 
     def _per_note(self, rows: NDArray[np.intp]) -> list[tuple[int, float]]:
@@ -70,7 +70,7 @@ class Vectors:
             self._count += 1
 
     def drop(self, files: Collection[int]) -> None:
-        """The last rows fill the holes, so that little moves."""
+        """Drop the vectors of some notes. The last rows fill the holes, so that little moves."""
         with self._lock:
             is_gone = np.isin(self._files(), list(files))
             left = self._count - int(is_gone.sum())

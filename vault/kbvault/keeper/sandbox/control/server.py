@@ -74,7 +74,7 @@ class ControlServer:
         except Exception as error:
             log.exception("a request failed")
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-            hint = f"Read `journalctl -u kb-keeper@{self._workspace.name}` on the host."
+            hint = f"Read `journalctl -u kb-keeper@{self._workspace.name}` on the node."
             what = f"The keeper failed: {type(error).__name__}: {error}."
             exchange.fail(OperationFailed(what, "Make room, then retry." if full else hint))
 

@@ -19,7 +19,7 @@ _TEMPORARY = re.compile(
 
 
 def grace_period(path: str, timings: Timings) -> float:
-    """How long a file that is no note may stay, because honest tools make such files."""
+    """Return how long a file that is no note may stay, because honest tools make such files."""
     folder, name = split(path)
     if not name.isprintable() or (folder and policy.folder_problem(folder)):
         return 0.0

@@ -77,7 +77,7 @@ class Inspector:
         return self._note(path, status, path_events, hurry)
 
     def may_stay(self, folder: str) -> bool:
-        """Whether a folder is allowed, or holds notes accepted under an earlier release's rules."""
+        """Check whether a folder is allowed, or holds notes accepted under an earlier release's rules."""
         return not policy.folder_problem(folder) or self._tracked.paths.has_any_below(folder)
 
     def _absent(self, path: str, path_events: PathEvents, serial: int) -> float | None:
@@ -278,7 +278,7 @@ class Inspector:
         except OSError as error:
             if error.errno not in DISK_FULL:
                 raise
-            self._quarantine.store_held()  # the spoilt version is still on the vault's disk
+            self._quarantine.store_held()  # the corrupted version is still on the vault's disk
             self._vault.write(path, content, mode=modes.NOTE_MODE)
 
     def _repair(self, path: str, status: os.stat_result, mode: int) -> None:

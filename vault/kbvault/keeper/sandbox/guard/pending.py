@@ -94,7 +94,7 @@ class PathEvents:
         return snapshot is not None
 
     def start_afresh(self) -> None:
-        """The present state goes to the history, so the next is told from that one."""
+        """Clear the evidence: the present state goes to the history, and the next is told from that one."""
         self.unrecorded = self.unseen_writer = self.after_gap = False
         self.snapshot = None
 
@@ -172,7 +172,7 @@ class PendingPaths:
         self.changed.set()
 
     def forget_evidence(self) -> None:
-        """Events were lost, so nothing that waits is known to be one writer's."""
+        """Forget who wrote what, after events were lost."""
         with self.lock:
             self.gaps += 1
             for path_events in self._by_path.values():

@@ -90,7 +90,7 @@ class History:
         return self.git.tree(self.head())
 
     def commit_at(self, point: int | str) -> str | None:
-        """The commit in force at a time (None before the first), or the one that an id names."""
+        """Find the commit in force at a time (None before the first), or the one that an id names."""
         if isinstance(point, str):
             commit = self.git.resolve(point) if VERSION_ID.fullmatch(point) else None
             if commit is None:
@@ -103,7 +103,7 @@ class History:
     def log(
         self, *, path: str = "", since: int | None = None, author: str = "", limit: int | None = None
     ) -> list[Commit]:
-        """Commits, newest first. With `path`, only their changes to that note or folder."""
+        """List commits, newest first. With `path`, only their changes to that note or folder."""
         if self.head() is None:
             return []
         options = ["--raw", "--no-abbrev", "--no-renames", "-z", "--format=%H%n%ct%n%an%n%ae%n%s"]

@@ -79,7 +79,7 @@ class Deletion:
 
 
 def line_key(line: bytes) -> str:
-    """What stays the same in a line that moves. Empty for a blank one."""
+    """Return what stays the same in a line that moves. Empty for a blank one."""
     text = line.decode(errors="replace")
     core = _MARKERS.sub("", text, count=1).replace("~~", "").strip()
     unlinked = _LINK.sub("[]", core)

@@ -51,7 +51,7 @@ def is_within(path: str, scope: str) -> bool:
 def deleted_notes(
     log: Iterable[Commit], present: set[str], scope: str, *, last_burst: bool
 ) -> dict[str, str]:
-    """The last version of each note that is gone, less what a revert took out. `log` is newest first.
+    """Find the last version of each note that is gone, less what a revert took out. `log` is newest first.
 
     A note that was merely moved is not gone.
     """

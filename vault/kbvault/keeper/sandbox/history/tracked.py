@@ -33,7 +33,7 @@ class TrackedNotes:
         self.blobs = history.notes()
         self.paths = PathSet(self.blobs)
         self.unrecorded = Unrecorded(workspace.state / "unrecorded", workspace.vault_size)
-        # Spoilt notes that the guard took away, and whose last good version is not back yet.
+        # Corrupted notes that the guard took away, and whose last good version is not back yet.
         self.taken: set[str] = set(state_files.load(self._taken_file).get("paths", ()))
         self._just_deleted: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
         self.changes = 0  # to `blobs`: a cheap way to learn that there is news
@@ -60,7 +60,7 @@ class TrackedNotes:
             return self.unrecorded.blobs.keys() - self.unrecorded.deleters.keys()
 
     def reload(self) -> None:
-        """After the history was rewritten or replaced."""
+        """Read the notes from the history again, after it was rewritten or replaced."""
         before, self.blobs = self.blobs, self._history.notes()
         self.paths = PathSet(self.blobs)
         self.changes += 1
@@ -73,11 +73,11 @@ class TrackedNotes:
             self.stamps[path] = stamp(status)
 
     def is_checked(self, path: str, content: bytes) -> bool:
-        """Whether this is the note's last accepted version."""
+        """Check whether this is the note's last accepted version."""
         return self._last_blob(path) == blob_id(content)
 
     def was_accepted(self, path: str, content: bytes) -> bool:
-        """Whether this is an accepted note that was moved, or that the keeper itself puts back."""
+        """Check whether this is an accepted note that was moved, or that the keeper itself puts back."""
         blob = blob_id(content)
         return self.is_expected(path, content) or blob in self.blobs.values() or blob in self._just_deleted
 

@@ -26,7 +26,10 @@ class Publisher:
                     self._published.pop(path, None)
 
     def publish(self, path: str, text: str) -> None:
-        """Costs nothing when the text is what it was, so call it freely."""
+        """Write one of the platform's files.
+
+        It costs nothing when the text is what it was, so call it freely.
+        """
         data = text.encode()
         with self._lock:
             if self._published.get(path) == hash(data):

@@ -84,7 +84,7 @@ class StatusReporter:
             ),
             (
                 self.tracked.taken and free < 1 - _NEARLY_FULL,
-                "Some spoilt notes were quarantined. "
+                "Some corrupted notes were quarantined. "
                 "Their last good versions come back once the vault has room.",
             ),
             (recorder.failure, f"The history cannot be written: {recorder.failure}"),

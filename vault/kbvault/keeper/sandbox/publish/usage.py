@@ -57,13 +57,13 @@ class UsageLog:
         self.last_seen: dict[str, int] = saved.get("last_seen", {})
 
     def active(self) -> dict[str, OpenSession]:
-        """The agent sessions that are open now, by id."""
+        """List the agent sessions that are open now, by id."""
         silent_since = time.time() - self._timings.silence
         with self._lock:
             return {key: s for key, s in self._sessions.items() if not s.ended and s.seen > silent_since}
 
     def records(self, since: float = 0) -> Iterator[UsageRecord]:
-        """Oldest first, without heartbeats."""
+        """Yield the records, oldest first, without heartbeats."""
         for file in self._files:
             yield from (
                 UsageRecord(**record) for record in state_files.read_lines(file) if record["time"] >= since
@@ -76,7 +76,7 @@ class UsageLog:
         return Usage(list(self.records(moment)), agents, self._workspace.settings.record_queries)
 
     def subscribe(self, listener: Callable[[UsageRecord], None]) -> None:
-        """It is given the records so far, then each as it comes."""
+        """Give a listener the records so far, then each as it comes."""
         with self._lock:
             for use in self.records():
                 listener(use)
@@ -89,7 +89,7 @@ class UsageLog:
             self._files[0].unlink(missing_ok=True)
 
     def claimant(self, path: str, content: bytes | None, when: float) -> Author | None:
-        """The agent that says it made this change. A claim serves once."""
+        """Find the agent that says it made this change. A claim serves once."""
         versions = ("deleted",) if content is None else (content_hash(content), "moved")
         with self._lock:
             if self._changed.is_set():
