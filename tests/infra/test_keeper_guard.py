@@ -120,6 +120,7 @@ def test_a_folder_swapped_for_a_link_leads_nowhere(stage):
                 mv -T real swap; touch swap/bait.sh; sleep 0.$((round % 4)); mv -T swap real
                 ln -sT "$1" swap; sleep 0.$((round % 3 * 2)); rm -f swap
             done 2>/dev/null
+            true  # the last `rm` races with the guard
             """,
             bait,
         )

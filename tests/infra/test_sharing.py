@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from kbfleet.demo.scenario import NOTE, play_story
+from tests.support.live import eventually
 
 
 def test_the_demos_story(fleet, alice, bob, carol):
@@ -14,7 +15,7 @@ def test_the_demos_story(fleet, alice, bob, carol):
     assert "mount.nfs4" in story.stranger_mount_error
 
 
-def test_two_vms_appending_at_once_lose_nothing(alice, bob, word):
+def test_two_vms_appending_at_once_lose_nothing(alice, bob, node, word):
     path = f"memories/{word}.md"
 
     def append(machine):
@@ -27,7 +28,10 @@ def test_two_vms_appending_at_once_lose_nothing(alice, bob, word):
 
     with ThreadPoolExecutor() as pool:
         written = [line for lines in pool.map(append, (alice, bob)) for line in lines]
-    kept = [line for line in bob.out(f"cat /home/agent/kb/{path}").splitlines() if line]
+    stored = node.out(f"cat /data/vaults/{alice.workspace}/{path}")
+    # A VM may show the previous version for a second after another's write.
+    eventually(lambda: bob.out(f"cat /home/agent/kb/{path}") == stored, seconds=5)
+    kept = [line for line in stored.splitlines() if line]
     assert sorted(kept) == sorted(written)
     assert len(kept) == 300
 
