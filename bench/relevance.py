@@ -2,7 +2,7 @@
 
 A collection is a folder with `docs.jsonl` ({id, title, text}), `queries.jsonl` ({id, text}) and `qrels.tsv`
 (query, document, grade). Each document becomes one note, each question is sent as written, and gains are
-binary.
+binary. Questions with a `category` are reported apart.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -23,21 +23,27 @@ from bench import small_vault
 from bench.client import Client
 from bench.contenders import KB, OURS, PARTIAL
 from bench.corpus import DEFAULT_COLLECTION, read_lines
-from bench.report import BenchError, Row, duration, print_rows, print_table, progress
+from bench.report import BenchError, duration, print_table, progress
 from kbvault.search.semantic.model_card import MULTILINGUAL_MODEL
 from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL
 
 DEPTH = 10
-TARGET = 0.43
 KEYWORDS = "keywords"
 
 
+class Outcome(NamedTuple):
+    ranked: list[str]
+    relevant: set[str]
+    is_weak: bool  # the answer said so
+    seconds: float
+
+
 class Scores(NamedTuple):
-    ndcg: float
+    related: dict[str, list[Outcome]]
+    unrelated: dict[str, list[Outcome]]
     french_first: int
     identifiers_first: int
     setup_seconds: float  # of CPU
-    search_seconds: float
     megabytes: float
 
 
@@ -63,20 +69,22 @@ def ndcg(ranked: list[str], relevant: set[str]) -> float:
     return gain / best if best else 0.0
 
 
-def evaluate(collection: Path, find: Callable[[str], list[str]]) -> dict[str, float]:
-    """`find` takes a question and gives paths, best first."""
+def mean_ndcg(outcomes: list[Outcome]) -> float:
+    return statistics.mean(ndcg(outcome.ranked, outcome.relevant) for outcome in outcomes)
+
+
+def ask_all(client: Client, collection: Path) -> dict[str, list[Outcome]]:
+    """Send a collection's questions, and group what came of them by category."""
     relevant = relevant_notes(collection)
-    scores, seconds = [], []
+    outcomes: dict[str, list[Outcome]] = {}
     for query in read_lines(collection / "queries.jsonl"):
         started = time.perf_counter()
-        ranked = find(query["text"])
-        seconds.append(time.perf_counter() - started)
-        scores.append(ndcg(ranked, relevant.get(str(query["id"]), set())))
-    return {
-        "questions": len(scores),
-        "ndcg_at_10": round(statistics.mean(scores), 4),
-        "median_ms": round(1000 * statistics.median(seconds), 1),
-    }
+        answer = _answer(client, query["text"])
+        seconds = time.perf_counter() - started
+        is_weak = answer.startswith(("No close match", "No match"))
+        outcome = Outcome(_paths(answer), relevant.get(str(query["id"]), set()), is_weak, seconds)
+        outcomes.setdefault(f"{collection.name} {query.get('category', '')}".strip(), []).append(outcome)
+    return outcomes
 
 
 @contextmanager
@@ -96,11 +104,15 @@ def _served(vault: Path, model: str) -> Iterator[Client]:
         yield client
 
 
-def _found(client: Client, question: str) -> list[str]:
+def _answer(client: Client, question: str) -> str:
     reply = OURS.search(client, question)
     if reply.is_error or "Keywords only" in reply.text:
         raise BenchError(f"A search went wrong: {reply.text[-300:]}")
-    return re.findall(r"^\d+\. (docs/\S+\.md)", reply.text, re.MULTILINE)
+    return reply.text
+
+
+def _paths(answer: str) -> list[str]:
+    return re.findall(r"^\d+\. (docs/\S+\.md)", answer, re.MULTILINE)
 
 
 def _children_cpu_seconds() -> float:
@@ -108,26 +120,31 @@ def _children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(collection: Path, model: str = KEYWORDS) -> Scores:
+def measure(collection: Path, other: Path | None = None, model: str = KEYWORDS) -> Scores:
     progress(model)
     with tempfile.TemporaryDirectory(prefix="kb-bench-") as scratch:
         with _served(small_vault.write_cases(Path(scratch, "small")), model) as client:
             french, identifiers = (
-                sum(_found(client, question)[:1] == [path] for question, path in questions.items())
+                sum(_paths(_answer(client, question))[:1] == [path] for question, path in questions.items())
                 for questions in (small_vault.french_questions(), small_vault.identifier_questions())
             )
         write_vault(collection, Path(scratch, "vault"))
         before = _children_cpu_seconds()
         with _served(Path(scratch, "vault"), model) as client:
             setup = _children_cpu_seconds() - before
-            result = evaluate(collection, lambda question: _found(client, question))
-            seconds = result["median_ms"] / 1000
-            return Scores(result["ndcg_at_10"], french, identifiers, setup, seconds, client.megabytes())
+            related, unrelated = ask_all(client, collection), ask_all(client, other) if other else {}
+            return Scores(related, unrelated, french, identifiers, setup, client.megabytes())
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench relevance", description=__doc__)
     parser.add_argument("--collection", type=Path, default=DEFAULT_COLLECTION, metavar="FOLDER")
+    parser.add_argument(
+        "--unrelated",
+        type=Path,
+        metavar="FOLDER",
+        help="another collection, whose questions have no answer here",
+    )
     parser.add_argument(
         "--models",
         nargs="*",
@@ -135,43 +152,32 @@ def main(argv: list[str]) -> int:
         help=f"hub names or folders, such as {MULTILINGUAL_MODEL} (default: {DEFAULT_EMBEDDING_MODEL})",
     )
     options = parser.parse_args(argv)
-    if not (options.collection / "qrels.tsv").is_file():
-        raise BenchError(f"There is no test collection in {options.collection}. Name one with --collection.")
-    scores = {model: measure(options.collection, model) for model in (KEYWORDS, *options.models)}
+    for flag, folder in (("--collection", options.collection), ("--unrelated", options.unrelated)):
+        if folder and not (folder / "qrels.tsv").is_file():
+            raise BenchError(f"There is no test collection in {folder}. Name one with {flag}.")
+    scores = {
+        model: measure(options.collection, options.unrelated, model) for model in (KEYWORDS, *options.models)
+    }
     _print(scores)
     return 0
 
 
 def _print(scores: dict[str, Scores]) -> None:
-    cases = len(small_vault.CASES)
-    if default := scores.get(DEFAULT_EMBEDDING_MODEL):
-        exact = default.identifiers_first
-        print_rows(
-            [
-                Row("nDCG@10, hybrid", f"at least {TARGET}", f"{default.ndcg:.3f}", default.ndcg >= TARGET),
-                Row("Exact identifiers first, hybrid", "always", f"{exact} of {cases}", exact == cases),
-            ]
-        )
-    print_table(
-        [
-            "Search",
-            "nDCG@10",
-            "French question: first",
-            "Identifier: first",
-            "CPU to embed",
-            "A question",
-            "Memory",
-        ],
-        [
-            [
-                model,
-                f"{each.ndcg:.3f}",
-                f"{each.french_first} of {cases}",
-                f"{each.identifiers_first} of {cases}",
-                "" if model == KEYWORDS else duration(each.setup_seconds),
-                duration(each.search_seconds),
-                f"{each.megabytes:.0f} MB",
-            ]
-            for model, each in scores.items()
-        ],
-    )
+    ranking, honesty, costs, cases = [], [], [], len(small_vault.CASES)
+    for model, each in scores.items():
+        for name, outcomes in each.related.items():
+            right = [outcome for outcome in outcomes if outcome.relevant.intersection(outcome.ranked[:3])]
+            seconds = statistics.median(outcome.seconds for outcome in outcomes)
+            ranking.append([model, name, f"{mean_ndcg(outcomes):.3f}", _weak(right), duration(seconds)])
+        honesty += [[model, name, _weak(outcomes)] for name, outcomes in each.unrelated.items()]
+        firsts = (f"{count} of {cases}" for count in (each.french_first, each.identifiers_first))
+        embedding = "" if model == KEYWORDS else duration(each.setup_seconds)
+        costs.append([model, *firsts, embedding, f"{each.megabytes:.0f} MB"])
+    print_table(["Search", "Questions", "nDCG@10", "Right answers called weak", "A question"], ranking)
+    if honesty:
+        print_table(["Search", "Unrelated questions", "Called weak"], honesty)
+    print_table(["Search", "French question: first", "Identifier: first", "CPU to embed", "Memory"], costs)
+
+
+def _weak(outcomes: list[Outcome]) -> str:
+    return f"{sum(outcome.is_weak for outcome in outcomes)} of {len(outcomes)}"

@@ -2,7 +2,7 @@
 
 import json
 
-from bench.relevance import measure
+from bench.relevance import mean_ndcg, measure
 from bench.small_vault import CASES
 from kbvault.cli import main
 
@@ -29,5 +29,5 @@ def test_the_obsidian_cases_pass_through_the_command(shared, tmp_path, capsys):
 
 def test_relevance_on_cranfield(shared):
     scores = measure(shared / "relevance" / "cranfield")
-    assert scores.ndcg >= 0.42
+    assert mean_ndcg(scores.related["cranfield"]) >= 0.42
     assert scores.identifiers_first == len(CASES)

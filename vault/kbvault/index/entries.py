@@ -4,12 +4,13 @@ import hashlib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
-from kbvault.index.words import STOP_TERMS, is_english, term_of, words_of
+from kbvault.index.words import STOP_TERMS, bare, camel_parts, is_english, term_of, words_of
 from kbvault.limits import MAX_PATH_BYTES
 from kbvault.markdown.note import Note
 from kbvault.markdown.sections import section_names
@@ -23,6 +24,7 @@ MAX_TAGS = 1000
 MAX_LINKS = 10_000
 MAX_VOCABULARY = 20_000  # of one note; further words are found, but suggest no spelling or French form
 _MAX_TAG_MARKS = 20_000  # over all the passages of a note
+_MAX_NAME_MARKS = 100
 _STRONG_COUNT = 3
 
 # Marks are tokens that no text can produce. They let one full-text query filter and shortlist too.
@@ -86,6 +88,11 @@ def tag_mark(tag: str) -> str:
     return _mark("t", tag)
 
 
+def name_mark(words: Iterable[str]) -> str:
+    """Make the mark of a note's whole name: its file name, its title or an alias."""
+    return _mark("e", " ".join(map(bare, words)))
+
+
 def note_mark(path: str) -> str:
     return _mark("n", path)
 
@@ -123,6 +130,7 @@ def _add_passages(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -
     folder, _, file_name = entry.path.rpartition("/")
     names = dict.fromkeys(tuple(words_of(name)) for name in (file_name[:-3], entry.title, *note.aliases))
     name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]
+    name_words += dict.fromkeys(camel_parts(f"{file_name} {entry.title}"))
     entry.name_terms = " ".join(map(term_of, name_words))
     filters = [folder_mark(parent) for parent in _with_parents(folder)]
     tags = {parent for tag in entry.tags for parent in _with_parents(tag)}
@@ -139,7 +147,9 @@ def _add_passages(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -
         if digest and digests.get(number) == digest:
             entry.unchanged[number] = part.start
             continue
-        heading_words, body_words = words_of(part.searched_heading), words_of(part.text)
+        heading_words, body_words = (
+            words_of(text) + camel_parts(text) for text in (part.searched_heading, part.text)
+        )
         if is_first:
             body_words += words_of(f"{_property_text(note)} {folder}")
         words = {*heading_words, *body_words, *(name_words if is_first else ())}
@@ -150,6 +160,8 @@ def _add_passages(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -
         strong = {term for term, count in Counter(body_terms).items() if count >= _STRONG_COUNT}
         strong = strong.union(heading_terms, named) - STOP_TERMS
         marks = [*filters, *(NAMED + term for term in named), *(STRONG + term for term in strong)]
+        if is_first:
+            marks += map(name_mark, islice(filter(None, names), _MAX_NAME_MARKS))
         entry.passages[number] = Passage(
             part.name[:MAX_LABEL_CHARACTERS],
             part.level,

@@ -18,6 +18,10 @@ _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020
 _MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 WORD = re.compile(rf"[{_CJK}]|(?>(?:[^\W_{_CJK}]++|[{_MARKS}])+)")
 _ASCII_WORD = re.compile("[a-z0-9]+")
+_SIGNS = re.compile(r"(?<![\w#+])([^\W\d_]+\+\+|[a-z]#)(?![^\W\d]|[+#])")  # c++, c#
+_CHANGE_OF_CASE = re.compile(r"[a-z][A-Z]|[A-Z][A-Z][a-z][a-z]")
+_CAMEL_CASE = re.compile(r"\b[A-Za-z0-9_]*?(?:[a-z][A-Z]|[A-Z][A-Z][a-z][a-z])[A-Za-z0-9_]*+", re.ASCII)
+_CAMEL_PART = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
 _IS_CJK = re.compile(f"[{_CJK}]")
 _NOT_IN_TERMS = re.compile(r"[\s\x00-/:-`{-\x7f§¶]")
 
@@ -64,9 +68,19 @@ def bare(word: str) -> str:
 
 def words_of(text: str) -> list[str]:
     """Split a text into lower-case words. Scripts written without spaces give one word for each character."""
-    if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
-    return WORD.findall(unicodedata.normalize("NFC", text).lower())
+    is_ascii = text.isascii()
+    lower = (text if is_ascii else unicodedata.normalize("NFC", text)).lower()
+    if "++" in lower or "c#" in lower or "f#" in lower:
+        lower = _SIGNS.sub(lambda name: name[0].replace("+", "plus").replace("#", "sharp"), lower)
+    return (_ASCII_WORD if is_ascii else WORD).findall(lower)
+
+
+def camel_parts(text: str) -> list[str]:
+    """List the words inside a text's CamelCase names: `queue` and `pool` for `QueuePool`."""
+    if not _CHANGE_OF_CASE.search(text):
+        return []
+    names = (name for name in _CAMEL_CASE.findall(text) if len(name) <= MAX_WORD_CHARACTERS)
+    return " ".join(_CAMEL_PART.findall(" ".join(names))).lower().split()
 
 
 def terms_of(text: str) -> list[str]:

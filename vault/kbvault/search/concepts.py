@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kbvault.index.database import Database
 from kbvault.index.words import bare, family_of, is_cjk, term_of
+from kbvault.search.dictionary import is_real_word
 from kbvault.search.query import Query
 
 SHORT_QUERY = 3  # words; in a longer one, completions would only add noise
@@ -50,9 +51,23 @@ class Vocabulary:
             concept = self._cjk(word) if is_cjk(word) else self._concept(word, query)
             if not concept.forms and corrections < _MAX_CORRECTIONS:
                 corrections += 1
-                if meant := self._likely_spelling(bare(word)):
+                if (meant := self._likely_spelling(bare(word))) and not is_real_word(bare(word)):
                     concept = self._concept(meant, query)._replace(word=word, read_as=meant)
             concepts[word] = concept
+        return concepts
+
+    def plain_concepts(self, words: Iterable[str], *, with_french: bool) -> dict[str, Concept]:
+        """Return the concept of each word of a pasted text, which has no typos and no half-typed words."""
+        terms = {word: term_of(word) for word in words}
+        counts = self.counts(set(terms.values()))
+        concepts = {}
+        for word, term in terms.items():
+            if is_cjk(word):
+                concepts[word] = self._cjk(word)
+            elif with_french and word.isalpha():
+                concepts[word] = self._family(word)
+            else:
+                concepts[word] = Concept(word, {term: 1.0} if term in counts else {}, counts.get(term, 0))
         return concepts
 
     def _cjk(self, word: str) -> Concept:
@@ -62,7 +77,7 @@ class Vocabulary:
         )
         return Concept(word, {form: 1.0} if count else {}, count)
 
-    def _concept(self, word: str, query: Query) -> Concept:
+    def _family(self, word: str) -> Concept:
         term = term_of(word)
         relatives = self._database.rows(
             "SELECT DISTINCT term, passages FROM families CROSS JOIN terms USING (term) "
@@ -72,7 +87,10 @@ class Vocabulary:
         )
         counts = dict(relatives) | self.counts([term])
         forms = {form: 1.0 if form == term else _FAMILY_WEIGHT for form in counts}
-        passages = sum(counts.values())
+        return Concept(word, forms, sum(counts.values()))
+
+    def _concept(self, word: str, query: Query) -> Concept:
+        _, forms, passages, _ = self._family(word)
         is_wanted = word in query.prefixes or (not forms and len(word) >= _MIN_PREFIX)
         if is_wanted or (len(query.words) <= SHORT_QUERY and len(word) > _MIN_PREFIX and word.isalpha()):
             for form, count in self._completions(bare(word), _MAX_FORMS if is_wanted else _MAX_COMPLETIONS):

@@ -6,8 +6,25 @@ from typing import NamedTuple
 
 from kbvault.index.words import ENGLISH_STOP_WORDS, FRENCH_STOP_WORDS, bare, is_cjk, terms_of, words_of
 
-MAX_QUERY_CHARACTERS = 2000
-MAX_WORDS = 40
+MAX_QUERY_CHARACTERS = 20_000
+MAX_WORDS = 40  # a longer text is searched as a pasted one
+_MOST_TYPED_TOKENS = 8  # outside quotes; among more, quotes and identifiers are only evidence
+_QUOTE_IN_CODE = re.compile(r'[\[{(=:]"')
+# Times, Python's opening line, request ids, addresses in memory and line numbers say nothing of an error.
+_NOISE = re.compile(
+    r"""\b(?:\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d)?|\d\d?:\d\d(?=:\d\d))
+        (?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?
+    |Traceback\ \(most\ recent\ call\ last\):
+    |\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{9,}\b|\b(?=[a-f]*\d)[0-9a-f]{10,}\b
+    |(?:\b|_)(?:req(?:uest)?|trace|span|correlation|session)[-_]?id["']?\s?[:=]\s?["']?[\w-]+
+    |\b(?:line|ligne|pid)[ :=]+\d+|(?<=[a-z]):\d+(?::\d+)?(?=[):\s]|$)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_FRAME = re.compile(r"""\s*(?:at [\w$.<]|File ["']|#\d|from \S+:|\.\.\. \d)""")  # of a stack trace
+_ERROR_WORD = re.compile(
+    r"error|errno|exception|fail|fatal|panic|denied|refus|unable|cannot|erreur|[ée]ch(?:ec|ou)|impossible",
+    re.IGNORECASE,
+)
 _QUOTED = re.compile(r'"([^"]*)"|“([^“”]*)”|«([^«»]*)»')
 _CAPITALS = re.compile(r"\b[A-Z]{2,}\b")
 _IDENTIFIER = re.compile(r"[^\W_]++(?>(?:[_./:@=-]++[^\W_]++)+)")
@@ -22,16 +39,34 @@ class Query(NamedTuple):
     identifiers: list[Phrase]  # a hit with one comes first
     literals: list[str]  # the same two, as typed
     prefixes: frozenset[str]  # words typed with a star
+    pasted: str = ""  # the text less its noise, if it is a stack trace, a log or a report
+    title: str = ""  # its first line, unless that is a line of a log
+
+    @property
+    def error_lines(self) -> list[str]:
+        lines = dict.fromkeys(self.pasted.splitlines())
+        return [line for line in lines if _ERROR_WORD.search(line) and not _FRAME.match(line)]
+
+
+def both_ends(text: str, length: int = MAX_QUERY_CHARACTERS) -> str:
+    """Cut the middle out of a text that is too long: an error stands at one end of a trace."""
+    return text if len(text) <= length else f"{text[: length // 2]}\n{text[-length // 2 :]}"
 
 
 def parse_query(text: str) -> Query:
-    text = text[:MAX_QUERY_CHARACTERS]
+    text = both_ends(text).strip()
+    is_long = "\n" in text or len(words_of(text)) > MAX_WORDS
+    if is_long or _QUOTE_IN_CODE.search(text) or len(_QUOTED.sub("", text).split()) > _MOST_TYPED_TOKENS:
+        first_line, text = text.partition("\n")[0], _NOISE.sub(" ", text)
+        evidence = Query(meaningful_words(text), [], [], [], frozenset())
+        title = "" if _NOISE.search(first_line) or _FRAME.match(first_line) else first_line
+        return evidence._replace(pasted=text, title=title) if is_long else evidence
     quoted = [found[found.lastindex or 0].strip() for found in _QUOTED.finditer(text)]
     quoted = [phrase for phrase in quoted if words_of(phrase)][:MAX_WORDS]
     identifiers = [found for found in _IDENTIFIER.findall(text) if _is_identifier(found, text)][:MAX_WORDS]
     starred = (words_of(part)[-1:] for part in text.split("*")[:-1] if part[-1:].isalnum())
     return Query(
-        _meaningful(_pair_cjk(words_of(text)), text)[:MAX_WORDS],
+        meaningful_words(text),
         [tuple(terms_of(phrase)) for phrase in quoted],
         [tuple(terms_of(identifier)) for identifier in identifiers],
         quoted + identifiers,
@@ -54,8 +89,9 @@ def _pair_cjk(words: list[str]) -> list[str]:
     return paired
 
 
-def _meaningful(words: list[str], text: str) -> list[str]:
-    """Only the stop words of the query's own language go: `son` and `as` mean something in the other."""
+def meaningful_words(text: str) -> list[str]:
+    """List a text's words, less the stop words of its own language: `son` means something in English."""
+    words = _pair_cjk(words_of(text))
     present = set(map(bare, words))
     english, french = len(present & ENGLISH_STOP_WORDS), len(present & FRENCH_STOP_WORDS)
     stop_words = FRENCH_STOP_WORDS if french > english else ENGLISH_STOP_WORDS

@@ -6,7 +6,7 @@ whole questions, the vocabulary of the best hits as further evidence (pseudo-rel
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from kbvault.index.catalog import NoteInfo
 from kbvault.index.words import STOP_TERMS
@@ -19,6 +19,7 @@ _NAME_WEIGHT, _HEADING_WEIGHT = 3.0, 2.0
 _OTHER_SECTIONS_WEIGHT = 0.6
 _NEARNESS_WEIGHT = 0.3
 _NEAR_CHARACTERS = 40
+_CLOSE_FOR_WORDS, _CLOSE_FOR_QUESTIONS = 0.5, 0.45  # a close hit holds over this share of the query, by IDF
 _FEEDBACK_NOTES, _FEEDBACK_TERMS, _FEEDBACK_WEIGHT = 5, 20, 0.5
 
 
@@ -39,6 +40,7 @@ class Candidate:
     by_word: list[float] = field(default_factory=list)
     score: float = 0.0
     exactness: int = 0  # how many of the query's identifiers and phrases it holds; as typed counts twice
+    is_close: bool = False  # it holds enough of the query to be taken as an answer
 
 
 class Ranker:
@@ -46,6 +48,9 @@ class Ranker:
         self._vocabulary, self._query = vocabulary, query
         self._concepts = distinct(concepts)
         self._rarities = [vocabulary.idf(concept.passages) for concept in self._concepts]
+        unknown = sum(not concept.forms for concept in concepts.values())
+        share = _CLOSE_FOR_WORDS if len(concepts) <= SHORT_QUERY else _CLOSE_FOR_QUESTIONS
+        self._close_weight = share * (sum(self._rarities) + unknown * vocabulary.idf(0))
         self._forms = [
             [(f" {form} ", share) for form, share in concept.forms.items()] for concept in self._concepts
         ]
@@ -60,6 +65,9 @@ class Ranker:
             self._score(candidate)
             by_note.setdefault(candidate.note.path, []).append(candidate)
         best = [_best_passage(passages) for passages in by_note.values()]
+        for hit, passages in zip(best, by_note.values(), strict=True):
+            held = map(any, zip(*(passage.by_word for passage in passages), strict=True))
+            hit.is_close = sum(compress(self._rarities, held)) > self._close_weight
         if len(self._concepts) > SHORT_QUERY and len(best) > 2 * _FEEDBACK_NOTES:
             self._add_feedback(best)
         return best

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 
 from kbvault.index.catalog import NoteInfo, Scope
 from kbvault.index.database import PASSAGE_BITS, Database
+from kbvault.index.words import words_of
 from kbvault.search.concepts import SHORT_QUERY, Vocabulary
+from kbvault.search.pasted import PastedText
 from kbvault.search.query import parse_query
 from kbvault.search.ranking import Candidate, Ranker, distinct
 from kbvault.search.shortlist import Shortlist
 from kbvault.search.snippets import snippet
 
+WEAK_HITS = 3  # if none of the first few is close, only they are worth showing
 _RERANKED_FOR_WORDS, _RERANKED_FOR_QUESTIONS = 30, 60
+_NAMED = 1000  # more exactness than any number of identifiers gives
 _HOT_BONUS = 1.02  # enough to win a tie, and no more
 
 
@@ -26,6 +30,10 @@ class Results:
     phrase_missing: bool = False  # so its words were searched apart
     weights: dict[str, float] = field(default_factory=dict)  # of the terms searched
 
+    @property
+    def is_confident(self) -> bool:
+        return any(hit.is_close for hit in self.hits[:WEAK_HITS])
+
     def snippet(self, hit: Candidate) -> str:
         return snippet(hit.text, self.weights)
 
@@ -34,12 +42,16 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
     query = parse_query(text)
     with database.transaction():
         vocabulary = Vocabulary(database)
-        concepts = vocabulary.concepts(query)
-        known = distinct(concepts)
+        pasted = PastedText(vocabulary, query) if query.pasted else None
+        concepts = pasted.concepts if pasted else vocabulary.concepts(query)
+        known = pasted.leading() if pasted else distinct(concepts)
         results = Results(
             read_as={word: concept.read_as for word, concept in concepts.items() if concept.read_as},
-            unknown=[word.replace(" ", "") for word, concept in concepts.items() if not concept.forms],
         )
+        if not pasted:
+            results.unknown = [
+                word.replace(" ", "") for word, concept in concepts.items() if not concept.forms
+            ]
         if not known:
             return results
         depth = max(2 * limit, _RERANKED_FOR_WORDS if len(known) <= SHORT_QUERY else _RERANKED_FOR_QUESTIONS)
@@ -51,8 +63,13 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
                 shortlist.passages(depth, query.identifiers),
                 shortlist.archived_notes(),
             )
-        ranked = Ranker(vocabulary, query, concepts).best_per_note(load_candidates(database, passages))
+        named = [] if pasted else shortlist.named(words_of(text), limit)
+        candidates = load_candidates(database, list(dict.fromkeys(passages + named)))
+        ranked = (pasted or Ranker(vocabulary, query, concepts)).best_per_note(candidates)
+    named_notes = {passage >> PASSAGE_BITS for passage in named}
     for hit in ranked:
+        if hit.id >> PASSAGE_BITS in named_notes:
+            hit.exactness, hit.is_close = hit.exactness + _NAMED, True
         if hit.note.pinned == "hot" or (hit.note.path in hot and not hit.note.pinned):
             hit.score *= _HOT_BONUS
     ranked.sort(key=lambda hit: (-hit.exactness, -round(hit.score, 9), -hit.note.modified, hit.note.path))

@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from kbvault.index.catalog import Catalog, Scope
 from kbvault.index.database import PASSAGE_BITS, Database
-from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, note_mark, tag_mark
+from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, name_mark, note_mark, tag_mark
 from kbvault.search.concepts import Concept, Vocabulary
 from kbvault.search.query import Phrase
 from kbvault.search.ranking import LENGTH_EFFECT, SATURATION
@@ -53,6 +53,10 @@ class Shortlist:
         best = _best_notes(scored, notes)
         exact = [self._newest(_phrase(identifier), notes) for identifier in identifiers[:_LEADING_WORDS]]
         return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
+
+    def named(self, words: list[str], notes: int) -> list[int]:
+        """Return the first passage of each note whose file name, title or alias is exactly these words."""
+        return self._newest(_phrase([name_mark(words)]), notes)
 
     def archived_notes(self) -> int:
         """Count the notes with a match that is left out. In a long question, one word is not a match."""

@@ -1,20 +1,25 @@
 """The part of a passage that shows why it matched."""
 
+import re
 import unicodedata
+from bisect import bisect
 
 from kbvault.index.words import WORD, term_of, words_of
 
 SNIPPET_CHARACTERS = 240
 _LEAD_CHARACTERS = 50
-_MAX_MATCHES = 40
+_MAX_PLACES = 20  # of one word
+_END_OF_SENTENCE = re.compile(r"[.!?] |\n")
 
 
 def snippet(text: str, weights: dict[str, float]) -> str:
-    """Cut out one line, around the place where most of the terms stand together."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    """Cut out one line. It opens on the sentence that best matches, as what follows often answers."""
+    lines = (" ".join(line.split()) for line in unicodedata.normalize("NFC", text).splitlines())
+    lined = "\n".join(filter(None, lines))
+    text = lined.replace("\n", " ")
     if len(text) <= SNIPPET_CHARACTERS:
         return text
-    start = max(0, min(_best_start(text, weights) - _LEAD_CHARACTERS, len(text) - SNIPPET_CHARACTERS))
+    start = min(_best_start(lined, weights), len(text) - SNIPPET_CHARACTERS)
     end = start + SNIPPET_CHARACTERS
     if start:
         start = text.find(" ", start - 1, start + _LEAD_CHARACTERS // 2) + 1 or start
@@ -25,20 +30,24 @@ def snippet(text: str, weights: dict[str, float]) -> str:
 
 def _best_start(text: str, weights: dict[str, float]) -> int:
     lower = text.lower()
-    matches: list[tuple[int, str]] = []
-    for word in _likely_words(lower, weights):
-        if (term := term_of(word)) in weights:
-            matches += ((at, term) for at in _places(lower, word))
-    matches.sort()
-    if len({term for _, term in matches}) == 1:
-        return matches[0][0]
-    best, best_weight = 0, 0.0
-    for number, (start, _) in enumerate(matches[:_MAX_MATCHES]):
+    words = ((word, term) for word in _likely_words(lower, weights) if (term := term_of(word)) in weights)
+    matches = sorted((at, term) for word, term in words for at in _places(lower, word))
+    if not matches:
+        return 0
+    sentences = [0, *(end.end() for end in _END_OF_SENTENCE.finditer(lower)), len(lower)]
+
+    def weight(number: int) -> float:
+        """A term in the same sentence counts twice."""
+        start = matches[number][0]
         reach = start + SNIPPET_CHARACTERS - _LEAD_CHARACTERS
-        weight = sum(weights[term] for term in {term for at, term in matches[number:] if at < reach})
-        if weight > best_weight:
-            best, best_weight = start, weight
-    return best
+        ends = (reach, min(reach, sentences[bisect(sentences, start)]))
+        spans = (matches[number : bisect(matches, (end, ""))] for end in ends)
+        return sum(weights[term] for span in spans for term in {term for _, term in span})
+
+    first = matches[max(range(len(matches)), key=weight)][0]
+    number = bisect(sentences, first)
+    opening, end = sentences[number - 1 : number + 1]
+    return opening if end - opening <= SNIPPET_CHARACTERS else max(opening, first - _LEAD_CHARACTERS)
 
 
 def _likely_words(lower: str, weights: dict[str, float]) -> set[str]:
@@ -52,7 +61,7 @@ def _likely_words(lower: str, weights: dict[str, float]) -> set[str]:
 def _places(text: str, word: str) -> list[int]:
     places: list[int] = []
     at = text.find(word)
-    while at >= 0 and len(places) < _MAX_MATCHES // 2:
+    while at >= 0 and len(places) < _MAX_PLACES:
         before = WORD.match(text, at - 1) if at else None
         if before is None or before.end() == at:
             places.append(at)

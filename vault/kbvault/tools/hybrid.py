@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kbvault.index.catalog import Scope
 from kbvault.paths.names import is_platform_path
-from kbvault.search.query import MAX_QUERY_CHARACTERS, parse_query
+from kbvault.search.query import parse_query
 from kbvault.search.searcher import Results, load_candidates, search
 from kbvault.search.semantic.engine import Progress
 from kbvault.search.semantic.fusion import DEPTH, closeness, fuse
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kbvault.search.semantic.embedder import Embedder
 
 MAX_RELATED = 5
+_EMBEDDED_CHARACTERS = 2000  # of a query; a model reads no further
 _RELATED_ENOUGH = 0.45
 _SERVER_SECONDS, _COMMAND_SECONDS = 2, 10  # how long a call waits for embedding
 
@@ -30,8 +31,9 @@ def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = 
     if embedder is None or query is None or not query.words:
         return search(database, text, scope, limit, hot), notice
     found = search(database, text, scope, max(DEPTH, limit), hot)
+    gist = "\n".join(dict.fromkeys([query.title, *query.error_lines, query.pasted or text])).strip()
     similarities = embedder.vectors.similarities(
-        embedder.encoder.query(text[:MAX_QUERY_CHARACTERS]),
+        embedder.encoder.query(gist[:_EMBEDDED_CHARACTERS]),
         call.indexed_vault.catalog.file_ids(scope) if scope.folder or scope.tag else None,
         include_archived=scope.include_archived,
     )

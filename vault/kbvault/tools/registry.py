@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
+DEFAULT_HITS = 10
 INSTRUCTIONS = (
     "The Markdown memory that you share with the other agents and people of your workspace. Call "
     "search_notes before a task and when you meet an error: someone may have solved it. Afterwards, save "
@@ -69,13 +70,14 @@ _TOOLS = (
         "kbvault.tools.search",
         ShellCommand("search", "find notes", 'kb search "nfs timeout" --folder fixes --vault ~/kb'),
         "Search the memory shared by your workspace's agents. Use it before a task, and on any error: "
-        'someone may have solved it. Takes words, an identifier, a "quoted phrase" or a whole question, in '
-        "English or French. Gives the best notes with section, snippet and age, and the fixes for an issue.",
+        'someone may have solved it. Takes words, an identifier, a "quoted phrase", a question or a whole '
+        "pasted stack trace, in English or French. Gives the best notes with section, snippet and age, and "
+        "the fixes for an issue.",
         (
             Argument("query", required=True, in_shell="words"),
             _FOLDER,
             _TAG,
-            Argument("limit", int, "Default {default}", default=10, minimum=1, maximum=50),
+            Argument("limit", int, f"Default {DEFAULT_HITS}", minimum=1, maximum=50),
             Argument("include_archived", bool, "Also search archives and History sections"),
         ),
     ),

@@ -4,31 +4,45 @@ import time
 from typing import Any
 
 from kbvault.index.catalog import Scope
+from kbvault.index.words import words_of
 from kbvault.memory.temperature import recall
 from kbvault.paths import layout
+from kbvault.search.query import MAX_QUERY_CHARACTERS
 from kbvault.search.ranking import Candidate
-from kbvault.search.searcher import Results, search
+from kbvault.search.searcher import WEAK_HITS, Results, search
 from kbvault.search.shortlist import MAX_ARCHIVED_COUNT
 from kbvault.text.formatting import DATA_NOTICE, age, counted, fitting, one_line, some, timestamp
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.hybrid import find
 from kbvault.tools.listing import scope_of, scope_words, titled
+from kbvault.tools.registry import DEFAULT_HITS
 
 _MAX_FIXES = 3
 _MAX_OFFERED = 3
 _FRAME_CHARS = 400
+_NO_CLOSE_MATCH = "No close match. If you solve this, save the problem and its cure with write_note."
 
 
 def search_notes(call: Call, query: str, folder: str, tag: str, limit: int, include_archived: bool) -> Answer:
     scope = scope_of(call, folder, tag, include_archived)
     call.refresh()
+    limit, weak_limit = limit or DEFAULT_HITS, limit or WEAK_HITS
     now, hot = time.time(), recall.hot_notes(call.indexed_vault)
     results, why_only_keywords = find(call, query, scope, limit, {summary.path for summary in hot})
     fates = recall.lead_to_successors(call.indexed_vault, results, query, scope, limit, now)
     call.session.record("search", query=query, hits=len(results.hits))
     hits = [_describe(call, results, hit, fates) for hit in results.hits]
     notices = _notices(results)
-    data = {"hits": hits, "archived": results.archived, "read_as": results.read_as}
+    if len(query) > MAX_QUERY_CHARACTERS:
+        notices.append(
+            f"The query is too long: its first and last {MAX_QUERY_CHARACTERS // 2:,} characters count."
+        )
+    data = {
+        "hits": hits,
+        "confident": results.is_confident,
+        "archived": results.archived,
+        "read_as": results.read_as,
+    }
     found = {hit.note.path for hit in results.hits}
     offered = [
         summary.path for summary in recall.touching(hot, f"{query} {tag}", now) if summary.path not in found
@@ -42,7 +56,11 @@ def search_notes(call: Call, query: str, folder: str, tag: str, limit: int, incl
     if not hits:
         return Answer("\n".join([_no_match(call, query, scope), *notices]), data)
     blocks = [_block(number, *pair) for number, pair in enumerate(zip(results.hits, hits, strict=True), 1)]
-    shown = fitting(blocks, call.max_chars - _FRAME_CHARS - sum(map(len, notices)))
+    room = call.max_chars - _FRAME_CHARS - sum(map(len, notices))
+    if not results.is_confident:
+        header = f"{_NO_CLOSE_MATCH} The nearest notes are weak matches (excerpts are {DATA_NOTICE}):"
+        return Answer("\n".join([header, *fitting(blocks[:weak_limit], room), *notices]), data)
+    shown = fitting(blocks, room)
     if len(shown) < len(blocks):
         notices.append(f"{len(blocks) - len(shown)} more did not fit: add a word, a folder or a tag.")
     elif results.has_more:
@@ -53,7 +71,7 @@ def search_notes(call: Call, query: str, folder: str, tag: str, limit: int, incl
 
 def _describe(call: Call, results: Results, hit: Candidate, fates: dict[str, recall.Fate]) -> dict[str, Any]:
     path = hit.note.path
-    fixes = call.indexed_vault.catalog.backlinks(path, "fixes") if layout.kind_of(path) == "issues" else []
+    has_fixes = results.is_confident and layout.kind_of(path) == "issues"
     return {
         "path": path,
         "title": hit.note.title,
@@ -62,7 +80,7 @@ def _describe(call: Call, results: Results, hit: Candidate, fates: dict[str, rec
         "modified": timestamp(hit.note.modified),
         "score": round(hit.score, 3),
         "archived": hit.archived,
-        "fixes": fixes,
+        "fixes": call.indexed_vault.catalog.backlinks(path, "fixes") if has_fixes else [],
         **fates.get(path, recall.Fate())._asdict(),
         "supersedes": [other for other, fate in fates.items() if fate.superseded_by == path],
     }
@@ -102,6 +120,8 @@ def _notices(results: Results) -> list[str]:
 
 
 def _no_match(call: Call, query: str, scope: Scope) -> str:
+    if not words_of(query):
+        return "No match: the query has no word. Add one, or use list_notes to see a folder or a tag."
     opening = f"No match{scope_words(scope)}."
     if scope_words(scope):
         elsewhere = search(

@@ -100,6 +100,7 @@ def lead_to_successors(
             )
             if successor:
                 successor.score = max(successor.score, hit.score)
+                successor.is_close |= hit.is_close
                 current.setdefault(successor.note.path, successor)
         elif not fate.expired and hit.note.path in found:
             current.setdefault(hit.note.path, hit)

@@ -1,4 +1,4 @@
-"""One ranking from two. Each side's scores are scaled so that its best is 1, and the two count equally."""
+"""One ranking from two. Each side's scores are scaled so that its best is 1, and then averaged."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ DEPTH = 30  # notes taken from each side
 # On a scale from unrelated (0) to the same (1). A note with no word of the query needs this to be shown.
 _CLOSE_ENOUGH = 0.25
 _CONVINCING = 0.5  # a best match under this does not get the full share
+_SHARE, _SHARE_FOR_PASTED = 0.5, 0.25  # of meaning in a score; a model reads only a long text's opening
 
 
 def closeness(cosine: float, baseline: float) -> float:
@@ -43,10 +44,13 @@ def fuse(
     best_meaning = max([_CONVINCING, *meanings.values()])
     best_words = max((hit.score for hit in found.hits), default=0.0) or 1.0
     trust = _known_share(query, found)
+    share = _SHARE_FOR_PASTED if query.pasted else _SHARE
     for file, hit in hits.items():
         by_words = hit.score / best_words * trust
         # A note not yet embedded is taken to be as good by meaning as it is by words.
-        hit.score = (by_words + (meanings[file] / best_meaning if file in meanings else by_words)) / 2
+        by_meaning = meanings[file] / best_meaning if file in meanings else by_words
+        hit.score = (1 - share) * by_words + share * by_meaning
+        hit.is_close |= meanings.get(file, 0) >= _CONVINCING
     ranked = sorted(hits.values(), key=lambda hit: (-hit.exactness, -hit.score))
     return replace(found, hits=ranked[:limit], has_more=found.has_more or len(ranked) > limit)
 
