@@ -4,4 +4,5 @@ verifier:
   options:
     k: test_roles
 scenario:
-  test_sequence: [prepare, check, side_effect, converge, idempotence, verify]
+  # destroy has no playbook. It only makes Molecule forget an earlier run, after which it would skip prepare.
+  test_sequence: [destroy, prepare, check, side_effect, converge, idempotence, verify]
