@@ -71,7 +71,7 @@ def test_the_report_finds_gaps_and_handovers(used):
 
 
 def test_the_page_keeps_text_as_text_and_loads_nothing(used, run, tmp_path):
-    assert "Searches that found nothing" in run("report", "lab", "--html", tmp_path / "page.html")
+    assert "Searches with no close match" in run("report", "lab", "--html", tmp_path / "page.html")
     tags, attributes, texts = set(), set(), []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, found: (tags.add(tag), attributes.update(dict(found)))

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import threading
+from itertools import chain, repeat
 
 import pytest
 
@@ -206,7 +207,7 @@ def test_the_mount_table_is_read_with_its_escapes_and_its_order():
 
 
 def test_a_note_replaced_from_another_machine_in_mid_read_is_read_again(vault, monkeypatch):
-    readers = iter([failing(errno.ESTALE), files.read_at])
+    readers = chain([failing(errno.ESTALE)], repeat(files.read_at))
     monkeypatch.setattr(files, "read_at", lambda *arguments, **options: next(readers)(*arguments, **options))
     assert vault.put({"a.md": "text"}).call("read_note", path="a").data["content"] == "text"
 

@@ -110,7 +110,7 @@ def test_a_hit_has_its_section_snippet_age_and_fixes(vault):
     text = vault.call("search_notes", query="stale").text
     assert '1. Problèmes/mount.md · section "Symptom" · 3 days ago' in text
     assert "It says stale handle." in text
-    assert text.endswith("Fixed by: fixes/remount.md")
+    assert "Fixed by: fixes/remount.md\n" in text
 
 
 def test_folder_and_tag_filters(vault):

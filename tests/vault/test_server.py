@@ -87,6 +87,7 @@ def test_the_official_client_in_both_protocol_styles(vault, mode, version):
     assert not any(word in listed for word in ("anyOf", "$ref", "outputSchema"))
     assert {tool.name for tool in tools if not tool.annotations.read_only_hint} == {
         "write_note",
+        "rate_note",
         "delete_note",
         "move_note",
     }

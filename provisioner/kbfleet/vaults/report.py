@@ -10,6 +10,7 @@ from kbfleet.vaults.results import Version
 from kbvault.api.keeper.messages import Usage, UsageRecord
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links
+from kbvault.markdown.ratings import Rating, is_ratings_note, ratings_in, standing_of
 from kbvault.markdown.resolve import Resolver, link_key
 from kbvault.paths import layout, names
 from kbvault.text.i18n import day_of
@@ -59,6 +60,17 @@ class BrokenLink:
 
 
 @dataclass(frozen=True)
+class DisputedNote:
+    """A note that some agent's latest rating calls failed or outdated."""
+
+    path: str
+    worked: int
+    failed: int
+    outdated: int
+    objection: str
+
+
+@dataclass(frozen=True)
 class UsageReport:
     workspace: str
     since: int
@@ -73,6 +85,7 @@ class UsageReport:
     handovers: tuple[Handover, ...]
     issues_without_fix: tuple[str, ...]
     broken_links: tuple[BrokenLink, ...]
+    disputed_notes: tuple[DisputedNote, ...] = ()
 
 
 def build_report(
@@ -82,8 +95,17 @@ def build_report(
     log: Sequence[Version],
     notes: Iterable[tuple[str, bytes]],
 ) -> UsageReport:
-    targets = {path: [link.target for link in all_links(decode(data).text)] for path, data in notes}
-    links, broken = _resolve_links(targets)
+    targets: dict[str, list[str]] = {}
+    ratings: dict[str, list[Rating]] = {}
+    named = defaultdict(list)
+    for path, data in notes:
+        named[link_key(path)].append(path)
+        if is_ratings_note(path):
+            ratings[path] = list(ratings_in(decode(data).text))
+        else:
+            targets[path] = [link.target for link in all_links(decode(data).text)]
+    resolver = Resolver(lambda key: named.get(key, ()))
+    links, broken = _resolve_links(targets, resolver)
     uses = usage.uses
     searches = [use for use in uses if use.event == "search"]
     failed = [use for use in searches if not use.hits]
@@ -105,15 +127,15 @@ def build_report(
         handovers=_handovers(by_agents, reads),
         issues_without_fix=_issues_without_fix(links),
         broken_links=broken,
+        disputed_notes=_disputed_notes(ratings, resolver),
     )
 
 
-def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], tuple[BrokenLink, ...]]:
-    named = defaultdict(list)
-    for path in targets:
-        named[link_key(path)].append(path)
+def _resolve_links(
+    targets: dict[str, list[str]], resolver: Resolver
+) -> tuple[dict[str, set[str]], tuple[BrokenLink, ...]]:
     links: dict[str, set[str]] = {path: set() for path in targets}
-    resolver, broken = Resolver(lambda key: named.get(key, ())), []
+    broken = []
     for path in sorted(path for path in targets if not names.is_platform_path(path)):
         for target in dict.fromkeys(filter(None, targets[path])):
             if found := resolver.resolve(target, path):
@@ -121,6 +143,16 @@ def _resolve_links(targets: dict[str, list[str]]) -> tuple[dict[str, set[str]], 
             elif not names.has_other_file_type(target):  # attachments stay on people's computers
                 broken.append(BrokenLink(path, target))
     return links, tuple(broken)
+
+
+def _disputed_notes(ratings: dict[str, list[Rating]], resolver: Resolver) -> tuple[DisputedNote, ...]:
+    by_note = defaultdict(list)
+    for source, own in sorted(ratings.items()):
+        for rating in own:
+            if path := resolver.resolve(rating.target, source):
+                by_note[path].append(rating)
+    notes = (DisputedNote(path, *standing_of(own)) for path, own in sorted(by_note.items()))
+    return tuple(note for note in notes if note.failed or note.outdated)
 
 
 def _issues_without_fix(links: dict[str, set[str]]) -> tuple[str, ...]:

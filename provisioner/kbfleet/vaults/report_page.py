@@ -1,6 +1,7 @@
 """A report as tables, for the terminal, and as one HTML page that loads and runs nothing."""
 
 from collections import Counter
+from dataclasses import astuple
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def listings(report: UsageReport, most_rows: int) -> list[Listing]:
     least = sorted(report.notes_by_reads, key=lambda note: (note.reads, note.path))
     everything = [
         Listing(
-            "Searches that found nothing",
+            "Searches with no close match",
             ("Query", "Times", "Agents"),
             [(search.query, search.times, ", ".join(search.agents)) for search in report.failed_searches],
             unrecorded if report.searches_without_hits else "None.",
@@ -60,6 +61,12 @@ def listings(report: UsageReport, most_rows: int) -> list[Listing]:
             "Written by one agent, read by another",
             ("Note", "Writer", "Reader", "Reads"),
             [(item.path, item.writer, item.reader, item.reads) for item in report.handovers],
+            "None.",
+        ),
+        Listing(
+            "Notes rated failed or outdated",
+            ("Note", "Worked", "Failed", "Outdated", "Latest comment"),
+            [astuple(note) for note in report.disputed_notes],
             "None.",
         ),
         Listing("Issues with no fix", ("Note",), [(path,) for path in report.issues_without_fix], "None."),

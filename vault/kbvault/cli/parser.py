@@ -141,7 +141,7 @@ def _add_tool(command: Parser, tool: Tool) -> None:
         elif argument.in_shell == "stdin":
             command.add_argument(flag, metavar="TEXT", help="default: standard input")
         elif argument.required:
-            command.add_argument(name, metavar=name.upper(), help=help_text)
+            command.add_argument(name, metavar=name.upper(), help=help_text or ", ".join(argument.choices))
         elif argument.kind is bool:
             command.add_argument(flag, action="store_true", help=help_text)
         else:

@@ -1,17 +1,20 @@
 """Questions to the index other than search: notes, tags and links."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
-from kbvault.index.database import Database
+from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import folder_key, place_of
-from kbvault.markdown.resolve import Resolver, link_key
+from kbvault.markdown.ratings import Rating
+from kbvault.markdown.resolve import Resolver, link_keys
 
 SORT_ORDERS = {"recent": "modified DESC, path", "name": "place, path"}
 _SUMMARIES = (
     "SELECT path, title, properties, (SELECT group_concat(tag, ' ') FROM tags WHERE file = id) FROM files"
 )
-NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem"
+_OPENING_PASSAGES = 200
+NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem, revision_key"
 
 
 class NoteInfo(NamedTuple):
@@ -23,6 +26,7 @@ class NoteInfo(NamedTuple):
     archived: int
     pinned: str
     problem: str
+    revision_key: str
 
 
 class NoteSummary(NamedTuple):
@@ -36,6 +40,13 @@ class Scope(NamedTuple):
     folder: str = ""
     tag: str = ""  # with the tags nested under it
     include_archived: bool = False
+    since: float = 0
+    author: str = ""
+    revision_keys: Sequence[str] = ()  # of that author's notes
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.folder or self.tag or self.since or self.author)
 
 
 class Links(NamedTuple):
@@ -155,10 +166,30 @@ class Catalog:
         return list(
             dict.fromkeys(
                 source
-                for source, target in self.mentions(link_key(path), folder)
+                for key in sorted(link_keys(path))
+                for source, target in self.mentions(key, folder)
                 if source != path and resolver.resolve(target, source) == path
             )
         )
+
+    def ratings(self, path: str) -> list[Rating]:
+        """List the ratings of a note, in the order in which they stand."""
+        rows = self._naming(path, "ratings", "time, agent, outcome, target, comment", "path, number")
+        return [Rating(*row[2:]) for row in rows]
+
+    def successor(self, path: str) -> str:
+        """Return the latest note that says it supersedes this one, or ""."""
+        return next((row[0] for row in self._naming(path, "predecessors", "path", "modified DESC")), "")
+
+    def live_text(self, path: str) -> str:
+        """Return a note's opening text as the index has it, less its frontmatter and what is archived."""
+        rows = self._database.rows(
+            "SELECT heading, text FROM files CROSS JOIN passages "
+            f"ON passages.id BETWEEN files.id << {PASSAGE_BITS} AND ((files.id + 1) << {PASSAGE_BITS}) - 1 "
+            "WHERE path = ? AND level != 'archived' LIMIT ?",
+            (path, _OPENING_PASSAGES),
+        )
+        return "".join(f"## {heading}\n{text}" if heading else text for heading, text in rows)
 
     def partly_indexed(self) -> list[str]:
         """List the notes that have more tags or links than the index holds."""
@@ -169,6 +200,18 @@ class Catalog:
 
     def attachments(self, suffix: str) -> list[str]:
         return self._column("SELECT path FROM files WHERE NOT is_note AND path LIKE ?", "%" + suffix)
+
+    def _naming(self, path: str, table: str, columns: str, order: str) -> list[Any]:
+        """The rows of a table whose `target` leads to this note. Each opens with its own note and target."""
+        rows = self._database.rows(
+            f"SELECT path, target, {columns} FROM {table} t CROSS JOIN files ON files.id = t.file "
+            f"WHERE t.link_key IN (SELECT value FROM json_each(?)) ORDER BY {order}",
+            (json.dumps(list(link_keys(path))),),
+        )
+        if not rows:
+            return []  # asked of every hit of every search
+        resolver = self.resolver()
+        return [row for row in rows if row[0] != path and resolver.resolve(row[1], row[0]) == path]
 
     def _summaries(self, condition: str, *values: str | int) -> list[NoteSummary]:
         return [NoteSummary(*row) for row in self._database.rows(f"{_SUMMARIES} WHERE {condition}", values)]
@@ -183,4 +226,9 @@ def _within(scope: Scope) -> tuple[str, tuple[str, ...]]:
         nested, bounds = below("tag", scope.tag)
         condition += f" AND id IN (SELECT file FROM tags WHERE tag = ? OR {nested})"
         values = (*values, scope.tag, *bounds)
+    if scope.since:
+        condition, values = f"{condition} AND modified >= CAST(? AS REAL)", (*values, str(scope.since))
+    if scope.author:
+        condition += " AND revision_key IN (SELECT value FROM json_each(?))"
+        values = (*values, json.dumps(scope.revision_keys))
     return f"is_note AND {condition}", values

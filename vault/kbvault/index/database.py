@@ -18,7 +18,8 @@ CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS files (
     id INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL UNIQUE, place TEXT, link_key TEXT, stamp TEXT,
     modified REAL, size INTEGER, is_note INTEGER, version TEXT, title TEXT, problem TEXT, archived INTEGER,
-    pinned TEXT, name_terms TEXT, properties TEXT, is_partial INTEGER, is_heavily_tagged INTEGER);
+    pinned TEXT, name_terms TEXT, properties TEXT, is_partial INTEGER, is_heavily_tagged INTEGER,
+    revision_key TEXT);
 CREATE INDEX IF NOT EXISTS files_by_place ON files (place, is_note, archived);
 CREATE INDEX IF NOT EXISTS files_by_link_key ON files (link_key);
 CREATE INDEX IF NOT EXISTS files_by_age ON files (modified, is_note, archived);
@@ -32,6 +33,13 @@ CREATE INDEX IF NOT EXISTS tags_by_name ON tags (tag);
 CREATE TABLE IF NOT EXISTS links (
     file INTEGER, number INTEGER, target TEXT, link_key TEXT, PRIMARY KEY (file, number)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS links_by_key ON links (link_key);
+CREATE TABLE IF NOT EXISTS ratings (
+    file INTEGER, number INTEGER, link_key TEXT, time TEXT, agent TEXT, outcome TEXT, target TEXT,
+    comment TEXT, PRIMARY KEY (file, number)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS ratings_by_key ON ratings (link_key);
+CREATE TABLE IF NOT EXISTS predecessors (
+    file INTEGER, target TEXT, link_key TEXT, PRIMARY KEY (file, target)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS predecessors_by_key ON predecessors (link_key);
 CREATE TABLE IF NOT EXISTS passages (
     id INTEGER PRIMARY KEY, heading TEXT, level TEXT, archived INTEGER, start INTEGER, text TEXT,
     name_terms TEXT, heading_terms TEXT, body_terms TEXT, marks TEXT, digest BLOB);

@@ -13,9 +13,10 @@ from typing import NamedTuple
 from kbvault.index.words import STOP_TERMS, bare, camel_parts, is_english, term_of, words_of
 from kbvault.limits import MAX_PATH_BYTES
 from kbvault.markdown.note import Note
+from kbvault.markdown.ratings import Rating, is_ratings_note, ratings_in
 from kbvault.markdown.sections import section_names
 from kbvault.paths import layout
-from kbvault.paths.names import is_platform_path
+from kbvault.paths.names import is_platform_path, is_skill_file, note_name
 from kbvault.text.normalize import name_key, plain
 
 PASSAGE_CHARACTERS = 4000  # a longer section is indexed in parts
@@ -53,6 +54,7 @@ class IndexEntry:
     size: int
     is_note: bool = True
     version: str = ""
+    revision_key: str = ""  # by which the keeper names its author
     title: str = ""
     problem: str = ""  # why its text is not indexed
     archived: bool = False
@@ -61,6 +63,8 @@ class IndexEntry:
     name_terms: str = ""
     tags: dict[str, int] = field(default_factory=dict)
     links: list[str] = field(default_factory=list)
+    ratings: list[Rating] = field(default_factory=list)
+    predecessors: set[str] = field(default_factory=set)
     is_partial: bool = False  # the note has more tags or links than these
     is_heavily_tagged: bool = False  # so its passages carry `note_mark`, and no `tag_mark`
     passages: dict[int, Passage] = field(default_factory=dict)  # by number
@@ -109,7 +113,8 @@ def _with_parents(path: str) -> list[str]:
 
 def describe(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> IndexEntry:
     """Fill in what the note's text says. `digests` are those of its passages in the index, by number."""
-    entry.title = " ".join(note.title[:MAX_LABEL_CHARACTERS].split())
+    title = note.title or (note_name(entry.path) if is_skill_file(entry.path) else "")
+    entry.title = " ".join(title[:MAX_LABEL_CHARACTERS].split())
     if entry.path in (layout.INDEX_PAGE, layout.PROFILES_PAGE):
         return entry  # they only name other notes, and would echo in searches and backlinks
     entry.pinned = note.pinned or ""
@@ -122,13 +127,17 @@ def describe(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> Ind
     targets = dict.fromkeys(link.target for link in note.links if len(link.target) <= MAX_PATH_BYTES)
     entry.links = list(targets)[:MAX_LINKS]
     entry.is_partial = note.has_too_much_markup or len(note.tags) > MAX_TAGS or len(targets) > MAX_LINKS
-    _add_passages(entry, note, digests)
+    entry.predecessors = set(note.predecessors[:MAX_LINKS])
+    if is_ratings_note(entry.path):
+        entry.ratings = list(ratings_in(note.text))  # shown with the notes that they rate, and not searched
+    else:
+        _add_passages(entry, note, digests)
     return entry
 
 
 def _add_passages(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> None:
-    folder, _, file_name = entry.path.rpartition("/")
-    names = dict.fromkeys(tuple(words_of(name)) for name in (file_name[:-3], entry.title, *note.aliases))
+    folder, file_name = entry.path.rpartition("/")[0], note_name(entry.path)
+    names = dict.fromkeys(tuple(words_of(name)) for name in (file_name, entry.title, *note.aliases))
     name_words = [word for name in names for word in name][:200] + words_of(" ".join(entry.tags))[:200]
     name_words += dict.fromkeys(camel_parts(f"{file_name} {entry.title}"))
     entry.name_terms = " ".join(map(term_of, name_words))

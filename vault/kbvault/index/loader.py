@@ -16,7 +16,9 @@ from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.note import parse_note
 from kbvault.paths import names
 from kbvault.store import files
+from kbvault.store.authors import revision_key
 from kbvault.store.files import VaultDir
+from kbvault.store.git import blob_id
 from kbvault.store.note import Revision
 
 # Searches wait while a batch is saved, and find nothing of it before.
@@ -108,6 +110,7 @@ def _read_entry(
     entry = IndexEntry(path, _lasting_stamp(status), status.st_mtime, len(data), version=content_hash(data))
     if entry.version == known_version:
         return entry
+    entry.revision_key = revision_key(path, blob_id(data))
     if is_binary(data):
         entry.problem, data = "not text", b""
     revision = parsed if parsed and (parsed.path, parsed.data) == (path, data) else Revision(path, data)

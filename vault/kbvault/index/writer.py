@@ -117,8 +117,8 @@ class _Batch:
             "UPDATE passages SET start = ?2 WHERE id = ?1 AND start != ?2",
             [(first + number, start) for number, start in unchanged.items()],
         )
-        self._execute("DELETE FROM tags WHERE file = ?", (file,))
-        self._execute("DELETE FROM links WHERE file = ?", (file,))
+        for table in ("tags", "links", "ratings", "predecessors"):
+            self._execute(f"DELETE FROM {table} WHERE file = ?", (file,))
         self._execute("DELETE FROM files WHERE id = ?", (file,))
         self._changes += 1
 
@@ -134,6 +134,7 @@ class _Batch:
             entry.properties,
             entry.is_partial,
             entry.is_heavily_tagged,
+            entry.revision_key,
         )
         values = (kept_id, *names, *file_facts, *note_facts)
         file = (
@@ -144,6 +145,13 @@ class _Batch:
             "INSERT INTO links VALUES (?, ?, ?, ?)",
             [(file, number, target, link_key(target)) for number, target in enumerate(entry.links)],
         )
+        for number, rating in enumerate(entry.ratings):
+            self._execute(
+                "INSERT INTO ratings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (file, number, link_key(rating.target), *rating),
+            )
+        for target in entry.predecessors:
+            self._execute("INSERT INTO predecessors VALUES (?, ?, ?)", (file, target, link_key(target)))
         for number, passage in entry.passages.items():
             passage_id = (file << PASSAGE_BITS) + number
             terms = (passage.name_terms, passage.heading_terms, passage.body_terms)

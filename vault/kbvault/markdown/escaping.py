@@ -8,6 +8,7 @@ _MARKUP = re.compile(r"[\\`~<>\[\]&#$%|]|^[-=*_+]")
 _OPENS_CODE = re.compile(
     r"<(?=%)|\$(?==)|``(?=`)|~~(?=~)|&(?=#|[lg]t|\w+;)|language(?=-(?:data|js|meta))", re.IGNORECASE
 )
+_ESCAPED = re.compile(r"\\([!-/:-@\[-`{-~])")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -15,3 +16,8 @@ def inline(text: str) -> str:
     """Write someone's text on one line, as text and never as markup."""
     plain = " ".join(_CONTROL.sub(" ", text).split())
     return _MARKUP.sub(r"\\\g<0>", _OPENS_CODE.sub(r"\g<0> ", plain))
+
+
+def unescaped(text: str) -> str:
+    """Read back what `inline` wrote."""
+    return _ESCAPED.sub(r"\1", text)

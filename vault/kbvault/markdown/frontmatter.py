@@ -62,9 +62,13 @@ def parse_frontmatter(text: str) -> Frontmatter:
     return _read_block(block, closing.end())
 
 
+def with_plain_spaces(block: str) -> str:
+    return _NO_BREAK_SPACE.sub(r"\1 ", block)
+
+
 @lru_cache(maxsize=4)  # a write meets the same block several times, and the YAML library is slow
 def _read_block(block: str, end: int) -> Frontmatter:
-    block = _NO_BREAK_SPACE.sub(r"\1 ", block)
+    block = with_plain_spaces(block)
     try:
         properties = read_simple_yaml(block)
         return Frontmatter(end, read_yaml(block) if properties is None else properties)

@@ -17,6 +17,7 @@ from kbvault.text.normalize import label_key
 
 _QUOTED_LINK = re.compile(r"""(?<=")\[[^"\r\n]*+(?=")|(?<=')\[(?>(?:[^'\r\n]|''){0,1100})(?=')""")
 _TAG_SEPARATORS = re.compile(r"[,\s]+")
+_SUPERSEDES = ("supersedes", "remplace")
 _YES = frozenset({"true", "yes", "oui", "vrai"})
 
 
@@ -59,6 +60,16 @@ class Note:
         return self.frontmatter.texts("aliases")
 
     @property
+    def predecessors(self) -> list[str]:
+        """The names of the notes that `supersedes:` says this one replaces."""
+        said = {
+            name: value
+            for name, value in self.frontmatter.properties.items()
+            if label_key(name) in _SUPERSEDES
+        }
+        return list(filter(None, map(linked_name, Frontmatter(properties=said).all_texts())))
+
+    @property
     def pinned(self) -> Level | None:
         """The temperature that the frontmatter sets, in English or French."""
         said = {
@@ -88,6 +99,11 @@ def all_tags_and_links(text: str) -> Iterator[str | Link]:
     yield from _property_tags(frontmatter)
     yield from _property_links(text, frontmatter)
     yield from filter(None, outline_of(text, frontmatter.end, len(text)).inline_markup(text))
+
+
+def linked_name(value: str) -> str:
+    """Return the note that a property's value names, with or without the brackets of a link."""
+    return re.split(r"[|#]", value.strip().removeprefix("[[").removesuffix("]]"))[0].strip()
 
 
 def all_links(text: str) -> Iterator[Link]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from kbvault.paths.layout import folder_kind
+from kbvault.paths.names import is_skill_file, note_name
 from kbvault.text.normalize import name_key
 
 FilesNamed = Callable[[str], Iterable[str]]
@@ -21,6 +22,11 @@ def link_key(path: str) -> str:
     return key
 
 
+def link_keys(path: str) -> set[str]:
+    """Return the `link_key` of every link that may mean this file."""
+    return {link_key(path), link_key(note_name(path))} if is_skill_file(path) else {link_key(path)}
+
+
 def resolve(target: str, source: str, files_named: FilesNamed) -> str | None:
     """Resolve one link. For many, keep a `Resolver`."""
     return Resolver(files_named).resolve(target, source)
@@ -33,14 +39,17 @@ class Resolver:
         self._namesakes = cache(lambda key, key_of: _Namesakes(files_named(key), key_of))
 
     def resolve(self, target: str, source: str) -> str | None:
-        """Find where `target` leads from the note at `source`; `[[issues/x]]` may be `problemes/x.md`."""
+        """Find where `target` leads from the note at `source`; `[[issues/x]]` may be `problemes/x.md`.
+
+        Failing all else, `[[x]]` is the skill `x/SKILL.md`.
+        """
         found = self.resolve_as_obsidian(target, source)
         if found is None and "/" in target:
-            return self._namesakes(link_key(target), _in_english).best(target, source)
-        return found
+            found = self._namesakes(link_key(target), _in_english).best(target, source)
+        return found or self._namesakes("skill", _in_english).best(f"{target}/SKILL", source)
 
     def resolve_as_obsidian(self, target: str, source: str) -> str | None:
-        """Do the same, but know a folder by its real name only."""
+        """Do the same, but know a folder and a skill by their real names only."""
         return self._namesakes(link_key(target), name_key).best(target, source)
 
 

@@ -52,6 +52,16 @@ def is_instruction_file(path: str) -> bool:
     )
 
 
+def is_skill_file(path: str) -> bool:
+    return name_key(path.rpartition("/")[2]) == "skill.md"
+
+
+def note_name(path: str) -> str:
+    """Return the name that a note goes by: its file's, or NAME for `NAME/SKILL.md`."""
+    folder, _, name = path.rpartition("/")
+    return folder.rpartition("/")[2] if folder and is_skill_file(path) else name[:-3]
+
+
 def normalise(path: str, root: str = "") -> str:
     """Return the vault-relative form of a path as typed; "" is the top folder.
 

@@ -3,17 +3,16 @@
 import functools
 import gzip
 import pkgutil
+import re
 
-from kbvault.text.normalize import plain
+_ACCENTED = {"a": "àâ", "c": "ç", "e": "éèêë", "i": "îï", "o": "ô", "u": "ùûü"}
 
 
+@functools.lru_cache(maxsize=1024)
 def is_real_word(word: str) -> bool:
     """Check a lower-case word with no accents."""
-    return f'"{word}"'.encode() in _word_lists()
-
-
-@functools.cache
-def _word_lists() -> bytes:
-    # pyspellchecker's own loader would keep them as dictionaries, at ten times the memory.
+    letters = (f"(?:{'|'.join([re.escape(letter), *_ACCENTED.get(letter, '')])})" for letter in word)
+    entry = re.compile(f'"{"".join(letters)}"'.encode())
+    # pyspellchecker's own loader would keep its lists in memory for good. They are seldom needed.
     files = (pkgutil.get_data("spellchecker", f"resources/{language}.json.gz") for language in ("en", "fr"))
-    return b"".join(plain(gzip.decompress(file or b"").decode()).encode() for file in files)
+    return any(entry.search(gzip.decompress(file or b"")) for file in files)

@@ -13,6 +13,7 @@ from kbvault.index.feeds import EventFeed, Feed, JournalFeed
 from kbvault.index.indexer import USUAL, Freshness, Indexer, WaitLimits
 from kbvault.paths import layout
 from kbvault.search.semantic.engine import Engine, Switch
+from kbvault.store.authors import Bylines
 from kbvault.store.files import VaultDir
 from kbvault.store.locations import Locations
 from kbvault.store.mounts import Mount, mount_of
@@ -32,6 +33,7 @@ class IndexedVault:
             os.path.join(config.cache, f"{name}.v{database.FORMAT_VERSION}.sqlite")
         )
         self.catalog = Catalog(self.database)
+        self.bylines = Bylines(self.open)
         self._semantic = Switch(self.database, config.cache)
         # Called after notes were indexed; must not block.
         self.on_indexed: list[Callable[[], None]] = [self._semantic.wake]

@@ -8,7 +8,7 @@ from kbvault.index.words import ENGLISH_STOP_WORDS, FRENCH_STOP_WORDS, bare, is_
 
 MAX_QUERY_CHARACTERS = 20_000
 MAX_WORDS = 40  # a longer text is searched as a pasted one
-_MOST_TYPED_TOKENS = 8  # outside quotes; among more, quotes and identifiers are only evidence
+_FEW_TOKENS, _MOST_TYPED_TOKENS = 4, 8  # outside quotes
 _QUOTE_IN_CODE = re.compile(r'[\[{(=:]"')
 # Times, Python's opening line, request ids, addresses in memory and line numbers say nothing of an error.
 _NOISE = re.compile(
@@ -56,14 +56,14 @@ def both_ends(text: str, length: int = MAX_QUERY_CHARACTERS) -> str:
 def parse_query(text: str) -> Query:
     text = both_ends(text).strip()
     is_long = "\n" in text or len(words_of(text)) > MAX_WORDS
-    if is_long or _QUOTE_IN_CODE.search(text) or len(_QUOTED.sub("", text).split()) > _MOST_TYPED_TOKENS:
+    if is_long or _is_pasted_line(text):
         first_line, text = text.partition("\n")[0], _NOISE.sub(" ", text)
         evidence = Query(meaningful_words(text), [], [], [], frozenset())
         title = "" if _NOISE.search(first_line) or _FRAME.match(first_line) else first_line
         return evidence._replace(pasted=text, title=title) if is_long else evidence
     quoted = [found[found.lastindex or 0].strip() for found in _QUOTED.finditer(text)]
     quoted = [phrase for phrase in quoted if words_of(phrase)][:MAX_WORDS]
-    identifiers = [found for found in _IDENTIFIER.findall(text) if _is_identifier(found, text)][:MAX_WORDS]
+    identifiers = _identifiers(text)
     starred = (words_of(part)[-1:] for part in text.split("*")[:-1] if part[-1:].isalnum())
     return Query(
         meaningful_words(text),
@@ -72,6 +72,18 @@ def parse_query(text: str) -> Query:
         quoted + identifiers,
         frozenset(word for words in starred for word in words),
     )
+
+
+def _is_pasted_line(text: str) -> bool:
+    """Whether one line looks like code or a log, in which quotes and identifiers are only evidence."""
+    unquoted = _QUOTED.sub("", text)
+    if _QUOTE_IN_CODE.search(text) or (_NOISE.search(unquoted) and len(unquoted.split()) > _FEW_TOKENS):
+        return True
+    return len(unquoted.split()) > _MOST_TYPED_TOKENS and (unquoted != text or len(_identifiers(text)) > 1)
+
+
+def _identifiers(text: str) -> list[str]:
+    return [found for found in _IDENTIFIER.findall(text) if _is_identifier(found, text)]
 
 
 def _is_identifier(compound: str, query: str) -> bool:

@@ -24,15 +24,12 @@ _HOT_BONUS = 1.02  # enough to win a tie, and no more
 class Results:
     hits: list[Candidate] = field(default_factory=list)  # best first, one passage for each note
     has_more: bool = False
+    is_confident: bool = False
     archived: int = 0  # notes with a match that was left out
     read_as: dict[str, str] = field(default_factory=dict)  # typos
     unknown: list[str] = field(default_factory=list)  # words that are in no note
     phrase_missing: bool = False  # so its words were searched apart
     weights: dict[str, float] = field(default_factory=dict)  # of the terms searched
-
-    @property
-    def is_confident(self) -> bool:
-        return any(hit.is_close for hit in self.hits[:WEAK_HITS])
 
     def snippet(self, hit: Candidate) -> str:
         return snippet(hit.text, self.weights)
@@ -74,17 +71,23 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
             hit.score *= _HOT_BONUS
     ranked.sort(key=lambda hit: (-hit.exactness, -round(hit.score, 9), -hit.note.modified, hit.note.path))
     results.hits, results.has_more = ranked[:limit], len(ranked) > limit
+    results.is_confident = has_close_hit(ranked)
     for concept in known:
         for form, share in concept.forms.items():
             results.weights |= dict.fromkeys(form.split(), share * vocabulary.idf(concept.passages))
     return results
 
 
+def has_close_hit(ranked: list[Candidate]) -> bool:
+    return any(hit.is_close for hit in ranked[:WEAK_HITS])
+
+
 def load_candidates(database: Database, passages: list[int]) -> list[Candidate]:
     rows = database.rows(
         "SELECT p.id, heading, level, p.archived, start, text, f.name_terms, heading_terms, body_terms, "
-        "f.path, title, modified, size, version, f.archived, pinned, problem FROM json_each(?) "
-        f"CROSS JOIN passages p ON p.id = value CROSS JOIN files f ON f.id = p.id >> {PASSAGE_BITS}",
+        "f.path, title, modified, size, version, f.archived, pinned, problem, revision_key "
+        "FROM json_each(?) CROSS JOIN passages p ON p.id = value "
+        f"CROSS JOIN files f ON f.id = p.id >> {PASSAGE_BITS}",
         (json.dumps(passages),),
     )
     return [

@@ -36,6 +36,10 @@ class Shortlist:
         self._concepts = sorted(concepts, key=lambda concept: concept.passages)
         self._scope = scope
         self._conditions = [_phrase(phrase) for phrase in required]
+        self._in_files, self._file_ids = "", []
+        if scope.since or scope.author:
+            self._in_files = f" AND rowid >> {PASSAGE_BITS} IN (SELECT value FROM json_each(?))"
+            self._file_ids = [json.dumps(Catalog(database).file_ids(scope))]
         if scope.folder:
             self._conditions.append(_phrase([folder_mark(scope.folder)]))
         if scope.tag:
@@ -66,15 +70,16 @@ class Shortlist:
         wanted = _any(words) if len(words) <= 3 else _any(map(_all, combinations(words, 2)))
         count: int = self._database.value(
             f"SELECT count(*) FROM (SELECT DISTINCT rowid >> {PASSAGE_BITS} FROM fulltext "
-            f"WHERE fulltext MATCH ? LIMIT {MAX_ARCHIVED_COUNT})",
-            (_all([_phrase([ARCHIVED_MARK]), wanted, *self._conditions]),),
+            f"WHERE fulltext MATCH ?{self._in_files} LIMIT {MAX_ARCHIVED_COUNT})",
+            (_all([_phrase([ARCHIVED_MARK]), wanted, *self._conditions]), *self._file_ids),
         )
         return count
 
     def _scored_by_index(self, among: list[int] | None, notes: int) -> list[tuple[int, float]]:
         """Best first, which here is lowest. The index steps through every match, wanted or not."""
         sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
-        values = [self._live(_any(map(_forms, self._affordable())))]
+        sql += self._in_files
+        values = [self._live(_any(map(_forms, self._affordable()))), *self._file_ids]
         if among is not None:
             # The plus sign keeps SQLite from running the full-text query anew for each id.
             sql += " AND +rowid IN (SELECT value FROM json_each(?))"
@@ -135,8 +140,8 @@ class Shortlist:
         return list(found)
 
     def _newest(self, expression: str, limit: int) -> list[int]:
-        sql = "SELECT rowid FROM fulltext WHERE fulltext MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return [row[0] for row in self._database.rows(sql, (self._live(expression), limit))]
+        sql = f"SELECT rowid FROM fulltext WHERE fulltext MATCH ?{self._in_files} ORDER BY rowid DESC LIMIT ?"
+        return [row[0] for row in self._database.rows(sql, (self._live(expression), *self._file_ids, limit))]
 
     def _live(self, expression: str) -> str:
         scoped = _all([expression, *self._conditions])

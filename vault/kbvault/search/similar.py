@@ -6,6 +6,7 @@ from kbvault.index.database import Database
 from kbvault.index.entries import NAMED, PASSAGE_CHARACTERS
 from kbvault.index.words import STOP_TERMS, terms_of
 from kbvault.markdown.note import Note
+from kbvault.paths.names import note_name
 from kbvault.search.concepts import Vocabulary
 from kbvault.search.searcher import load_candidates
 
@@ -52,7 +53,7 @@ def similar_notes(database: Database, path: str, note: Note) -> list[str]:
 
 
 def _names(path: str, title: str) -> list[set[str]]:
-    names = (_content(terms_of(name)) for name in (path.rpartition("/")[2][:-3], title))
+    names = (_content(terms_of(name)) for name in (note_name(path), title))
     # Two days' logs are not the same thing.
     return [name for name in names if not all(map(str.isdigit, name))]
 

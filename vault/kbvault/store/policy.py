@@ -11,9 +11,10 @@ from itertools import takewhile
 from kbvault.errors import Forbidden
 from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES, MAX_PATH_BYTES
 from kbvault.markdown.blocks import iter_blocks
-from kbvault.markdown.content_rules import is_binary, runnable_code, secrets
+from kbvault.markdown.content_rules import Finding, is_binary, runnable_code, secrets
 from kbvault.markdown.diff import shared_start
 from kbvault.markdown.encoding import codec_of, decode
+from kbvault.markdown.skill_rules import skill_code
 from kbvault.paths import layout, names
 from kbvault.text.formatting import one_line
 
@@ -57,6 +58,16 @@ def content_problem(data: bytes) -> str | None:
     for encoding in dict.fromkeys(("utf-8", codec_of(data))):
         if findings := runnable_code(data.decode(encoding, errors="replace")):
             return findings[0].what
+    return None
+
+
+def skill_problem(path: str, data: bytes, before: str) -> Finding | None:
+    """Find what a change adds to a `SKILL.md` that agent programs would run or grant."""
+    if not names.is_skill_file(path):
+        return None
+    for text in dict.fromkeys((decode(data).text, data.decode("utf-8-sig", errors="replace"))):
+        if added := Counter(skill_code(text)) - Counter(skill_code(before)):
+            return next(iter(added))
     return None
 
 
@@ -118,6 +129,11 @@ def check_size(size: int) -> None:
         raise Forbidden(
             f"A note may hold {MAX_NOTE_BYTES:,} bytes at most. Split the text into linked notes."
         )
+
+
+def check_skill(path: str, data: bytes, before: str) -> None:
+    if finding := skill_problem(path, data, before):
+        raise Forbidden(f"Refused: {path} would hold {finding}")
 
 
 def check_text(data: bytes, before: str = "") -> None:

@@ -34,7 +34,7 @@ def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = 
     gist = "\n".join(dict.fromkeys([query.title, *query.error_lines, query.pasted or text])).strip()
     similarities = embedder.vectors.similarities(
         embedder.encoder.query(gist[:_EMBEDDED_CHARACTERS]),
-        call.indexed_vault.catalog.file_ids(scope) if scope.folder or scope.tag else None,
+        call.indexed_vault.catalog.file_ids(scope) if scope.is_narrowed else None,
         include_archived=scope.include_archived,
     )
     return fuse(database, query, found, similarities, embedder.encoder.card.baseline, limit), ""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from kbvault.errors import VaultError
 from kbvault.index.catalog import Catalog
 from kbvault.markdown.note import all_links
-from kbvault.markdown.resolve import link_key
+from kbvault.markdown.resolve import link_key, link_keys
 from kbvault.store.note import load
 from kbvault.text.formatting import some
 from kbvault.tools.call import Answer, Call
@@ -60,12 +60,14 @@ def get_links(call: Call, path: str, depth: int) -> Answer:
 
 def all_backlinks(call: Call, path: str) -> list[str]:
     """List the notes that link to this one. Those with more links than the index holds are read in full."""
-    catalog, key = call.indexed_vault.catalog, link_key(path)
+    catalog, keys = call.indexed_vault.catalog, link_keys(path)
     backlinks = catalog.backlinks(path)
     for source in set(catalog.partly_indexed()) - {path, *backlinks}:
         with suppress(OSError, VaultError), call.indexed_vault.open() as vault:
             stored = load(vault, source)
-            targets = [one for one in _targets(stored.decoded.text if stored else "") if link_key(one) == key]
+            targets = [
+                one for one in _targets(stored.decoded.text if stored else "") if link_key(one) in keys
+            ]
             if path in catalog.resolve_all(targets, source).resolved:
                 backlinks.append(source)
     return sorted(backlinks)

@@ -1,7 +1,11 @@
 """list_notes and list_tags."""
 
+import re
+import time
 from collections import Counter
+from datetime import UTC, datetime
 
+from kbvault.errors import BadRequest, Declined
 from kbvault.index.catalog import NoteInfo, Scope
 from kbvault.markdown.inline import tag_key
 from kbvault.markdown.note import all_tags_and_links
@@ -13,6 +17,8 @@ from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
 
 _FRAME_CHARS = 700
+_SPAN = re.compile(r"([0-9]{1,6}) ?(m|h|d|w)(?:in|inute|our|ay|eek)?s?", re.IGNORECASE)
+_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) -> Scope:
@@ -23,9 +29,34 @@ def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) 
     )
 
 
+def narrowed(call: Call, scope: Scope, since: str, author: str) -> Scope:
+    """Add the filters on a note's last change: its time and its author."""
+    since, author = since.strip(), author.strip()
+    keys = call.indexed_vault.bylines.keys_of(author) if author else []
+    if keys is None:
+        raise Declined(
+            "No match: only a fleet's keeper knows authors, and this vault has none. Leave author out."
+        )
+    return scope._replace(since=_moment(since) if since else 0, author=author, revision_keys=keys)
+
+
+def _moment(since: str) -> float:
+    if span := _SPAN.fullmatch(since):
+        return time.time() - int(span[1]) * _SECONDS[span[2].lower()]
+    try:
+        moment = datetime.fromisoformat(since)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except ValueError:
+        raise BadRequest(
+            f"since must be a date such as 2026-03-16, or a span such as 12h, 7d or 2w; not {since!r:.60}."
+        ) from None
+
+
 def scope_words(scope: Scope) -> str:
     folder = f" in {one_line(scope.folder)}/" if scope.folder else ""
-    return folder + (f" tagged #{one_line(scope.tag)}" if scope.tag else "")
+    tag = f" tagged #{one_line(scope.tag)}" if scope.tag else ""
+    author = f" by {one_line(scope.author)}" if scope.author else ""
+    return folder + tag + author + (f" since {timestamp(scope.since)}" if scope.since else "")
 
 
 def titled(note: NoteInfo) -> str:
@@ -35,8 +66,10 @@ def titled(note: NoteInfo) -> str:
     return note.path + title + (f" [{note.problem}]" if note.problem else "")
 
 
-def list_notes(call: Call, folder: str, tag: str, sort: str, limit: int, offset: int) -> Answer:
-    scope = scope_of(call, folder, tag)
+def list_notes(
+    call: Call, folder: str, tag: str, sort: str, limit: int, offset: int, since: str, author: str
+) -> Answer:
+    scope = narrowed(call, scope_of(call, folder, tag), since, author)
     call.refresh()
     with call.indexed_vault.database.transaction():
         total, archived = call.indexed_vault.catalog.count(scope)
@@ -51,7 +84,7 @@ def list_notes(call: Call, folder: str, tag: str, sort: str, limit: int, offset:
     elif total:
         lines = [f"No more notes: there are {total:,}{scope_words(scope)}."]
     else:
-        advice = "Try without folder or tag." if scope_words(scope) else "Write the first with write_note."
+        advice = "Try with fewer filters." if scope_words(scope) else "Write the first with write_note."
         lines = [f"No notes{scope_words(scope)}. {advice}"]
     if end < total:
         lines.append(f"For more, call again with offset={end}.")

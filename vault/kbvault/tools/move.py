@@ -7,7 +7,7 @@ from kbvault.markdown import canvases
 from kbvault.markdown.encoding import content_hash, decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
-from kbvault.markdown.resolve import link_key
+from kbvault.markdown.resolve import link_key, link_keys
 from kbvault.paths import names
 from kbvault.store import files, policy
 from kbvault.store.files import VaultDir
@@ -34,6 +34,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         locate.index_is_current(call)
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
         old, new = stored.path, _free_path(call, vault, stored.path, wanted)
+        policy.check_skill(new, stored.data, stored.decoded.text if names.is_skill_file(old) else "")
         move, sources = _plan(call, old, new, {link.target for link in all_links(stored.decoded.text)})
         stale = _canvases_using(call, vault, move, old)
         call.require_time_left()
@@ -94,7 +95,7 @@ def _free_path(call: Call, vault: VaultDir, old: str, wanted: str) -> str:
 def _plan(call: Call, old: str, new: str, own_targets: set[str]) -> tuple[Move, list[str]]:
     """All that is needed from the index, taken before anything changes."""
     catalog = call.indexed_vault.catalog
-    keys = {link_key(old), link_key(new)}
+    keys = link_keys(old) | link_keys(new)
     named = {key: catalog.files_named(key) for key in keys | set(map(link_key, own_targets))}
     move = Move(old, new, lambda key: named.get(key, []))
     # The index does not know a link's style, and a Markdown link needs mending whenever a wikilink would.

@@ -3,9 +3,15 @@
 import time
 
 from kbvault.errors import Declined
+from kbvault.index.indexer import BRIEF, NONE
 from kbvault.markdown.note import Note
+from kbvault.markdown.ratings import Standing
 from kbvault.markdown.sections import Section, find_sections, level_named, section_names
+from kbvault.memory import trust
 from kbvault.memory.rules import properties
+from kbvault.memory.temperature.recall import fate_of
+from kbvault.store.authors import revision_key
+from kbvault.store.git import blob_id
 from kbvault.text.formatting import age, one_line, quoted_note, some, timestamp
 from kbvault.text.normalize import label_key
 from kbvault.tools.call import Answer, Call
@@ -14,7 +20,7 @@ from kbvault.tools.seen import Span
 
 _EVERYTHING = ("all", "tout")
 _OUTLINE_CHARS = 900
-_FRAME_CHARS = 400  # for the lines around the text, beside the path and the outline
+_FRAME_CHARS = 480  # for the lines around the text, beside the path and the outline
 
 
 def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
@@ -32,8 +38,9 @@ def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
     notices = []
     if note.frontmatter.problem:
         notices.append(f"Its frontmatter is ignored: {one_line(note.frontmatter.problem)}.")
-    if note.frontmatter.properties and (fate := _fate(call, stored.path, note)):
-        notices.append(fate)
+    fate, standing = _reputation(call, stored.path, note)
+    notices += filter(None, (fate, str(standing)))
+    byline = call.indexed_vault.bylines.of(revision_key(stored.path, blob_id(stored.data)))
     max_chars = call.max_chars - len(stored.path) - _FRAME_CHARS - sum(map(len, notices))
     if not section and len(view) < len(note.text):
         left_out = [part for part in note.sections if part.declares and part.level != "hot"]
@@ -50,7 +57,9 @@ def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
     call.require_time_left()  # an answer that nobody reads must not count as seen
     version = call.session.seen.show(stored, _within(spans, offset, end))
     call.session.record("read", path=stored.path, note_version=stored.version)
-    header = f"{stored.path} · version {version} · {age(stored.status.st_mtime)}"
+    header = " · ".join(
+        filter(None, [stored.path, f"version {version}", age(stored.status.st_mtime), str(byline)])
+    )
     return Answer(
         "\n".join([header, quoted_note(view[offset:end], stored.version), *notices]),
         {
@@ -60,6 +69,8 @@ def read_note(call: Call, path: str, section: str, offset: int) -> Answer:
             "content": view[offset:end],
             "next_offset": end if end < len(view) else None,
             "notices": notices,
+            **byline._asdict(),
+            "ratings": standing._asdict(),
         },
     )
 
@@ -74,14 +85,15 @@ def one_section(note: Note, path: str, name: str, refusal: str) -> Section:
     return found[0]
 
 
-def _fate(call: Call, path: str, note: Note) -> str:
-    said, now = note.frontmatter.properties, time.time()
-    if properties.is_current(said, now):
-        return ""
-    from kbvault.memory.temperature.recall import fate_of
-
-    call.refresh()
-    return str(fate_of(call.indexed_vault.catalog, path, said, now))
+def _reputation(call: Call, path: str, note: Note) -> tuple[str, Standing]:
+    """What other notes say of this one, as far as the index knows now: a read does not wait for it."""
+    catalog, said, now = call.indexed_vault.catalog, note.frontmatter.properties, time.time()
+    if not properties.is_current(said, now):
+        call.refresh()
+    with call.optional_index():
+        call.indexed_vault.refresh(BRIEF if call.is_command else NONE)
+        return str(fate_of(catalog, path, said, now)), trust.standing(catalog, path)
+    return "", Standing()
 
 
 def _spans(note: Note, path: str, name: str) -> list[Span]:

@@ -61,6 +61,8 @@ class Tool(NamedTuple):
 _NOTE = Argument("path", description="Path or link name", required=True)
 _FOLDER = Argument("folder", description="Only this folder")
 _TAG = Argument("tag", description="Only this tag and those under it")
+_SINCE = Argument("since", description="Changed since, as 7d or 2026-03-16")
+_AUTHOR = Argument("author", description="Last changed by")
 _VERSION = Argument("expected_version", description="From read_note; refuses if the note has changed since")
 
 # What MCP clients get of these stays under 6,000 characters.
@@ -79,6 +81,8 @@ _TOOLS = (
             _TAG,
             Argument("limit", int, f"Default {DEFAULT_HITS}", minimum=1, maximum=50),
             Argument("include_archived", bool, "Also search archives and History sections"),
+            _SINCE,
+            _AUTHOR,
         ),
     ),
     Tool(
@@ -92,6 +96,8 @@ _TOOLS = (
             Argument("sort", choices=("recent", "name"), default="recent"),
             Argument("limit", int, "Default {default}", default=30, minimum=1, maximum=1_000_000),
             Argument("offset", int),
+            _SINCE,
+            _AUTHOR,
         ),
     ),
     Tool(
@@ -117,20 +123,36 @@ _TOOLS = (
         "Save what would spare the next agent time. One subject a note: issues/ (a problem, its exact "
         "error), fixes/ (the cure; link the issue as [[name]]), lessons-learned/, skills/ (how-tos), "
         "memories/ (facts, decisions), feedback/, projects/, todo/. Search first, and add to a note rather "
-        "than repeat it. Use Markdown, #tags and [[links]]. No secrets.",
+        "than repeat it. Use Markdown, #tags and [[links]]. No secrets. To retire a note, give its "
+        'replacement the property supersedes: "[[old]]".',
         (
             Argument("path", description="Such as fixes/nfs-timeout.md", required=True),
             Argument("content", required=True, in_shell="stdin"),
             Argument(
                 "mode",
                 description="create (default) never overwrites; append creates if need be; replace swaps the "
-                "note or a section; edit swaps old_text for content",
-                choices=("create", "append", "replace", "edit"),
+                "note or a section; edit swaps old_text for content; properties merges YAML into the "
+                "frontmatter (null removes)",
+                choices=("create", "append", "replace", "edit", "properties"),
                 default="create",
             ),
             Argument("section", description="The heading to append to, replace or edit in"),
             Argument("old_text", description="For edit; must occur once"),
             _VERSION,
+        ),
+        read_only=False,
+    ),
+    Tool(
+        "rate_note",
+        "kbvault.tools.rate",
+        ShellCommand(
+            "rate", "say whether a note worked", 'kb rate nfs-timeout failed --comment "Not on NFS 4"'
+        ),
+        "After you try what a note says, tell the next agent how it went.",
+        (
+            _NOTE,
+            Argument("outcome", required=True, choices=("worked", "failed", "outdated")),
+            Argument("comment", description="Why, in a sentence"),
         ),
         read_only=False,
     ),

@@ -1,5 +1,6 @@
 """resume_project."""
 
+import json
 import time
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from kbvault.markdown.sections import Section, level_of_heading
 from kbvault.memory.rules import flags, places, structure, tasks
 from kbvault.memory.rules.items import list_items
 from kbvault.memory.rules.marks import StateMark, mark_of
-from kbvault.memory.rules.properties import DAY
+from kbvault.memory.rules.properties import DAY, skill_description
 from kbvault.memory.temperature import observations, recall
 from kbvault.paths import names
 from kbvault.store.files import VaultDir
@@ -183,7 +184,7 @@ def _changed_since(call: Call, path: str, todo: str, written: float) -> list[tup
     notes = {
         note.path: note.modified
         for note in (*tagged, *inside, *linked)
-        if note and note.modified > written and not note.archived and not names.is_platform_path(note.path)
+        if note and note.modified > written and not note.archived and not places.is_record(note.path)
     }
     return sorted(notes.items(), key=lambda pair: (-pair[1], pair[0]))
 
@@ -202,13 +203,15 @@ def _changes_text(call: Call, related: list[tuple[str, float]], written: float) 
 
 
 def _is_free_form(path: str) -> bool:
-    return not (names.is_platform_path(path) or places.is_project(path) or places.is_todo(path))
+    return not (places.is_record(path) or places.is_project(path) or places.is_todo(path))
 
 
 def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[str, list[NoteSummary]]]:
+    catalog = call.indexed_vault.catalog
+    skills = recall.touching(catalog, recall.skills_of(catalog), scope, now)[:_MOST_OFFERS] if scope else []
     hot = [
         summary
-        for summary in recall.touching(recall.hot_notes(call.indexed_vault), scope, now)
+        for summary in recall.touching(catalog, recall.hot_notes(call.indexed_vault), scope, now)
         if summary.path != path
     ]
     notes = [
@@ -219,10 +222,11 @@ def _offers(call: Call, path: str, scope: str, now: float) -> dict[str, tuple[st
         "Agent profiles for this scope",
     )
     if scope and not profiles:
-        profiles = recall.touching(recall.profiles_of(call.indexed_vault.catalog), scope, now)
+        profiles = recall.touching(catalog, recall.profiles_of(catalog), scope, now)
         title += " (stable: on request)"
     return {
         "hot_notes": ("Hot notes for this scope", notes[:_MOST_OFFERS]),
+        "skills": ("Skills for this scope", [skill for skill in skills if skill not in notes[:_MOST_OFFERS]]),
         "profiles": (title, profiles[:_MOST_OFFERS]),
     }
 
@@ -235,10 +239,16 @@ def _offered(title: str, summaries: list[NoteSummary], unused: list[str]) -> Par
             if label_key(summary.title) not in ("", label_key(places.stem(summary.path)))
             else ""
         )
+        + _described(summary)
         + (" (unused: a candidate for archiving)" if summary.path in unused else "")
         for summary in summaries
     ]
     return Part(title, "\n".join(lines), "search_notes")
+
+
+def _described(summary: NoteSummary) -> str:
+    description = skill_description(summary.path, json.loads(summary.properties))
+    return f": {one_line(description, 150)}" if description else ""
 
 
 def _warnings(

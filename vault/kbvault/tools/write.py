@@ -6,6 +6,7 @@ from kbvault.errors import BadRequest, Declined
 from kbvault.index.indexer import BRIEF
 from kbvault.markdown import edits
 from kbvault.markdown.encoding import Splice
+from kbvault.markdown.frontmatter import parse_frontmatter
 from kbvault.markdown.note import Note, parse_note
 from kbvault.markdown.sections import Section, section_names
 from kbvault.memory.rules.places import are_companions
@@ -21,7 +22,12 @@ from kbvault.tools.call import Answer, Call
 from kbvault.tools.read import one_section
 
 _REFUSAL = "Not written"
-_DONE = {"append": "Appended to", "replace": "Replaced", "edit": "Edited"}
+_DONE = {
+    "append": "Appended to",
+    "replace": "Replaced",
+    "edit": "Edited",
+    "properties": "Set the properties of",
+}
 _MAX_LINKS_CHECKED = 200
 
 
@@ -45,7 +51,9 @@ def write_note(
         stored = load(vault, path)
         draft = _changed(call, vault, stored, request) if stored else _created(call, path, request)
         data = draft.revision.data
-        policy.check_text(data, stored.decoded.text if stored else "")
+        before = stored.decoded.text if stored else ""
+        policy.check_text(data, before)
+        policy.check_skill(path, data, before)
         call.require_time_left()
         if stored is None:
             try:
@@ -64,7 +72,7 @@ def _check_request(request: WriteRequest) -> None:
         raise BadRequest('mode "edit" needs old_text: the exact text to swap for content.')
     if request.mode != "edit" and request.old_text:
         raise BadRequest('old_text goes with mode "edit". Pass that mode, or leave old_text out.')
-    if request.mode == "create" and request.section:
+    if request.mode in ("create", "properties") and request.section:
         raise BadRequest(
             'section goes with mode "append", "replace" or "edit". Pass one, or leave section out.'
         )
@@ -73,7 +81,7 @@ def _check_request(request: WriteRequest) -> None:
 
 
 def _created(call: Call, path: str, request: WriteRequest) -> NoteDraft:
-    if request.expected_version or request.mode in ("replace", "edit"):
+    if request.expected_version or request.mode in ("replace", "edit", "properties"):
         if moved := locate.where_it_went(call, path):
             raise Declined(f"{_REFUSAL}: {path} no longer exists. {moved}")
         if request.expected_version:
@@ -127,6 +135,10 @@ def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest)
     draft.revise(stored, request, saw_all)
     if request.mode == "append":
         _refuse_doubled_heading(base, draft, request.content)
+        if base.decoded.text.strip() and parse_frontmatter(request.content).properties:
+            draft.notices.append(
+                'Your frontmatter went into the body, as text. Use mode "properties" for it.'
+            )
     return draft
 
 
@@ -163,6 +175,10 @@ def _without_heading(content: str, section: Section) -> str:
 
 def _splice(base: Revision, request: WriteRequest, section: Section | None) -> Splice:
     text = base.decoded.text
+    if request.mode == "properties":
+        from kbvault.markdown.property_edits import merge_properties  # the YAML library is slow to load
+
+        return merge_properties(text, request.content)
     if request.mode == "edit":
         return _swap(base, request, section)
     if request.mode == "append":
@@ -253,7 +269,9 @@ def _lost_on_obsidian(call: Call, path: str, targets: list[str]) -> list[str]:
         for target in targets
         if not resolver.resolve_as_obsidian(target, path) and (found := resolver.resolve(target, path))
     ]
-    return [f"Obsidian knows a folder by its real name only. Write {some(swaps)}."] if swaps else []
+    return (
+        [f"Obsidian knows a folder or a skill by its real name only. Write {some(swaps)}."] if swaps else []
+    )
 
 
 def _unresolved(call: Call, path: str, targets: list[str], is_current: bool) -> list[str]:

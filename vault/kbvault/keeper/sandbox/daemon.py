@@ -30,6 +30,7 @@ from kbvault.keeper.sandbox.history.commits import History
 from kbvault.keeper.sandbox.history.live_notes import LiveNotes
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.keeper.sandbox.publish.authors import AuthorsJob
 from kbvault.keeper.sandbox.publish.publisher import Publisher
 from kbvault.keeper.sandbox.publish.status import StatusReporter
 from kbvault.keeper.sandbox.publish.tasks import TaskLog
@@ -97,12 +98,14 @@ class Keeper:
 
     def jobs(self) -> list[Job]:
         workspace, publisher = self.workspace, self.publisher
+        authors = AuthorsJob(self.history, self.recorder, self.tracked, publisher, self.threads.stopping)
         return [
             Job("workspace", 30, partial(jobs.publish_workspace, workspace, publisher, self.tasks)),
             Job(
                 "presence", 1, partial(jobs.publish_presence, workspace, publisher, self.usage, self.watcher)
             ),
             Job("memory", 1, lambda: self.memory.turn()),
+            Job("authors", 1, authors.turn),
             Job("housekeeping", 3600, self.keep_house),
             Job("status", 5, self.status.write),
         ]

@@ -1,7 +1,8 @@
 """What a note is for, going by its path."""
 
+from kbvault.markdown.ratings import is_ratings_note
 from kbvault.paths import layout
-from kbvault.store.files import split
+from kbvault.paths.names import is_platform_path, note_name
 from kbvault.text.normalize import label_key
 
 
@@ -17,6 +18,11 @@ def is_profile(path: str) -> bool:
     return layout.kind_of(path) == "agents" and label_key(stem(path)) not in ("index", "readme")
 
 
+def is_record(path: str) -> bool:
+    """Check whether a note is bookkeeping, which is never offered as something to read."""
+    return is_platform_path(path) or is_ratings_note(path)
+
+
 def are_companions(path: str, other: str) -> bool:
     """Check whether two notes are a project and its todo note, which share a name."""
     return {layout.kind_of(path), layout.kind_of(other)} == {"projects", "todo"}
@@ -27,4 +33,4 @@ def is_archived(path: str, pinned: str | None) -> bool:
 
 
 def stem(path: str) -> str:
-    return split(path)[1][:-3]
+    return note_name(path)

@@ -7,7 +7,8 @@ from datetime import date
 from typing import Any
 
 from kbvault.markdown.frontmatter import Frontmatter
-from kbvault.markdown.note import Note
+from kbvault.markdown.note import Note, linked_name
+from kbvault.paths.names import is_skill_file
 from kbvault.text.normalize import label_key
 
 Properties = Mapping[str, Any]
@@ -55,7 +56,7 @@ def expired_on(properties: Properties, now: float) -> float | None:
 
 def successor_name(properties: Properties) -> str:
     named = values(properties, "superseded by", "supersededby", "remplace par", "remplacee par")
-    return re.split(r"[|#]", named[0].removeprefix("[[").removesuffix("]]"))[0].strip() if named else ""
+    return linked_name(named[0]) if named else ""
 
 
 def is_current(properties: Properties, now: float) -> bool:
@@ -64,6 +65,10 @@ def is_current(properties: Properties, now: float) -> bool:
 
 def domains(properties: Properties) -> list[str]:
     return values(properties, "domain", "domains", "domaine", "domaines")
+
+
+def skill_description(path: str, properties: Properties) -> str:
+    return " ".join(values(properties, "description")) if is_skill_file(path) else ""
 
 
 def is_experimental(path: str, note: Note) -> bool:

@@ -38,6 +38,8 @@ class Overview:
         """Take in a note's new text. Most notes are parsed no further than their frontmatter."""
         previous = self.marks.get(path)
         self.forget(path)
+        if places.is_record(path):
+            return
         pinned = parse_note(text[: parse_frontmatter(text).end]).pinned
         if places.is_archived(path, pinned):
             self._archived.add(path)

@@ -41,7 +41,7 @@ def hot_notes(indexed_vault: IndexedVault) -> list[NoteSummary]:
     ranks = {path: rank for rank, path in enumerate(observations.hot_paths(indexed_vault))}
     catalog = indexed_vault.catalog
     found = catalog.unpinned_summaries(list(ranks)) + catalog.pinned_hot_summaries(MOST_HOT_NOTES)
-    summaries = (summary for summary in found if not names.is_platform_path(summary.path))
+    summaries = (summary for summary in found if not places.is_record(summary.path))
     return sorted(summaries, key=lambda summary: (ranks.get(summary.path, len(ranks)), summary.path))
 
 
@@ -53,18 +53,25 @@ def profiles_of(catalog: Catalog) -> list[NoteSummary]:
     ]
 
 
-def touching(summaries: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
+def skills_of(catalog: Catalog) -> list[NoteSummary]:
+    return [
+        one for one in catalog.folder_summaries("skills", _MOST_PROFILES) if names.is_skill_file(one.path)
+    ]
+
+
+def touching(catalog: Catalog, summaries: Iterable[NoteSummary], text: str, now: float) -> list[NoteSummary]:
     """List the current notes whose domain the text touches, closest first."""
     wanted = _stems(text)
     scored = [(len(wanted & _domain(summary)), summary) for summary in summaries]
     fitting = [summary for score, summary in sorted(scored, key=lambda pair: -pair[0]) if score]
-    return [summary for summary in fitting if properties.is_current(json.loads(summary.properties), now)]
+    current = (summary for summary in fitting if properties.is_current(json.loads(summary.properties), now))
+    return [summary for summary in current if not catalog.successor(summary.path)]
 
 
 def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float) -> Fate:
     """Follow a note's successors to the last. One that does not exist is given as it was written."""
     end = properties.expired_on(said, now)
-    chain, name = [path], properties.successor_name(said)
+    chain, name = [path], properties.successor_name(said) or catalog.successor(path)
     while name and len(chain) <= _LONGEST_SUCCESSION:
         following = resolve(name, chain[-1], catalog.files_named) or next(
             iter(catalog.same_place(names.with_note_suffix(name))), None
@@ -72,7 +79,7 @@ def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float
         if following is None or following in chain:
             break
         chain.append(following)
-        name = properties.successor_name(catalog.properties(following))
+        name = properties.successor_name(catalog.properties(following)) or catalog.successor(following)
     missing = f"[[{name}]], which is not another note" if name else ""
     return Fate(chain[-1] if len(chain) > 1 else missing, day_of(end) if end else "")
 
@@ -94,13 +101,14 @@ def lead_to_successors(
     for hit in hits:
         fate = fates[hit.note.path]
         if fate.superseded_by:
-            may_add = not scope.folder and not scope.tag
+            may_add = not scope.is_narrowed
             successor = found.get(fate.superseded_by) or (
                 may_add and opening_of(indexed_vault.database, fate.superseded_by)
             )
             if successor:
                 successor.score = max(successor.score, hit.score)
                 successor.is_close |= hit.is_close
+                results.is_confident |= hit.is_close and hit.note.path not in found
                 current.setdefault(successor.note.path, successor)
         elif not fate.expired and hit.note.path in found:
             current.setdefault(hit.note.path, hit)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.search.query import Query
-from kbvault.search.searcher import Results, load_candidates
+from kbvault.search.searcher import Results, has_close_hit, load_candidates
 
 if TYPE_CHECKING:
     from kbvault.search.semantic.vectors import Similarities
@@ -52,7 +52,8 @@ def fuse(
         hit.score = (1 - share) * by_words + share * by_meaning
         hit.is_close |= meanings.get(file, 0) >= _CONVINCING
     ranked = sorted(hits.values(), key=lambda hit: (-hit.exactness, -hit.score))
-    return replace(found, hits=ranked[:limit], has_more=found.has_more or len(ranked) > limit)
+    has_more = found.has_more or len(ranked) > limit
+    return replace(found, hits=ranked[:limit], has_more=has_more, is_confident=has_close_hit(ranked))
 
 
 def _known_share(query: Query, found: Results) -> float:

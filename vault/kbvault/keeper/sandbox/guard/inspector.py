@@ -15,7 +15,8 @@ from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.keeper.sandbox.timings import Timings
 from kbvault.limits import MAX_NOTE_BYTES
-from kbvault.paths import layout
+from kbvault.markdown.encoding import decode
+from kbvault.paths import layout, names
 from kbvault.store import policy, spool
 from kbvault.store.files import DISK_FULL, TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
 
@@ -172,6 +173,11 @@ class Inspector:
             return None
         if problem := policy.path_problem(path):
             return problem
+        if names.is_skill_file(path) and not policy.is_trash(path):
+            before = decode(self._tracked.last_version(path) or b"").text
+            finding = policy.skill_problem(path, content, before)
+            if finding and not self._tracked.was_accepted_as_skill(path, content):
+                return finding.what
         problem = policy.content_problem(content)
         if (
             problem

@@ -101,7 +101,13 @@ class History:
         return self.git.run("rev-list", "-1", f"--min-age={point}", MAIN).decode().strip() or None
 
     def log(
-        self, *, path: str = "", since: int | None = None, author: str = "", limit: int | None = None
+        self,
+        *,
+        path: str = "",
+        since: int | None = None,
+        author: str = "",
+        limit: int | None = None,
+        start: str = MAIN,
     ) -> list[Commit]:
         """List commits, newest first. With `path`, only their changes to that note or folder."""
         if self.head() is None:
@@ -113,7 +119,7 @@ class History:
             options += ["--fixed-strings", f"--author=kb/{author} <"]
         if limit is not None:
             options.append(f"--max-count={limit}")
-        return list(_parse_log(self.git.run("log", *options, MAIN, "--", *([path] if path else []))))
+        return list(_parse_log(self.git.run("log", *options, start, "--", *([path] if path else []))))
 
     def write(
         self,

@@ -11,6 +11,7 @@ from kbvault.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author, Evide
 from kbvault.keeper.sandbox.history.path_set import PathSet
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.unrecorded import Unrecorded
+from kbvault.paths.names import is_skill_file
 from kbvault.store import state_files
 from kbvault.store.files import split, stamp
 from kbvault.store.git import blob_id
@@ -36,6 +37,7 @@ class TrackedNotes:
         # Corrupted notes that the guard took away, and whose last good version is not back yet.
         self.taken: set[str] = set(state_files.load(self._taken_file).get("paths", ()))
         self._just_deleted: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
+        self._deleted_skills: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
         self.changes = 0  # to `blobs`: a cheap way to learn that there is news
         # The metadata of each file at its last check, which spares a sweep from reading it again.
         self.stamps: dict[str, str] = {}
@@ -80,6 +82,12 @@ class TrackedNotes:
         """Check whether this is an accepted note that was moved, or that the keeper itself puts back."""
         blob = blob_id(content)
         return self.is_expected(path, content) or blob in self.blobs.values() or blob in self._just_deleted
+
+    def was_accepted_as_skill(self, path: str, content: bytes) -> bool:
+        """Check the same of a `SKILL.md`. Text that was harmless under another name does not count."""
+        blob = blob_id(content)
+        is_elsewhere = any(is_skill_file(other) for other, held in self.blobs.items() if held == blob)
+        return self.is_expected(path, content) or is_elsewhere or blob in self._deleted_skills
 
     def is_expected(self, path: str, content: bytes) -> bool:
         return (path, blob_id(content)) in self.expected
@@ -132,6 +140,8 @@ class TrackedNotes:
             self.blobs[path] = blob
             self.paths.add(path)
         else:
+            if is_skill_file(path):
+                self._deleted_skills.append(self.blobs[path])
             self._just_deleted.append(self.blobs.pop(path))
             self.paths.discard(path)
         self.changes += 1

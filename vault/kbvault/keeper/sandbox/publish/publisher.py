@@ -25,12 +25,12 @@ class Publisher:
                     self._vault.remove(path)
                     self._published.pop(path, None)
 
-    def publish(self, path: str, text: str) -> None:
+    def publish(self, path: str, text: str | bytes) -> None:
         """Write one of the platform's files.
 
         It costs nothing when the text is what it was, so call it freely.
         """
-        data = text.encode()
+        data = text.encode() if isinstance(text, str) else text
         with self._lock:
             if self._published.get(path) == hash(data):
                 return
