@@ -1,5 +1,6 @@
 """The measures of our server alone. Sizes take turns, so that a passing load falls on all of them."""
 
+import random
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from kbvault.store.files import VaultDir
 from kbvault.store.journal import BEAT_SECONDS, JournalWriter
 
 SESSIONS = 10
+_PASTED_CHARACTERS = 4000
 _TURNS, _STARTS, _GREPS = 15, 5, 15
 _BARE_IMPORT = "import mcp.server.stdio; print(flush=True)"
 
@@ -65,6 +67,8 @@ def _calls(corpus: Corpus, turn: int, notes: int) -> Iterator[tuple[str, str, di
         yield "search", "search_notes", {"query": query}
     for question in corpus.questions[turn :: 3 * _TURNS]:
         yield "question", "search_notes", {"query": question}
+    lines = random.Random(turn).choices(corpus.sentences, k=100)
+    yield "pasted", "search_notes", {"query": "\n".join(lines)[:_PASTED_CHARACTERS]}
     numbers = range(turn, notes, notes // 10)
     for number in numbers:
         yield "read", "read_note", {"path": path_of(number)}

@@ -39,14 +39,14 @@ def main(argv: list[str]) -> int:
     for name in options.peers:
         PEERS[name].install()
     with tempfile.TemporaryDirectory(prefix="kb-bench-") as scratch:
-        figures = measure(Path(scratch), corpus, sorted(set(options.sizes)), options.peers, options.waits)
+        figures = measure(Path(scratch), corpus, sorted(set(options.sizes)), options.peers, options.patience)
         print(f"Notes made of {corpus.origin}; sizes {', '.join(f'{size:,}' for size in figures.ours)}.\n")
         print_rows(judge(figures))
         _print_surveys(figures)
     return 0
 
 
-def measure(scratch: Path, corpus: Corpus, sizes: list[int], peers: list[str], waits: float) -> Figures:
+def measure(scratch: Path, corpus: Corpus, sizes: list[int], peers: list[str], patience: float) -> Figures:
     compared_at = COMPARED_AT if COMPARED_AT in sizes else sizes[-1]
     progress("writing the vaults")
     sites = {size: ours.Site(size, scratch / f"kb-{size}", scratch / f"home-{size}") for size in sizes}
@@ -72,7 +72,7 @@ def measure(scratch: Path, corpus: Corpus, sizes: list[int], peers: list[str], w
         timings=ours.time_calls(list(sites.values()), corpus) | ours.time_starts(list(sites.values())),
         peers={
             name: take_survey(
-                PEERS[name], scratch / name, scratch / f"home-{name}", compared_at, queries, waits
+                PEERS[name], scratch / name, scratch / f"home-{name}", compared_at, queries, patience
             )
             for name in peers
         },

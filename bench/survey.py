@@ -13,6 +13,7 @@ from bench.report import BenchError, progress
 
 _SENTINELS = 20  # notes spread through the vault: it counts as indexed once they are all found
 _POLL_SECONDS = 0.25
+_IDLE_SHARE = 0.05  # of a core
 _SEARCH_SECONDS, _FEWEST_SEARCHES = 20, 30  # a slow server gets fewer of the queries
 _EDITS, _EDIT_SECONDS = 10, 10
 _SPAWNS, _SPAWN_SECONDS = 5, 8
@@ -45,15 +46,16 @@ def succeeded(reply: Reply) -> Reply:
 
 
 def take_survey(
-    contender: Contender, vault: Path, home: Path, notes: int, queries: list[str], waits: float
+    contender: Contender, vault: Path, home: Path, notes: int, queries: list[str], patience: float
 ) -> Survey:
     progress(f"{contender.name}, {notes:,} notes")
     survey, launch = Survey(notes), contender.launch(vault, home)
     with Client(launch) as client:
         client.greet()
-        _await_index(contender, client, survey, waits)
+        _await_index(contender, client, survey, patience)
         is_ready = survey.indexed_after is not None
         if is_ready:
+            _await_idle(client, patience)
             _search(contender, client, survey, queries)
         survey.megabytes = client.megabytes()
         if is_ready:
@@ -67,13 +69,13 @@ def take_survey(
     return survey
 
 
-def _await_index(contender: Contender, client: Client, survey: Survey, waits: float) -> None:
+def _await_index(contender: Contender, client: Client, survey: Survey, patience: float) -> None:
     count = _SENTINELS if contender.has_index else 1
     sentinels = [survey.notes * (number + 1) // count - 1 for number in range(count)]
     missing = list(sentinels)
     try:
-        while missing and client.age < waits:
-            reply = contender.search(client, marker_of(missing[-1]), waits - client.age)
+        while missing and client.age < patience:
+            reply = contender.search(client, marker_of(missing[-1]), patience - client.age)
             if PARTIAL in reply.text:
                 survey.partial_answers.append(reply.seconds)
             elif name_of(missing[-1]) in reply.text:
@@ -87,9 +89,20 @@ def _await_index(contender: Contender, client: Client, survey: Survey, waits: fl
         pass
     survey.found_share = 1 - len(missing) / count
     if missing:
-        survey.gave_up_after = waits
+        survey.gave_up_after = patience
     else:
         survey.indexed_after = client.age
+
+
+def _await_idle(client: Client, patience: float) -> None:
+    """A server may go on working once its notes can be found, which would slow the timed searches."""
+    give_up = client.age + patience
+    while client.age < give_up:
+        before = client.cpu_seconds()
+        time.sleep(1)
+        if client.cpu_seconds() - before < _IDLE_SHARE:
+            return
+    progress("still busy, and timed all the same")
 
 
 def _search(contender: Contender, client: Client, survey: Survey, queries: list[str]) -> None:

@@ -52,8 +52,10 @@ def _search(figures: Figures) -> Iterator[Row]:
         )
     grep = {"grep": figures.grep_seconds}
     yield _against(
-        f"Search at {size}, median", "a tenth of one `grep -ril`", median(own), grep, 0.1, duration
+        f"Search at {size}, median", "a twentieth of one `grep -ril`", median(own), grep, 0.05, duration
     )
+    pasted = median(figures.timings["pasted"][figures.notes])
+    yield _against(f"A pasted report at {size}, median", "under one `grep -ril`", pasted, grep, 1, duration)
     fresh = sum(survey.fresh for survey in figures.ours.values())
     edits = sum(len(survey.edit_delays) for survey in figures.ours.values())
     yield Row("An outside edit shows in the next search", "always", f"{fresh} of {edits}", fresh == edits)
@@ -63,6 +65,7 @@ def _growth(figures: Figures) -> Iterator[Row]:
     measures = {
         "search": ("search for two words", 3.0),
         "question": ("search for a whole question", 3.0),
+        "pasted": ("search for a pasted report", 3.0),
         "write": ("write", NOISE),
         "read": ("read", NOISE),
         "start, journal": ("warm start, with the keeper's journal", NOISE),
@@ -98,7 +101,12 @@ def _index(figures: Figures) -> Iterator[Row]:
     others = {peer: survey.indexed_after or survey.gave_up_after for peer, survey in surveys.items()}
     own = figures.ours[figures.notes].indexed_after or float("inf")
     yield _against(
-        f"First index of {figures.notes:,} notes", "faster than any indexing peer", own, others, 1, duration
+        f"First index of {figures.notes:,} notes",
+        "0.3 of the fastest indexing peer's",
+        own,
+        others,
+        0.3,
+        duration,
     )
     partial = [seconds for survey in figures.ours.values() for seconds in survey.partial_answers]
     silent = sum(survey.silent_misses for survey in figures.ours.values())
