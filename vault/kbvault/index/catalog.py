@@ -13,7 +13,7 @@ SORT_ORDERS = {"recent": "modified DESC, path", "name": "place, path"}
 _SUMMARIES = (
     "SELECT path, title, properties, (SELECT group_concat(tag, ' ') FROM tags WHERE file = id) FROM files"
 )
-_OPENING_PASSAGES = 200
+OPENING_CHARACTERS, _OPENING_PASSAGES = 1000, 200
 NOTE_COLUMNS = "path, title, modified, size, version, archived, pinned, problem, revision_key"
 
 
@@ -182,12 +182,12 @@ class Catalog:
         return next((row[0] for row in self._naming(path, "predecessors", "path", "modified DESC")), "")
 
     def live_text(self, path: str) -> str:
-        """Return a note's opening text as the index has it, less its frontmatter and what is archived."""
+        """Return a note's text, less its frontmatter and what is archived. A long one is not whole."""
         rows = self._database.rows(
-            "SELECT heading, text FROM files CROSS JOIN passages "
+            "SELECT heading, substr(text, 1, ?) FROM files CROSS JOIN passages "
             f"ON passages.id BETWEEN files.id << {PASSAGE_BITS} AND ((files.id + 1) << {PASSAGE_BITS}) - 1 "
             "WHERE path = ? AND level != 'archived' LIMIT ?",
-            (path, _OPENING_PASSAGES),
+            (OPENING_CHARACTERS, path, _OPENING_PASSAGES),
         )
         return "".join(f"## {heading}\n{text}" if heading else text for heading, text in rows)
 
@@ -203,10 +203,11 @@ class Catalog:
 
     def _naming(self, path: str, table: str, columns: str, order: str) -> list[Any]:
         """The rows of a table whose `target` leads to this note. Each opens with its own note and target."""
+        keys = list(link_keys(path))
         rows = self._database.rows(
             f"SELECT path, target, {columns} FROM {table} t CROSS JOIN files ON files.id = t.file "
-            f"WHERE t.link_key IN (SELECT value FROM json_each(?)) ORDER BY {order}",
-            (json.dumps(list(link_keys(path))),),
+            f"WHERE t.link_key IN (?, ?) ORDER BY {order}",
+            (keys[0], keys[-1]),
         )
         if not rows:
             return []  # asked of every hit of every search

@@ -4,16 +4,16 @@ import re
 from typing import NamedTuple
 
 from kbvault.index.catalog import Catalog
+from kbvault.markdown.note import linked_name
 from kbvault.markdown.ratings import Standing, standing_of
+from kbvault.memory.rules import properties
 from kbvault.memory.temperature.recall import Fate, fate_of
 from kbvault.paths import layout
 from kbvault.search.ranking import Candidate
 
-_MOST_FIXES = 50
+_MOST_LINKS = 50  # followed from one issue
 _DUPLICATE_OF = re.compile(
-    r"(?:duplicat|doublon|same as|identique)[^\n\[]{0,40}\[\[([^\n\]|#]+)"
-    r"|(?:duplicate.of|doublon.de): ([^\[\n]+)",
-    re.IGNORECASE,
+    r"(?:duplicat|doublon|same as|identique)[^\n\[]{0,40}\[\[([^\n\]|#]+)", re.IGNORECASE
 )
 
 
@@ -46,16 +46,15 @@ def demote_discredited(hits: list[Candidate], standings: dict[str, Standing]) ->
 
 def fixes_of(catalog: Catalog, issue: str, now: float) -> list[Fix]:
     """List the fixes linked with an issue or its duplicates, and those that replace them, best first."""
-    linked = {issue: _neighbours(catalog, issue)}
-    for other in linked[issue]:
-        if layout.kind_of(other) == "issues" and _are_duplicates(catalog, issue, other):
-            linked[other] = _neighbours(catalog, other)
-    for original in _originals(catalog, issue):  # a plain name in the frontmatter is no link
-        linked[original] = _neighbours(catalog, original)
+    citing = catalog.backlinks(issue, "issues")[:_MOST_LINKS]
+    duplicates = [other for other in citing if issue in _originals(catalog, other)]
     paths = dict.fromkeys(
-        path for some in linked.values() for path in some if layout.kind_of(path) == "fixes"
+        path
+        for same in (issue, *_originals(catalog, issue)[:_MOST_LINKS], *duplicates)
+        for path in (*catalog.backlinks(same, "fixes"), *catalog.links_from(same).resolved)
+        if layout.kind_of(path) == "fixes"
     )
-    fixes = {path: as_fix(catalog, path, now) for path in list(paths)[:_MOST_FIXES]}
+    fixes = {path: as_fix(catalog, path, now) for path in list(paths)[:_MOST_LINKS]}
     successors = {fix.fate.superseded_by for fix in fixes.values() if fix} - {"", *fixes}
     found = filter(None, [*fixes.values(), *(as_fix(catalog, path, now) for path in successors)])
     return sorted(found, key=lambda fix: (bool(fix.warning), -fix.standing.margin, -fix.modified, fix.path))
@@ -69,19 +68,8 @@ def as_fix(catalog: Catalog, path: str, now: float) -> Fix | None:
     return Fix(path, standing(catalog, path), fate, bool(note.archived), note.modified)
 
 
-def _neighbours(catalog: Catalog, path: str) -> list[str]:
-    return [*catalog.backlinks(path), *catalog.links_from(path).resolved]
-
-
-def _are_duplicates(catalog: Catalog, issue: str, other: str) -> bool:
-    return other in _originals(catalog, issue) or issue in _originals(catalog, other)
-
-
 def _originals(catalog: Catalog, path: str) -> list[str]:
     """The notes that this one says it repeats, in a property or in its opening text."""
-    said = [
-        f"{name}: {value}".replace("[['", "[[").replace("']]", "]]")
-        for name, value in catalog.properties(path).items()
-    ]
-    claims = _DUPLICATE_OF.findall("\n".join([*said, catalog.live_text(path)]))
-    return catalog.resolve_all([(link or name).strip() for link, name in claims], path).resolved
+    names = properties.values(catalog.properties(path), "duplicate of", "duplicate", "doublon de")
+    targets = [*map(linked_name, names), *map(str.strip, _DUPLICATE_OF.findall(catalog.live_text(path)))]
+    return catalog.resolve_all(targets, path).resolved

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from kbvault.index.catalog import OPENING_CHARACTERS
 from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.ratings import Standing
 from kbvault.memory import trust
@@ -14,8 +15,6 @@ from kbvault.store.authors import Byline
 from kbvault.text.formatting import age, one_line, quoted_note, some, timestamp
 from kbvault.tools.call import Call
 from kbvault.tools.listing import titled
-
-_SHORT_FIX_CHARACTERS = 1000
 
 
 class Hit(NamedTuple):
@@ -80,8 +79,8 @@ def best_fix(call: Call, hits: list[Hit], now: float) -> tuple[dict[str, str], s
     themselves = (trust.as_fix(catalog, path, now) for path in paths if layout.kind_of(path) == "fixes")
     candidates = [*(fix for hit in close for fix in hit.fixes), *themselves]
     fix = next((fix for fix in candidates if fix and not fix.warning), None)
-    text = catalog.live_text(fix.path).strip() if fix else ""
-    if fix is None or not 0 < len(text) <= _SHORT_FIX_CHARACTERS:
+    text = catalog.live_text(fix.path) if fix else ""
+    if fix is None or len(text) >= OPENING_CHARACTERS or not (text := text.strip()):
         return None
     call.session.record("read", path=fix.path)
     heading = f"Best fix, {fix.path} (afterwards, call rate_note). {fix.standing}".strip()
