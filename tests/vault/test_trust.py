@@ -85,6 +85,11 @@ def test_a_comment_stays_text(comment, language):
     assert not runnable_code(line)
 
 
+def test_a_line_typed_with_no_break_spaces_is_a_rating():
+    line = "- 2026-03-16 14:02 · alice · a échoué · [[a]] · Non".replace(" ", "\u00a0")
+    assert list(ratings_in(line)) == [("2026-03-16 14:02", "alice", "failed", "a", "Non")]
+
+
 def test_the_latest_rating_counts_wherever_it_stands():
     ratings = [Rating("2026-02-01", "a", "worked", "x", ""), Rating("2026-01-01", "a", "failed", "x", "no")]
     assert standing_of(ratings) == (1, 0, 0, "")

@@ -17,7 +17,7 @@ OUTCOMES = ("worked", "failed", "outdated")
 MAX_COMMENT_CHARACTERS = 500
 _FOLDER = "ratings"  # below feedback/, in every language
 _OUTCOME_OF = {label_key(phrase(word, language)): word for word in OUTCOMES for language in ("en", "fr")}
-_LINE = re.compile(r"[-*] +(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?) · ([^·]{1,100}) · ([^·]{1,20}) · (.+)")
+_LINE = re.compile(r"[-*]\s+(\d{4}-\d\d-\d\d(?:\s\d\d:\d\d)?)\s·\s([^·]{1,100})\s·\s([^·]{1,20})\s·\s(.+)")
 
 
 class Rating(NamedTuple):
@@ -84,5 +84,11 @@ def ratings_in(text: str) -> Iterator[Rating]:
         if (found := _LINE.match(line)) and (outcome := _OUTCOME_OF.get(label_key(found[3]))):
             link = next((item for item in scan_inline(found[4], 0) if isinstance(item, Link)), None)
             if link:
-                comment = unescaped(found[4][link.end :].partition(" · ")[2].strip())
-                yield Rating(found[1], found[2], outcome, link.target, comment[:MAX_COMMENT_CHARACTERS])
+                comment = unescaped(found[4][link.end :].partition("·")[2].strip())
+                yield Rating(
+                    " ".join(found[1].split()),
+                    found[2],
+                    outcome,
+                    link.target,
+                    comment[:MAX_COMMENT_CHARACTERS],
+                )
