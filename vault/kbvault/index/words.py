@@ -19,7 +19,7 @@ _MARKS = "\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0df
 WORD = re.compile(rf"[{_CJK}]|(?>(?:[^\W_{_CJK}]++|[{_MARKS}])+)")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _SIGNS = re.compile(r"(?<![\w#+])([^\W\d_]+\+\+|[a-z]#)(?![^\W\d]|[+#])")  # c++, c#
-_CHANGE_OF_CASE = re.compile(r"[a-z][A-Z]|[A-Z][A-Z][a-z][a-z]")
+_CHANGE_OF_CASE = re.compile(r"[A-Z](?:(?<=[a-z][A-Z])|[A-Z][a-z][a-z])")  # capitals first, as they are few
 _CAMEL_CASE = re.compile(r"\b[A-Za-z0-9_]*?(?:[a-z][A-Z]|[A-Z][A-Z][a-z][a-z])[A-Za-z0-9_]*+", re.ASCII)
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
 _IS_CJK = re.compile(f"[{_CJK}]")
