@@ -141,3 +141,18 @@ def test_any_pasted_text_is_searched_and_can_be_excerpted(notes, parts):
 def test_a_search_with_no_word_asks_for_one(vault):
     answer = vault.put({"a.md": "deploy #ops"}).call("search_notes", query="*", tag="ops")
     assert "the query has no word" in answer.text
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "why QueuePool overflow",
+        json.dumps(
+            dict.fromkeys(["host", "logger", "thread", "region", "pod", "env"], "zone")
+            | {"msg": POOL, "app": "shop cart"}
+        ),
+        "frozen QueuePool overflow",
+    ],
+)
+def test_the_only_note_of_a_vault_can_be_a_close_match(vault, query):
+    assert vault.put({"pool.md": POOL}).call("search_notes", query=query).data["confident"]

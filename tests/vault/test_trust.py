@@ -185,3 +185,7 @@ def test_a_skill_cannot_be_given_code(vault, text):
     assert vault.call("move_note", path="plain.md", new_path="skills/x/SKILL.md").is_error
     vault.put({"skills/old/SKILL.md": text + "\n---\n"})
     assert vault.write("skills/old/SKILL.md", "One more step.", mode="append").outcome == "done"
+
+
+def test_an_ordinary_note_among_the_ratings_is_still_found(vault):
+    assert vault.put({"feedback/ratings/shops.md": "walrus"}).found("walrus") == ["feedback/ratings/shops.md"]

@@ -129,8 +129,8 @@ def describe(entry: IndexEntry, note: Note, digests: Mapping[int, bytes]) -> Ind
     entry.is_partial = note.has_too_much_markup or len(note.tags) > MAX_TAGS or len(targets) > MAX_LINKS
     entry.predecessors = set(note.predecessors[:MAX_LINKS])
     if is_ratings_note(entry.path):
-        entry.ratings = list(ratings_in(note.text))  # shown with the notes that they rate, and not searched
-    else:
+        entry.ratings = list(ratings_in(note.text))
+    if not entry.ratings:  # they are shown with the notes that they rate, and not searched
         _add_passages(entry, note, digests)
     return entry
 

@@ -20,6 +20,7 @@ _MAX_COMPLETIONS = 4
 _MAX_WORDS_COMPARED = 2000
 _MIN_PREFIX, _MIN_TYPO, _MIN_TWO_TYPOS, _MAX_TYPO = 3, 4, 7, 30
 _MAX_CORRECTIONS = 5
+_SMALLEST_SAMPLE = 30  # passages
 
 
 class Concept(NamedTuple):
@@ -38,6 +39,11 @@ class Vocabulary:
     def idf(self, passages: int) -> float:
         passages = min(passages, self.passages)
         return math.log(1 + (self.passages - passages + 0.5) / (passages + 0.5))
+
+    def rarity(self, passages: int) -> float:
+        """Return the IDF by which closeness is judged. A few notes cannot tell that a word is common."""
+        total = max(self.passages, _SMALLEST_SAMPLE)
+        return math.log((total + 1) / (min(passages, total) + 0.5))
 
     def counts(self, terms: Iterable[str]) -> dict[str, int]:
         sql = "SELECT term, passages FROM json_each(?) CROSS JOIN terms ON term = value"

@@ -64,7 +64,7 @@ class PastedText:
         """Return the best passage of each note, scored."""
         bags = [_terms(candidate) for candidate in candidates]
         passages = self._vocabulary.counts({term for bag in bags for term in bag})
-        idf = {term: self._vocabulary.idf(count) for term, count in passages.items()}
+        idf = {term: self._vocabulary.rarity(count) for term, count in passages.items()}
         forms_of = {term: forms for forms in self._whole.weights for term in forms}
         best: dict[str, Candidate] = {}
         for candidate, bag in zip(candidates, bags, strict=True):
@@ -91,7 +91,7 @@ class PastedText:
             concept = self.concepts[word]
             forms = frozenset(concept.forms or [term_of(word)])
             counts[forms] += count
-            idf[forms] = self._vocabulary.idf(max(concept.passages, 1))
+            idf[forms] = self._vocabulary.rarity(max(concept.passages, 1))
         weights = {forms: (1 + math.log(count)) * idf[forms] for forms, count in counts.items()}
         return _Vector(weights, math.hypot(*weights.values()))
 

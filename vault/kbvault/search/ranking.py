@@ -20,6 +20,7 @@ _OTHER_SECTIONS_WEIGHT = 0.6
 _NEARNESS_WEIGHT = 0.3
 _NEAR_CHARACTERS = 40
 _CLOSE_FOR_WORDS, _CLOSE_FOR_QUESTIONS = 0.5, 0.45  # a close hit holds over this share of the query, by IDF
+_CLOSE_RUN = 5  # or so many of its words in a row, as the message within a line of a log
 _FEEDBACK_NOTES, _FEEDBACK_TERMS, _FEEDBACK_WEIGHT = 5, 20, 0.5
 
 
@@ -50,7 +51,8 @@ class Ranker:
         self._rarities = [vocabulary.idf(concept.passages) for concept in self._concepts]
         unknown = sum(not concept.forms for concept in concepts.values())
         share = _CLOSE_FOR_WORDS if len(concepts) <= SHORT_QUERY else _CLOSE_FOR_QUESTIONS
-        self._close_weight = share * (sum(self._rarities) + unknown * vocabulary.idf(0))
+        self._weights = [vocabulary.rarity(concept.passages) for concept in self._concepts]
+        self._close_weight = share * (sum(self._weights) + unknown * vocabulary.rarity(0))
         self._forms = [
             [(f" {form} ", share) for form, share in concept.forms.items()] for concept in self._concepts
         ]
@@ -67,7 +69,7 @@ class Ranker:
         best = [_best_passage(passages) for passages in by_note.values()]
         for hit, passages in zip(best, by_note.values(), strict=True):
             held = map(any, zip(*(passage.by_word for passage in passages), strict=True))
-            hit.is_close = sum(compress(self._rarities, held)) > self._close_weight
+            hit.is_close |= sum(compress(self._weights, held)) > self._close_weight
         if len(self._concepts) > SHORT_QUERY and len(best) > 2 * _FEEDBACK_NOTES:
             self._add_feedback(best)
         return best
@@ -77,11 +79,15 @@ class Ranker:
             candidate.by_word.append(idf * self._presence(candidate, forms))
         candidate.score = sum(candidate.by_word)
         terms = f"{candidate.name_terms}|{candidate.heading_terms}|{candidate.body_terms}"
+        run = 0
         for first, second in self._neighbours:
+            nearness = 0.0
             if candidate.by_word[first] and candidate.by_word[second]:
                 nearness = _nearness(terms, self._forms[first], self._forms[second])
                 idf = min(self._rarities[first], self._rarities[second])
                 candidate.score += _NEARNESS_WEIGHT * idf * _saturated(nearness)
+            run = run + 1 if nearness else 0
+            candidate.is_close |= run >= _CLOSE_RUN - 1
         phrases = self._query.quoted + self._query.identifiers
         for phrase, literal in zip(phrases, self._query.literals, strict=True):
             if f" {' '.join(phrase)} " in terms:
