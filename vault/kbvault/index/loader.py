@@ -4,12 +4,14 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from kbvault.errors import NotANote
 from kbvault.index.catalog import below
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import IndexEntry, describe
+from kbvault.index.parsing import ParserProcess, Unparsed
 from kbvault.index.writer import IndexWriter, Known, Update, known_file
 from kbvault.markdown.content_rules import is_binary
 from kbvault.markdown.encoding import content_hash
@@ -23,9 +25,12 @@ from kbvault.store.note import Revision
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
+_WORTH_A_PROCESS = 2000  # notes
 _LARGE_NOTE_BYTES = 100_000
 _CLOCK_TICK_SECONDS = 2.0  # the coarsest that a file system has
 _FILE_ERRORS = (errno.EACCES, errno.EPERM, errno.EAGAIN, errno.EIO, errno.ENODEV)
+
+_Read = tuple[str, Known | None, IndexEntry | Unparsed | None]
 
 
 class Loader:
@@ -64,22 +69,44 @@ class Loader:
         `parsed` is a note that was just written. It is not parsed again if the file still holds it.
         """
         waiting = list(dict.fromkeys(paths))[::-1]
+        if len(waiting) >= _WORTH_A_PROCESS and (os.cpu_count() or 1) > 1:
+            with closing(ParserProcess()) as parser:
+                yield from self._load_beside(parser, vault, waiting)
         while waiting:
-            updates: list[Update] = []
-            size, deadline = 0, time.monotonic() + _BATCH_SECONDS
-            for _ in range(min(len(waiting), _BATCH_FILES)):
-                if update := self._update(vault, waiting.pop(), parsed):
-                    updates.append(update)
-                    size += update.entry.size if update.entry and update.entry.passages else 0
-                if size > _BATCH_BYTES or time.monotonic() > deadline:
-                    break
+            updates = [
+                Update(path, known, read.parse() if isinstance(read, Unparsed) else read)
+                for path, known, read in self._read_batch(vault, waiting, parsed)
+            ]
             waiting += self.writer.apply(updates)
             yield len(waiting)
 
-    def _update(self, vault: VaultDir, path: str, parsed: Revision | None) -> Update | None:
-        known = known_file(self._database, path)
-        entry = _read_entry(vault, path, known.version if known else "", self._digests(known), parsed)
-        return Update(path, known, entry) if entry or known else None
+    def _load_beside(self, parser: ParserProcess, vault: VaultDir, waiting: list[str]) -> Iterator[int]:
+        """Each batch is saved while the next is parsed."""
+        earlier: list[_Read] = []
+        while waiting or earlier:
+            batch = list(self._read_batch(vault, waiting))
+            entries = iter(parser.exchange([read for _, _, read in batch if isinstance(read, Unparsed)]))
+            updates = [
+                Update(path, known, next(entries) if isinstance(read, Unparsed) else read)
+                for path, known, read in earlier
+            ]
+            waiting += self.writer.apply(updates)
+            earlier = batch
+            yield len(waiting) + len(batch)
+
+    def _read_batch(
+        self, vault: VaultDir, waiting: list[str], parsed: Revision | None = None
+    ) -> Iterator[_Read]:
+        size, deadline = 0, time.monotonic() + _BATCH_SECONDS
+        for _ in range(min(len(waiting), _BATCH_FILES)):
+            path = waiting.pop()
+            known = known_file(self._database, path)
+            read = _read_entry(vault, path, known.version if known else "", self._digests(known), parsed)
+            if read or known:
+                yield path, known, read
+            size += read.entry.size if isinstance(read, Unparsed) else 0
+            if size > _BATCH_BYTES or time.monotonic() > deadline:
+                return
 
     def _digests(self, known: Known | None) -> dict[int, bytes]:
         """Only a large note keeps its unchanged passages. Another gets a new id, and so counts as recent."""
@@ -90,8 +117,8 @@ class Loader:
 
 
 def _read_entry(
-    vault: VaultDir, path: str, known_version: str, digests: Mapping[int, bytes], parsed: Revision | None
-) -> IndexEntry | None:
+    vault: VaultDir, path: str, known_version: str, digests: dict[int, bytes], parsed: Revision | None
+) -> IndexEntry | Unparsed | None:
     if not names.is_note_path(path):
         status = _regular_status(vault, path)
         return status and IndexEntry(
@@ -114,7 +141,7 @@ def _read_entry(
     if is_binary(data):
         entry.problem, data = "not text", b""
     revision = parsed if parsed and (parsed.path, parsed.data) == (path, data) else Revision(path, data)
-    return describe(entry, revision.note, digests)
+    return Unparsed(entry, revision, digests)
 
 
 def _unread(vault: VaultDir, path: str, problem: str, *, try_again: bool = False) -> IndexEntry | None:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kbvault.markdown.encoding import codec_of
+from kbvault.markdown.escaping import unescaped
 from kbvault.markdown.inert import without_examples, without_formulas
 
 
@@ -37,7 +38,6 @@ _INLINE = (
     "Put a word before the `$=`. In a formula, write `${}=` instead.",
 )
 
-_ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
 _ENTITY = re.compile(r"&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z][a-zA-Z0-9]{1,31}+);?")
 _LONG_NUMBER = re.compile(r"&#0*+([0-9]{0,8})[0-9]*+")
 # Substituting in a long text takes memory for every match at once. These slices cut no escape, and no entity.
@@ -145,7 +145,7 @@ def _is_placeholder(secret: str) -> bool:
 
 def _decoded(text: str) -> str:
     if "\\" in text:
-        text = "".join("".join(_ESCAPE.split(part)) for part in _ESCAPES_SLICE.findall(text))
+        text = "".join(map(unescaped, _ESCAPES_SLICE.findall(text)))
     if "&" in text:
         parts = _ENTITIES_SLICE.findall(text)
         text = "".join(_ENTITY.sub(lambda entity: _character(_shortened(entity[0])), part) for part in parts)

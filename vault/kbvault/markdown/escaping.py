@@ -19,5 +19,5 @@ def inline(text: str) -> str:
 
 
 def unescaped(text: str) -> str:
-    """Read back what `inline` wrote."""
-    return _ESCAPED.sub(r"\1", text)
+    """Take out Markdown's backslash escapes."""
+    return "".join(_ESCAPED.split(text))

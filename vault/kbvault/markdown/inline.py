@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from kbvault.limits import MAX_PATH_BYTES
+from kbvault.markdown.escaping import unescaped
 
 _TAG_CHARACTER = (
     r"[^\s\x00-\x1f!-,.:-@\[-^`{-\x7f«»¡¿\u2000-\u200c\u200e-\u206f\u2e00-\u2e7f\u3001-\u3003\u3008-\u3011"
@@ -28,6 +29,7 @@ _TOKEN = re.compile(
     r"|(?P<close>\])"
     rf"|#(?P<tag>{_TAG_CHARACTER}++)"
 )
+_MAY_OPEN_TOKEN = re.compile(r"[\\`<$\[\]#]")  # far quicker to look for in prose
 _DESTINATION = re.compile(
     r"\(\s*+(?:<(?P<angled>[^<>\r\n]*+)>|(?P<bare>(?>(?:[^\s()\\]++|\\\S|\([^\s()]*+\)){0,1000})))"
     r"""(?>(?:\s++(?:"[^"]*+"|'[^']*+'|\([^()]*+\)))?)\s*+\)"""
@@ -42,7 +44,6 @@ _TICKS = re.compile("`+")
 _CLOSERS = {"<!--": "-->", "$$": "$$"}
 _EXTERNAL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
 _WIKI_TARGET = re.compile(r"(?>(?:[^#|\\]++|\\(?!\|)){0,1000})")
-_ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
 _TABLE_RULER = re.compile(r"[\r\n](?=[^|\r\n]*+\|)[ \t>|:]*+-[ \t|:-]*+(?:[\r\n]|\Z)")
 _UNDERSCORE_OPENER = re.compile(r"(?<!\w)_++(?=\S)")
 _LINK_TEXT_END = re.compile(r"[^\[\]]*+\]\(")
@@ -87,9 +88,11 @@ class _Scanner:
         self._underscores_from = opener.start() if opener else len(text)
 
     def scan(self) -> Iterator[str | Link | None]:
-        while token := _TOKEN.search(self._text, self._at):
-            self._at = token.end()
-            yield self._take(token)
+        while opening := _MAY_OPEN_TOKEN.search(self._text, self._at):
+            token = _TOKEN.match(self._text, opening.start())
+            self._at = (token or opening).end()
+            if token:
+                yield self._take(token)
 
     def _take(self, token: re.Match[str]) -> str | Link | None:
         match token.lastgroup:
@@ -151,7 +154,7 @@ class _Scanner:
         if len(written) > _LONGEST_TARGET:
             return None
         if style != "wiki":
-            target = unquote("".join(_ESCAPE.split(written))).strip()
+            target = unquote(unescaped(written)).strip()
         return Link(target, start, start + len(written), style) if target else None
 
     def _tag(self, token: re.Match[str]) -> str | None:
