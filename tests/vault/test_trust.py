@@ -147,6 +147,7 @@ def test_since_filters_searches_and_lists(alpha):
     assert alpha.found("stale", folder="fixes", since="7d") == ["fixes/remount.md"]
     assert len(alpha.found("stale", folder="fixes", since="2001-01-01")) == 2
     assert alpha.call("list_notes", since="1 week").data["total"] == 2
+    assert alpha.call("list_notes", since="2 Hours ago").data["total"] == 2
     assert "since must be a date" in alpha.call("list_notes", since="lately").text
     assert "only a fleet's keeper knows authors" in alpha.call("list_notes", author="beta").text
 

@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 
 from kbfleet.errors import UsageError
 from kbvault.api.keeper.messages import VERSION_ID
+from kbvault.text.spans import span_seconds
 
 Moment = datetime | timedelta | str
 """A time, how long ago it was, or either as text: `2026-03-16 10:30`, `90m`."""
 
-_AGO = re.compile(r"(\d{1,9})\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?(?:\s+ago)?", re.IGNORECASE)
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXAMPLES = (
     "Write how long ago (90s, 10m, 2h, 3d, 1w) or a time (2026-03-16 10:30, local unless it ends in Z)."
 )
@@ -43,8 +42,8 @@ def _parse(text: str) -> datetime | timedelta:
     if text.lower() == "now":
         return timedelta()
     try:
-        if (ago := _AGO.fullmatch(text)) and not text.lower().endswith("ms"):
-            return timedelta(seconds=int(ago[1]) * _UNIT_SECONDS[ago[2][0].lower()])
+        if (seconds := span_seconds(text)) is not None:
+            return timedelta(seconds=seconds)
         return datetime.fromisoformat(re.sub(r"\s*(?:UTC|Z)$", "+00:00", text.upper()))
     except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not a time.", _EXAMPLES) from None

@@ -1,6 +1,5 @@
 """list_notes and list_tags."""
 
-import re
 import time
 from collections import Counter
 from datetime import UTC, datetime
@@ -13,12 +12,11 @@ from kbvault.paths import layout, names
 from kbvault.store.files import split
 from kbvault.text.formatting import age, counted, fitting, one_line, some, timestamp
 from kbvault.text.normalize import label_key
+from kbvault.text.spans import span_seconds
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.locate import find_note, typed_path
 
 _FRAME_CHARS = 700
-_SPAN = re.compile(r"([0-9]{1,6}) ?(m|h|d|w)(?:in|inute|our|ay|eek)?s?", re.IGNORECASE)
-_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def scope_of(call: Call, folder: str, tag: str, include_archived: bool = False) -> Scope:
@@ -41,8 +39,8 @@ def narrowed(call: Call, scope: Scope, since: str, author: str) -> Scope:
 
 
 def _moment(since: str) -> float:
-    if span := _SPAN.fullmatch(since):
-        return time.time() - int(span[1]) * _SECONDS[span[2].lower()]
+    if (seconds := span_seconds(since)) is not None:
+        return time.time() - seconds
     try:
         moment = datetime.fromisoformat(since)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
