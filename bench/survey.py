@@ -13,6 +13,7 @@ from bench.report import BenchError, progress
 
 _SENTINELS = 20  # notes spread through the vault: it counts as indexed once they are all found
 _POLL_SECONDS = 0.25
+_IDLE_PATIENCE = 300  # seconds
 _IDLE_SHARE = 0.05  # of a core
 _SEARCH_SECONDS, _FEWEST_SEARCHES = 20, 30  # a slow server gets fewer of the queries
 _EDITS, _EDIT_SECONDS = 10, 10
@@ -54,8 +55,7 @@ def take_survey(
         client.greet()
         _await_index(contender, client, survey, patience)
         is_ready = survey.indexed_after is not None
-        if is_ready:
-            _await_idle(client, patience)
+        if is_ready and _becomes_idle(client):
             _search(contender, client, survey, queries)
         survey.megabytes = client.megabytes()
         if is_ready:
@@ -94,15 +94,17 @@ def _await_index(contender: Contender, client: Client, survey: Survey, patience:
         survey.indexed_after = client.age
 
 
-def _await_idle(client: Client, patience: float) -> None:
+def _becomes_idle(client: Client) -> bool:
     """A server may go on working once its notes can be found, which would slow the timed searches."""
-    give_up = client.age + patience
+    give_up = client.age + _IDLE_PATIENCE
     while client.age < give_up:
         before = client.cpu_seconds()
         time.sleep(1)
         if client.cpu_seconds() - before < _IDLE_SHARE:
-            return
-    progress("still busy, and timed all the same")
+            progress(f"idle {client.age:.0f} s after its start")
+            return True
+    progress("still busy, so its search is not timed")
+    return False
 
 
 def _search(contender: Contender, client: Client, survey: Survey, queries: list[str]) -> None:
