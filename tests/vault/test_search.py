@@ -154,6 +154,17 @@ def test_among_very_common_words_the_best_notes_are_found_however_old(vault, mon
     assert set(vault.found("disk quota", limit=2)) == {"titled.md", "dense.md"}
 
 
+def test_where_enough_notes_have_both_common_words_the_best_of_them_come_first(vault, monkeypatch):
+    monkeypatch.setattr(searcher, "_RERANKED_FOR_WORDS", 1)
+    monkeypatch.setattr(shortlist, "SCORED_PER_WORD", 12)
+    monkeypatch.setattr(shortlist.Shortlist, "_promising", None)
+    vault.put({"titled.md": "# Disk quota\nSee there.", "dense.md": "disk quota, disk quota, disk quota"})
+    vault.found("disk")
+    texts = ["a disk and much later on a quota"] * 6 + ["a disk", "a quota"] * 10
+    vault.put({f"n{number}.md": text for number, text in enumerate(texts)})
+    assert set(vault.found("disk quota", limit=2)) == {"titled.md", "dense.md"}
+
+
 def test_one_long_note_does_not_crowd_out_the_others(vault):
     vault.put({"long.md": "## Walrus\nwalrus\n" * 400, "short.md": "and then, at last, a walrus"})
     assert vault.found("walrus") == ["long.md", "short.md"]

@@ -68,9 +68,11 @@ class Catalog:
         return NoteInfo(*rows[0]) if rows else None
 
     def properties(self, path: str) -> dict[str, Any]:
-        return dict(
-            json.loads(self._database.value("SELECT properties FROM files WHERE path = ?", (path,)) or "{}")
-        )
+        return self.properties_of([path]).get(path, {})
+
+    def properties_of(self, paths: list[str]) -> dict[str, dict[str, Any]]:
+        sql = "SELECT f.path, properties FROM json_each(?) CROSS JOIN files f ON f.path = value"
+        return {path: json.loads(said) for path, said in self._database.rows(sql, (json.dumps(paths),))}
 
     def notes(self, scope: Scope, sort: str = "recent", limit: int = -1, offset: int = 0) -> list[NoteInfo]:
         condition, values = _within(scope)
@@ -172,14 +174,18 @@ class Catalog:
             )
         )
 
-    def ratings(self, path: str) -> list[Rating]:
-        """List the ratings of a note, in the order in which they stand."""
-        rows = self._naming(path, "ratings", "time, agent, outcome, target, comment", "path, number")
-        return [Rating(*row[2:]) for row in rows]
+    def ratings(self, paths: list[str]) -> dict[str, list[Rating]]:
+        """List the ratings of those notes that have any, in the order in which they stand."""
+        found = self._naming(paths, "ratings", "time, agent, outcome, target, comment", "path, number")
+        return {path: [Rating(*row) for row in rows] for path, rows in found.items()}
+
+    def successors(self, paths: list[str]) -> dict[str, str]:
+        """Return, for each of these notes that another says it supersedes, the latest to say so."""
+        found = self._naming(paths, "predecessors", "path", "modified DESC")
+        return {path: rows[0][0] for path, rows in found.items()}
 
     def successor(self, path: str) -> str:
-        """Return the latest note that says it supersedes this one, or ""."""
-        return next((row[0] for row in self._naming(path, "predecessors", "path", "modified DESC")), "")
+        return self.successors([path]).get(path, "")
 
     def live_text(self, path: str) -> str:
         """Return a note's text, less its frontmatter and what is archived. A long one is not whole."""
@@ -201,18 +207,19 @@ class Catalog:
     def attachments(self, suffix: str) -> list[str]:
         return self._column("SELECT path FROM files WHERE NOT is_note AND path LIKE ?", "%" + suffix)
 
-    def _naming(self, path: str, table: str, columns: str, order: str) -> list[Any]:
-        """The rows of a table whose `target` leads to this note. Each opens with its own note and target."""
-        keys = list(link_keys(path))
+    def _naming(self, paths: list[str], table: str, columns: str, order: str) -> dict[str, list[Any]]:
+        """The rows of a table whose `target` leads to one of these notes, by note."""
         rows = self._database.rows(
             f"SELECT path, target, {columns} FROM {table} t CROSS JOIN files ON files.id = t.file "
-            f"WHERE t.link_key IN (?, ?) ORDER BY {order}",
-            (keys[0], keys[-1]),
+            f"WHERE t.link_key IN (SELECT value FROM json_each(?)) ORDER BY {order}",
+            (json.dumps([key for path in paths for key in link_keys(path)]),),
         )
-        if not rows:
-            return []  # asked of every hit of every search
         resolver = self.resolver()
-        return [row for row in rows if row[0] != path and resolver.resolve(row[1], row[0]) == path]
+        found: dict[str, list[Any]] = {}
+        for source, target, *row in rows:
+            if (path := resolver.resolve(target, source)) and path != source and path in paths:
+                found.setdefault(path, []).append(row)
+        return found
 
     def _summaries(self, condition: str, *values: str | int) -> list[NoteSummary]:
         return [NoteSummary(*row) for row in self._database.rows(f"{_SUMMARIES} WHERE {condition}", values)]

@@ -45,15 +45,17 @@ class Standing(NamedTuple):
         return bool(self.failed or self.outdated) and self.margin <= 0
 
     def __str__(self) -> str:
+        if not any(self):
+            return ""
         counts = (self.worked, self.failed, self.outdated)
         said = ", ".join(f"{word} {count}" for word, count in zip(OUTCOMES, counts, strict=True) if count)
-        return f"Rated: {said}. {self.objection}".strip() if said else ""
+        return f"Rated: {said}. {self.objection}".strip()
 
 
 def standing_of(ratings: Iterable[Rating]) -> Standing:
     """Count one note's ratings. Of two in the same minute, the later in the list counts."""
     ordered = sorted(ratings, key=lambda rating: rating.time)
-    voices = list({rating.agent: rating for rating in ordered}.values())
+    voices = set({rating.agent: rating for rating in ordered}.values())
     against = [
         rating for rating in ordered if rating.outcome != "worked" and rating.comment and rating in voices
     ]

@@ -35,7 +35,12 @@ class Fix(NamedTuple):
 
 
 def standing(catalog: Catalog, path: str) -> Standing:
-    return standing_of(catalog.ratings(path))
+    return standings_of(catalog, [path])[path]
+
+
+def standings_of(catalog: Catalog, paths: list[str]) -> dict[str, Standing]:
+    rated = catalog.ratings(paths)
+    return {path: standing_of(rated[path]) if path in rated else Standing() for path in paths}
 
 
 def demote_discredited(hits: list[Candidate], standings: dict[str, Standing]) -> None:

@@ -13,7 +13,7 @@ from operator import itemgetter
 from kbvault.index.catalog import Catalog, Scope
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.entries import ARCHIVED_MARK, NAMED, STRONG, folder_mark, name_mark, note_mark, tag_mark
-from kbvault.search.concepts import Concept, Vocabulary
+from kbvault.search.concepts import SHORT_QUERY, Concept, Vocabulary
 from kbvault.search.query import Phrase
 from kbvault.search.ranking import LENGTH_EFFECT, SATURATION
 
@@ -49,11 +49,15 @@ class Shortlist:
     def passages(self, notes: int, identifiers: list[Phrase]) -> list[int]:
         """Return the ids of the best few passages in each of the best `notes` notes."""
         is_common = _matches(self._concepts) > SCORED_PER_WORD * len(self._concepts)
-        promising = self._promising() if is_common else None
-        if promising is not None and _matches(self._affordable()) > _MATCHES_PER_READ * len(promising):
+        any_word = _any(map(_forms, self._affordable()))
+        if not is_common:
+            scored = self._scored_by_index(any_word, None, notes)
+        elif self._all_words_suffice(notes):
+            scored = self._scored_by_index(_all(map(_forms, self._concepts)), None, notes)
+        elif _matches(self._affordable()) > _MATCHES_PER_READ * len(promising := self._promising()):
             scored = self._scored_by_reading(promising)
         else:
-            scored = self._scored_by_index(promising, notes)
+            scored = self._scored_by_index(any_word, promising, notes)
         best = _best_notes(scored, notes)
         exact = [self._newest(_phrase(identifier), notes) for identifier in identifiers[:_LEADING_WORDS]]
         return list(dict.fromkeys([*best, *(passage for found in exact for passage in found)]))
@@ -75,11 +79,18 @@ class Shortlist:
         )
         return count
 
-    def _scored_by_index(self, among: list[int] | None, notes: int) -> list[tuple[int, float]]:
+    def _all_words_suffice(self, notes: int) -> bool:
+        """Whether the passages with all of a short query's words fill the list, yet are few to score."""
+        if not 1 < len(self._concepts) <= SHORT_QUERY:
+            return False
+        found = self._newest(_all(map(_forms, self._concepts)), SCORED_PER_WORD)
+        return len(found) < SCORED_PER_WORD and len({passage >> PASSAGE_BITS for passage in found}) >= notes
+
+    def _scored_by_index(self, words: str, among: list[int] | None, notes: int) -> list[tuple[int, float]]:
         """Best first, which here is lowest. The index steps through every match, wanted or not."""
         sql = f"SELECT rowid, bm25(fulltext, {_COLUMN_WEIGHTS}) FROM fulltext WHERE fulltext MATCH ?"
         sql += self._in_files
-        values = [self._live(_any(map(_forms, self._affordable()))), *self._file_ids]
+        values = [self._live(words), *self._file_ids]
         if among is not None:
             # The plus sign keeps SQLite from running the full-text query anew for each id.
             sql += " AND +rowid IN (SELECT value FROM json_each(?))"

@@ -23,24 +23,16 @@ def rate_note(call: Call, path: str, outcome: str, comment: str) -> Answer:
     if ratings.is_ratings_note(rated):
         raise Declined(f"Not rated: {rated} only holds ratings. Rate the note that one of them links to.")
     call.refresh()
-    agent, language, now = (
-        as_label(call.indexed_vault.config.agent),
-        call.indexed_vault.settings().language,
-        time.time(),
-    )
+    agent, now = as_label(call.indexed_vault.config.agent), time.time()
+    language = call.indexed_vault.settings().language
     line = ratings.rating_line(agent, now, outcome, rated, comment, language)
-    record = write_note(call, ratings.ratings_path(agent, now, language), line, "append", "", "", "").data[
-        "path"
-    ]
+    written = write_note(call, ratings.ratings_path(agent, now, language), line, "append", "", "", "")
+    record = written.data["path"]
     standing = ratings.Standing()
     with call.optional_index():
         standing = trust.standing(call.indexed_vault.catalog, rated)
-    advice = (
-        ""
-        if outcome == "worked"
-        else f'\nIf you know better, write a new note with supersedes: "[[{rated[:-3]}]]".'
-    )
+    advice = f'\nIf you know better, write a new note with supersedes: "[[{rated[:-3]}]]".'
     return Answer(
-        f"Recorded in {record}: {rated} {outcome}. {standing}{advice}",
+        f"Recorded in {record}: {rated} {outcome}. {standing}{'' if outcome == 'worked' else advice}",
         {"path": rated, "outcome": outcome, "record": record, "ratings": standing._asdict()},
     )

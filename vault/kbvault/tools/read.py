@@ -88,10 +88,11 @@ def one_section(note: Note, path: str, name: str, refusal: str) -> Section:
 def _reputation(call: Call, path: str, note: Note) -> tuple[str, Standing]:
     """What other notes say of this one, as far as the index knows now: a read does not wait for it."""
     catalog, said, now = call.indexed_vault.catalog, note.frontmatter.properties, time.time()
-    if not properties.is_current(said, now):
-        call.refresh()
     with call.optional_index():
-        call.indexed_vault.refresh(BRIEF if call.is_command else NONE)
+        if properties.is_current(said, now):
+            call.indexed_vault.refresh(BRIEF if call.is_command else NONE)
+        else:
+            call.refresh()  # its successor must be found
         return str(fate_of(catalog, path, said, now)), trust.standing(catalog, path)
     return "", Standing()
 

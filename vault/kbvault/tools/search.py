@@ -71,7 +71,7 @@ def search_notes(
 
 def _hits(call: Call, results: Results, fates: dict[str, recall.Fate], now: float) -> list[Hit]:
     catalog = call.indexed_vault.catalog
-    standings = {hit.note.path: trust.standing(catalog, hit.note.path) for hit in results.hits}
+    standings = trust.standings_of(catalog, [hit.note.path for hit in results.hits])
     trust.demote_discredited(results.hits, standings)
     hits = []
     for hit in results.hits:

@@ -94,9 +94,7 @@ def lead_to_successors(
         # A superseded note is often archived too, and must still lead on.
         wider = search(indexed_vault.database, query, scope._replace(include_archived=True), _FEW_HITS).hits
         hits = hits + [hit for hit in wider if hit.note.archived]
-    fates = {
-        hit.note.path: fate_of(catalog, hit.note.path, catalog.properties(hit.note.path), now) for hit in hits
-    }
+    fates = _fates(catalog, [hit.note.path for hit in hits], now)
     current: dict[str, Candidate] = {}
     for hit in hits:
         fate = fates[hit.note.path]
@@ -115,6 +113,15 @@ def lead_to_successors(
     ordered = [*current.values(), *(hit for path, hit in found.items() if path not in current)]
     results.hits, results.has_more = ordered[:limit], results.has_more or len(ordered) > limit
     return fates
+
+
+def _fates(catalog: Catalog, paths: list[str], now: float) -> dict[str, Fate]:
+    superseded = catalog.successors(paths)
+    return dict.fromkeys(paths, Fate()) | {
+        path: fate_of(catalog, path, said, now)
+        for path, said in catalog.properties_of(paths).items()
+        if path in superseded or not properties.is_current(said, now)
+    }
 
 
 @lru_cache(maxsize=2048)
