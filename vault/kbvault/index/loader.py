@@ -25,6 +25,7 @@ from kbvault.store.note import Revision
 
 # Searches wait while a batch is saved, and find nothing of it before.
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 400, 500_000, 1.0
+_SHARE_IN_PARALLEL = 0.3  # of those sizes: two batches are held at once, and their pickles too
 _WORTH_A_PROCESS = 2000  # notes
 _LARGE_NOTE_BYTES = 100_000
 _CLOCK_TICK_SECONDS = 2.0  # the coarsest that a file system has
@@ -84,7 +85,7 @@ class Loader:
         """Each batch is saved while the next is parsed."""
         earlier: list[_Read] = []
         while waiting or earlier:
-            batch = list(self._read_batch(vault, waiting))
+            batch = list(self._read_batch(vault, waiting, share=_SHARE_IN_PARALLEL))
             entries = iter(parser.exchange([read for _, _, read in batch if isinstance(read, Unparsed)]))
             updates = [
                 Update(path, known, next(entries) if isinstance(read, Unparsed) else read)
@@ -95,17 +96,17 @@ class Loader:
             yield len(waiting) + len(batch)
 
     def _read_batch(
-        self, vault: VaultDir, waiting: list[str], parsed: Revision | None = None
+        self, vault: VaultDir, waiting: list[str], parsed: Revision | None = None, share: float = 1
     ) -> Iterator[_Read]:
         size, deadline = 0, time.monotonic() + _BATCH_SECONDS
-        for _ in range(min(len(waiting), _BATCH_FILES)):
+        for _ in range(min(len(waiting), int(_BATCH_FILES * share))):
             path = waiting.pop()
             known = known_file(self._database, path)
             read = _read_entry(vault, path, known.version if known else "", self._digests(known), parsed)
             if read or known:
                 yield path, known, read
             size += read.entry.size if isinstance(read, Unparsed) else 0
-            if size > _BATCH_BYTES or time.monotonic() > deadline:
+            if size > _BATCH_BYTES * share or time.monotonic() > deadline:
                 return
 
     def _digests(self, known: Known | None) -> dict[int, bytes]:
