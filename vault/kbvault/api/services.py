@@ -1,0 +1,77 @@
+"""What the provisioner tells a node's gateway about one workspace, and where the gateway's files lie."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from kbvault.store.settings import versioned
+
+VERSION = 1
+GATEWAY_PORT = 7780
+SECRET_FIELD = "{secret}"
+PLACEHOLDER_KEY = "held-by-the-gateway"  # programs insist on a key, and the gateway drops it
+SHORTEST_KEY, LONGEST_KEY = 8, 4096
+LONGEST_TASK_DAYS = 7
+
+
+@dataclass(frozen=True)
+class Upstream:
+    url: str
+    header: str  # `Name: value`, where SECRET_FIELD stands for the key
+    paths: tuple[str, ...]  # `*` stands for any text
+    api: str = ""  # a model's API, whose tokens are counted: anthropic, openai or gemini
+    ca: str = ""  # certificates in PEM form, trusted in place of the system's
+
+
+PRESETS = {
+    "anthropic": Upstream(
+        "https://api.anthropic.com", "x-api-key: {secret}", ("/v1/messages", "/v1/messages/count_tokens")
+    ),
+    "openai": Upstream(
+        "https://api.openai.com", "Authorization: Bearer {secret}", ("/v1/responses", "/v1/chat/completions")
+    ),
+    "gemini": Upstream(
+        "https://generativelanguage.googleapis.com",
+        "x-goog-api-key: {secret}",
+        tuple(
+            f"/v1beta/models/*:{call}" for call in ("generateContent", "streamGenerateContent", "countTokens")
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class GatewayAgent:
+    name: str
+    uid: int  # by which its use is counted, since a name can change or be given again
+    address: str
+
+
+@dataclass(frozen=True)
+class GatewayWorkspace:
+    name: str
+    agents: tuple[GatewayAgent, ...]
+    services: dict[str, Upstream]
+    tokens_per_day: int | None
+    is_egress_restricted: bool
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        data = versioned(data, VERSION)
+        return cls(
+            data["name"],
+            tuple(GatewayAgent(**agent) for agent in data["agents"]),
+            {
+                name: Upstream(**service | {"paths": tuple(service["paths"])})
+                for name, service in data["services"].items()
+            },
+            data["tokens_per_day"],
+            data["is_egress_restricted"],
+        )
+
+
+def key_file_name(service: str, workspace: str = "") -> str:
+    return f"{service}@{workspace}" if workspace else service

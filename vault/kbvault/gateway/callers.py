@@ -1,0 +1,62 @@
+"""Who is calling, and with which key.
+
+An address counts only while its vault is exported to it. So the gateway trusts no VM before its firewall
+has been checked, and none that is in quarantine.
+"""
+
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kbvault.api.services import GatewayAgent, GatewayWorkspace, key_file_name
+from kbvault.errors import BadRequest
+from kbvault.gateway.refusal import Refusal
+from kbvault.store.files import stamp
+
+log = logging.getLogger(__name__)
+
+
+class Caller(NamedTuple):
+    workspace: GatewayWorkspace
+    agent: GatewayAgent
+
+    @property
+    def name(self) -> str:
+        return f"{self.workspace.name}/{self.agent.name}"
+
+
+class Callers:
+    def __init__(self, settings: Path, exports: Path) -> None:
+        self._descriptions, self._keys, self._exports = settings / "gateway", settings / "keys", exports
+        self._stamps: dict[Path, str] = {}
+        self.by_address: dict[str, Caller] = {}
+
+    def refresh(self) -> None:
+        """Read the files again if any has changed."""
+        stamps = {}
+        for file in (*self._descriptions.glob("*.json"), *self._exports.glob("kbfleet-*.exports")):
+            with suppress(FileNotFoundError):
+                stamps[file] = stamp(file.stat())
+        if stamps != self._stamps:
+            callers = (caller for file in stamps if file.suffix == ".json" for caller in self._admitted(file))
+            self._stamps, self.by_address = stamps, {caller.agent.address: caller for caller in callers}
+
+    def key(self, caller: Caller, service: str) -> str:
+        """Return the workspace's own key, or else the fleet's. It is read for each call, so it can rotate."""
+        for workspace in (caller.workspace.name, ""):
+            with suppress(FileNotFoundError):
+                return (self._keys / key_file_name(service, workspace)).read_text()
+        raise Refusal(403, "key", f"No key is set for {service}. The operator sets it: `kbfleet secret set`.")
+
+    def _admitted(self, file: Path) -> list[Caller]:
+        try:
+            workspace = GatewayWorkspace.from_dict(json.loads(file.read_bytes()))
+            exports = (self._exports / f"kbfleet-{workspace.name}.exports").read_text()
+        except FileNotFoundError:
+            return []
+        except (BadRequest, ValueError, TypeError, KeyError) as error:
+            log.error("%s is not valid, and `kbfleet apply` writes it again: %r", file, error)
+            return []
+        return [Caller(workspace, agent) for agent in workspace.agents if f" {agent.address}(" in exports]
