@@ -104,6 +104,17 @@ def build_parser(*, for_completion: bool = False) -> tuple[Parser, dict[str, Par
     _add_keeper(
         add("keeper", "guard a vault and keep its history, on the node", "kb keeper setup research", "")
     )
+    gateway = add(
+        "gateway",
+        "add keys to agents' calls, on the node (systemd does this)",
+        "kb gateway /etc/kbfleet/services/studio /var/lib/kb-gateway/studio",
+        "cli.gateway.run",
+    )
+    _add_folder(gateway, "settings", help="what `kbfleet apply` and `kbfleet secret set` wrote")
+    _add_folder(gateway, "state", help="for the counts of tokens")
+    _add_folder(gateway, "--exports", default="/etc/exports.d", help="which say what addresses are trusted")
+    _add_folder(gateway, "--libraries", help="holds aiohttp")
+    _add_program(add("program", "run this VM's agent program (kbfleet does this)", "kb program setup", ""))
     _add_meaning(add("meaning", "turn search by meaning on or off, on this computer", "kb meaning on", ""))
     completion = add(
         "completion", "print shell completion", 'eval "$(kb completion bash)"', "cli.parser.complete"
@@ -184,6 +195,13 @@ def _add_keeper(parser: Parser) -> None:
             command.add_argument(last)
         if name in ("run", "backup"):
             command.add_argument("--config", help="default: /etc/kbfleet/workspaces/WORKSPACE.json")
+
+
+def _add_program(parser: Parser) -> None:
+    add = partial(_add_command, parser.add_subparsers(dest="command", metavar="COMMAND", required=True))
+    add("setup", "give the program its vault and its gateway", "kb program setup", "cli.program.set_up")
+    task = add("task", "do the task in a folder", "kb program task FOLDER", "cli.program.run_task")
+    _add_folder(task, "folder")
 
 
 def _add_meaning(parser: Parser) -> None:

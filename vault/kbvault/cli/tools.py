@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from typing import Any
 
@@ -12,10 +13,12 @@ from kbvault.markdown.encoding import decode
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.store.locations import load_locations
 from kbvault.store.policy import check_size
+from kbvault.store.spool import new_session_id
 from kbvault.text.terminal import safe_lines
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.registry import Argument, Tool
 from kbvault.tools.run import run_tool
+from kbvault.tools.session import RecordedSession, Session
 
 _STATUS = {"done": DONE, "declined": FAILED, "failed": FAILED, "bad request": BAD_USAGE}
 
@@ -26,9 +29,13 @@ def run(options: argparse.Namespace) -> int:
     arguments = {
         argument.name: _given(argument, getattr(options, argument.name)) for argument in tool.arguments
     }
+    # Within a task the command is the agent's, and the task's entry links what it reads.
+    session = RecordedSession(indexed_vault, new_session_id()) if os.environ.get("KB_TASK") else Session()
     try:
-        answer = run_tool(Call(indexed_vault, max_chars=sys.maxsize, is_command=True), tool.name, arguments)
+        answer = run_tool(Call(indexed_vault, session, sys.maxsize, is_command=True), tool.name, arguments)
     finally:
+        session.end()
+        session.finish_writing()
         indexed_vault.close()
     _show(answer, options)
     return _STATUS[answer.outcome]

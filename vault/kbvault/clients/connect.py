@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,15 @@ def plan_connect(name: str, command: str, vault: str, unattended: bool | None) -
     elif unattended is not None:
         client.disallow()
     client.warnings += blocking.warnings_for(client)
+    return _change(client, connected=True)
+
+
+def plan_unattended(name: str, configure: Callable[[Client], None]) -> ClientEdit:
+    """Plan the settings of a program that works alone: this machine's vault, and what `configure` adds."""
+    client, vault = PROGRAMS[name](), _vault(None)
+    client.register(_own_command(), vault)
+    client.allow(vault)
+    configure(client)
     return _change(client, connected=True)
 
 

@@ -4,9 +4,8 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import quote
 
-from kbvault.markdown.escaping import inline, unescaped
+from kbvault.markdown.escaping import inline, note_link, unescaped
 from kbvault.markdown.inline import Link, scan_inline
 from kbvault.paths import layout, names
 from kbvault.text.formatting import one_line
@@ -74,11 +73,8 @@ def ratings_path(agent: str, now: float, language: str) -> str:
 
 
 def rating_line(agent: str, now: float, outcome: str, path: str, comment: str, language: str) -> str:
-    link = (
-        f"[{inline(path)}](/{quote(path)})" if names.name_problem(path) or "`" in path else f"[[{path[:-3]}]]"
-    )
-    parts = [time.strftime("%Y-%m-%d %H:%M", time.gmtime(now)), agent, phrase(outcome, language), link]
-    return "- " + " · ".join(filter(None, [*parts, inline(comment)]))
+    parts = [time.strftime("%Y-%m-%d %H:%M", time.gmtime(now)), agent, phrase(outcome, language)]
+    return "- " + " · ".join(filter(None, [*parts, note_link(path), inline(comment)]))
 
 
 def ratings_in(text: str) -> Iterator[Rating]:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from kbvault.text.normalize import label_key
 
 WORKSPACE_FOLDER = "_workspace"
+TASK_HISTORY = f"{WORKSPACE_FOLDER}/task-history"  # a note, and the folder of its older entries
 OBSIDIAN_FOLDER = ".obsidian"
 TRASH_FOLDER = ".trash"
 PLATFORM_STATE = ".kb"

@@ -8,7 +8,7 @@ from kbvault.markdown.encoding import content_hash, decode
 from kbvault.markdown.note import all_links
 from kbvault.markdown.relink import Move
 from kbvault.markdown.resolve import link_key, link_keys
-from kbvault.paths import names
+from kbvault.paths import layout, names
 from kbvault.store import files, policy
 from kbvault.store.files import VaultDir
 from kbvault.store.lock import vault_lock
@@ -105,7 +105,9 @@ def _plan(call: Call, old: str, new: str, own_targets: set[str]) -> tuple[Move, 
         for source, target in catalog.mentions(key)
         if move.new_target(target, source, is_wiki=False)
     }
-    return move, [old, *sorted(sources.union(catalog.partly_indexed()) - {old})]
+    # The task history records what a note was called at the time.
+    others = sources.union(catalog.partly_indexed()) - {old}
+    return move, [old, *sorted(path for path in others if not path.startswith(layout.TASK_HISTORY))]
 
 
 def _canvases_using(call: Call, vault: VaultDir, move: Move, old: str) -> list[str]:

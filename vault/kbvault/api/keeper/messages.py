@@ -208,6 +208,39 @@ class RecordTask(KeeperRequest[TaskEntry], operation="task"):
     summary: str = ""
 
 
+@dataclass(frozen=True)
+class AgentTask:
+    id: str
+    agent: str
+    title: str
+    # Until it ends: given (its VM has said nothing yet), queued or running; or started, if by `task start`.
+    # Then its outcome: done, failed, timed out, cancelled or interrupted; or the words of `task finish`.
+    outcome: str
+    started: int
+    ended: int | None = None
+    tokens: int = 0
+    answer: str = ""
+    read: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class GiveTask(KeeperRequest[AgentTask], operation="give-task"):
+    """Record the start of a task that its agent's VM may end."""
+
+    id: str
+    agent: str
+    title: str
+    timeout: int
+    digest: str  # of the prompt, so that an id cannot be given again with another
+
+
+@dataclass(frozen=True)
+class ListTasks(KeeperRequest[list[AgentTask]], operation="tasks"):
+    id: str = ""
+    limit: int | None = None
+
+
 class UsageRecord(NamedTuple):
     """A spool record, with the node's time and the agent that the spool file's owner names."""
 

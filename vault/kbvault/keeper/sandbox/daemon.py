@@ -33,6 +33,7 @@ from kbvault.keeper.sandbox.history.tracked import TrackedNotes
 from kbvault.keeper.sandbox.publish.authors import AuthorsJob
 from kbvault.keeper.sandbox.publish.publisher import Publisher
 from kbvault.keeper.sandbox.publish.status import StatusReporter
+from kbvault.keeper.sandbox.publish.task_watch import TaskWatch
 from kbvault.keeper.sandbox.publish.tasks import TaskLog
 from kbvault.keeper.sandbox.publish.usage import UsageLog
 from kbvault.keeper.sandbox.threads import Job, Threads
@@ -64,6 +65,9 @@ class Keeper:
         inspector = Inspector(workspace, vault, timings, self.pending, tracked, quarantine, watcher.drain)
         self.guard = guard = Guard(vault, timings, self.pending, tracked, inspector, recorder, watcher.drain)
         self.editing = Editing(vault, tracked, guard, timings.lock)
+        self.task_watch = TaskWatch(
+            workspace, vault, timings, self.tasks, usage, self.history, guard.catch_up
+        )
         self.status = StatusReporter(
             workspace, vault, tracked, recorder, guard, quarantine, usage, watcher, self.threads.job_failures
         )
@@ -82,6 +86,7 @@ class Keeper:
             Backups(workspace, vault, history, self.recorder, guard, editing, usage, tasks, notes),
             SyncOperations(vault, history, self.recorder, guard, editing, notes),
             tasks,
+            self.task_watch,
             usage,
         )
 
@@ -99,11 +104,11 @@ class Keeper:
     def jobs(self) -> list[Job]:
         workspace, publisher = self.workspace, self.publisher
         authors = AuthorsJob(self.history, self.recorder, self.tracked, publisher, self.threads.stopping)
+        presence = self.usage, self.watcher, self.task_watch
         return [
             Job("workspace", 30, partial(jobs.publish_workspace, workspace, publisher, self.tasks)),
-            Job(
-                "presence", 1, partial(jobs.publish_presence, workspace, publisher, self.usage, self.watcher)
-            ),
+            Job("presence", 1, partial(jobs.publish_presence, workspace, publisher, *presence)),
+            Job("tasks", 1, self.task_watch.turn),
             Job("memory", 1, lambda: self.memory.turn()),
             Job("authors", 1, authors.turn),
             Job("housekeeping", 3600, self.keep_house),

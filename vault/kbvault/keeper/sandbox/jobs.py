@@ -9,6 +9,7 @@ from kbvault.keeper.sandbox.guard.watcher import Watcher
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.publish import pages
 from kbvault.keeper.sandbox.publish.publisher import Publisher
+from kbvault.keeper.sandbox.publish.task_watch import TaskWatch
 from kbvault.keeper.sandbox.publish.tasks import TaskLog
 from kbvault.keeper.sandbox.publish.usage import UsageLog
 from kbvault.paths import layout
@@ -22,10 +23,12 @@ def publish_workspace(workspace: Workspace, publisher: Publisher, tasks: TaskLog
     tasks.publish()
 
 
-def publish_presence(workspace: Workspace, publisher: Publisher, usage: UsageLog, watcher: Watcher) -> None:
+def publish_presence(
+    workspace: Workspace, publisher: Publisher, usage: UsageLog, watcher: Watcher, tasks: TaskWatch
+) -> None:
     if watcher.spool_changed.is_set() or watcher.blind:
         usage.collect()
-    page = pages.agents_page(workspace, usage.active().values(), usage.last_seen)
+    page = pages.agents_page(workspace, usage.active().values(), usage.last_seen, tasks.current())
     publisher.publish(f"{layout.WORKSPACE_FOLDER}/agents.md", page)
 
 

@@ -127,7 +127,7 @@ class Backups:
                         raise OperationFailed(
                             f"{path} did not read back as it was written.", "Retry with --replace."
                         )
-            tasks = [TaskRecord(**record) for record in _records(content_of(backup_format.TASKS))]
+            tasks = [TaskRecord.from_dict(record) for record in _records(content_of(backup_format.TASKS))]
             self.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
             self.tasks.publish()
             self.usage.rewrite(

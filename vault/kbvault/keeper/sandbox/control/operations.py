@@ -14,6 +14,7 @@ from kbvault.keeper.sandbox.control.purge import Purger
 from kbvault.keeper.sandbox.control.quarantine import QuarantineOperations
 from kbvault.keeper.sandbox.control.sync import SyncOperations
 from kbvault.keeper.sandbox.publish.status import StatusReporter
+from kbvault.keeper.sandbox.publish.task_watch import TaskWatch
 from kbvault.keeper.sandbox.publish.tasks import TaskLog
 from kbvault.keeper.sandbox.publish.usage import UsageLog
 
@@ -30,6 +31,7 @@ class Operations:
     backups: Backups
     sync: SyncOperations
     tasks: TaskLog
+    task_watch: TaskWatch
     usage: UsageLog
 
     def perform(self, request: messages.KeeperRequest[Any], exchange: Exchange) -> None:
@@ -61,6 +63,10 @@ class Operations:
                 exchange.reply(request, self.quarantine.release(request))
             case messages.RecordTask():
                 exchange.reply(request, self.tasks.record(request))
+            case messages.GiveTask():
+                exchange.reply(request, self.task_watch.give(request))
+            case messages.ListTasks():
+                exchange.reply(request, self.task_watch.listing(request))
             case messages.GetUsage():
                 exchange.reply(request, self.usage.since(request.since))
             case messages.GetNotes():

@@ -53,6 +53,8 @@ class Purger:
         for path in notes:
             editor.put(path, None)
         self.guard.catch_up()
+        self.tasks.rewrite(lambda entries: [entry.without_links(is_purged) for entry in entries])
+        self.tasks.publish()
         return PurgeResult(
             notes=len(notes),
             versions=retention.purge_path(self.history, is_purged),
@@ -71,7 +73,7 @@ class Purger:
         self.usage.rewrite(lambda uses: [use._replace(query=use.query.replace(text, mark)) for use in uses])
         self.tasks.rewrite(
             lambda entries: [
-                entry._replace(
+                entry.without_links(lambda path: text in path)._replace(
                     title=entry.title.replace(text, mark), summary=entry.summary.replace(text, mark)
                 )
                 for entry in entries

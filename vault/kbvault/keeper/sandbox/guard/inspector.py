@@ -17,7 +17,7 @@ from kbvault.keeper.sandbox.timings import Timings
 from kbvault.limits import MAX_NOTE_BYTES
 from kbvault.markdown.encoding import decode
 from kbvault.paths import layout, names
-from kbvault.store import policy, spool
+from kbvault.store import policy, spool, task_reports
 from kbvault.store.files import DISK_FULL, TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
 
 DONE = None
@@ -313,7 +313,8 @@ class Inspector:
         return DONE
 
     def _spool_file(self, path: str, status: os.stat_result) -> float | None:
-        if not (stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and spool.session_of(split(path)[1])):
+        is_expected = spool.session_of(name := split(path)[1]) or task_reports.is_report_name(name)
+        if not (stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and is_expected):
             if status.st_nlink > 1:
                 self._pending.want_sweep()
             return self._expel(path, status, "not a usage record")

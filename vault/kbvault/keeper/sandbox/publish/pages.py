@@ -33,16 +33,26 @@ def workspace_page(workspace: Workspace) -> str:
     )
 
 
-def agents_page(workspace: Workspace, active: Iterable[OpenSession], last_seen: Mapping[str, int]) -> str:
+def agents_page(
+    workspace: Workspace,
+    active: Iterable[OpenSession],
+    last_seen: Mapping[str, int],
+    tasks: Mapping[str, str],
+) -> str:
     language = workspace.settings.language
     by_agent: dict[str, list[OpenSession]] = {agent.name: [] for agent in workspace.agents}
     for session in active:
         by_agent.get(session.agent, []).append(session)
-    rows = [[phrase(title, language) for title in ("Agent", "Status", "Since", "Sessions")], ["---"] * 4]
-    for name, sessions in sorted(by_agent.items(), key=lambda item: (not item[1], item[0])):
+    rows = [
+        [phrase(title, language) for title in ("Agent", "Status", "Since", "Sessions", "Task")],
+        ["---"] * 5,
+    ]
+    for name, sessions in sorted(
+        by_agent.items(), key=lambda item: (not (item[1] or item[0] in tasks), item[0])
+    ):
         since = min(session.started for session in sessions) if sessions else last_seen.get(name)
         clients = ", ".join(sorted({inline(session.client[:40]) for session in sessions} - {""})[:5])
         count = f"{len(sessions)} ({clients})" if clients else str(len(sessions))
-        state = phrase("active" if sessions else "idle", language)
-        rows.append([inline(name), state, moment(since) if since else "", count])
+        state = phrase("active" if sessions or name in tasks else "idle", language)
+        rows.append([inline(name), state, moment(since) if since else "", count, inline(tasks.get(name, ""))])
     return page_heading("Agents", language) + "".join(f"| {' | '.join(row)} |\n" for row in rows)

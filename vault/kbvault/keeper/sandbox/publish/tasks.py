@@ -3,8 +3,9 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
+from typing import Any, NamedTuple
 
 from kbvault.api.keeper.messages import RecordTask, TaskEntry
 from kbvault.api.keeper.workspace import Workspace
@@ -12,15 +13,16 @@ from kbvault.errors import OperationFailed, Refused
 from kbvault.keeper.sandbox.publish import pages
 from kbvault.keeper.sandbox.publish.publisher import Publisher
 from kbvault.markdown.content_rules import secrets
-from kbvault.markdown.escaping import inline
+from kbvault.markdown.escaping import inline, note_link
 from kbvault.paths import layout
 from kbvault.store import state_files
+from kbvault.store.task_reports import MAX_SUMMARY_CHARACTERS
 from kbvault.text.i18n import page_heading, phrase
 
-PAGE = f"{layout.WORKSPACE_FOLDER}/task-history.md"
-ROLLED_FOLDER = f"{layout.WORKSPACE_FOLDER}/task-history"
+PAGE = f"{layout.TASK_HISTORY}.md"
+ROLLED_FOLDER = layout.TASK_HISTORY
 ENTRIES_PER_FILE = 100
-LIMITS = {"title": 200, "outcome": 40, "summary": 4000}
+LIMITS = {"title": 200, "outcome": 40, "summary": MAX_SUMMARY_CHARACTERS}
 _ID = re.compile(r"[A-Za-z0-9][\w.:@/-]{0,99}", re.ASCII)
 
 
@@ -32,6 +34,21 @@ class TaskRecord(NamedTuple):
     title: str
     outcome: str = ""
     summary: str = ""
+    # Of a task that the platform gave to an agent's program:
+    timeout: int = 0
+    digest: str = ""  # of its prompt
+    tokens: int = 0
+    read: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "TaskRecord":
+        record = cls(**saved)
+        return record._replace(read=tuple(record.read), written=tuple(record.written))
+
+    def without_links(self, is_unwanted: Callable[[str], bool]) -> "TaskRecord":
+        read, written = (tuple(filterfalse(is_unwanted, paths)) for paths in (self.read, self.written))
+        return self._replace(read=read, written=written)
 
 
 class TaskLog:
@@ -41,15 +58,32 @@ class TaskLog:
         self._file = workspace.state / "tasks.jsonl"
         self._lock = threading.RLock()
         self._rolled = 0
-        self._load([TaskRecord(**record) for record in state_files.read_lines(self._file)])
+        self._load([TaskRecord.from_dict(record) for record in state_files.read_lines(self._file)])
 
     def entries(self) -> list[TaskRecord]:
         with self._lock:
             return list(self._entries.values())
 
+    def unfinished(self) -> list[TaskRecord]:
+        """List the starts of the tasks that the platform gave, and that have not ended."""
+        with self._lock:
+            return list(self._unfinished.values())
+
+    def pairs(self, task_id: str = "") -> list[tuple[TaskRecord, TaskRecord | None]]:
+        """List each task's first entry with its finish, oldest first. With an id, only that task's."""
+        with self._lock:
+            ids = [task_id] if task_id else dict.fromkeys(key[0] for key in self._entries)
+            both = ((self._entries.get((one, "start")), self._entries.get((one, "finish"))) for one in ids)
+            return [(first, end) for start, end in both if (first := start or end)]
+
     def record(self, request: RecordTask) -> TaskEntry:
+        entry, is_new = self.add(TaskRecord(**vars(request), time=int(time.time())))
+        texts = (entry.agent, entry.title, entry.outcome, entry.summary)
+        return TaskEntry(entry.id, request.event, entry.time, *texts, added=is_new)
+
+    def add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
         """Add an entry, unless it is there already, and publish the notes."""
-        entry, is_new = self._add(TaskRecord(**vars(request), time=int(time.time())))
+        added = self._add(entry)
         try:
             self.publish()
         except OSError as error:
@@ -57,7 +91,7 @@ class TaskLog:
                 f"The task is recorded, but its note cannot be written yet: {error.strerror}.",
                 "The keeper writes it as soon as it can.",
             ) from None
-        return TaskEntry(**entry._asdict(), added=is_new)
+        return added
 
     def _add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
         """The entry as recorded, and whether it is new. A finish takes what it leaves out from its start."""
@@ -68,7 +102,7 @@ class TaskLog:
                 if entry.agent != start.agent:
                     raise Refused(f"Task {entry.id} belongs to {start.agent}.", "Give this task another id.")
             if known := self._entries.get((entry.id, entry.event)):
-                if known._replace(time=0) != entry._replace(time=0):
+                if known._replace(time=0, timeout=0) != entry._replace(time=0, timeout=0):
                     raise Refused(
                         f"Task {entry.id} already has a {entry.event}, with other text.",
                         "Entries never change: give a new task a new id.",
@@ -76,9 +110,16 @@ class TaskLog:
                 return known, False
             self._check(entry, has_start=start is not None)
             state_files.append_lines(self._file, [entry._asdict()], durable=True)
-            self._entries[entry.id, entry.event] = entry
-            self._stale = True
+            self._take(entry)
             return entry, True
+
+    def _take(self, entry: TaskRecord) -> None:
+        self._entries[entry.id, entry.event] = entry
+        self._stale = True
+        if (entry.id, "finish") in self._entries:
+            self._unfinished.pop(entry.id, None)
+        elif entry.timeout:
+            self._unfinished[entry.id] = entry
 
     def rewrite(self, change: Callable[[list[TaskRecord]], list[TaskRecord]]) -> None:
         with self._lock:
@@ -113,9 +154,12 @@ class TaskLog:
             self._stale = False
 
     def _load(self, entries: list[TaskRecord]) -> None:
-        self._entries = {(entry.id, entry.event): entry for entry in entries}
+        self._entries: dict[tuple[str, str], TaskRecord] = {}
+        self._unfinished: dict[str, TaskRecord] = {}
         self._rolled = 0
         self._stale = True
+        for entry in entries:
+            self._take(entry)
 
     def _check(self, entry: TaskRecord, *, has_start: bool) -> None:
         if not _ID.fullmatch(entry.id):
@@ -148,10 +192,16 @@ def _render(entries: Sequence[TaskRecord], language: str) -> str:
     blocks = []
     for entry in reversed(entries):
         outcome = inline(entry.outcome) if entry.event == "finish" else phrase("started", language)
+        facts = {
+            "Task": f"`{entry.id}`",
+            "Outcome": outcome,
+            "Tokens": str(entry.tokens or ""),
+            "Notes read": ", ".join(map(note_link, entry.read)),
+            "Notes written": ", ".join(map(note_link, entry.written)),
+        }
         blocks.append(
             f"## {pages.moment(entry.time)} · {inline(entry.agent)} · {inline(entry.title)}\n\n"
-            f"- {phrase('Task', language)}: `{entry.id}`\n"
-            f"- {phrase('Outcome', language)}: {outcome}\n"
+            + "".join(f"- {phrase(name, language)}: {value}\n" for name, value in facts.items() if value)
             + (f"\n{pages.quoted(entry.summary)}" if entry.summary.strip() else "")
         )
     return "\n".join(blocks)

@@ -1,0 +1,151 @@
+"""Runs one task, as the main process of its systemd unit.
+
+Its folder holds `task.json` from the provisioner, `cancelled` if it was, and from here `log`, `answer` and
+`session`. An agent does one task at a time, so its tokens and its notes are that task's.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+import urllib.request
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import IO
+
+from kbvault.agent.adapters import FinalAnswer, adapter_for
+from kbvault.agent.capped_log import CappedLog
+from kbvault.agent.reporter import Reporter
+from kbvault.api.programs import ProgramSettings
+from kbvault.store.lock import try_lock
+from kbvault.store.task_reports import SILENCE_SECONDS, task_key
+
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 5  # between asking a program to end and killing it
+_SETTLE_SECONDS = 1.5  # for the vault service to write down what the program's sessions used
+_STOPPING_SECONDS = 15  # for the last report, while the VM shuts down
+_LAST_WORDS = 1500  # characters of the log that stand for the answer of a program that gave none
+
+
+class TaskRunner:
+    def __init__(self, folder: Path, settings: ProgramSettings, vault: str) -> None:
+        self._folder, self._settings, self._vault = folder, settings, vault
+        self._task = json.loads((folder / "task.json").read_bytes())
+        self._is_stopping = False
+
+    def run(self) -> None:
+        try:
+            (self._folder / "log").touch(exist_ok=False)
+        except FileExistsError:
+            return  # the same id never runs twice
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_stopping", True))
+        self._reporter = Reporter(self._vault, self._task["id"])
+        with (self._folder.parent / "queue.lock").open("wb") as queue:
+            while not (outcome := self._stopped()) and not (
+                self._reporter.was_heard.is_set() and try_lock(queue.fileno())
+            ):
+                time.sleep(_POLL_SECONDS)
+            outcome, tokens, answer = (outcome, 0, "") if outcome else self._work()
+            with suppress(OSError):  # a full disk must not keep the outcome back
+                (self._folder / "answer").write_text(answer, errors="replace")
+            patience = _STOPPING_SECONDS if self._is_stopping else SILENCE_SECONDS
+            self._reporter.end(outcome, tokens, answer, patience)
+
+    def _stopped(self) -> str:
+        if (self._folder / "cancelled").exists():
+            return "cancelled"
+        return "interrupted" if self._is_stopping or self._reporter.is_given_up else ""
+
+    def _work(self) -> tuple[str, int, str]:
+        self._reporter.begin()
+        before = self._tokens_by_day()
+        try:
+            outcome, answer = self._run_program()
+        except OSError as error:
+            outcome, answer = "failed", f"The task could not be run: {error}."
+        time.sleep(_SETTLE_SECONDS)
+        after = self._tokens_by_day()
+        if before is None or after is None:
+            return outcome, 0, answer
+        return outcome, max(0, sum(count - before.get(day, 0) for day, count in after.items())), answer
+
+    def _run_program(self) -> tuple[str, str]:
+        task, folder, adapter = self._task, self._folder, adapter_for(self._settings)
+        session = self._session_to_resume()
+        if session is None:
+            return "failed", f"Task {task['resume']} left no session on this VM, so it cannot be resumed."
+        workplace = Path.home() / "work"
+        workplace.mkdir(exist_ok=True)
+        (folder / "prompt").write_text(task["prompt"], encoding="utf-8")
+        own = {"KB_TASK": task["id"], "KB_RESUME": task["resume"], "KB_MODEL": self._settings.model}
+        with (folder / "prompt").open("rb") as prompt:
+            program = subprocess.Popen(
+                adapter.command(task["prompt"], session),
+                stdin=prompt,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=workplace,
+                env=os.environ | own,
+                start_new_session=True,
+            )
+        outcome = self._supervise(program)
+        try:
+            answer = adapter.answer((folder / "output").read_text("utf-8", "replace"), folder)
+        except (AttributeError, TypeError):  # JSON of another shape than the pinned version's
+            answer = FinalAnswer(False, "")
+        (folder / "output").unlink()
+        (folder / "session").write_text(str(answer.session or session))
+        outcome = outcome or ("done" if answer.succeeded and program.returncode == 0 else "failed")
+        text = str(answer.text).strip()
+        if outcome == "failed" and not text:
+            last_words = (folder / "log").read_text("utf-8", "replace")[-_LAST_WORDS:].strip()
+            text = f"The program ended with status {program.returncode}.\n{last_words}".strip()
+        return outcome, text
+
+    def _session_to_resume(self) -> str | None:
+        if not (earlier := self._task["resume"]) or self._settings.command:
+            return ""
+        with suppress(FileNotFoundError):
+            return (self._folder.parent / task_key(earlier) / "session").read_text() or None
+        return None
+
+    def _supervise(self, program: "subprocess.Popen[bytes]") -> str:
+        """Wait for the program, and return why it was stopped, if it was."""
+        log, output = CappedLog(self._folder / "log"), CappedLog(self._folder / "output")
+        copiers = [
+            threading.Thread(target=_copy, args=arguments, daemon=True)
+            for arguments in ((program.stdout, log, output), (program.stderr, log))
+        ]
+        for copier in copiers:
+            copier.start()
+        deadline, outcome = time.monotonic() + self._task["timeout"], ""
+        while not outcome and program.poll() is None:
+            time.sleep(_POLL_SECONDS)
+            outcome = self._stopped() or ("timed out" if time.monotonic() > deadline else "")
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(program.pid, number)
+                program.wait(_GRACE_SECONDS)
+        for copier in copiers:
+            copier.join(1)  # a process that left the group may hold the pipe until systemd ends it
+        log.close()
+        output.close()
+        return outcome
+
+    def _tokens_by_day(self) -> dict[str, int] | None:
+        if not self._settings.gateway:
+            return None
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError, HTTPException), direct.open(self._settings.gateway, timeout=5) as reply:
+            return dict(json.load(reply)["tokens"])
+        return None
+
+
+def _copy(source: IO[bytes], *logs: CappedLog) -> None:
+    while data := os.read(source.fileno(), 65536):
+        for log in logs:
+            with suppress(OSError):  # on a full disk, the program must still be read from
+                log.write(data)

@@ -1,0 +1,94 @@
+"""The agent programs that kbfleet installs, and what the provisioner tells a VM about its own."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from kbvault.store.settings import versioned
+
+VERSION = 1
+SETTINGS_PATH = "/etc/kbvault/program.json"
+TASKS_FOLDER = "/var/lib/kbvault/tasks"
+MAX_PROMPT_BYTES = 100_000  # some programs take it as one argument, which Linux limits to 128 KiB
+
+
+@dataclass(frozen=True)
+class Program:
+    command: str
+    package: str  # what its lock file is made from
+    apis: tuple[str, ...]  # the model APIs that it speaks
+    memory_gib: int  # that a VM needs for it
+    launch: str  # a shell command, in which $here is where it is installed
+    environment: dict[str, str] = field(default_factory=dict)  # turns off self-update and telemetry
+    needs_model: bool = False  # it has no default of its own
+
+
+PROGRAMS = {
+    "claude-code": Program(
+        "claude",
+        "npm:@anthropic-ai/claude-code-linux-x64@2.1.358",
+        ("anthropic",),
+        4,
+        '"$here/app/claude"',
+        {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+    ),
+    "openclaw": Program(
+        "openclaw",
+        "node:openclaw@2026.9.6",
+        ("anthropic", "openai"),
+        2,
+        '"$here/node/bin/node" "$here/node_modules/openclaw/openclaw.mjs"',
+        {"OPENCLAW_NO_AUTO_UPDATE": "1"},
+        needs_model=True,
+    ),
+    "hermes": Program(
+        "hermes",
+        "pypi:hermes-agent[mcp,anthropic]==0.19.0",
+        ("openai", "anthropic"),
+        1,
+        '"${KB_PYTHON:-/usr/bin/python3}" -I -c '
+        "'import site, sys; site.addsitedir(sys.argv.pop(1)); sys.path.insert(0, sys.path.pop()); "
+        """from hermes_cli.main import main; sys.exit(main())' "$here/lib\"""",
+        needs_model=True,
+    ),
+    "codex": Program(
+        "codex",
+        "npm:@openai/codex@0.177.3-linux-x64",
+        ("openai",),
+        1,
+        '"$here/app/vendor/x86_64-unknown-linux-musl/bin/codex"',
+    ),
+    "gemini": Program(
+        "gemini",
+        "node:@google/gemini-cli@0.72.0",
+        ("gemini",),
+        2,
+        '"$here/node/bin/node" "$here/node_modules/@google/gemini-cli/bundle/gemini.js"',
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ProgramSettings:
+    program: str = ""  # one of PROGRAMS, or else
+    command: str = ""  # the operator's own, read by a shell
+    model: str = ""
+    gateway: str = ""  # its URL, if the workspace has services
+    service: str = ""  # the one that is its model, if any
+    api: str = ""  # of that service
+
+    @property
+    def base_url(self) -> str:
+        return base_url(self.gateway, self.service, self.api)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        return cls(**{key: value for key, value in versioned(data, VERSION).items() if key != "version"})
+
+
+def base_url(gateway: str, service: str, api: str) -> str:
+    """Return the URL that clients of that API expect. Only OpenAI's leave the version to it."""
+    return f"{gateway}/{service}" + ("/v1" if api == "openai" else "")

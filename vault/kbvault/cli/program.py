@@ -1,0 +1,37 @@
+"""`kb program`, which kbfleet runs on a VM as the agent's user."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from kbvault.agent.adapters import adapter_for
+from kbvault.agent.runner import TaskRunner
+from kbvault.api.programs import SETTINGS_PATH, ProgramSettings
+from kbvault.cli import DONE
+from kbvault.clients import connect
+from kbvault.clients.errors import ConnectError
+from kbvault.errors import BadRequest
+from kbvault.store.locations import load_locations
+
+
+def set_up(options: argparse.Namespace) -> int:
+    settings = _settings()
+    try:
+        connect.save([connect.plan_unattended(settings.program, adapter_for(settings).configure)])
+    except ConnectError as error:
+        raise BadRequest(str(error)) from None
+    return DONE
+
+
+def run_task(options: argparse.Namespace) -> int:
+    TaskRunner(Path(options.folder), _settings(), load_locations().vault).run()
+    return DONE
+
+
+def _settings() -> ProgramSettings:
+    path = Path(os.environ.get("KB_PROGRAM") or SETTINGS_PATH)
+    try:
+        return ProgramSettings.from_dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise BadRequest(f"Cannot read {path}: {error}. Set the agent's `program`, and apply.") from None
