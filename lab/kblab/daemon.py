@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kblab.api import REAL_VMS, ApiServer, NodeSpec
+from kblab.api.certificates import make_identity
 from kblab.errors import LabError
 from kblab.state import LabInfo, State
 from kblab.vms import addresses
@@ -83,6 +84,12 @@ class Lab:
         )
         known_hosts.write_text(f"[127.0.0.1]:{ssh_port} {host_key}\n")
         ca_file.write_text(self._api.ca_pem)
+        model = make_identity(
+            NodeSpec(addresses.MODEL_HOST, searchdomain=addresses.DOMAIN), ca_key_usage=True
+        )
+        self._backend.world.serve_model(model.context)
+        model_ca_file = self._state.run / "model-ca.pem"
+        model_ca_file.write_text(model.ca_pem)
         admin = self._api.admin_token
         return LabInfo(
             release=self._release,
@@ -105,6 +112,8 @@ class Lab:
             logs=str(self._state.logs),
             tokens=[f"{name}={secret}" for name, secret in self._api.tokens.items() if name != admin.id],
             admin_token=f"{admin.id}={admin.secret}",
+            model_url=addresses.MODEL_URL,
+            model_ca_file=str(model_ca_file),
         )
 
     def status(self) -> dict[str, Any]:

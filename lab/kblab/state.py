@@ -44,6 +44,8 @@ class LabInfo:
     logs: str
     tokens: list[str] = field(repr=False)  # those made by the setup commands
     admin_token: str = field(repr=False)
+    model_url: str = ""  # of the scripted model, as the node reaches it
+    model_ca_file: str = ""
 
 
 class State:

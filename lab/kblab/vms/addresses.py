@@ -18,7 +18,10 @@ NAMESERVER = "198.51.100.53"
 IMAGE_URL = f"http://cloud.{DOMAIN}/debian-13-genericcloud-amd64.qcow2"
 STOCK_IMAGE_URL = f"http://cloud.{DOMAIN}/stock/debian-13-genericcloud-amd64.qcow2"
 ENTERPRISE_HOST = f"enterprise.{DOMAIN}"
+MODEL_HOST = "model"
+MODEL_URL = f"https://{MODEL_HOST}.{DOMAIN}"
 NAMES = {
+    f"{MODEL_HOST}.{DOMAIN}": WEB,
     f"cloud.{DOMAIN}": WEB,
     f"deb.{DOMAIN}": WEB,
     f"www.{DOMAIN}": WEB,

@@ -76,6 +76,7 @@ class QemuBackend:
             second_disk=self._disks.cloud_init_disc(boot.vmid, boot.cloud_init) if boot.cloud_init else None,
             serial_ports=[AGENT_PORT] if boot.agent else [],
             devices=boot.devices if self._disks.has_boot_sector(boot.vmid) else None,
+            cpu=boot.devices.cpu if boot.devices else Hardware.cpu,
         )
         machine = Machine(hardware, self._switch.namespace, self._logs / f"vm-{boot.vmid}.log")
         self._machines[boot.vmid] = machine

@@ -23,10 +23,10 @@ SCSI_CONTROLLERS = {
 }
 
 
-def cpu_model(devices: Devices, *, kvm: bool) -> str:
-    if devices.cpu == "host" and not kvm:
+def cpu_model(cpu_type: str, *, kvm: bool) -> str:
+    if cpu_type == "host" and not kvm:
         return "max"
-    return CPU_TYPES.get(devices.cpu, devices.cpu)
+    return CPU_TYPES.get(cpu_type, cpu_type)
 
 
 def device_arguments(devices: Devices) -> list[str]:

@@ -44,6 +44,9 @@ class Hardware:
     second_disk: Path | None  # .iso or .qcow2
     serial_ports: Sequence[str]
     devices: Devices | None = None  # with these the firmware boots the disk, and `kernel` is not used
+    cpu: str = (
+        "qemu64"  # the plainest is the quickest to emulate: libraries keep away from vector instructions
+    )
 
 
 def has_kvm() -> bool:
@@ -114,7 +117,7 @@ def command_line(hardware: Hardware, descriptors: dict[str, int], console: Path,
         *(("-drive", _drive("second", hardware.second_disk)) if hardware.second_disk else ()),
     ]
     if devices := hardware.devices:
-        argv += ["-cpu", firmware.cpu_model(devices, kvm=kvm), *firmware.device_arguments(devices)]
+        argv += ["-cpu", firmware.cpu_model(devices.cpu, kvm=kvm), *firmware.device_arguments(devices)]
     else:
         argv += _direct_boot(hardware, kvm=kvm)
     argv += ["-device", "virtio-serial-pci,max_ports=4"]
@@ -129,8 +132,7 @@ def command_line(hardware: Hardware, descriptors: dict[str, int], console: Path,
 
 def _direct_boot(hardware: Hardware, *, kvm: bool) -> list[str]:
     return [
-        # The plainest CPU is the quickest to emulate: libraries keep away from vector instructions.
-        *("-cpu", "host" if kvm else "qemu64,+rdrand"),
+        *("-cpu", "host" if kvm else f"{firmware.cpu_model(hardware.cpu, kvm=False)},+rdrand"),
         *("-kernel", str(hardware.kernel), "-append", " ".join(KERNEL_ARGUMENTS)),
         *("-serial", "chardev:console"),
         # NVMe is the one disk driver built into Debian's cloud kernel.

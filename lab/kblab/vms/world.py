@@ -1,7 +1,8 @@
-"""What lies beyond the node: a router, a private host, and an "internet" with DNS and packages."""
+"""What lies beyond the node: a router, a private host, and an "internet" with DNS, packages and a model."""
 
 import http.client
 import socket
+import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kblab.backend import BackendError
+from kblab.model.server import ModelServer
 from kblab.vms import addresses, dns
 from kblab.vms.images import Images
 from kblab.vms.namespace import Namespace
@@ -43,6 +45,10 @@ class World:
         files[urlsplit(images.guest_url).path] = images.guest
         web = self.namespace.call(lambda: WebServer(("0.0.0.0", 80), files))
         _in_background(web.serve_forever)
+
+    def serve_model(self, tls: ssl.SSLContext) -> None:
+        model = self.namespace.call(lambda: ModelServer((addresses.WEB, 443), tls))
+        _in_background(model.serve_forever)
 
     def forward_ssh(self, address: str) -> int:
         """Open a port on the operator's loopback that leads to a machine's SSH, and return it."""

@@ -1,0 +1,108 @@
+"""The model does what the prompt's lines that start with `>>` say, one tool call a turn.
+
+    >> shell {"command": "make"}            the program's own shell tool
+    >> search_notes {"query": "<result>"}   a tool of the vault
+    >> slow 5                               take 5 s over the final answer
+    >> fail 400                             answer with that status
+
+`<result>` stands for the previous call's result, `<error>` for its first error line, and `<note>` for the
+first fix that the results so far have named. The final answer quotes all the results.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kblab.model.events import ToolCall
+
+_STEP = re.compile(r"^>> (\w+) (\{.*\}|\d+)", re.MULTILINE)
+_SHELLS = {
+    "Bash": "command",
+    "exec_command": "cmd",
+    "exec": "command",
+    "terminal": "command",
+    "run_shell_command": "command",
+}
+_WAITING = "call_wait"
+_MOST_WAITS = 40
+
+
+@dataclass(frozen=True)
+class Turn:
+    reply: ToolCall | str
+    seconds: float = 0
+    status: int = 200
+
+
+def next_turn(request: dict[str, Any]) -> Turn:
+    steps: list[tuple[str, str]] = []
+    results: list[str] = []
+    waits = 0
+    for part in _parts(request.get("messages") or request.get("input") or request.get("contents")):
+        if isinstance(part, str):
+            steps, results = (found, []) if (found := _STEP.findall(part)) else (steps, results)
+        elif _WAITING.replace("_", "") in str(part.get("tool_use_id")).replace("_", ""):
+            waits += 1
+        else:
+            results.append(_result_text(part))
+    numbers = {name: int(value) for name, value in steps if value.isdigit()}
+    calls = [(name, json.loads(value)) for name, value in steps if name not in numbers]
+    if len(results) >= len(calls) or not request.get("tools"):
+        return Turn("\n".join(["Done.", *results]), numbers.get("slow", 0), numbers.get("fail", 200))
+    name, arguments = calls[len(results)]
+    arguments = {key: _filled(value, results) for key, value in arguments.items()}
+    return Turn(_call(request, name, arguments, waits))
+
+
+def _parts(value: Any) -> Iterator[str | dict[str, Any]]:
+    """Yield the texts and the tool results of a conversation, in order."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        kind = value.get("type") or value.get("role")
+        if kind in ("tool_result", "function_call_output", "tool") or "functionResponse" in value:
+            yield value
+        else:
+            yield from _parts(list(value.values()))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _parts(inner)
+
+
+def _result_text(result: dict[str, Any]) -> str:
+    said = result.get("content") or result.get("output") or result.get("functionResponse", {}).get("response")
+    return "\n".join(
+        text for text in _parts(said) if isinstance(text, str) and text not in ("text", "input_text")
+    )
+
+
+def _filled(value: Any, results: list[str]) -> Any:
+    if not (isinstance(value, str) and results):
+        return value
+    error = re.search(r'\w+Error: [^\n\\"]*', results[-1])
+    note = re.search(r"fixes/[\w-]+\.md", "\n".join(results))
+    found = {"result": results[-1], "error": error[0] if error else "", "note": note[0] if note else ""}
+    return re.sub("<(result|error|note)>", lambda mark: found[mark[1]], value)
+
+
+def _call(request: dict[str, Any], name: str, arguments: dict[str, Any], waits: int) -> ToolCall | str:
+    offered, number = list(_tool_names(request["tools"])), len(json.dumps(request))
+    if name == "shell" and (shell := next((tool for tool in _SHELLS if tool in offered), None)):
+        return ToolCall(f"call_{number}", shell, {_SHELLS[shell]: arguments["command"]})
+    if tool := next((tool for tool in offered if tool.endswith(f"_{name}") and "kb" in tool), None):
+        return ToolCall(f"call_{number}", tool, arguments)
+    if "tool_call" in offered:  # OpenClaw's way to the tools that it does not list
+        return ToolCall(f"call_{number}", "tool_call", {"id": f"kb__{name}", "args": arguments})
+    if "ToolSearch" in offered and waits < _MOST_WAITS:  # Claude Code, while the server starts
+        return ToolCall(f"{_WAITING}_{number}", "ToolSearch", {"query": f"select:mcp__kb__{name}"})
+    return f"No tool {name} is among {', '.join(offered)}."
+
+
+def _tool_names(tools: list[dict[str, Any]], prefix: str = "") -> Iterator[str]:
+    for tool in tools:
+        if inner := tool.get("tools") or tool.get("functionDeclarations"):
+            yield from _tool_names(inner, f"{tool['name']}__" if "name" in tool else "")
+        else:
+            yield prefix + tool.get("function", tool).get("name", "")

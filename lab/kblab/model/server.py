@@ -1,0 +1,83 @@
+"""Serves the scripted model. It takes only keys that start with KEY_PREFIX."""
+
+import hashlib
+import json
+import socketserver
+import ssl
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from kblab.model.events import EVENTS_BY_PATH_END
+from kblab.model.script import Turn, next_turn
+
+KEY_PREFIX = "lab-key-"
+
+
+def key_label(key: str) -> str:
+    """Return the `request-id` of the calls made with a key, by which a test can tell which one arrived."""
+    return hashlib.sha256(key.encode()).hexdigest()[:8]
+
+
+class ModelServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(address, _ModelHandler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+
+    def admits(self, key: str) -> bool:
+        return key.startswith(KEY_PREFIX)
+
+    def turn(self, request: dict[str, Any]) -> Turn:
+        return next_turn(request)
+
+
+class _ModelHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: ModelServer
+
+    def handle(self) -> None:
+        with suppress(OSError):  # a caller that hangs up, or distrusts the certificate
+            super().handle()
+
+    def do_POST(self) -> None:
+        body, path = self.rfile.read(int(self.headers["Content-Length"])), self.path.partition("?")[0]
+        named = (self.headers.get(name) for name in ("x-api-key", "x-goog-api-key", "authorization"))
+        key = next(filter(None, named), "").removeprefix("Bearer ")
+        events = next((events for end, events in EVENTS_BY_PATH_END.items() if path.endswith(end)), None)
+        if events is None or not self.server.admits(key):
+            self._refuse(401 if events else 404)
+        elif (turn := self.server.turn(json.loads(body))).status != 200:
+            self._refuse(turn.status)
+        else:
+            self._stream(events(turn.reply, len(body) // 4), turn.seconds, key_label(key))
+
+    def _stream(self, events: list[dict[str, Any]], seconds: float, label: str) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("request-id", label)
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            data = f"{name}data: {json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            time.sleep(seconds / len(events))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _refuse(self, status: int) -> None:
+        error = {"type": "invalid_request_error", "code": status, "message": f"Scripted failure {status}."}
+        data = json.dumps({"type": "error", "error": error}).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keep the calls out of the lab's log."""
