@@ -9,6 +9,13 @@
       vars:
         kb_package_precompile: kbvault.keeper
     - role: kb_keeper
+  tasks:
+    - name: Install the gateway and the proxy, if a workspace uses them
+      ansible.builtin.include_role:
+        name: kb_{{ kbfleet_service }}
+      loop: "{{ kbfleet_node_services | default([]) }}"
+      loop_control:
+        loop_var: kbfleet_service
 
 - name: Set up the agents
   hosts: agents
@@ -30,6 +37,13 @@
       ansible.builtin.include_role:
         name: kb_search_model
       when: kb_search_model_name | default("") | length > 0
+
+    - name: Install the agent's program and packages
+      ansible.builtin.include_role:
+        name: kb_program
+      when: >-
+        (kb_program_names | default([]) + kb_program_packages | default([])
+         + kb_program_cached_packages | default([])) | length > 0
 
     - name: Gather facts for the operator's roles
       ansible.builtin.setup:

@@ -44,11 +44,16 @@ workspaces:
     description: Refonte du site, côté serveur
     language: fr
     vault_size: 2G
+    services: [anthropic]  # its key: kbfleet secret set anthropic
+    budget: {tokens_per_day: 2000000}
+    egress: [deb.debian.org, "*.docs.example.org"]
     people:
       editor: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPNGIygLph08AD+v009CxEM+T2PJLh5TwuTBhm1Zdney
     agents:
       builder:
         memory: 4G  # it compiles
+        program: claude-code
+        packages: [git]
         clients: [claude-code, openclaw]
       reviewer:
 

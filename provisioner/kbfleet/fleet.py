@@ -31,10 +31,13 @@ from kbfleet.machines.protocols import Guest, Machines
 from kbfleet.machines.ssh import Shell
 from kbfleet.status import Status
 from kbfleet.util.text import suggest
-from kbfleet.vaults import Tasks, Vaults
-from kbfleet.workflows import move, quarantine
+from kbfleet.vaults import Vaults
+from kbfleet.vaults.times import Moment
+from kbfleet.workflows import move, quarantine, service_keys
 from kbfleet.workflows.doctor import diagnose
 from kbfleet.workflows.status import read_status
+from kbfleet.workflows.tasks import AgentTasks
+from kbfleet.workflows.usage import AgentUsage, read_usage
 from kbfleet.workflows.verify.proof import Verdict, verify
 
 
@@ -51,7 +54,7 @@ class Fleet:
         self.path = Path(path)
         self.progress = progress
         self.vaults = Vaults(self.host_of)
-        self.tasks = Tasks(self.host_of)
+        self.tasks = AgentTasks(self.host_of, self.guest)
         self.connector = connector or Connector()
         self._file = FleetFile.read(self.path)
         self._opened: list[tuple[object, Machines]] = []  # each with the settings that it was opened for
@@ -178,6 +181,21 @@ class Fleet:
                 problems_in(error),
                 changes.apply(key).intent.retry_hint,
             ) from error
+
+    def set_secret(self, service: str, key: str, *, workspace: str = "") -> service_keys.StoredKey:
+        """Give the gateways a service's key, for the fleet or one workspace. The next call uses it."""
+        return service_keys.set_key(self.config, self._machines(), service, workspace, key)
+
+    def list_secrets(self) -> list[service_keys.StoredKey]:
+        """List which keys are set. Their values cannot be read back."""
+        return service_keys.list_keys(self.config, self._machines())
+
+    def remove_secret(self, service: str, *, workspace: str = "") -> service_keys.StoredKey:
+        return service_keys.remove_key(self.config, self._machines(), service, workspace)
+
+    def usage(self, workspace: str = "", *, since: Moment = "7d") -> list[AgentUsage]:
+        """List tokens, requests and refusals, by day and agent."""
+        return read_usage(self.config, self._machines(), workspace, since)
 
     def preview(self, change: Change) -> Plan:
         """Plan one of `kbfleet.changes`. It writes nothing."""

@@ -25,10 +25,8 @@ def package_digest(*, with_keeper: bool) -> str:
 
 
 def _sources(with_keeper: bool) -> list[Path]:
-    files = source_files(SOURCE)
-    return (
-        files if with_keeper else [file for file in files if "keeper" not in file.relative_to(SOURCE).parts]
-    )
+    left_out = set() if with_keeper else {"keeper", "gateway"}  # only nodes run these
+    return [file for file in source_files(SOURCE) if left_out.isdisjoint(file.relative_to(SOURCE).parts)]
 
 
 def build(python: str, machine: str, *, with_keeper: bool) -> Path:

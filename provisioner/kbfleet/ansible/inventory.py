@@ -1,16 +1,22 @@
 """The Ansible inventory of a fleet."""
 
+import json
+import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kbfleet.ansible.variables import agent_variables, node_variables
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.role_variables import literal_keys, rewritten
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
 from kbfleet.machines.ssh.targets import guest_target, node_alias, write_ssh_config
+from kbfleet.resources import cache_folder
+from kbfleet.util.digests import digest_of
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,23 @@ def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
     """Return the nodes that hold a vault, and the agents of the file that have booted."""
     booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
     nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
-    return build_inventory(config, nodes, {key: agent_member(config, state, key) for key in booted})
+    members = {key: _without_keys(agent_member(config, state, key)) for key in booted}
+    return build_inventory(config, nodes, members)
+
+
+def _without_keys(member: Member) -> Member:
+    """Put each literal key in a private file that Ansible reads, since the inventory gets printed."""
+    keys = literal_keys(member.variables)
+
+    def hidden(text: str) -> str:
+        if text not in keys:
+            return text
+        file = cache_folder("variables") / digest_of(text)
+        with open(file, "w", encoding="utf-8", opener=partial(os.open, mode=0o600)) as opened:
+            opened.write(text)
+        return f"{{{{ lookup('ansible.builtin.template', {json.dumps(str(file), ensure_ascii=False)}) }}}}"
+
+    return replace(member, variables=rewritten(member.variables, hidden))
 
 
 def ssh_config_for(config: FleetConfig, state: State, key: AgentKey) -> Path:

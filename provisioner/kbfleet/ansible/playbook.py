@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbfleet.ansible.inventory import Inventory
+from kbfleet.config.role_variables import masked
 from kbfleet.errors import CommandError, KbfleetError
 from kbfleet.proxmox.token import TOKEN_VARIABLE
 from kbfleet.resources import PLAYBOOK, ROLES, cache_folder
@@ -70,9 +71,11 @@ def run_playbook(
             except KbfleetError:
                 ansible.terminate()
                 raise
+            finally:
+                text = masked(log.read_text(encoding="utf-8", errors="replace"), inventory.hosts[host])
+                log.write_text(text, encoding="utf-8")
     if ansible.returncode:
-        reason = _failure(log.read_text(encoding="utf-8", errors="replace"))
-        raise CommandError(f"The playbook failed on {host}: {reason}", f"Its output is in {log}.")
+        raise CommandError(f"The playbook failed on {host}: {_failure(text)}", f"Its output is in {log}.")
 
 
 def _mitogen() -> dict[str, str]:

@@ -4,9 +4,12 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from kbfleet.ansible.addon_contents import addon_digest
 from kbfleet.ansible.bundle import package_digest
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.role_variables import rewritten, with_strict_lookups
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.node_services import optional_services
 from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE
 from kbfleet.machines.scripts import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
@@ -14,18 +17,36 @@ from kbfleet.util.digests import digest_folder, digest_of
 from kbvault.api.search_model import is_folder_name
 
 # The roles that run on one kind of machine only. Any other role counts for both.
-NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper"})
-GUEST_ROLES = frozenset({"kb_agent_base", "kb_mcp_server", "kb_mcp_clients", "kb_search_model"})
+NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper", "kb_gateway", "kb_proxy"})
+GUEST_ROLES = frozenset({"kb_agent_base", "kb_mcp_server", "kb_mcp_clients", "kb_search_model", "kb_program"})
 
 
 def node_variables(config: FleetConfig) -> dict[str, Any]:
-    return {"kb_keeper_restic": config.backup is not None}
+    services = [service.name for service in optional_services(config.workspaces.values())]
+    return {"kb_keeper_restic": config.backup is not None, "kbfleet_node_services": services}
+
+
+def _baked_software(config: FleetConfig) -> dict[str, list[str]]:
+    """Every program is in the template. So is every package, though only the fleet's own are installed."""
+    groups = [config.defaults]
+    for workspace in config.workspaces.values():
+        groups += [workspace.defaults, *workspace.agents.values()]
+    packages = {package for group in groups for package in group.packages}
+    return {
+        "kb_program_names": sorted({group.installed_program for group in groups} - {""}),
+        "kb_program_packages": list(config.defaults.packages),
+        "kb_program_cached_packages": sorted(packages - set(config.defaults.packages)),
+    }
 
 
 def template_variables(config: FleetConfig) -> dict[str, Any]:
     """Return the template's variables. They hold nothing of any agent, whose `vars` may be secret."""
+    return {**_common_variables(config), **_baked_software(config)}
+
+
+def _common_variables(config: FleetConfig) -> dict[str, Any]:
     return {
-        **config.template.vars,
+        **rewritten(config.template.vars, with_strict_lookups),
         "kb_mcp_clients_names": list(config.defaults.clients),
         "kbfleet_template_roles": [str(role) for role in config.template.roles],
         "kbfleet_agent_roles": [],
@@ -35,10 +56,13 @@ def template_variables(config: FleetConfig) -> dict[str, Any]:
 def agent_variables(config: FleetConfig, key: AgentKey) -> dict[str, Any]:
     workspace, name = key.workspace, key.name
     agent = config.agent(workspace, name)
+    programs = [agent.installed_program] if agent.installed_program else []
     return {
-        **template_variables(config),
-        **agent.vars,
-        "kb_mcp_clients_names": list(agent.clients),
+        **_common_variables(config),
+        **rewritten(agent.vars, with_strict_lookups),
+        "kb_mcp_clients_names": list(dict.fromkeys([*agent.clients, *programs])),
+        "kb_program_names": programs,
+        "kb_program_packages": list(agent.packages),
         "kbfleet_agent_roles": [str(role) for role in agent.roles],
         "kbfleet_workspace": workspace,
         "kbfleet_agent": name,
@@ -61,11 +85,13 @@ class Digests:
             self._roles(config.template.roles),
             config.template.vars,
         )
-        # What an agent with nothing of its own would need, which the template already holds.
-        self.baked_roles = digest_of(list(config.defaults.clients), [], {})
+        baked = _baked_software(config)
+        self._programs = {name: addon_digest(name) for name in baked["kb_program_names"]}
         self.template = digest_of(
             self.software,
-            self.baked_roles,
+            config.defaults.clients,
+            baked,
+            self._programs,
             config.image.checksum,
             config.storage.vms,
             script_text("seal.sh"),
@@ -77,9 +103,21 @@ class Digests:
         """Return the digest of what is particular to one agent."""
         return self._agents[key]
 
+    def baked_roles(self, key: AgentKey) -> str:
+        """Return what `roles` would be if the agent needed nothing but what the template holds."""
+        program, defaults = (
+            self._config.agent(key.workspace, key.name).installed_program,
+            self._config.defaults,
+        )
+        return digest_of(list(defaults.clients), [], {}, *self._installed(program, defaults.packages))
+
+    def _installed(self, program: str, packages: tuple[str, ...]) -> list[object]:
+        return [self._programs.get(program), packages] if program or packages else []
+
     def _particular(self, workspace: str, name: str) -> str:
         agent = self._config.agent(workspace, name)
         own: list[object] = [list(agent.clients), self._roles(agent.roles), agent.vars]
+        own += self._installed(agent.installed_program, agent.packages)
         if model := self._config.workspaces[workspace].search_model:
             own.append(self._folder(Path(model)) if is_folder_name(model) else model)
         return digest_of(*own)

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli import access, agent, demo, fleet, health, init, lab, task, template, vault, workspace
+from kbfleet.cli import (
+    access,
+    agent,
+    demo,
+    fleet,
+    health,
+    init,
+    lab,
+    secret,
+    task,
+    template,
+    vault,
+    workspace,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -36,6 +49,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     fleet.apply,
     health.status,
     health.verify,
+    secret.usage,
     access.ssh,
     fleet.destroy,
     fleet.pull,
@@ -46,5 +60,5 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
 )
 for command in _COMMANDS:
     app.command()(command)
-for group in (workspace, agent, task, vault, template, lab):
+for group in (workspace, agent, task, secret, vault, template, lab):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])

@@ -11,18 +11,30 @@ from kbfleet.cli.changing import Invocation
 from kbfleet.cli.health import show_status, show_verdicts
 from kbfleet.cli.options import open_fleet
 from kbfleet.cli.output import console
-from kbfleet.errors import KbfleetError
+from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.util.text import printable
 
 if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
 
 WRITER, COLLEAGUE, STRANGER = "atelier/alice", "atelier/bob", "labo/carol"
+_STORY_SUMMARY = (
+    "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
+    "What alice learned, bob found. carol, in another workspace, could neither find nor mount it."
+)
+_TASKS_SUMMARY = (
+    "alice met an error and wrote the fix. bob pasted the same error, found the fix and rated it.\n"
+    "Their VMs have no egress and hold no key. The programs were real; no real model was called."
+)
 
 
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the lab running, to try things on.")] = False,
     version: Annotated[str, typer.Option(help="The Proxmox version to play: 8.4 or 9.")] = "9",
+    program: Annotated[
+        list[str] | None,
+        typer.Option(help="Have this real agent program do two tasks. Name two for one on each VM."),
+    ] = None,
 ) -> None:
     """Run the whole job on the lab: two workspaces, three VMs, one shared lesson. Needs root.
 
@@ -31,15 +43,20 @@ def demo(
     from kbfleet import changes
     from kbfleet.demo import lab
 
+    programs = _cast(program, is_lab_running=lab.status() is not None) if program else {}
     began, keep = time.monotonic(), keep or lab.status() is not None
     try:
         _heading("1. Starting the lab, a stand-in for Proxmox that boots real VMs")
-        file = lab.write_fleet_file(lab.start(version, console.print))
+        file = lab.write_fleet_file(info := lab.start(version, console.print))
+        if programs:
+            lab.declare_programs(info, file, programs)
         with open_fleet(file) as fleet:
+            for service in fleet.config.services:
+                fleet.set_secret(service, lab.new_model_key())
             _heading("2. kbfleet apply")
             Invocation(fleet, yes=True, allow={"firewall", "sdn"}, json=False).run(changes.apply())
-            _heading("3. One lesson, three agents")
-            _tell_story(fleet)
+            _heading("3. Two tasks, with a scripted model" if programs else "3. One lesson, three agents")
+            _give_tasks(fleet) if programs else _tell_story(fleet)
             _heading("4. kbfleet verify")
             show_verdicts(verdicts := fleet.verify())
             if not all(verdict.held for verdict in verdicts):
@@ -49,7 +66,33 @@ def demo(
     finally:
         if not keep:
             lab.stop(keep_logs=False)
-    _sum_up(file if keep else None, time.monotonic() - began)
+    _sum_up(_TASKS_SUMMARY if programs else _STORY_SUMMARY, file if keep else None, time.monotonic() - began)
+
+
+def _cast(names: list[str], *, is_lab_running: bool) -> dict[str, str]:
+    from kbvault.api.programs import PROGRAMS
+
+    if len(names) > 2 or not set(names) <= PROGRAMS.keys():
+        raise UsageError("--program takes one or two known programs.", f"Choose from {', '.join(PROGRAMS)}.")
+    if is_lab_running:
+        raise UsageError("This demo needs a lab of its own.", "Stop the running one: `kbfleet lab down`.")
+    return {"alice": names[0], "bob": names[-1]}
+
+
+def _give_tasks(fleet: "Fleet") -> None:
+    from kbfleet.demo.prompts import FIND_THE_FIX, FIX, MEET_THE_ERROR
+
+    for agent, prompt in (("alice", MEET_THE_ERROR), ("bob", FIND_THE_FIX)):
+        program = fleet.config.agent("atelier", agent).installed_program
+        console.print(f'kbfleet task run atelier {agent} "{prompt.splitlines()[0]}" ({program})')
+        task = fleet.tasks.run("atelier", agent, prompt)
+        _quote(
+            f"{task.outcome}, {task.tokens:,} tokens. The model quotes what its tools returned:", task.answer
+        )
+        if task.outcome != "done" or FIX not in (*task.read, *task.written):
+            raise KbfleetError(
+                f"{agent} did not use the vault.", "Please report this, with the output above."
+            )
 
 
 def _heading(text: str) -> None:
@@ -78,15 +121,17 @@ def _tell_story(fleet: "Fleet") -> None:
         )
 
 
-def _sum_up(file: Path | None, seconds: float) -> None:
+def _sum_up(summary: str, file: Path | None, seconds: float) -> None:
     _heading(f"Done in {seconds // 60:.0f} min {seconds % 60:.0f} s")
-    console.print(
-        "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
-        "What alice learned, bob found. carol, in another workspace, could neither find nor mount it."
-    )
+    console.print(summary)
     if file:
         console.print(f"\nThe lab is still running. As root, with KBFLEET_FILE={file}, try:")
-        for command in ("ssh bob -- kb search deploy", "vault log atelier", "agent add labo/dan", "lab down"):
+        for command in (
+            "ssh bob -- kb search deploy",
+            "vault log atelier",
+            "agent add atelier/dan",
+            "lab down",
+        ):
             console.print(f"    kbfleet {command}")
     else:
         console.print("\nThe lab is gone again. Next, try:")

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from kbfleet.cli.options import DEFAULT_FILE, EXIT_UNHEALTHY, FileOption, JsonOption, open_fleet
-from kbfleet.cli.output import console, error_console, print_json, print_table
+from kbfleet.cli.output import console, error_console, print_json, print_table, show_notice
 from kbfleet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def doctor(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> None:
         for problem in problems:
             console.print(Text.assemble(("Problem: ", "red"), str(problem)))
         for notice in notices:
-            console.print(f"Note: {notice}")
+            show_notice(console, notice)
         if not problems:
             console.print("All checks passed: token, version, storage, network, SSH, capacity.")
     if problems:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kbfleet.errors import UNCHANGED, ConsentError
+from kbfleet.errors import UNCHANGED, ConsentError, UsageError
 
 if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
@@ -23,6 +23,15 @@ def open_fleet(path: Path) -> "Fleet":
     from kbfleet.fleet import Fleet  # slow to import, and not needed for --help
 
     return Fleet.open(path)
+
+
+def read_input(what: str, limit: int) -> str:
+    """Read standard input as text, or just over `limit` bytes of it, which the caller refuses."""
+    data = sys.stdin.buffer.read(limit + 8)
+    try:
+        return data.decode("utf-8-sig", "strict" if len(data) <= limit else "replace").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise UsageError(f"{what} is not text in UTF-8.", "Save it as UTF-8.") from None
 
 
 def confirm(question: str, yes: bool, flag: str = "--yes") -> None:

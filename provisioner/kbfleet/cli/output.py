@@ -54,6 +54,10 @@ def print_table(
         output.print(line)
 
 
+def show_notice(console: Console, notice: str) -> None:
+    console.print(Text(notice, "bold red") if notice.startswith("WARNING") else f"Note: {notice}")
+
+
 def show_plan(console: Console, plan: "Plan") -> None:
     width = max((len(step.subject) for step in plan.steps), default=0)
     for step in plan.steps:
@@ -63,7 +67,7 @@ def show_plan(console: Console, plan: "Plan") -> None:
         line.append("  [destroys data]" if step.destroys else "", "bold red")
         console.print(line)
     for notice in plan.notices:
-        console.print(f"Note: {notice}")
+        show_notice(console, notice)
     for consent, text in plan.consents.items():
         console.print(Text.assemble((f"Needs consent ({consent}): ", "bold"), text))
     counts = Counter[str](step.change for step in plan.steps)

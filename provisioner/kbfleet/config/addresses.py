@@ -29,7 +29,7 @@ def check_host(text: str) -> str:
 
 def check_api_url(text: str) -> str:
     """Return https://HOST:PORT, given that, a bare host, or what a browser's address bar shows."""
-    parts = _split_url(text if "://" in text else f"https://{text}")
+    parts = split_url(text if "://" in text else f"https://{text}")
     if parts.scheme != "https":
         raise ValueError("The token must not travel in the clear. Write https://HOST:8006.")
     if parts.path.strip("/") not in ("", "api2", "api2/json"):
@@ -48,13 +48,13 @@ def port_advice(url: str) -> str:
 
 def check_image_url(text: str) -> str:
     """Check the image's URL. Plain HTTP will do, since the checksum vouches for the image."""
-    parts = _split_url(text)
+    parts = split_url(text)
     if parts.scheme not in ("http", "https"):
         raise ValueError("The node downloads the image, so write a URL that starts with https:// or http://.")
     return parts._replace(path=quote(parts.path, safe="/%:@+,;=~"), fragment="").geturl()
 
 
-def _split_url(text: str) -> SplitResult:
+def split_url(text: str) -> SplitResult:
     try:
         parts = urlsplit(text)
         if parts.port == 0 or not text.isprintable():

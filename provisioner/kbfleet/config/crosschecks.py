@@ -12,14 +12,19 @@ from kbfleet.config.addresses import check_address, check_host, check_subnet
 from kbfleet.config.document import FleetDocument, mapping_at
 from kbfleet.config.problems import MAX_REPORTED, FileProblem, Keys, quoted
 from kbfleet.config.schema import NetworkConfig
-from kbfleet.config.values import check_identifier, check_name, check_public_key, text_of
+from kbfleet.config.service_values import check_domain
+from kbfleet.config.values import as_words, check_identifier, check_name, check_public_key, text_of
 from kbfleet.util.text import suggest
+from kbvault.api.services import PRESETS
 
 T = TypeVar("T")
 
 
 def crosscheck(document: FleetDocument) -> Iterator[FileProblem]:
-    for check in (_certificate, _nodes, _placement, _network, _vm_names, _renames, _keys, _egress):
+    for check in (
+        *(_certificate, _nodes, _placement, _network, _vm_names, _renames, _keys),
+        *(_egress, _template_egress, _services, _service_names),
+    ):
         yield from check(document)
 
 
@@ -138,6 +143,35 @@ def _egress(document: FleetDocument) -> Iterator[FileProblem]:
                 )
             elif "protocol" in rule:
                 yield document.problem((*keys, index, "protocol"), "This applies to `ports`. Add them.")
+
+
+def _template_egress(document: FleetDocument) -> Iterator[FileProblem]:
+    entries = as_words(mapping_at(document.data, ("template",)).get("egress"))
+    if isinstance(entries, list) and any(_valid(check_domain, entry) for entry in entries):
+        yield document.problem(
+            ("template", "egress"), "The template is built with no proxy. List addresses, or write internet."
+        )
+
+
+def _services(document: FleetDocument) -> Iterator[FileProblem]:
+    for name in mapping_at(document.data, ("services",)):
+        service = mapping_at(document.data, ("services", name))
+        needed = ("url",) if service.get("api") else ("url", "header", "paths")
+        if name not in PRESETS and (missing := [key for key in needed if not service.get(key)]):
+            yield document.problem(
+                ("services", name),
+                f"This needs {', '.join(missing)}. Only {', '.join(PRESETS)} need no settings.",
+            )
+
+
+def _service_names(document: FleetDocument) -> Iterator[FileProblem]:
+    known = [*PRESETS, *mapping_at(document.data, ("services",))]
+    for keys, value in _in_workspaces(document, "services"):
+        for entry in names if isinstance(names := as_words(value), list) else ():
+            if (name := _valid(lambda text: check_name(text.lower()), entry)) and name not in known:
+                yield document.problem(
+                    keys, f"{name} is not among `services`. {suggest(name, known[:MAX_REPORTED])}"
+                )
 
 
 def _agents(document: FleetDocument) -> list[Keys]:

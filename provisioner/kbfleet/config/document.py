@@ -123,7 +123,7 @@ def as_mapping(node: YamlNode, keys: Keys) -> YamlMapping | None:
 
 def takes_list_of_names(keys: Keys) -> bool:
     match keys:
-        case ("nodes",) | ("workspaces",) | ("workspaces", _, "agents"):
+        case ("nodes",) | ("services",) | ("workspaces",) | ("workspaces", _, "agents"):
             return True
     return False
 
@@ -140,6 +140,8 @@ def in_vars(keys: Keys) -> bool:
     """Check whether that is a role's variable, or a part of one."""
     match keys:
         case ("defaults" | "template", "vars", _, *_) | ("workspaces", _, "agents", _, "vars", _, *_):
+            return True
+        case ("workspaces", _, "defaults", "vars", _, *_):
             return True
     return False
 

@@ -15,7 +15,8 @@ def fleet_schema() -> dict[str, Any]:
     sections = schema["$defs"]
     # An address alone stands for a destination.
     sections["Destination"] |= {"type": ["object", "string"], "pattern": "^[0-9]"}
-    for owner, key in ((schema, "nodes"), (schema, "workspaces"), (sections["WorkspaceConfig"], "agents")):
+    top = [(schema, key) for key in ("nodes", "services", "workspaces")]
+    for owner, key in (*top, (sections["WorkspaceConfig"], "agents")):
         names = owner["properties"][key]
         by_name = {word: names[word] for word in ("propertyNames", "additionalProperties")}
         item = {"anyOf": [names["propertyNames"], {"type": "object", "maxProperties": 1, **by_name}]}

@@ -80,7 +80,7 @@ def _message(detail: ErrorDetails, keys: Keys) -> str:
         return f"This is missing. {_description(keys)}"
     if kind == "model_type":
         return _not_a_section(keys)
-    if kind == "dict_type" and keys[-1] in ("agents", "nodes", "workspaces"):
+    if kind == "dict_type" and keys[-1] in ("agents", "nodes", "services", "workspaces"):
         return "This takes a list of names, such as [a, b], or one `name:` a line with its settings below it."
     if kind in _MESSAGES:
         return _MESSAGES[kind].format(value=quoted(detail["input"]), **context)
@@ -111,7 +111,9 @@ def _meant(keys: Keys) -> str | None:
 
 def _unknown(keys: Keys, meant: str | None) -> str:
     word = str(keys[-1])
-    if names_a_secret(word):
+    if keys[0] == "services" and (word == "key" or names_a_secret(word)):
+        return f"A key does not belong in this file. Remove it, and run `kbfleet secret set {keys[1]}`."
+    if names_a_secret(word) and meant != "tokens_per_day":
         return TOKEN_ADVICE if keys[0] != "backup" else "Name a file on the node with `password_file`."
     if meant:
         return f"Unknown key. Did you mean {meant}?"

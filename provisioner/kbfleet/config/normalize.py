@@ -31,6 +31,7 @@ _ADVICE = {
     "expected key": "Line this key up with its neighbours. If a value starts with a quote, quote all of it.",
     "expected ',' or": "Close the bracket, or add the comma that is missing.",
     "cannot start any token": "Put text that starts with @, % or ` in quotes.",
+    "alphabetic or numeric": 'Put text that starts with * or & in quotes, as in "*.example.org".',
     "escape": "In double quotes a backslash starts an escape. Use single quotes.",
     "hex": "In double quotes a backslash starts an escape. Use single quotes.",
     "end of stream": "Close the quote.",

@@ -1,6 +1,7 @@
 """What a fleet file declares."""
 
 import dataclasses
+import re
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +22,15 @@ from pydantic import (
 
 from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.service_values import (
+    CertificateFile,
+    Header,
+    PackageName,
+    ServiceUrl,
+    UrlPath,
+    certificates_in,
+    check_domain,
+)
 from kbfleet.config.values import (
     GIB,
     MIB,
@@ -44,10 +54,13 @@ from kbfleet.config.values import (
     at_least,
     check_model,
     one_of,
+    text_of,
     without_repeats,
 )
 from kbvault.api import CLIENT_NAMES
+from kbvault.api.programs import PROGRAMS
 from kbvault.api.search_model import is_folder_name
+from kbvault.api.services import PRESETS, Upstream
 from kbvault.store.settings import (
     LANGUAGES,
     SEARCH_MODES,
@@ -154,15 +167,21 @@ def _branch(value: object) -> str:
 
 def _as_destination(value: object) -> object:
     """A bare address stands for all traffic to it."""
-    return {"to": value} if isinstance(value, str) and value[:1].isdigit() else value
+    return {"to": value} if isinstance(value, str) and re.fullmatch(r"\s*\d[^a-zA-Z]*", value) else value
 
 
 def _as_egress(value: object) -> object:
+    if isinstance(value, str) and "." in value:
+        return as_words(value)
     return [value] if isinstance(_as_destination(value), dict) else value
 
 
+def _internet_or_domain(value: object) -> str:
+    return "internet" if text_of(value).lower() == "internet" else check_domain(text_of(value))
+
+
 _EgressItem = Annotated[
-    Annotated[Literal["internet"], one_of(("internet",)), Tag(WORD_BRANCH)]
+    Annotated[str, Field(pattern=r"^internet$|\."), BeforeValidator(_internet_or_domain), Tag(WORD_BRANCH)]
     | Annotated[Destination, Tag(OTHER_BRANCH)],
     Discriminator(_branch),
     BeforeValidator(_as_destination),
@@ -173,6 +192,44 @@ Egress = Annotated[
     Discriminator(_branch),
     BeforeValidator(_as_egress),
 ]
+
+
+class ServiceConfig(ConfigModel):
+    """An API that agents call through the gateway. One named anthropic, openai or gemini needs no setting."""
+
+    url: ServiceUrl | None = None
+    """Where the gateway sends the calls."""
+    header: Header | None = None
+    """The header that carries the key, such as "Authorization: Bearer {secret}"."""
+    paths: Annotated[tuple[UrlPath, ...], BeforeValidator(as_list)] = ()
+    """The paths that agents may call. * stands for any text."""
+    api: Annotated[Literal["anthropic", "openai", "gemini"], one_of(tuple(PRESETS))] | None = None
+    """The model API that it speaks, which gives the other settings their defaults. Its tokens are counted."""
+    ca_file: CertificateFile | None = None
+    """The CA that signed its certificate. By default, the node's own CAs must know it."""
+
+
+class BudgetConfig(ConfigModel):
+    tokens_per_day: int | None = Field(default=None, ge=0)
+    """What each agent may use from midnight to midnight, UTC. By default, no limit."""
+
+
+class CommandConfig(ConfigModel):
+    command: Line
+    """A shell command of your own. It gets the prompt on standard input, and prints its answer."""
+
+
+_PROGRAM_NAMES = (*PROGRAMS, "none")
+ProgramChoice = Annotated[
+    Annotated[
+        str, Field(json_schema_extra={"enum": list(_PROGRAM_NAMES)}), one_of(_PROGRAM_NAMES), Tag(WORD_BRANCH)
+    ]
+    | Annotated[CommandConfig, Tag(OTHER_BRANCH)],
+    Discriminator(_branch),
+]
+Packages = Annotated[tuple[PackageName, ...], BeforeValidator(as_words)]
+ServiceName = Annotated[Name, BeforeValidator(lambda value: text_of(value).lower())]
+ServiceNames = Annotated[tuple[ServiceName, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
 
 
 class TemplateConfig(ConfigModel):
@@ -201,6 +258,24 @@ class AgentConfig(ConfigModel):
     """Folders of your own Ansible roles, run on this VM after it is cloned."""
     vars: dict[Variable, Any] = Field(default_factory=dict)
     """Variables for those roles, added to those in `defaults`."""
+    program: ProgramChoice = "none"
+    """The agent program that does its tasks: one that kbfleet installs, or {command: ...}."""
+    model: Line = ""
+    """The model that its program asks for. By default, the program's own choice."""
+    packages: Packages = ()
+    """Debian packages to install, added to those in `defaults`."""
+    sudo: bool = False
+    """Whether the agent's user may become root on its VM."""
+
+    @property
+    def installed_program(self) -> str:
+        """The name of its program, if that is one that kbfleet installs."""
+        return self.program if isinstance(self.program, str) and self.program in PROGRAMS else ""
+
+    def overlaid_with(self, other: "AgentConfig") -> "AgentConfig":
+        given = {key: getattr(other, key) for key in other.model_fields_set}
+        added = {"vars": self.vars | other.vars, "packages": without_repeats(self.packages + other.packages)}
+        return self.model_copy(update=given | added)
 
 
 _THRESHOLDS: dict[str, Any] = {
@@ -238,7 +313,12 @@ class WorkspaceConfig(ConfigModel):
     backing: Backing | None = None
     """What this vault is made of, in place of `storage.vaults`."""
     egress: Egress = "internet"
-    """What the agents can reach: internet, none, or a list of destinations."""
+    """What the agents can reach: internet, none, or a list of addresses and domain names."""
+    services: ServiceNames = ()
+    """The services that its agents may call through the gateway."""
+    budget: BudgetConfig = BudgetConfig()
+    defaults: AgentConfig = AgentConfig()
+    """What its agents get unless they say otherwise, on top of the fleet's `defaults`."""
     renamed_from: Name | None = None
     """The workspace's previous name, so that a rename keeps its vault and its VMs."""
 
@@ -248,6 +328,17 @@ class WorkspaceConfig(ConfigModel):
     def search_model(self) -> str:
         """The model that its VMs need, if any."""
         return self.embedding_model if self.search == "hybrid" else ""
+
+    @property
+    def has_internet(self) -> bool:
+        return self.egress == "internet" or (not isinstance(self.egress, str) and "internet" in self.egress)
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The names that its agents reach through the proxy. With the whole internet open, none need it."""
+        if isinstance(self.egress, str) or self.has_internet:
+            return ()
+        return without_repeats(tuple(entry for entry in self.egress if isinstance(entry, str)))
 
     def vault_settings(self) -> VaultSettings:
         """Return the settings that the keeper and the servers follow."""
@@ -302,6 +393,8 @@ class FleetConfig(ConfigModel):
     limits: LimitsConfig = LimitsConfig()
     backup: BackupConfig | None = None
     """Scheduled backups of every vault. By default, none."""
+    services: dict[Name, ServiceConfig] = Field(default_factory=dict)
+    """The APIs whose keys the gateway holds, by name."""
     workspaces: dict[Name, WorkspaceConfig] = Field(default_factory=dict)
     """The workspaces, by name."""
 
@@ -319,9 +412,18 @@ class FleetConfig(ConfigModel):
 
     def agent(self, workspace: str, name: str) -> AgentConfig:
         """Return an agent's settings, with the defaults filled in."""
-        own = self.workspaces[workspace].agents[name]
-        given = {key: getattr(own, key) for key in own.model_fields_set}
-        return self.defaults.model_copy(update={**given, "vars": self.defaults.vars | own.vars})
+        declared = self.workspaces[workspace]
+        return self.defaults.overlaid_with(declared.defaults).overlaid_with(declared.agents[name])
+
+    def upstream(self, service: str) -> Upstream:
+        """Return a service's settings, with those of its API filled in."""
+        own = self.services.get(service, ServiceConfig())
+        api = own.api or (service if service in PRESETS else "")
+        preset = PRESETS.get(api, Upstream("", "", ()))
+        ca = certificates_in(own.ca_file) if own.ca_file else ""
+        return Upstream(
+            own.url or preset.url, own.header or preset.header, own.paths or preset.paths, api, ca
+        )
 
     def declares(self, name: str) -> bool:
         """Check whether the file has this workspace, or this workspace/agent."""

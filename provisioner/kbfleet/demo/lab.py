@@ -1,7 +1,8 @@
 """Starts the lab, and writes a fleet file for it. To the rest of kbfleet it is a Proxmox like any other."""
 
 import os
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from kbfleet.errors import KbfleetError, UsageError
 from kblab import lifecycle
 from kblab.errors import LabError
 from kblab.lifecycle import RELEASES, Status
+from kblab.model.server import KEY_PREFIX
 from kblab.state import LabInfo
+from kbvault.api.programs import PROGRAMS
 
 FLEET_NAME = "lab"
 HEADER = "# A fleet for the lab, written by `kbfleet lab up`. It is good until `kbfleet lab down`.\n"
@@ -52,6 +55,10 @@ def status() -> Status | None:
         return lifecycle.status()
 
 
+def new_model_key() -> str:
+    return KEY_PREFIX + secrets.token_hex(16)
+
+
 def default_fleet_file(info: LabInfo) -> Path:
     return Path(info.folder, "fleet.yml")
 
@@ -72,9 +79,26 @@ def write_fleet_file(info: LabInfo, path: Path | None = None) -> Path:
     with open(token_file, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(info.tokens[0] + "\n")
     if not (path.exists() and info.fingerprint.encode() in path.read_bytes()):
-        settings = emit.block(emit.simple(_fleet(info, token_file)), "", "  ")
-        path.write_text(f"{HEADER}{settings.lstrip()}\n", encoding="utf-8")
+        _write(path, _fleet(info, token_file))
     return path
+
+
+def declare_programs(info: LabInfo, file: Path, programs: Mapping[str, str]) -> None:
+    """Leave one workspace, with no egress, whose agents have these programs and the scripted model."""
+    apis = sorted({PROGRAMS[program].apis[0] for program in programs.values()})
+    services = {api: {"url": info.model_url, "ca_file": info.model_ca_file} for api in apis}
+    agents = {
+        name: {"program": program, "memory": f"{PROGRAMS[program].memory_gib}G"}
+        for name, program in programs.items()
+    }
+    workspace = {"vault_size": "256M", "egress": "none", "services": apis, "agents": agents}
+    workspace["defaults"] = {"model": "scripted", "packages": ["jq"]}
+    settings = _fleet(info, Path(info.folder, "token")) | {"services": services}
+    _write(file, settings | {"workspaces": {"atelier": workspace}})
+
+
+def _write(path: Path, settings: dict[str, Any]) -> None:
+    path.write_text(f"{HEADER}{emit.block(emit.simple(settings), '', '  ').lstrip()}\n", encoding="utf-8")
 
 
 def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:

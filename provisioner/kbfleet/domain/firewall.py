@@ -6,11 +6,12 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from kbfleet.config.schema import Destination, Egress
+from kbfleet.domain.node_services import NFS, NodeService
 from kbfleet.domain.property_strings import is_on
 
 FIREWALL_DELAY = 12  # Proxmox applies writes every 10 s, and does not say when it has
 COMMENT = "kbfleet"
-NFS_PORT = 2049
+NFS_PORT = NFS.port
 IP_FILTER = "ipfilter-net0"
 OPTIONS = {
     "enable": "1",
@@ -87,9 +88,13 @@ def rule(direction: str, action: str, **fields: str) -> Rule:
     return Rule.read({"type": direction, "action": action, "enable": 1, **fields})
 
 
+def node_rule(subnet: str, service: NodeService) -> Rule:
+    """Make the rule that opens a service of a node, whose input is dropped once the firewall is on."""
+    return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(service.port))
+
+
 def nfs_rule(subnet: str) -> Rule:
-    """Make the rule that accepts NFS on a node, whose input is dropped by default once the firewall is on."""
-    return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(NFS_PORT))
+    return node_rule(subnet, NFS)
 
 
 NFS_DROP = rule("in", "DROP", proto="tcp", dport=str(NFS_PORT))
@@ -107,14 +112,18 @@ def stray_nfs_drops(rules: Sequence[Rule], subnet: str, *, closed: bool) -> list
     ]
 
 
-def guest_rules(network_context: NetworkContext, egress: Egress) -> tuple[Rule, ...]:
+def guest_rules(
+    network_context: NetworkContext, egress: Egress, services: Sequence[NodeService] = ()
+) -> tuple[Rule, ...]:
     """Make a VM's firewall rules. First match wins, and what matches nothing is dropped."""
     entries = [egress] if isinstance(egress, str) else list(egress)
     listed = [entry for entry in entries if isinstance(entry, Destination)]
-    rules = [
-        rule("in", "ACCEPT", source=network_context.node, proto="tcp", dport="22"),
-        rule("out", "ACCEPT", dest=network_context.node, proto="tcp", dport=str(NFS_PORT)),
+    rules = [rule("in", "ACCEPT", source=network_context.node, proto="tcp", dport="22")]
+    rules += [
+        rule("out", "ACCEPT", dest=network_context.node, proto="tcp", dport=str(service.port))
+        for service in (NFS, *services)
     ]
+    # Names alone get no DNS: the proxy looks them up, and a free resolver is a way out.
     if listed or "internet" in entries:
         servers = ",".join(network_context.nameservers)
         rules += [rule("out", "ACCEPT", dest=servers, proto=proto, dport="53") for proto in ("udp", "tcp")]

@@ -101,6 +101,11 @@ class NodeFacts:
     keepers: frozenset[str] = frozenset()
     keeper_reports: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     free: Mapping[str, int] = field(default_factory=dict)  # by backing; one that is absent is left out
+    installed_services: frozenset[str] = frozenset()  # gateway, proxy
+    # Of this fleet:
+    running_services: frozenset[str] = frozenset()
+    service_files: Mapping[str, str] = field(default_factory=dict)  # by path
+    keys: Mapping[str, float] = field(default_factory=dict)  # when each was set, by its file's name
 
 
 @dataclass(frozen=True)

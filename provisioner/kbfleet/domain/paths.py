@@ -25,6 +25,10 @@ def export_path(workspace: str) -> str:
     return f"/etc/exports.d/kbfleet-{workspace}.exports"
 
 
+def services_path(fleet: str) -> str:
+    return f"/etc/kbfleet/services/{fleet}"
+
+
 def bridge_pin_path(bridge: str) -> str:
     return f"/etc/network/interfaces.d/kbfleet-{bridge}"
 

@@ -25,6 +25,7 @@ class AgentRecord(BaseModel):
     software: str = ""
     roles: str = ""
     mount: str = ""
+    settings: str = ""
 
 
 class WorkspaceRecord(BaseModel):

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from kbfleet.config.agent_key import NO_AGENT, AgentKey
-from kbfleet.config.schema import AgentConfig, Egress, FleetConfig
+from kbfleet.config.schema import AgentConfig, FleetConfig
 from kbfleet.config.values import MIB
 from kbfleet.domain.firewall import Rule, guest_rules
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.network import bridge_name, gateway, network_context
+from kbfleet.domain.node_services import optional_services
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size, is_on, join_properties, properties
 from kbfleet.domain.state import State
@@ -93,27 +94,21 @@ def operator_keys(config: FleetConfig) -> list[str]:
 
 def agent_spec(config: FleetConfig, state: State, key: AgentKey) -> VmSpec:
     workspace, name = key.workspace, key.name
-    agent, egress = config.agent(workspace, name), config.workspaces[workspace].egress
-    return _spec(config, state, state.node_of(key), key, state.agent(key).address, agent, egress)
+    declared, context = config.workspaces[workspace], network_context(config, state, state.node_of(key))
+    rules = guest_rules(context, declared.egress, optional_services([declared]))
+    return _spec(config, key, state.agent(key).address, config.agent(workspace, name), rules)
 
 
 def builder_spec(config: FleetConfig, state: State, node: str) -> VmSpec:
     # A clone's disk cannot be smaller than its template's.
     disks = [config.agent(key.workspace, key.name).disk for key in config.agent_keys]
     size = config.defaults.model_copy(update={"disk": min([config.defaults.disk, *disks])})
-    return _spec(
-        config, state, node, NO_AGENT, state.nodes[node].builder_address, size, config.template.egress
-    )
+    rules = guest_rules(network_context(config, state, node), config.template.egress)
+    return _spec(config, NO_AGENT, state.nodes[node].builder_address, size, rules)
 
 
 def _spec(
-    config: FleetConfig,
-    state: State,
-    node: str,
-    key: AgentKey,
-    address: str,
-    size: AgentConfig,
-    egress: Egress,
+    config: FleetConfig, key: AgentKey, address: str, size: AgentConfig, rules: tuple[Rule, ...]
 ) -> VmSpec:
     settings = {
         "name": key.vm_name or f"{config.name}-template",
@@ -130,7 +125,6 @@ def _spec(
         "nameserver": " ".join(map(str, config.network.nameservers)),
         "searchdomain": "kbfleet.internal",  # else the node's own is handed to the guest
     }
-    rules = guest_rules(network_context(config, state, node), egress)
     return VmSpec(key, address, bridge_name(config), size.disk, settings, rules)
 
 

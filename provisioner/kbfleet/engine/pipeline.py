@@ -1,12 +1,14 @@
 """Observe, plan, apply."""
 
+import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from kbfleet.ansible.variables import Digests
 from kbfleet.changes import Change
 from kbfleet.config.edit import write_fleet_text
+from kbfleet.config.role_variables import required_environment
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
@@ -16,6 +18,7 @@ from kbfleet.engine.apply.scheduler import run_steps
 from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
+from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent
 from kbfleet.engine.plan.planner import make_plan
 from kbfleet.engine.plan.requests import Apply, Request
 from kbfleet.engine.plan.steps import Consent, Plan
@@ -58,7 +61,7 @@ def plan_for(
 ) -> Plan:
     """Make the plan, and add the problems that the planner cannot see."""
     plan = make_plan(config, observed, digests, request)
-    problems = []
+    problems = list(_unset_variables(config, plan))
     if not request.destroys_vms and connections.machines.own_keys().isdisjoint(config.ssh.operators.values()):
         problems.append(
             Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
@@ -68,6 +71,23 @@ def plan_for(
     if refusal and config.pool not in (pool["poolid"] for pool in connections.api.get("/pools")):
         problems.append(Problem(refusal))
     return replace(plan, problems=(*plan.problems, *problems))
+
+
+def _unset_variables(config: FleetConfig, plan: Plan) -> Iterator[Problem]:
+    """Only where roles are about to run, so that other changes need none of these variables."""
+    needed: dict[str, str] = {}
+    for step in plan.steps:
+        if isinstance(action := step.action, BuildTemplate):
+            needed |= dict.fromkeys(required_environment(config.template.vars), "the template")
+        elif isinstance(action, ConnectAgent) and (action.all_roles or action.own_roles):
+            variables = config.template.vars | config.agent(action.agent.workspace, action.agent.name).vars
+            needed |= dict.fromkeys(required_environment(variables), action.agent)
+    for name, user in needed.items():
+        if not os.environ.get(name):
+            yield Problem(
+                f"The `vars` of {user} look up {name}, which is unset or empty here.",
+                "Set it, or give the lookup a default. An API key is safer with `kbfleet secret set`.",
+            )
 
 
 def carry_out(

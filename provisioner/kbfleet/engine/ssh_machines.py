@@ -37,23 +37,25 @@ class SshMachines:
     def own_keys(self) -> frozenset[str]:
         return own_keys(self._config)
 
-    def play_node(self, node: str, *, disable_nfsv3: bool) -> None:
+    def play_node(self, config: FleetConfig, node: str, *, disable_nfsv3: bool) -> None:
         consent = json.dumps({"kb_vault_host_disable_nfsv3": disable_nfsv3})
-        self._play(node, {}, node_alias(node), "--extra-vars", consent)
+        self._play(config, node, {}, node_alias(node), "--extra-vars", consent)
 
-    def play_template(self, node: str, address: str, host_key: str) -> None:
+    def play_template(self, config: FleetConfig, node: str, address: str, host_key: str) -> None:
         name = AgentKey(f"{node}.template")
-        self._play(node, {name: Member(node, address, host_key, template_variables(self._config))}, name)
+        self._play(config, node, {name: Member(node, address, host_key, template_variables(config))}, name)
 
-    def play_agent(self, state: State, key: AgentKey, *, from_template: bool) -> None:
-        member = agent_member(self._config, state, key)
+    def play_agent(self, config: FleetConfig, state: State, key: AgentKey, *, from_template: bool) -> None:
+        member = agent_member(config, state, key)
         options = ["--skip-tags", "template"] if from_template else []
-        self._play(member.node, {key: member}, key.vm_name, *options)
+        self._play(config, member.node, {key: member}, key.vm_name, *options)
 
     def close(self) -> None:
         for host in self._nodes.values():
             host.shell.close()
 
-    def _play(self, node: str, guests: dict[AgentKey, Member], host: str, *options: str) -> None:
-        inventory = build_inventory(self._config, [node], guests)
-        run_playbook(inventory, host, options, f"{self._config.name}-{host}", self._clock)
+    def _play(
+        self, config: FleetConfig, node: str, guests: dict[AgentKey, Member], host: str, *options: str
+    ) -> None:
+        inventory = build_inventory(config, [node], guests)
+        run_playbook(inventory, host, options, f"{config.name}-{host}", self._clock)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter, ValidationError
 
+from kbfleet.domain.guest_settings import GuestSettings
 from kbfleet.domain.observed import GuestFacts
-from kbfleet.domain.paths import GUEST_VAULT
+from kbfleet.domain.paths import AGENT_USER, GUEST_VAULT
 from kbfleet.errors import CommandError
-from kbfleet.machines.mcp import mcp_session, serve_command
+from kbfleet.machines.mcp import as_agent, mcp_session, serve_command
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
@@ -55,6 +56,17 @@ class SshGuest:
     def mount(self, source: str) -> None:
         units = (render(f"guest/home-agent-kb.{kind}.j2", source=source) for kind in ("mount", "timer"))
         self.shell.run(script("guest_mount", GUEST_VAULT, source, *units), timeout=180)
+
+    def write_settings(self, settings: GuestSettings) -> None:
+        environment = "\n".join(f"{name}={value}" for name, value in settings.environment.items())
+        proxy, program = settings.environment.get("http_proxy", ""), settings.program
+        sudoer = AGENT_USER if settings.sudo else ""
+        self.shell.run(
+            script("guest_settings", environment, proxy, sudoer, program.to_json() if program else "")
+        )
+
+    def set_up_program(self) -> None:
+        self.shell.run(as_agent("/usr/local/bin/kb", "program", "setup"))
 
     def facts(self, source: str) -> GuestFacts:
         output = self.shell.run(script("guest_facts", GUEST_VAULT), timeout=15).stdout

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
 from kbfleet.domain.observed import NodeFacts, Space
@@ -16,6 +16,7 @@ from kbfleet.domain.paths import (
     description_path,
     export_path,
     history_path,
+    services_path,
     state_path,
     vault_path,
     volume_device,
@@ -73,7 +74,7 @@ class SshNode:
                 released.set()
 
     def facts(self, backings: Collection[str]) -> NodeFacts:
-        found = json.loads(self.shell.run(python_script("node_facts", *sorted(backings))).stdout)
+        found = json.loads(self.shell.run(python_script("node_facts", self._fleet, *sorted(backings))).stdout)
         found["mounted"] = {name: Space(**space) for name, space in found["mounted"].items()}
         found |= {key: frozenset(value) for key, value in found.items() if isinstance(value, list)}
         return NodeFacts(**found)
@@ -120,6 +121,16 @@ class SshNode:
     def set_up_keeper(self, workspace: str, description: str) -> None:
         self._write(description_path(workspace), description)
         self.shell.run(script("set_up_keeper", workspace), timeout=300)
+
+    def set_up_services(self, files: Mapping[str, str]) -> None:
+        command = python_script("set_up_services", self._fleet, services_path(self._fleet))
+        self.shell.run(command, input=json.dumps(files).encode(), timeout=300)
+
+    def set_key(self, name: str, key: str) -> None:
+        self.shell.run(script("set_key", services_path(self._fleet), name, len(key)), input=key.encode())
+
+    def move_key(self, name: str, new_name: str) -> None:
+        self.shell.run(script("move_key", services_path(self._fleet), name, new_name))
 
     def read_export(self, workspace: str) -> str:
         return self._read(export_path(workspace))

@@ -1,10 +1,12 @@
 """What observing and applying ask of the machines."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.guest_settings import GuestSettings
 from kbfleet.domain.observed import GuestFacts, NodeFacts
 from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.ssh import Shell
@@ -50,6 +52,17 @@ class NodeMachine(Protocol):
 
     def set_up_keeper(self, workspace: str, description: str) -> None: ...
 
+    def set_up_services(self, files: Mapping[str, str]) -> None:
+        """Write files for the gateway and the proxy, and run each only if a workspace has one there.
+
+        An empty text removes a file.
+        """
+
+    def set_key(self, name: str, key: str) -> None: ...
+
+    def move_key(self, name: str, new_name: str) -> None:
+        """Rename a key's file if it is there. With no new name, delete it."""
+
     def read_export(self, workspace: str) -> str: ...
 
     def export(self, workspace: str, text: str, clients: Collection[str]) -> None:
@@ -77,6 +90,11 @@ class Guest(Protocol):
 
     def mount(self, source: str) -> None: ...
 
+    def write_settings(self, settings: GuestSettings) -> None: ...
+
+    def set_up_program(self) -> None:
+        """Give the agent's program its vault and its gateway."""
+
     def facts(self, source: str) -> GuestFacts: ...
 
     def mcp(self) -> McpClient:
@@ -103,10 +121,13 @@ class Machines(Protocol):
     def own_keys(self) -> frozenset[str]:
         """List the public keys that we can log in with."""
 
-    def play_node(self, node: str, *, disable_nfsv3: bool) -> None: ...
+    def play_node(self, config: FleetConfig, node: str, *, disable_nfsv3: bool) -> None:
+        """Run the roles. A command may have edited `config` since these connections were opened."""
 
-    def play_template(self, node: str, address: str, host_key: str) -> None: ...
+    def play_template(self, config: FleetConfig, node: str, address: str, host_key: str) -> None: ...
 
-    def play_agent(self, state: State, key: AgentKey, *, from_template: bool) -> None: ...
+    def play_agent(
+        self, config: FleetConfig, state: State, key: AgentKey, *, from_template: bool
+    ) -> None: ...
 
     def close(self) -> None: ...

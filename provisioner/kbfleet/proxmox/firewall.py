@@ -55,6 +55,13 @@ def add_rule(api: Api, owner: str, rule: Rule, *, enabled: bool = True) -> None:
     api.post(f"{owner}/firewall/rules", enable=enabled, comment=COMMENT, **dict(rule.fields))
 
 
+def add_missing_rules(api: Api, owner: str, rules: list[Rule]) -> None:
+    present = read_rules(api, owner)
+    for rule in rules:
+        if rule not in present:
+            add_rule(api, owner, rule)
+
+
 def remove_rule(api: Api, owner: str, rule: Rule) -> None:
     """Remove a rule, if we added it. Positions shift, so the list's digest goes with the deletion."""
     for listed in api.get(f"{owner}/firewall/rules"):

@@ -4,12 +4,20 @@ from kbfleet.vaults.report import UsageReport
 from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.tasks import Tasks
 from kbfleet.vaults.vaults import Vaults
-from kbvault.api.keeper.messages import Conflict, PurgeResult, QuarantinedItem, TaskEntry, UndoResult
+from kbvault.api.keeper.messages import (
+    AgentTask,
+    Conflict,
+    PurgeResult,
+    QuarantinedItem,
+    TaskEntry,
+    UndoResult,
+)
 
 # The names under which these were released.
 Change, Outcome, Report = NoteChange, UndoResult, UsageReport
 
 __all__ = [
+    "AgentTask",
     "BackupResult",
     "Change",
     "Conflict",

@@ -6,7 +6,7 @@ import stamina
 
 from kbfleet.errors import SshError
 from kbfleet.vaults.keeper_client import HostOf, KeeperClient, KeeperSilent
-from kbvault.api.keeper.messages import RecordTask, TaskEntry
+from kbvault.api.keeper.messages import KeeperRequest, RecordTask, Reply, TaskEntry
 
 
 class Tasks:
@@ -23,7 +23,7 @@ class Tasks:
         With no `task_id`, one is made up: pass your own if you may have to retry.
         """
         task_id = uuid.uuid4().hex[:12] if task_id is None else task_id
-        return self._add(workspace, RecordTask(task_id, "start", agent, title, summary=summary))
+        return self._call(workspace, RecordTask(task_id, "start", agent, title, summary=summary))
 
     def finish(
         self,
@@ -39,8 +39,8 @@ class Tasks:
 
         `agent` and `title` are needed only for a task whose start was not recorded.
         """
-        return self._add(workspace, RecordTask(task_id, "finish", agent, title, outcome, summary))
+        return self._call(workspace, RecordTask(task_id, "finish", agent, title, outcome, summary))
 
     @stamina.retry(on=(KeeperSilent, SshError), attempts=3, timeout=None, wait_initial=1.0)
-    def _add(self, workspace: str, request: RecordTask) -> TaskEntry:
+    def _call(self, workspace: str, request: KeeperRequest[Reply]) -> Reply:
         return KeeperClient(self._host_of(workspace), workspace).call(request)

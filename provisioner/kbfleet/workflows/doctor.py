@@ -5,6 +5,8 @@ from contextlib import closing
 
 from kbfleet import changes
 from kbfleet.config.schema import FleetConfig
+from kbfleet.config.values import GIB, format_size
+from kbfleet.domain.guest_settings import model_service
 from kbfleet.domain.own_bridge import bridge_warnings
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine import pipeline
@@ -12,13 +14,14 @@ from kbfleet.engine.connections import Connections, Connector, reach_nodes
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
 from kbfleet.proxmox.firewall import read_options
+from kbvault.api.programs import PROGRAMS
 
 
 def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:
     """List what would stop an apply, and what is only worth knowing."""
     config, clock = file.config, connector.clock(file.config)
     problems: list[Problem] = []
-    remarks: list[str] = []
+    remarks = list(_check_programs(config))
 
     def ask_proxmox() -> None:
         with closing(connector.api(config, clock)) as api:
@@ -52,6 +55,21 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
     else:
         attempt(plan)
     return problems, remarks
+
+
+def _check_programs(config: FleetConfig) -> Iterator[str]:
+    for key in config.agent_keys:
+        agent = config.agent(key.workspace, key.name)
+        if not (name := agent.installed_program):
+            continue
+        if agent.memory < (needed := PROGRAMS[name].memory_gib * GIB):
+            yield (
+                f"{key} has {format_size(agent.memory)} of memory, and {name} needs {format_size(needed)}. "
+                "Raise its `memory`."
+            )
+        if not any(model_service(config, key.workspace, name)):
+            apis = " or ".join(PROGRAMS[name].apis)
+            yield f"{key} has no model for {name} to call. Add {apis} to its workspace's `services`."
 
 
 def _check_own_bridge(config: FleetConfig, connections: Connections) -> Iterator[str]:

@@ -8,3 +8,7 @@ argument_specs:
         type: list
         elements: str
         required: true
+      kb_debian_packages_cache:
+        description: A folder of downloaded packages, which is tried first, with no network.
+        type: str
+        default: ""

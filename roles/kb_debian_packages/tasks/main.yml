@@ -21,9 +21,14 @@
 - name: Install the missing packages  # noqa: command-instead-of-module
   ansible.builtin.shell:
     cmd: |
+      install() {
+        apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=20 "$@" \
+          -o Dpkg::Options::=--force-confold {{ kb_debian_packages_missing | map('quote') | join(' ') }}
+      }
+      cache={{ kb_debian_packages_cache | quote }}
+      if [ -d "$cache" ] && install --no-download -o Dir::Cache::archives="$cache"; then exit; fi
       apt-get update -qq -o Acquire::Languages=none
-      apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=20 \
-        -o Dpkg::Options::=--force-confold {{ kb_debian_packages_missing | map('quote') | join(' ') }}
+      install
   environment:
     DEBIAN_FRONTEND: noninteractive
     LC_ALL: C.UTF-8

@@ -24,7 +24,7 @@ def precompile(release: Path, package: str) -> None:
             importlib.import_module(module.name)
         except ModuleNotFoundError:
             # Its libraries come later, if at all. The bytecode is written by now.
-            if not module.name.startswith("kbvault.search.semantic."):
+            if not module.name.startswith(("kbvault.search.semantic.", "kbvault.gateway.")):
                 raise
 
 

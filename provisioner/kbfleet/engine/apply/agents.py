@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.domain.guest_settings import guest_settings
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import AgentRecord
@@ -113,8 +114,7 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
             admit_once_isolated(context, guest, key)
         track.phase("mounting")
         guest.mount(source)
-        if action.all_roles or action.own_roles:
-            _play(context, action, track)
+        _install(context, guest, action, track)
         track.phase("first MCP call")
         _await_answer(context, guest, key)
     with context.store.change():
@@ -125,6 +125,27 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
         )
 
 
+def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: Tracker) -> None:
+    """The settings come first, since the roles may need the proxy. The program's own need the roles."""
+    record, settings = (
+        context.state.agent(action.agent),
+        guest_settings(context.config, context.state, action.agent),
+    )
+    must_play = action.all_roles or action.own_roles
+    if is_due := record.settings != settings.digest or bool(must_play and settings.program):
+        with context.store.change():
+            record.settings = UNFINISHED
+        guest.write_settings(settings)
+    if must_play:
+        _play(context, action, track)
+    if is_due:
+        if settings.program and settings.program.program:
+            track.phase("setting up its program")
+            guest.set_up_program()
+        with context.store.change():
+            record.settings = settings.digest
+
+
 def _play(context: ApplyContext, action: ConnectAgent, track: Tracker) -> None:
     with context.store.change() as state:
         record = state.agent(action.agent)
@@ -133,7 +154,9 @@ def _play(context: ApplyContext, action: ConnectAgent, track: Tracker) -> None:
     track.phase("queued")
     with context.setups:
         track.phase("running the roles")
-        context.machines.play_agent(context.state, action.agent, from_template=not action.all_roles)
+        context.machines.play_agent(
+            context.config, context.state, action.agent, from_template=not action.all_roles
+        )
 
 
 def _await_answer(context: ApplyContext, guest: Guest, key: AgentKey) -> None:

@@ -2,15 +2,16 @@
 
 from typing import assert_never
 
-from kbfleet.domain.firewall import nfs_rule
+from kbfleet.domain.firewall import node_rule
 from kbfleet.domain.network import gateway, sdn_name
+from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES
 from kbfleet.engine.apply import agents, workspaces
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.apply.template import build_template
 from kbfleet.engine.plan import actions
 from kbfleet.proxmox import quarantine, sdn
-from kbfleet.proxmox.firewall import remove_rule, write_nfs_rules
+from kbfleet.proxmox.firewall import add_missing_rules, remove_rule, write_nfs_rules
 
 
 def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> None:
@@ -24,6 +25,10 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
         case actions.AllowNfs(node, closed):
             context.api.retry(lambda: write_nfs_rules(context.api, node, subnet, closed=closed))
             context.firewall.note_write()
+        case actions.AllowServices(node, services):
+            rules = [node_rule(subnet, service) for service in services]
+            context.api.retry(lambda: add_missing_rules(context.api, f"/nodes/{node}", rules))
+            context.firewall.note_write()
         case actions.MakeNetwork():
             sdn.make_network(context.api, sdn_name(config), subnet, gateway(config), config.nodes)
             sdn.await_network(context.api, context.clock, sdn_name(config), context.observed.nodes)
@@ -32,16 +37,16 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             if uplink:
                 context.machines.node(node).enable_forwarding(uplink)
         case actions.RemoveNetwork():
-            for (
-                node
-            ) in context.observed.nodes:  # first, since this step is planned only while the zone is there
-                remove_rule(context.api, f"/nodes/{node}", nfs_rule(subnet))
+            # The nodes first, since this step is planned only while the zone is there.
+            for node in context.observed.nodes:
+                for service in (NFS, *OPTIONAL_SERVICES):
+                    remove_rule(context.api, f"/nodes/{node}", node_rule(subnet, service))
                 context.machines.node(node).unpin_bridge_mac(sdn_name(config))
             sdn.remove_network(context.api, sdn_name(config))
         case actions.AllowImages():
             context.api.retry(lambda: _allow_images(context))
         case actions.SetUpNode(node, disable_nfsv3):
-            context.machines.play_node(node, disable_nfsv3=disable_nfsv3)
+            context.machines.play_node(config, node, disable_nfsv3=disable_nfsv3)
             with context.store.change() as state:
                 state.nodes[node].software = context.digests.node
         case actions.BuildTemplate(node):
@@ -54,6 +59,8 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             workspaces.mount_vault(context, workspace, size)
         case actions.SetUpKeeper(workspace, description):
             workspaces.set_up_keeper(context, workspace, description)
+        case actions.SetUpServices(workspace, files):
+            context.machine_of(workspace).set_up_services(files)
         case actions.WriteExport(workspace):
             context.exports.write(workspace)
         case actions.RetireVault(workspace, delete):

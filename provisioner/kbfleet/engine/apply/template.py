@@ -35,7 +35,7 @@ def build_template(context: ApplyContext, node: str, track: Tracker) -> None:
             guest.await_cloud_init()
             _require_mirror(context, guest, node)
     track.phase("running the roles")
-    context.machines.play_template(node, spec.address, host_key)
+    context.machines.play_template(context.config, node, spec.address, host_key)
     if read_host_key(context.api, context.clock, vm) != host_key:
         raise HostKeyError(
             f"Another machine answered at {spec.address} in place of VM {vm.vmid}.",

@@ -6,6 +6,7 @@ from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.domain.state import Archive
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.util.digests import digest_of
+from kbvault.api.services import key_file_name
 
 
 def mount_vault(context: ApplyContext, workspace: str, size: int) -> None:
@@ -30,8 +31,18 @@ def rename_vault(context: ApplyContext, workspace: str) -> None:
     record, machine = context.state.workspaces[workspace], context.machine_of(workspace)
     machine.export(record.moving_from, "", ())
     machine.unmount_vault(record.moving_from, history_path(workspace))
+    _hand_over_keys(context, record.moving_from, workspace)
     with context.store.change():
         record.moving_from = ""
+
+
+def _hand_over_keys(context: ApplyContext, workspace: str, heir: str) -> None:
+    """With no heir its keys are deleted, so that a later workspace of that name inherits none."""
+    for node in context.observed.nodes.values():
+        for service, _, owner in (name.partition("@") for name in node.facts.keys):
+            if owner == workspace:
+                new_name = key_file_name(service, heir) if heir else ""
+                context.machines.node(node.name).move_key(key_file_name(service, owner), new_name)
 
 
 def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None:
@@ -39,6 +50,8 @@ def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None
     name = record.moving_from or workspace
     machine.export(name, "", ())
     machine.unmount_vault(name, f"{ARCHIVE}/{record.volume}")
+    if workspace not in context.config.workspaces:
+        _hand_over_keys(context, name, "")
     archive = Archive(
         workspace=workspace,
         node=record.node,

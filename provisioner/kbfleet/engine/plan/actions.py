@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.domain.node_services import NodeService
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import Archive
 
@@ -16,6 +17,12 @@ class EnableFirewall:
 class AllowNfs:
     node: str
     closed_to_others: bool
+
+
+@dataclass(frozen=True)
+class AllowServices:
+    node: str
+    services: tuple[NodeService, ...]
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,12 @@ class SetUpKeeper:
 
 
 @dataclass(frozen=True)
+class SetUpServices:
+    workspace: str
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
 class WriteExport:
     workspace: str
 
@@ -125,6 +138,7 @@ class RemoveAgent:
 Action = (
     EnableFirewall
     | AllowNfs
+    | AllowServices
     | SetUpRouting
     | MakeNetwork
     | RemoveNetwork
@@ -135,6 +149,7 @@ Action = (
     | RenameVault
     | MountVault
     | SetUpKeeper
+    | SetUpServices
     | WriteExport
     | RetireVault
     | DeleteArchive

@@ -2,6 +2,7 @@
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.values import format_size
+from kbfleet.domain.guest_settings import guest_settings
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size, is_on, properties
 from kbfleet.domain.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
@@ -48,7 +49,7 @@ def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
     detail = f"destroy VM {vm.vmid} and its disk" if vm else "forget it: its VM is gone"
     workspace = key.workspace
     # Until a rename, the old export holds the address.
-    needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace))
+    needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace), StepKind.SERVICES.of(workspace))
     action = actions.RemoveAgent(key, vm)
     builder.steps.append(
         Step(StepKind.AGENT.of(key), "remove", (detail,), action, needs, destroys=vm is not None)
@@ -136,7 +137,7 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
     """`vm` is None when a fresh clone is on its way."""
     digests, record, workspace = builder.digests, builder.state.agent(key), key.workspace
     from_current = vm is None or vm.mark.template == digests.template
-    baked = (digests.software, digests.baked_roles) if from_current else ("", "")
+    baked = (digests.software, digests.baked_roles(key)) if from_current else ("", "")
     software, roles = (record.software, record.roles) if vm and record.software else baked
     inside = builder.observed.guests.get(key) if vm else None
     damaged = bool(
@@ -154,6 +155,8 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
         or bool(inside and not inside.mounted and not inside.error),
         f"install server {digests.guest_package}": all_roles,
         "run its own roles": own_roles and not all_roles,
+        "set its program and environment": (record.settings if vm else "")
+        != guest_settings(builder.config, builder.state, key).digest,
         "find out why it fails": bool(inside and inside.error),
     }
     if inside and inside.error:
@@ -168,6 +171,8 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
             StepKind.KEEPER.of(workspace),
             StepKind.NODE.of(node),
             StepKind.NFS_RULE.of(node),
+            StepKind.SERVICES.of(workspace),
+            StepKind.SERVICE_RULES.of(node),
         )
         action = actions.ConnectAgent(key, all_roles, own_roles, probe)
         details += ("check that MCP answers",)

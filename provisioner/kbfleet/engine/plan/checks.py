@@ -4,6 +4,7 @@ import re
 from ipaddress import IPv4Interface
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.role_variables import key_warnings
 from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
@@ -13,6 +14,7 @@ from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewa
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
 from kbfleet.util.text import suggest
+from kbvault.api.programs import PROGRAMS
 
 OLDEST_VERSION = (8, 4)  # the first that imports a disk image through the API
 RIGHTS_HINT = "`kbfleet token` prints the commands that grant this."
@@ -24,6 +26,7 @@ def check(builder: PlanBuilder) -> None:
         builder.refuse(f"This is Proxmox VE {observed.version}.", "kbfleet needs 8.4 or later.")
     if not observed.quorate and builder.steps:
         builder.refuse("The cluster has no quorum, and is read-only.", "Bring most of its nodes back first.")
+    builder.notices += key_warnings(builder.config)
     _check_rights(builder)
     _check_reach(builder)
     if builder.request.destroys_vms:
@@ -90,6 +93,15 @@ def _check_agents(builder: PlanBuilder, workspace: str) -> None:
         if builder.request.covers(key := AgentKey.of(workspace, name)):
             cores = builder.config.agent(workspace, name).cores
             _check_cores(builder, f"Agent {key}", cores, builder.state.node_of(workspace), "cores")
+            _check_model(builder, key)
+
+
+def _check_model(builder: PlanBuilder, key: AgentKey) -> None:
+    agent = builder.config.agent(key.workspace, key.name)
+    if (name := agent.installed_program) and PROGRAMS[name].needs_model and not agent.model:
+        builder.refuse(
+            f"{key} runs {name}, which has no model of its own choice.", "Set the agent's `model`."
+        )
 
 
 def _check_cores(builder: PlanBuilder, who: str, cores: int, node: str, setting: str) -> None:

@@ -1,9 +1,10 @@
-"""Steps for the agents' network: the SDN zone, and each node's routing and NFS rules."""
+"""Steps for the agents' network: the SDN zone, and each node's routing and firewall rules."""
 
 from collections.abc import Collection
 
-from kbfleet.domain.firewall import NFS_DROP, nfs_rule, stray_nfs_drops
+from kbfleet.domain.firewall import NFS_DROP, nfs_rule, node_rule, stray_nfs_drops
 from kbfleet.domain.network import sdn_name, subnet_id
+from kbfleet.domain.node_services import optional_services_on
 from kbfleet.domain.observed import Node
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine.plan import actions
@@ -20,6 +21,7 @@ def plan_network(builder: PlanBuilder, names: Collection[str]) -> None:
             _plan_routing(builder, node)
     for node in nodes:
         _plan_nfs_rules(builder, node)
+        _plan_service_rules(builder, node)
 
 
 def ask_sdn_consent(builder: PlanBuilder) -> None:
@@ -57,6 +59,18 @@ def _plan_routing(builder: PlanBuilder, node: Node) -> None:
     if details := tuple(reason for reason, holds in reasons.items() if holds):
         action = actions.SetUpRouting(node.name, uplink)
         builder.steps.append(Step(StepKind.ROUTING.of(node.name), "change", details, action, (NETWORK,)))
+
+
+def _plan_service_rules(builder: PlanBuilder, node: Node) -> None:
+    subnet, used = (
+        str(builder.config.network.subnet),
+        optional_services_on(builder.config, builder.state, node.name),
+    )
+    if closed := tuple(service for service in used if node_rule(subnet, service) not in node.rules):
+        details = tuple(f"accept calls to the {service.name} from {subnet}" for service in closed)
+        # A new rule shifts the positions of the others, by which the NFS rules are put in order.
+        action, needs = actions.AllowServices(node.name, closed), (StepKind.NFS_RULE.of(node.name),)
+        builder.steps.append(Step(StepKind.SERVICE_RULES.of(node.name), "add", details, action, needs))
 
 
 def _plan_nfs_rules(builder: PlanBuilder, node: Node) -> None:

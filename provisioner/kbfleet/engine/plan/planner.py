@@ -15,6 +15,7 @@ from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.move import check_moves
 from kbfleet.engine.plan.network import ask_sdn_consent
 from kbfleet.engine.plan.requests import BuildTemplates, Destroy, MoveOut, Request, RollOutTemplate
+from kbfleet.engine.plan.services import plan_services
 from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.engine.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.util.text import suggest
@@ -47,6 +48,7 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
     staying = [key for key in keys if builder.config.declares(key) and not request.destroys_vms]
     plan_export(builder, workspace)
     leaving = [key.name for key in keys if key not in staying and plan_departure(builder, key)]
+    plan_services(builder, workspace, leaving)
     declared = workspace in builder.config.workspaces
     if isinstance(request, MoveOut) and request.archive:
         plan_retirement(builder, workspace, delete=False)

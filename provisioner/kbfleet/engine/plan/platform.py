@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from kbfleet.domain.node_services import optional_services_on
 from kbfleet.domain.observed import Observed, Vm
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
@@ -37,6 +38,8 @@ def _plan_node(builder: PlanBuilder, name: str) -> None:
         and outdated
         and not builder.request.only,
     }
+    for service in optional_services_on(builder.config, builder.state, name):
+        reasons[f"install the {service.name}"] = service.name not in facts.installed_services
     if not (details := tuple(reason for reason, holds in reasons.items() if holds)):
         return
     in_use = facts.nfsv3 and facts.other_exports

@@ -62,8 +62,10 @@ def plan_vault(builder: PlanBuilder, workspace: str) -> None:
     facts, size = builder.observed.nodes[record.node].facts, max(declared.vault_size, record.size)
     if record.moving_from:
         details = (f"from {record.moving_from}, with its vault, history and VMs",)
+        # Once the rename is done, nothing would tell which files of the services had the old name.
+        first = (StepKind.SERVICES.of(workspace),)
         builder.steps.append(
-            Step(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace))
+            Step(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace), first)
         )
     if declared.vault_size < record.size:
         builder.notices.append(
@@ -118,6 +120,7 @@ def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> No
     detail = "delete its notes and history" if delete else f"archive on {record.node} as {record.volume}"
     needs = (
         StepKind.EXPORT.of(workspace),
+        StepKind.SERVICES.of(workspace),
         *(StepKind.AGENT.of(AgentKey.of(workspace, name)) for name in record.agents),
     )
     action = actions.RetireVault(workspace, delete)

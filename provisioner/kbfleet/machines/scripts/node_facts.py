@@ -106,8 +106,25 @@ def network() -> dict[str, Any]:
     }
 
 
-def facts(backings: list[str]) -> dict[str, Any]:
-    patterns = ("kb-keeper@*.service", "nfs-server.service")
+def services(fleet: str, active: str) -> dict[str, Any]:
+    folder, names = ROOT / "etc/kbfleet/services" / fleet, ("gateway", "proxy")
+    files = [
+        path
+        for pattern in ("gateway.json", "gateway/*.json", "proxy.conf", "proxy/*.conf")
+        for path in folder.glob(pattern)
+    ]
+    return {
+        "installed_services": [
+            name for name in names if (ROOT / f"etc/systemd/system/kb-{name}@.service").exists()
+        ],
+        "running_services": [name for name in names if f"kb-{name}@{fleet}.service" in active],
+        "service_files": {str(path.relative_to(folder)): text(path) for path in files},
+        "keys": {path.name: path.stat().st_mtime for path in folder.glob("keys/[!.]*")},
+    }
+
+
+def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
+    patterns = ("kb-*@*.service", "nfs-server.service")
     active = output(
         "systemctl", "list-units", "--state=active", "--plain", "--no-legend", "--full", *patterns
     )
@@ -120,6 +137,7 @@ def facts(backings: list[str]) -> dict[str, Any]:
         "time": time.time(),
         "package": package(),
         **network(),
+        **services(fleet, active),
         "nfs_running": "nfs-server.service" in active,
         "nfsv3": "nfs-server.service" in active and "+3" in text(ROOT / "proc/fs/nfsd/versions"),
         "other_exports": other_exports,
@@ -141,4 +159,4 @@ def facts(backings: list[str]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(facts(sys.argv[1:])))
+    print(json.dumps(facts(sys.argv[1], sys.argv[2:])))

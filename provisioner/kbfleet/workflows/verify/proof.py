@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
+from kbfleet.domain.node_services import GATEWAY, optional_services
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.paths import GUEST_VAULT, vault_path
 from kbfleet.domain.state import State
@@ -23,6 +25,7 @@ from kbfleet.proxmox.token import read_token
 from kbfleet.util.concurrency import each
 from kbfleet.util.text import printable
 from kbfleet.workflows.verify.promises import PROMISES, Findings, ProbeResults
+from kbfleet.workflows.verify.services import SERVICE_PROMISES, service_breaches
 
 SAMPLE = 3  # of other vaults and of other agents, for each VM
 CONNECT_SECONDS = 2
@@ -69,7 +72,22 @@ def verify(config: FleetConfig, connections: Connections) -> list[Verdict]:
     exports = Verdict(
         "exports", "Each vault is exported only to its own firewalled VMs", not exposed, exposed
     )
-    return [*map(judge, PROMISES), exports]
+    return [*map(judge, PROMISES), exports, *_verify_services(config, connections, observed, running)]
+
+
+def _verify_services(
+    config: FleetConfig, connections: Connections, observed: Observed, running: list[AgentKey]
+) -> Iterator[Verdict]:
+    if GATEWAY not in optional_services(config.workspaces.values()):
+        return
+    found = service_breaches(
+        config, connections, observed, running, CONNECT_SECONDS * connections.clock.patience
+    )
+    for number, (name, text) in enumerate(SERVICE_PROMISES.items()):
+        breaches = tuple(
+            f"{key}: {printable(breach)}" for key, both in found.items() for breach in both[number]
+        )
+        yield Verdict(name, text, not breaches, breaches)
 
 
 def _exposed_exports(observed: Observed) -> tuple[str, ...]:
@@ -107,6 +125,9 @@ def _probe(
     endpoints = {
         f"node {host}:{port}": (host, port) for host in (server, *state.node_addresses[:8]) for port in ports
     }
+    own = optional_services([config.workspaces[workspace]] if workspace in config.workspaces else [])
+    for service in set(optional_services(config.workspaces.values())) - set(own):
+        endpoints[f"node {service.name} {server}:{service.port}"] = (server, service.port)
     # The agents that follow it, so that together the VMs cover each other.
     others = running[running.index(key) + 1 :] + running[: running.index(key)]
     endpoints |= {f"agent {other}": (state.agent(other).address, 22) for other in others[:SAMPLE]}

@@ -1,0 +1,88 @@
+"""The values in a fleet file that describe services, domains and programs."""
+
+import re
+import ssl
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, WithJsonSchema
+
+from kbfleet.config.addresses import split_url
+from kbfleet.config.problems import quoted
+from kbfleet.config.values import LocalPath, read_with
+from kbvault.api.services import SECRET_FIELD
+
+_DOMAIN = re.compile(r"(?=.{1,253}$)(?:[a-z0-9_][a-z0-9_-]{0,62}\.)+[a-z][a-z0-9-]{0,62}")
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
+
+
+def check_domain(text: str) -> str:
+    """Return a host name, or `*.` and a domain, in the ASCII form that clients send."""
+    wildcard = "*." if text.startswith("*.") else ""
+    with suppress(UnicodeError):
+        name = text.removeprefix(wildcard).removesuffix(".").encode("idna").decode().lower()
+        if _DOMAIN.fullmatch(name):
+            return wildcard + name
+    if re.search("[/:]", text):
+        raise ValueError("Write the name alone, such as pypi.org. It opens ports 443 and 80, for any path.")
+    raise ValueError(
+        f"{quoted(text)} is not a destination. Write internet, an address, a name such as pypi.org, "
+        'or a wildcard such as "*.example.org".'
+    )
+
+
+def check_service_url(text: str) -> str:
+    parts = split_url(text)
+    if parts.scheme not in ("http", "https") or not re.fullmatch(r"[!-~]+", text) or re.search("[?#]", text):
+        raise ValueError("Write https://HOST, with a port and a path if it needs them, and nothing else.")
+    return parts.geturl().rstrip("/")
+
+
+def check_header(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*:[ -~]+", text) or text.count(SECRET_FIELD) != 1:
+        raise ValueError(
+            f'Write the header in quotes, with {SECRET_FIELD} for the key: "Authorization: Bearer '
+            f'{SECRET_FIELD}". The key itself is given to `kbfleet secret set`.'
+        )
+    return text
+
+
+def check_url_path(text: str) -> str:
+    if not re.fullmatch(r"/[\w.~%*:@+=,/-]{0,500}", text, re.ASCII):
+        raise ValueError(
+            f"{quoted(text)} is not a path. Start with /, write * for any text, and percent-encode the rest."
+        )
+    return text
+
+
+def check_package(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", text.lower()):
+        raise ValueError(f"{quoted(text)} is not the name of a Debian package, such as git.")
+    return text.lower()
+
+
+def certificates_in(file: Path) -> str:
+    """Return only the certificates of a PEM file, so that a private key beside them goes nowhere."""
+    try:
+        text = b"\n".join(_PEM.findall(file.read_bytes())).decode().replace("\r", "")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (OSError, ValueError):
+        raise ValueError(
+            f"No certificate can be read from {file}. Give the CA's file, in PEM form."
+        ) from None
+    return text
+
+
+def _check_certificates(file: Path) -> Path:
+    certificates_in(file)
+    return file
+
+
+_TEXT = WithJsonSchema({"type": "string"})
+
+ServiceUrl = Annotated[str, read_with(check_service_url), _TEXT]
+Header = Annotated[str, read_with(check_header), _TEXT]
+UrlPath = Annotated[str, read_with(check_url_path), WithJsonSchema({"type": "string", "pattern": "^/"})]
+PackageName = Annotated[str, read_with(check_package), _TEXT]
+CertificateFile = Annotated[LocalPath, AfterValidator(_check_certificates)]

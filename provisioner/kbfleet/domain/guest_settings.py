@@ -1,0 +1,74 @@
+"""What a VM is told of its program, its gateway and its proxy. None of it is a secret."""
+
+from dataclasses import dataclass
+
+from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.schema import CommandConfig, Destination, FleetConfig
+from kbfleet.domain.node_services import GATEWAY, PROXY
+from kbfleet.domain.state import State
+from kbfleet.util.digests import digest_of
+from kbvault.api.programs import PROGRAMS, ProgramSettings, base_url
+from kbvault.api.services import PLACEHOLDER_KEY
+
+# Where each provider's own libraries look for their URL and their key.
+_API_VARIABLES = {
+    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
+}
+
+
+@dataclass(frozen=True)
+class GuestSettings:
+    environment: dict[str, str]
+    program: ProgramSettings | None
+    sudo: bool
+
+    @property
+    def digest(self) -> str:
+        """Empty for a VM that is told nothing."""
+        return digest_of(self) if self.environment or self.program or self.sudo else ""
+
+
+def guest_settings(config: FleetConfig, state: State, key: AgentKey) -> GuestSettings:
+    declared, agent = config.workspaces[key.workspace], config.agent(key.workspace, key.name)
+    node = state.nodes[state.node_of(key)].nfs_address
+    gateway = f"http://{node}:{GATEWAY.port}" if declared.services else ""
+    environment = {
+        f"KB_SERVICE_{name.upper().replace('-', '_')}_URL": f"{gateway}/{name}" for name in declared.services
+    }
+    for api, service in _model_services(config, key.workspace).items():
+        environment |= api_environment(gateway, service, api)
+    if declared.domains:
+        listed = (
+            str(entry.to).removesuffix("/32") for entry in declared.egress if isinstance(entry, Destination)
+        )
+        proxy, direct = f"http://{node}:{PROXY.port}", ",".join(["localhost", "127.0.0.1", node, *listed])
+        for name, value in (("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", direct)):
+            environment |= {name: value, name.upper(): value}
+        environment["NODE_USE_ENV_PROXY"] = "1"
+    program = None
+    if isinstance(agent.program, CommandConfig):
+        program = ProgramSettings(command=agent.program.command, model=agent.model, gateway=gateway)
+    elif name := agent.installed_program:
+        service, api = model_service(config, key.workspace, name)
+        program = ProgramSettings(name, model=agent.model, gateway=gateway, service=service, api=api)
+    return GuestSettings(environment, program, agent.sudo)
+
+
+def api_environment(gateway: str, service: str, api: str) -> dict[str, str]:
+    return dict(zip(_API_VARIABLES[api], (base_url(gateway, service, api), PLACEHOLDER_KEY), strict=True))
+
+
+def model_service(config: FleetConfig, workspace: str, program: str) -> tuple[str, str]:
+    """Return the workspace's first service that a program can use as its model, and its API."""
+    usable = _model_services(config, workspace).items()
+    return next(((service, api) for api, service in usable if api in PROGRAMS[program].apis), ("", ""))
+
+
+def _model_services(config: FleetConfig, workspace: str) -> dict[str, str]:
+    first: dict[str, str] = {}
+    for service in config.workspaces[workspace].services:
+        if api := config.upstream(service).api:
+            first.setdefault(api, service)
+    return first

@@ -1,0 +1,57 @@
+"""The files that tell a node's gateway and proxy about a workspace, by their paths in the fleet's folder."""
+
+import json
+from collections.abc import Collection
+
+from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.firewall import NOT_INTERNET
+from kbfleet.domain.node_services import GATEWAY, PROXY
+from kbfleet.domain.paths import services_path
+from kbfleet.domain.state import State
+from kbfleet.resources import render
+from kbvault.api.services import VERSION, GatewayAgent, GatewayWorkspace
+
+
+def no_service_files(workspace: str) -> dict[str, str]:
+    """An empty text stands for no file."""
+    return {f"gateway/{workspace}.json": "", f"proxy/{workspace}.conf": ""}
+
+
+def service_files(
+    config: FleetConfig, state: State, workspace: str, leaving: Collection[str]
+) -> dict[str, str]:
+    declared, record = config.workspaces[workspace], state.workspaces[workspace]
+    address, files = state.nodes[record.node].nfs_address, no_service_files(workspace)
+    agents = tuple(
+        GatewayAgent(name, agent.uid, agent.address)
+        for name, agent in sorted(record.agents.items())
+        if name not in leaving
+    )
+    if agents and declared.services:
+        upstreams = {name: config.upstream(name) for name in declared.services}
+        limits = declared.budget.tokens_per_day, not declared.has_internet
+        files[f"gateway/{workspace}.json"] = GatewayWorkspace(workspace, agents, upstreams, *limits).to_json()
+        files["gateway.json"] = json.dumps({"version": VERSION, "address": address, "port": GATEWAY.port})
+    if agents and declared.domains:
+        patterns = [domain_pattern(name) for name in declared.domains]
+        files[f"proxy/{workspace}.conf"] = render(
+            "host/proxy-workspace.conf.j2",
+            workspace=workspace,
+            id=record.gid,
+            agents=agents,
+            patterns=patterns,
+        )
+        files["proxy.conf"] = render(
+            "host/proxy.conf.j2",
+            listen=f"{address}:{PROXY.port}",
+            closed=NOT_INTERNET,
+            nodes=state.node_addresses,
+            nameservers=config.network.nameservers,
+            folder=services_path(config.name),
+        )
+    return files
+
+
+def domain_pattern(name: str) -> str:
+    """Write a name as a regular expression. Squid's own wildcard would also open the bare domain."""
+    return "^" + name.replace(".", r"\.").replace(r"*\.", r"([a-z0-9_-]+\.)+") + r"\.?$"

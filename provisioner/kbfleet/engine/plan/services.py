@@ -1,0 +1,57 @@
+"""The step that tells the gateway and the proxy about a workspace, and what is worth knowing of them."""
+
+import re
+from collections.abc import Collection, Iterator
+from urllib.parse import urlsplit
+
+from kbfleet.domain.node_services import OPTIONAL_SERVICES
+from kbfleet.domain.observed import NodeFacts
+from kbfleet.domain.service_files import domain_pattern, no_service_files, service_files
+from kbfleet.engine.plan import actions
+from kbfleet.engine.plan.builder import PlanBuilder
+from kbfleet.engine.plan.keys import NETWORK, StepKind
+from kbfleet.engine.plan.steps import Step
+from kbvault.api.services import PRESETS, key_file_name
+
+
+def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:
+    record = builder.state.workspaces[workspace]
+    facts, files = builder.observed.nodes[record.node].facts, no_service_files(workspace)
+    if workspace in builder.config.workspaces and not builder.request.destroys_vms:
+        files = service_files(builder.config, builder.state, workspace, leaving)
+        builder.notices += _notices(builder, workspace, facts)
+    if record.moving_from:
+        files = no_service_files(record.moving_from) | files
+    details = []
+    for service in OPTIONAL_SERVICES:
+        own = {path: text for path, text in files.items() if path.startswith(service.name)}
+        is_used = any(own.values())
+        if any(facts.service_files.get(path, "") != text for path, text in own.items()):
+            details.append(f"{'set up' if is_used else 'leave'} the {service.name}")
+        elif is_used and service.name not in facts.running_services:
+            details.append(f"start the {service.name}")
+    if details:
+        needs = (StepKind.NODE.of(record.node), NETWORK) if any(files.values()) else ()
+        action = actions.SetUpServices(workspace, files)
+        builder.steps.append(Step(StepKind.SERVICES.of(workspace), "change", tuple(details), action, needs))
+
+
+def _notices(builder: PlanBuilder, workspace: str, facts: NodeFacts) -> Iterator[str]:
+    declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
+    upstreams = {name: builder.config.upstream(name) for name in declared.services}
+    for name, upstream in upstreams.items():
+        if facts.keys.keys().isdisjoint(
+            key_file_name(name, own) for own in ("", workspace, record.moving_from)
+        ):
+            yield f"{workspace} has no key for {name} on {record.node}. Run `kbfleet secret set {name}`."
+        if upstream.url.startswith("http:"):
+            yield f"The key of {name} travels in the clear to {upstream.url}. Prefer https."
+    providers = (upstream for upstream in upstreams.values() if upstream.api)
+    for host in sorted(
+        {urlsplit(upstream.url).hostname or "" for upstream in (*PRESETS.values(), *providers)}
+    ):
+        if any(re.match(domain_pattern(name), host) for name in declared.domains):
+            yield (
+                f"The `egress` of {workspace} opens {host}, so a VM can send text there with its own key. "
+                "Take it off the list: the gateway needs no entry."
+            )

@@ -1,0 +1,2 @@
+---
+kb_debian_packages_cache: ""

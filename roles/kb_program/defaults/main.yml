@@ -1,0 +1,4 @@
+---
+kb_program_names: []
+kb_program_packages: []
+kb_program_cached_packages: []
