@@ -12,6 +12,7 @@ BENCHMARKS = {
     "large-notes": ("large_notes", "what an append to a note at the size limit costs, for many shapes"),
     "folders": ("folders", "links and folder moves among 2,000 and 20,000 folders"),
     "memory": ("memory_year", "a simulated year of notes, with and without upkeep"),
+    "gateway": ("gateway", "what the gateway adds to a call, and its memory under 100 streams"),
     "provisioning": ("provisioning", "plan and apply for large fleets, on the lab's API with no VM"),
     "lab": ("lab", "on lab VMs; needs root, and runs only when named"),
 }

@@ -17,7 +17,9 @@ def breaks(released, today):
             if part in parts and not part.startswith(REQUIRED):
                 yield f"{name} has lost {part}"
             elif part not in parts and part.startswith(REQUIRED):
-                yield f"{name} has a new {part}"
+                section = part.removeprefix(REQUIRED).rpartition(".")[0]
+                if section in parts or section not in today[name]:  # no released file has a new section
+                    yield f"{name} has a new {part}"
 
 
 def test_everything_released_is_still_offered(release, tmp_path, monkeypatch):

@@ -34,7 +34,7 @@ def test_every_problem_comes_at_once_in_the_order_of_the_lines():
         "Write 4096M for mebibytes or 4096G for gibibytes.",
         "line 13: workspaces.Équipe.agents.alice: This is already given on line 12. Keep one of the two.",
         "line 14: workspaces.Équipe.cores: This key belongs under defaults or under "
-        "workspaces.NAME.agents.NAME. Check its indentation.",
+        "workspaces.NAME.agents.NAME or under workspaces.NAME.defaults. Check its indentation.",
     ]
 
 

@@ -37,7 +37,9 @@ def host(request, machine):
     if request.param == "real":
         return SshNode(machine, "studio", Clock())
     cluster = SimpleNamespace(writing=lambda *_: nullcontext(), mounting_addresses=set)
-    return SimulatedNode(cluster, NodeSystem("pve", package="0"), "studio")
+    return SimulatedNode(
+        cluster, NodeSystem("pve", package="0", installed_services={"gateway", "proxy"}), "studio"
+    )
 
 
 def test_the_state_reads_back(host):
@@ -105,3 +107,32 @@ def test_a_pinned_bridge_is_seen_until_it_is_unpinned(host, machine):
     assert host.facts([]).pinned_bridges == {"kbnet"}
     host.unpin_bridge_mac("kbnet")
     assert host.facts([]).pinned_bridges == set()
+
+
+def test_a_service_runs_for_as_long_as_a_workspace_has_a_file_for_it(host):
+    first = {"gateway.json": "{}", "gateway/a.json": "é", "proxy.conf": "port", "proxy/a.conf": "a"}
+    for _ in range(2):
+        host.set_up_services(first)
+    host.set_up_services({"gateway.json": "{}", "gateway/b.json": "b", "proxy/b.conf": ""})
+    facts = host.facts([])
+    assert (facts.service_files, facts.running_services) == (
+        first | {"gateway/b.json": "b"},
+        {"gateway", "proxy"},
+    )
+    for _ in range(2):
+        host.set_up_services({"gateway/a.json": "", "proxy/a.conf": ""})
+    facts = host.facts([])
+    assert (facts.service_files.keys(), facts.running_services) == (
+        {"gateway.json", "gateway/b.json"},
+        {"gateway"},
+    )
+
+
+def test_keys_are_listed_by_name_and_can_be_renamed_and_deleted(host):
+    for name in ("forge", "forge@a", "forge@a"):
+        host.set_key(name, "not-a-real-key")
+    for _ in range(2):
+        host.move_key("forge@a", "forge@b")
+    assert host.facts([]).keys.keys() == {"forge", "forge@b"}
+    host.move_key("forge", "")
+    assert host.facts([]).keys.keys() == {"forge@b"}

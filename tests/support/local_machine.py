@@ -17,8 +17,8 @@ from kbfleet.machines.ssh.shell import Result
 
 NOBODY = 65534
 SYSTEM_COMMANDS = """
-    apt-config apt-get blockdev chattr cloud-init exportfs findmnt ip iptables-save journalctl kb losetup
-    lvcreate lvextend lvremove lvrename lvs mkfs.ext4 mountpoint nft resize2fs sync systemctl umount
+    apt-config apt-get blockdev chattr chgrp cloud-init exportfs findmnt ip iptables-save journalctl kb
+    losetup lvcreate lvextend lvremove lvrename lvs mkfs.ext4 mountpoint nft resize2fs sync systemctl umount
     unshare zfs
 """
 FOLDERS = """

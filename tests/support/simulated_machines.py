@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from kbfleet.ansible.variables import node_variables
 from kbfleet.domain.exports import clients_in
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Space
 from kbfleet.domain.paths import history_path
@@ -39,6 +40,10 @@ class NodeSystem:
     exported_elsewhere: dict = field(default_factory=dict)  # workspace -> clients, in a file not ours
     descriptions: dict = field(default_factory=dict)
     keepers: set = field(default_factory=set)
+    installed_services: set = field(default_factory=set)
+    running_services: set = field(default_factory=set)
+    service_files: dict = field(default_factory=dict)
+    keys: dict = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -49,6 +54,8 @@ class GuestSystem:
     service: bool = True
     hangs: bool = False
     host_key: str = ""
+    settings: object = None
+    program_setups: int = 0
 
 
 class SimulatedMachines:
@@ -66,7 +73,7 @@ class SimulatedMachines:
     def own_keys(self):
         return frozenset([self.cluster.own_key])
 
-    def play_node(self, node, *, disable_nfsv3):
+    def play_node(self, config, node, *, disable_nfsv3):
         system = self.cluster.nodes[node]
         with self.cluster.writing("play", node):
             assert disable_nfsv3 or not (system.nfsv3 and system.other_exports)
@@ -75,13 +82,15 @@ class SimulatedMachines:
                 True,
                 False,
             )
+            system.installed_services |= set(node_variables(config)["kbfleet_node_services"])
 
-    def play_template(self, node, address, host_key):
+    def play_template(self, config, node, address, host_key):
         with self.cluster.writing("play", "template"):
             self.cluster.baked_package = self.cluster.package()
 
-    def play_agent(self, state, key, *, from_template):
+    def play_agent(self, config, state, key, *, from_template):
         with self.cluster.writing("play", key):
+            assert config.declares(key)
             if key in self.cluster.failing_plays:
                 raise CommandError(f"The playbook failed on {key}.")
             if not from_template:
@@ -140,6 +149,10 @@ class SimulatedNode:
             keepers=frozenset(system.keepers),
             keeper_reports={name: {"updated": now} for name in system.keepers},
             free={backing: system.free[backing] for backing in backings if backing in system.free},
+            installed_services=frozenset(system.installed_services),
+            running_services=frozenset(system.running_services),
+            service_files=dict(system.service_files),
+            keys=dict.fromkeys(system.keys, now),
         )
 
     def nat_rules(self):
@@ -190,6 +203,24 @@ class SimulatedNode:
             self.system.descriptions[workspace] = json.loads(description)
             self.system.histories.setdefault(history_path(workspace), workspace)
             self.system.keepers.add(workspace)
+
+    def set_up_services(self, files):
+        system = self.system
+        with self.cluster.writing("services", *files):
+            kept = {path: text for path, text in (system.service_files | files).items() if text}
+            system.running_services = {path.partition("/")[0] for path in kept if "/" in path}
+            assert system.running_services <= system.installed_services
+            running = tuple(system.running_services)
+            system.service_files = {path: text for path, text in kept.items() if path.startswith(running)}
+
+    def set_key(self, name, key):
+        with self.cluster.writing("key", name):
+            self.system.keys[name] = key
+
+    def move_key(self, name, new_name):
+        with self.cluster.writing("key", name):
+            if (key := self.system.keys.pop(name, None)) and new_name:
+                self.system.keys.setdefault(new_name, key)
 
     def read_export(self, workspace):
         return self.system.export_files.get(workspace, "")
@@ -242,6 +273,14 @@ class SimulatedGuest:
         with self.cluster.writing("guest mount", self.name):
             self._check_exported(source)
             self._inside().source = source
+
+    def write_settings(self, settings):
+        with self.cluster.writing("guest settings", self.name):
+            self._inside().settings = settings
+
+    def set_up_program(self):
+        with self.cluster.writing("program", self.name):
+            self._inside().program_setups += 1
 
     def facts(self, source):
         self.greet()

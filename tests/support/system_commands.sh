@@ -9,6 +9,9 @@ volume() { echo "$root/volumes/${1##*/}"; }
 unit_value() { sed -n "s/^$1=//p" "$root/etc/systemd/system/$last"; }
 
 case "$name $1" in
+    "systemctl --quiet")
+        case $2 in start | reload-or-restart) touch "$root/active/$last" ;; stop | disable) rm -f "$root/active/$last" ;; esac
+        ;;
     "systemctl start")
         where=$(unit_value Where)
         grep -qF " $where " "$root/proc/mounts" ||

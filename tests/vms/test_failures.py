@@ -146,6 +146,7 @@ def test_no_acknowledged_write_is_lost_to_an_nfs_restart_and_a_power_cut(
     fleet, node, alice, bob, carol, word
 ):
     path = f"memories/{word}.md"
+    task = fleet.tasks.run(bob.workspace, "bob", "sleep 9999", detach=True)
     with appending([alice, bob], path) as acknowledged:
         eventually(lambda: len(acknowledged) > 5)
         node.run("systemctl restart nfs-server")
@@ -159,3 +160,4 @@ def test_no_acknowledged_write_is_lost_to_an_nfs_restart_and_a_power_cut(
     status = fleet.status()
     assert (status.drift, [team.keeper for team in status.workspaces]) == ((), [True, True])
     assert set(acknowledged) <= set(bob.out(f"cat {KB}/{path}").splitlines())
+    assert fleet.tasks.wait(bob.workspace, task.id).outcome == "interrupted"

@@ -1,0 +1,54 @@
+"""The real runner of tasks as a local process, with a real keeper to report to."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from kbvault.api.keeper.messages import GiveTask, ListTasks
+from kbvault.store.task_reports import task_key
+from tests.support.keeper import ask, wait_until
+
+
+class LocalAgent:
+    """The keeper must know this user as the agent `alpha`."""
+
+    def __init__(self, folder, site, settings, **environment):
+        self.home, self.tasks = folder / "home", folder / "tasks"
+        self.home.mkdir()
+        (folder / "program.json").write_text(settings.to_json())
+        self.environment = {
+            "HOME": str(self.home),
+            "PATH": f"{folder}/bin:{Path(sys.executable).parent}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "KB_VAULT": str(site.root),
+            "KB_PROGRAM": str(folder / "program.json"),
+            **environment,
+        }
+
+    def kb(self, *arguments):
+        return subprocess.Popen([Path(sys.executable).with_name("kb"), *arguments], env=self.environment)
+
+    def folder(self, task_id):
+        return self.tasks / task_key(task_id)
+
+    def start(self, task_id, prompt, timeout=600, resume=""):
+        ask(GiveTask(task_id, "alpha", prompt.splitlines()[0], timeout, ""))
+        self.folder(task_id).mkdir(parents=True, exist_ok=True)
+        task = {"id": task_id, "prompt": prompt, "timeout": timeout, "resume": resume}
+        (self.folder(task_id) / "task.json").write_text(json.dumps(task))
+        return self.kb("program", "task", self.folder(task_id))
+
+    def run(self, task_id, *arguments, **options):
+        assert self.start(task_id, *arguments, **options).wait() == 0
+        print((self.folder(task_id) / "log").read_text()[-6000:])
+        return ended(task_id)
+
+
+def own_user_as_alpha():
+    return [{"name": "alpha", "uid": os.geteuid()}, {"name": "beta", "uid": 61002}]
+
+
+def ended(task_id):
+    return wait_until(lambda: next((task for task in ask(ListTasks(task_id)) if task.ended), None))
