@@ -70,9 +70,12 @@ def _remote_parts(api: str, request: dict[str, Any]) -> Iterator[str]:
             for name, value in part.items():
                 field = _folded(name)
                 if value is not None and field not in _OWN_DATA_FOR[api]:
-                    yield from _remote_tools(api, value) if field == "tools" else ()
-                    yield from [name] if _is_remote(api, field, value) else ()
-                    waiting.append(value)
+                    if field == "tools":
+                        yield from _remote_tools(api, value)
+                    if _is_remote(api, field, value):
+                        yield name
+                    if not isinstance(value, str):
+                        waiting.append(value)
 
 
 def _is_remote(api: str, field: str, value: Any) -> bool:
