@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kbfleet.config import edit
 from kbfleet.config.agent_key import AgentKey
@@ -23,6 +23,8 @@ from kbfleet.util.text import suggest
 class Change:
     intent: Request
     edit: Callable[[str], str] | None = None
+    # Takes out what `edit` adds. With it, an entry that is already there with the same settings is applied.
+    undo: Callable[[str], str] | None = None
 
 
 def find_agent(name: str, keys: Collection[str]) -> AgentKey:
@@ -45,9 +47,15 @@ def destroy(delete_vaults: Collection[str] = (), *, remove_network: bool = False
     return Change(Destroy(delete_vaults=frozenset(delete_vaults), remove_network=remove_network))
 
 
-def create_workspace(name: str, agents: Collection[str], settings: Mapping[str, Any]) -> Change:
+def create_workspace(
+    name: str, agents: Collection[str], settings: Mapping[str, Any], *, exist_ok: bool = False
+) -> Change:
     declared = agents if isinstance(agents, Mapping) else {agent: {} for agent in agents}
-    return Change(Apply(name), lambda text: edit.add_workspace(text, name, {**settings, "agents": declared}))
+    return Change(
+        Apply(name),
+        lambda text: edit.add_workspace(text, name, {**settings, "agents": declared}),
+        remove_workspace(name).edit if exist_ok else None,
+    )
 
 
 def remove_workspace(name: str) -> Change:
@@ -58,9 +66,12 @@ def grow_vault(name: str, size: str) -> Change:
     return Change(Apply(name), lambda text: edit.set_value(text, ["workspaces", name, "vault_size"], size))
 
 
-def add_agent(workspace: str, name: str, settings: Mapping[str, Any]) -> Change:
+def add_agent(workspace: str, name: str, settings: Mapping[str, Any], *, exist_ok: bool = False) -> Change:
+    key = AgentKey.of(workspace, name)
     return Change(
-        Apply(AgentKey.of(workspace, name)), lambda text: edit.add_agent(text, workspace, name, settings)
+        Apply(key),
+        lambda text: edit.add_agent(text, workspace, name, settings),
+        remove_agent(key).edit if exist_ok else None,
     )
 
 
@@ -81,6 +92,12 @@ def resize_agent(key: str, sizes: Mapping[str, int | str | None]) -> Change:
         return text
 
     return Change(Apply(key), resize)
+
+
+def set_power(key: str, power: Literal["running", "stopped"]) -> Change:
+    agent = AgentKey(key)
+    keys = ["workspaces", agent.workspace, "agents", agent.name, "power"]
+    return Change(Apply(key), lambda text: edit.set_value(text, keys, power))
 
 
 def restart_agent(key: str) -> Change:

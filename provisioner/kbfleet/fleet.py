@@ -35,6 +35,7 @@ from kbfleet.vaults import Vaults
 from kbfleet.vaults.times import Moment
 from kbfleet.workflows import move, quarantine, service_keys
 from kbfleet.workflows.doctor import diagnose
+from kbfleet.workflows.login import find_running_agent
 from kbfleet.workflows.status import read_status
 from kbfleet.workflows.tasks import AgentTasks
 from kbfleet.workflows.usage import AgentUsage, read_usage
@@ -107,13 +108,22 @@ class Fleet:
             return verify(self._file.config, connections)
 
     def create_workspace(
-        self, name: str, *, agents: Collection[str] = (), allow: Collection[str] = (), **settings: Any
+        self,
+        name: str,
+        *,
+        agents: Collection[str] = (),
+        exist_ok: bool = False,
+        allow: Collection[str] = (),
+        **settings: Any,
     ) -> Report:
         """Add a workspace to the fleet file, and apply that alone.
 
         `agents` holds names, or settings by name. `settings` are a workspace's keys in the fleet file.
+        With `exist_ok`, a workspace that the file has with these settings is finished, and is no error.
         """
-        return self.carry_out(changes.create_workspace(name, agents, settings), allow=allow)
+        return self.carry_out(
+            changes.create_workspace(name, agents, settings, exist_ok=exist_ok), allow=allow
+        )
 
     def remove_workspace(self, name: str, *, allow: Collection[str] = ()) -> Report:
         """Take a workspace out of the fleet file, destroy its VMs and archive its vault."""
@@ -138,8 +148,16 @@ class Fleet:
         """Plan both ends of `move_workspace`. It writes nothing."""
         return move.preview_move(self, name, node, Path(backup) if backup else None)
 
-    def add_agent(self, workspace: str, name: str, *, allow: Collection[str] = (), **settings: Any) -> Report:
-        return self.carry_out(changes.add_agent(workspace, name, settings), allow=allow)
+    def add_agent(
+        self,
+        workspace: str,
+        name: str,
+        *,
+        exist_ok: bool = False,
+        allow: Collection[str] = (),
+        **settings: Any,
+    ) -> Report:
+        return self.carry_out(changes.add_agent(workspace, name, settings, exist_ok=exist_ok), allow=allow)
 
     def remove_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
         return self.carry_out(changes.remove_agent(self.agent_key(agent)), allow=allow)
@@ -155,6 +173,12 @@ class Fleet:
     ) -> Report:
         sizes = {"cores": cores, "memory": memory, "disk": disk}
         return self.carry_out(changes.resize_agent(self.agent_key(agent), sizes), allow=allow)
+
+    def stop_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        return self.carry_out(changes.set_power(self.agent_key(agent), "stopped"), allow=allow)
+
+    def start_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
+        return self.carry_out(changes.set_power(self.agent_key(agent), "running"), allow=allow)
 
     def restart_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
         return self.carry_out(changes.restart_agent(self.agent_key(agent)), allow=allow)
@@ -251,7 +275,7 @@ class Fleet:
     def guest(self, agent: str) -> "closing[Guest]":
         """Connect to an agent's VM. Use the result as a context manager."""
         state = self.state()
-        return closing(guest_of(self._machines(), state, find_agent(agent, state.agents())))
+        return closing(guest_of(self._machines(), state, find_running_agent(self.config, state, agent)))
 
     def _machines(self) -> Machines:
         """Return connections that follow the file. Earlier ones stay open: a thread may be using them."""

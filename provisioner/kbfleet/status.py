@@ -17,10 +17,15 @@ class AgentStatus:
     version: str
     current_template: bool
     error: str
+    wanted_power: Literal["running", "stopped"] = "running"
+
+    @property
+    def is_resting(self) -> bool:
+        return self.wanted_power == "stopped" and self.power in ("stopped", "missing")
 
     @property
     def healthy(self) -> bool:
-        return self.mounted and self.mcp
+        return self.is_resting or (self.mounted and self.mcp)
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,10 @@ def reason(answer):
 def test_the_guests_credentials_are_dropped_and_the_key_is_added_but_never_shown(gateway, recorder):
     own = {"Authorization": "Bearer mine", "X-Api-Key": "mine", "Cookie": "mine", "Private-Token": "mine"}
     status, text, headers = gateway.call(
-        "POST", "/forge/api/issues?access_token=mine&page=2", "é".encode(), own
+        "POST", "/forge/api/issues?access_token=mine&cache_key=2", "é".encode(), own
     )
     method, path, sent, body = recorder.seen.get_nowait()
-    assert (status, method, path, body.decode()) == (200, "POST", "/api/issues?page=2", "é")
+    assert (status, method, path, body.decode()) == (200, "POST", "/api/issues?cache_key=2", "é")
     assert (sent["authorization"], "mine" in str(sent)) == ("token lab-key-forge", False)
     assert (json.loads(text)["authorization"], headers["Set-Cookie"]) == ("token " + "*" * 13, None)
 
@@ -115,6 +115,13 @@ def test_each_apis_tokens_are_counted_by_agent_across_a_restart_until_the_budget
     kept = "".join(file.read_text() for file in (gateway.log, *gateway.state.glob("*.json")))
     assert "acme/agent-1" in kept
     assert not any(text in kept for text in ("fabrication", "Done.", "lab-key"))
+
+
+def test_a_large_call_under_way_delays_the_next_and_does_not_spend_the_budget(gateway, services):
+    gateway.declare("acme", [1, 3], services, budget=1000)
+    with closing(gateway.send("POST", MESSAGES, saying(">> slow 600\n" + "x" * 8000))) as connection:
+        assert connection.getresponse().status == 200
+        assert reason(gateway.call("POST", MESSAGES, saying("hello"))) == (429, "concurrency")
 
 
 def test_a_guest_that_hangs_up_early_pays_for_the_whole_answer(gateway):

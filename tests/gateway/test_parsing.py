@@ -51,6 +51,7 @@ FETCHES = {
         ),
     ],
     "openai": [
+        {"model": "gpt-4o-search-preview"},
         {"tools": [{"type": "mcp", "server_url": URL}]},
         {"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]},
         *({name: "id"} for name in ("previous_response_id", "conversation", "background")),
@@ -80,6 +81,7 @@ def test_what_would_make_the_provider_fetch_is_refused(api, body):
         ("anthropic", content({"type": "tool_use", "input": {"file_id": 1}}, {"type": "text", "text": URL})),
         ("anthropic", content({"type": "image", "source": {"type": "base64", "data": "AA=="}})),
         ("openai", {"tools": [{"type": "function", "parameters": SCHEMA}], "previous_response_id": None}),
+        ("openai", {"model": "nousresearch/hermes-4"}),
         ("openai", content({"image_url": "data:image/png;base64,AA=="})),
         ("gemini", {"tools": [{"functionDeclarations": [{"parameters": SCHEMA}]}]}),
     ],

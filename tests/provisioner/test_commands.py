@@ -124,7 +124,7 @@ CHANGING = {
     "apply": "apply",
     "destroy": "destroy",
     **{f"agent {verb}": f"{verb}_agent" for verb in ("add", "remove", "resize", "restart", "rebuild")},
-    **{f"agent {verb}": f"{verb}_agent" for verb in ("quarantine", "release")},
+    **{f"agent {verb}": f"{verb}_agent" for verb in ("quarantine", "release", "stop", "start")},
     **{f"workspace {verb}": f"{verb}_workspace" for verb in ("create", "move", "remove")},
     **dict.fromkeys(("workspace grow", "template build", "template rollout"), "carry_out"),
 }
@@ -178,3 +178,20 @@ def test_a_move_shows_both_ends_and_asks(tmp_path, monkeypatch, capsys):
         shown, complaint = capsys.readouterr()
         assert re.search(r"(?s)- vault labo on a .*\+ vault labo .*labo-moved.tar", shown)
         assert ("--yes" in complaint, cluster.writes) == (True, [])
+
+
+def test_a_sign_up_can_set_any_key_and_be_repeated(kbfleet, cluster):
+    line = "workspace create acme --agent dan --set agents.dan.cores=1 --set egress=none --exist-ok --yes"
+    assert [kbfleet(line)[0], kbfleet(line)[0], kbfleet(line.replace("none", "internet"))[0]] == [0, 0, 2]
+    assert kbfleet("agent add acme/eve --set vars.port=80 --set power=stopped --exist-ok --yes")[0] == 0
+    config = cluster.fleet().config
+    assert (config.agent("acme", "dan").cores, config.agent("acme", "eve").vars) == (1, {"port": 80})
+    status, table, _ = kbfleet("status")
+    assert (status, bool(re.search(r"acme/eve .* stopped +- +-", table))) == (0, True)
+
+
+def test_the_metrics_say_unhealthy_when_no_node_answers(kbfleet, cluster):
+    cluster.nodes["pve"].reachable = False
+    status, metrics, errors = kbfleet("status --prometheus")
+    assert (status, metrics.splitlines()[-1]) == (1, 'kbfleet_healthy{fleet="studio"} 0')
+    assert "No node can be reached" in errors

@@ -8,12 +8,14 @@ import pytest
 
 from kbfleet.ansible import playbook
 from kbfleet.ansible.inventory import Inventory, fleet_inventory
-from kbfleet.config.role_variables import literal_keys, required_environment
+from kbfleet.config.role_variables import key_warnings, literal_keys, required_environment
 from kbfleet.errors import CommandError, PreflightError
 from kbfleet.util.clock import Clock
+from tests.support.fleet_text import fleet_text, load
 
 KEY = "sk-ant-" + "q8Zr2LmX0vT5bK9wYc3NhD7e"
 LOOKUP = "{{ lookup('env', 'BUILDER_KEY') }}"
+WITH_DEFAULT = "{{ lookup('env', 'NEVER_SET') | default('!') }}"
 LOCAL = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
 
 
@@ -21,6 +23,7 @@ LOCAL = {"ansible_connection": "local", "ansible_python_interpreter": sys.execut
     ("text", "required"),
     [
         (LOOKUP, ["BUILDER_KEY"]),
+        ("{% if lookup('env', 'A') %}{{ lookup('env', 'A') }}{% else %}dev{% endif %}", []),
         ("""{{'Bearer ' ~ lookup("ansible.builtin.env","A")|trim}} {{ lookup('env', 'B') }}""", ["A", "B"]),
         ("{{ lookup('env', 'A', default='x') }} {{ lookup('env', 'B') | default('x', true) }}", []),
         ("{{ lookup('env', 'A') or 'x' }} lookup('env', 'B')", []),
@@ -54,13 +57,24 @@ def test_keys_are_told_from_other_values():
     assert list(found.values()) == ["env.HEADER", "forge_token"]
 
 
+def test_a_key_in_a_command_or_a_url_draws_the_warning_too():
+    text = fleet_text(
+        defaults=f"{{program: {{command: K={KEY} ./run}}}}",
+        services=f"{{openai: {{url: 'https://a.org/{KEY}'}}}}",
+    )
+    assert [warning.split()[1] for warning in key_warnings(load(text))] == [
+        "defaults.program.command",
+        "services.openai",
+    ]
+
+
 def test_a_playbook_run_by_hand_gets_the_key_that_the_inventory_hides_and_fails_on_an_unset_lookup(
     cluster, tmp_path, monkeypatch
 ):
-    cluster.set("workspaces.labo.agents.carol.vars", {"model_key": KEY, "other": LOOKUP})
+    cluster.set("workspaces.labo.agents.carol.vars", {"model_key": KEY, "other": LOOKUP + WITH_DEFAULT})
     cluster.set("nodes.pve.host_key", cluster.own_key)
     (warning,) = cluster.fleet().plan().notices
-    assert warning.startswith("WARNING: workspaces.labo.agents.carol.vars.model_key looks like an API key")
+    assert warning.startswith("WARNING: workspaces.labo.agents.carol.vars.model_key holds what looks")
     assert ("kbfleet secret set" in warning, KEY in warning) == (True, False)
     fleet = cluster.fleet()
     printed = json.dumps(fleet_inventory(fleet.config, fleet.state()).for_script())
@@ -77,7 +91,7 @@ def test_a_playbook_run_by_hand_gets_the_key_that_the_inventory_hides_and_fails_
 
     assert "BUILDER_KEY is not set" in shown()
     monkeypatch.setenv("BUILDER_KEY", "value")
-    assert f"<{KEY}|value>" in shown()
+    assert f"<{KEY}|value!>" in shown()
 
 
 def test_a_role_that_prints_a_literal_key_has_it_masked(tmp_path, monkeypatch):

@@ -102,6 +102,11 @@ def test_a_stopped_service_is_drift_and_an_unused_one_is_stopped(working):
     assert working.plan() == {}
 
 
+def test_an_apply_for_one_agent_says_when_the_others_need_one_too(working):
+    working.set("workspaces.atelier.egress", "internet")
+    assert "--only atelier` next" in " ".join(working.fleet().plan("atelier/bob").notices)
+
+
 def test_an_address_leaves_the_services_before_it_is_freed(working):
     address = working.address("atelier-bob")
     working.writes.clear()

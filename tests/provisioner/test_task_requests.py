@@ -4,14 +4,17 @@ import json
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from kbfleet.errors import CommandError, NotFoundError, UsageError
+from kbfleet.errors import CommandError, KeeperError, NotFoundError, UsageError
 from kbfleet.machines.ssh import Result
 from kbfleet.workflows import tasks as workflow
 from kbfleet.workflows.tasks import AgentTasks
+from kbvault.store.task_reports import WITHHELD
 from tests.support.fleet_text import fleet_text
 from tests.support.keeper import SocketShell, running_keeper
 
@@ -24,7 +27,7 @@ class NoteTaker:
         if self.is_broken and input:
             raise CommandError("The connection broke.")
         self.started += [json.loads(input)] if input else []
-        return Result(int(argv[0] == "test" and not self.has_program), b"", "")
+        return Result(int(argv[0] == "test" and not self.has_program), b"on the VM", "")
 
 
 @pytest.fixture
@@ -72,6 +75,16 @@ def test_a_bad_request_records_and_starts_nothing(tasks, vm, options, cause):
     with pytest.raises(UsageError, match=cause):
         tasks.run("lab", "alpha", **{"prompt": "Go."} | options)
     assert (tasks.list("lab"), vm.started) == ([], [])
+
+
+def test_a_wait_outlasts_a_stopped_keeper_and_fetches_an_answer_that_was_withheld(tasks, monkeypatch):
+    tasks.run("lab", "alpha", "网" * 200, detach=True, task_id="job")
+    with pytest.raises(UsageError, match="has not started"):
+        tasks.run("lab", "alpha", "Go on.", resume="job")
+    running = tasks.get("lab", "job")
+    ended = replace(running, ended=1, answer=f"{WITHHELD} an API key.)")
+    monkeypatch.setattr(tasks, "get", Mock(side_effect=[running, KeeperError("It is not running."), ended]))
+    assert (running.title, tasks.wait("lab", "job").answer) == ("网" * 120 + "…", "on the VM")
 
 
 def test_an_agent_with_no_program_is_given_no_task(tasks, vm):

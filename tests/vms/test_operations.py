@@ -88,6 +88,19 @@ def test_quarantine_cuts_open_connections_and_holds_until_release(fleet, node, b
     assert not bob.call("list_notes").is_error
 
 
+def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, bob, word):
+    bob.run(f"echo {word} > /root/kept")
+    bob.guest.close()
+    fleet.stop_agent(bob.key)
+    status = fleet.status()
+    assert (status.drift, [agent.power for agent in status.workspaces[0].agents]) == (
+        (),
+        ["running", "stopped"],
+    )
+    fleet.start_agent(bob.key)
+    assert (bob.out("cat /root/kept"), bob.call("list_notes").is_error) == (word, False)
+
+
 def test_both_kinds_of_vault_grow_in_use(fleet, alice, carol):
     for workspace in ("atelier", "labo"):
         declare(fleet, f"workspaces.{workspace}.vault_size", "400M")

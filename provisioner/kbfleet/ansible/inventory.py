@@ -51,10 +51,12 @@ def agent_member(config: FleetConfig, state: State, key: AgentKey) -> Member:
 
 
 def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
-    """Return the nodes that hold a vault, and the agents of the file that have booted."""
+    """Return the nodes that hold a vault, and the agents of the file that have booted and are not stopped."""
     booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
     nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
-    members = {key: _without_keys(agent_member(config, state, key)) for key in booted}
+    members = {
+        key: _without_keys(agent_member(config, state, key)) for key in booted if not config.is_stopped(key)
+    }
     return build_inventory(config, nodes, members)
 
 

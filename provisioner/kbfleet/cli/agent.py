@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import Invocation, changes_fleet
+from kbfleet.cli.changing import ExistOkOption, Invocation, SetOption, changes_fleet
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import print_json, print_table
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.errors import UsageError
 
-app = typer.Typer(help="Add, list, resize, rebuild, quarantine and remove agents.", no_args_is_help=True)
+app = typer.Typer(
+    help="Add, list, resize, stop, rebuild, quarantine and remove agents.", no_args_is_help=True
+)
 
 Agent = Annotated[str, typer.Argument(help="workspace/agent, or the agent's name alone.")]
 Cores = Annotated[int | None, typer.Option(help="Virtual CPU cores.")]
@@ -28,18 +30,22 @@ def add(
     memory: Memory = None,
     disk: Disk = None,
     client: Annotated[list[str] | None, typer.Option(help="An MCP client. Repeat it for more.")] = None,
+    assignments: SetOption = None,
+    exist_ok: ExistOkOption = False,
 ) -> None:
     """Add an agent to the fleet file, and apply that alone.
 
-    Example: kbfleet agent add acme/carol --memory 4G --client hermes --yes
+    Example: kbfleet agent add acme/carol --memory 4G --set program=codex --exist-ok --yes
     """
     from kbfleet import changes
+    from kbfleet.config.assignments import with_assignments
 
     key = AgentKey(agent)
     if not key.name:
         raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
     settings = {"cores": cores, "memory": memory, "disk": disk, "clients": client or None}
-    call.run(changes.add_agent(key.workspace, key.name, settings))
+    settings = with_assignments(settings, ("defaults",), assignments or ())
+    call.run(changes.add_agent(key.workspace, key.name, settings, exist_ok=exist_ok))
 
 
 @app.command("list")
@@ -100,6 +106,30 @@ def resize(
 
     sizes = {"cores": cores, "memory": memory, "disk": disk}
     call.run(changes.resize_agent(call.fleet.agent_key(agent), sizes))
+
+
+@app.command()
+@changes_fleet
+def stop(call: Invocation, agent: Agent) -> None:
+    """Set `power: stopped` in the fleet file, and shut the VM down. It keeps its disk and its address.
+
+    Example: kbfleet agent stop alice
+    """
+    from kbfleet import changes
+
+    call.run(changes.set_power(call.fleet.agent_key(agent), "stopped"))
+
+
+@app.command()
+@changes_fleet
+def start(call: Invocation, agent: Agent) -> None:
+    """Set `power: running` in the fleet file, start the VM and bring it up to date.
+
+    Example: kbfleet agent start alice
+    """
+    from kbfleet import changes
+
+    call.run(changes.set_power(call.fleet.agent_key(agent), "running"))
 
 
 @app.command()

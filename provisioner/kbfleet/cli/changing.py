@@ -29,6 +29,13 @@ AllowOption = Annotated[
     ),
 ]
 OnlyOption = Annotated[str, typer.Option(help="Only this workspace, or workspace/agent.")]
+ExistOkOption = Annotated[
+    bool, typer.Option("--exist-ok", help="If the file has it with these settings, finish it and succeed.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any of its keys in the fleet file. Repeat it for more."),
+]
 
 _SHARED_OPTIONS = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=option, default=default)

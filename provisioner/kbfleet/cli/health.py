@@ -9,7 +9,7 @@ from rich.text import Text
 
 from kbfleet.cli.options import DEFAULT_FILE, EXIT_UNHEALTHY, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import console, error_console, print_json, print_table, show_notice
-from kbfleet.errors import UsageError
+from kbfleet.errors import KbfleetError, UsageError
 
 if TYPE_CHECKING:
     from kbfleet.status import Status
@@ -45,12 +45,17 @@ def status(
 
     Example: kbfleet status --prometheus > kbfleet.prom
     """
-    from kbfleet.workflows.metrics import prometheus_text
+    from kbfleet.workflows.metrics import prometheus_text, unreachable_text
 
     if json and prometheus:
         raise UsageError("--json and --prometheus do not go together.", "Choose one.")
     with open_fleet(file) as fleet:
-        found = fleet.status()
+        try:
+            found = fleet.status()
+        except KbfleetError:
+            if prometheus:  # a collector must see ill health, and not an empty file
+                print(unreachable_text(fleet.config.name), end="")
+            raise
     if json:
         print_json(found.to_dict())
     elif prometheus:
@@ -105,7 +110,8 @@ def show_status(found: "Status") -> None:
                 agent.version + (" (old)" if agent.version != found.version else "") if agent.version else "-"
             )
             health = _flag(agent.mounted, "ok", "NO"), _flag(agent.mcp, "ok", "NO")
-            agents.append((key, str(agent.vmid or "-"), agent.address, power, *health, version))
+            condition = ("stopped", "-", "-") if agent.is_resting else (power, *health)
+            agents.append((key, str(agent.vmid or "-"), agent.address, *condition, version))
             remarks += [f"Warning: {key}: {agent.error}"] if agent.error else []
     for columns, rows in (
         (("Workspace", "Node", "Vault", "Free", "Keeper"), vaults),

@@ -1,11 +1,11 @@
 """kbfleet workspace."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from kbfleet.cli.changing import Invocation, changes_fleet
+from kbfleet.cli.changing import ExistOkOption, Invocation, SetOption, changes_fleet
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import console, print_json, print_table
 
@@ -24,15 +24,25 @@ def create(
     language: Annotated[str | None, typer.Option(help="en or fr.")] = None,
     vault_size: Annotated[str | None, typer.Option(help="The vault's cap, such as 2G.")] = None,
     node: Annotated[str | None, typer.Option(help="By default, the node with the most room.")] = None,
+    assignments: SetOption = None,
+    exist_ok: ExistOkOption = False,
 ) -> None:
     """Add a workspace to the fleet file, and apply that alone.
 
     Example: kbfleet workspace create acme --agent alice --agent bob --language fr --yes
     """
     from kbfleet import changes
+    from kbfleet.config.assignments import with_assignments
 
-    settings = {"description": description, "language": language, "vault_size": vault_size, "node": node}
-    call.run(changes.create_workspace(name, agent or (), settings))
+    settings: dict[str, Any] = {"agents": {one: {} for one in agent} if agent else None, "node": node}
+    settings |= {"description": description, "language": language, "vault_size": vault_size}
+    settings = with_assignments(settings, ("workspaces", "new"), assignments or ())
+    agents = settings.pop("agents", ())
+    call.run(
+        changes.create_workspace(
+            name, [agents] if isinstance(agents, str) else agents, settings, exist_ok=exist_ok
+        )
+    )
 
 
 @app.command("list")

@@ -10,7 +10,8 @@ from kbvault.markdown.content_rules import secrets
 
 _EXPRESSION = re.compile(r"\{\{(?:(?!\{\{|\}\}).)*\}\}", re.DOTALL)
 _LOOKUP = re.compile(r"""\blookup\(\s*["'](?:ansible\.builtin\.)?env["']\s*,\s*["'](\w+)["']\s*\)""")
-_HAS_FALLBACK = re.compile(r"\|\s*(?:d|default|bool|length|ternary)\b|\s(?:or|if|is|in)\s|[=!]=")
+_HAS_DEFAULT = re.compile(r"\|\s*(?:d|default)\b")
+_EXPECTS_EMPTY = re.compile(r"\|\s*(?:bool|length|ternary)\b|\s(?:or|if|is|in)\s|[=!]=")
 _RANDOM_WORD = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w+=-][\w+/=-]{19,}", re.ASCII)
 _LONG_WORD = re.compile(r"[\w+/-]{16,}", re.ASCII)
 
@@ -37,20 +38,25 @@ def rewritten(value: Any, change: Callable[[str], str]) -> Any:
 
 def required_environment(variables: Any) -> list[str]:
     """List the environment variables that are looked up with nothing to fall back on."""
-    expressions = (found for _, text in texts_in(variables) for found in _EXPRESSION.findall(text))
-    bare = (expression for expression in expressions if not _HAS_FALLBACK.search(expression))
+    expressions = (found for _, text in texts_in(variables) for found in _unguarded_expressions(text))
+    bare = (expression for expression in expressions if not _HAS_DEFAULT.search(expression))
     return sorted({name for expression in bare for name in _LOOKUP.findall(expression)})
 
 
 def with_strict_lookups(text: str) -> str:
-    """Make Ansible fail on such a lookup when the variable is unset. By itself it gives an empty text."""
+    """Make the lookup of an unset variable undefined, so that Ansible fails or takes its `| default`.
 
-    def strict(lookup: re.Match[str]) -> str:
-        return f"({lookup[0]} or undef(hint='{lookup[1]} is not set in the environment'))"
+    By itself it gives an empty text.
+    """
+    for expression in set(_unguarded_expressions(text)):
+        strict = _LOOKUP.sub(r"(\g<0> or undef(hint='\1 is not set in the environment'))", expression)
+        text = text.replace(expression, strict)
+    return text
 
-    return _EXPRESSION.sub(
-        lambda found: found[0] if _HAS_FALLBACK.search(found[0]) else _LOOKUP.sub(strict, found[0]), text
-    )
+
+def _unguarded_expressions(text: str) -> list[str]:
+    expressions = [] if re.search(r"\{%-?\s*if\b", text) else _EXPRESSION.findall(text)
+    return [expression for expression in expressions if not _EXPECTS_EMPTY.search(expression)]
 
 
 def literal_keys(variables: Any) -> dict[str, str]:
@@ -70,15 +76,18 @@ def masked(output: str, variables: Any) -> str:
 
 
 def key_warnings(config: FleetConfig) -> list[str]:
-    owners: dict[str, Any] = {"template": config.template.vars, "defaults": config.defaults.vars}
+    agents = {"defaults": config.defaults}
     for name, workspace in config.workspaces.items():
-        owners[f"workspaces.{name}.defaults"] = workspace.defaults.vars
-        owners |= {f"workspaces.{name}.agents.{agent}": own.vars for agent, own in workspace.agents.items()}
+        agents[f"workspaces.{name}.defaults"] = workspace.defaults
+        agents |= {f"workspaces.{name}.agents.{agent}": own for agent, own in workspace.agents.items()}
+    settings = {owner: own.model_dump(include={"vars", "program"}) for owner, own in agents.items()}
+    settings["template"] = {"vars": config.template.vars}
+    settings["services"] = {name: [service.url, service.header] for name, service in config.services.items()}
     return [
-        f"WARNING: {owner}.vars.{place} looks like an API key. From there it reaches VMs, the nodes' state "
-        "and every copy of this file. Replace the key, and give the new one to `kbfleet secret set`."
-        for owner, variables in owners.items()
-        for place in literal_keys(variables).values()
+        f"WARNING: {owner}.{place} holds what looks like an API key. It reaches the nodes' state and every "
+        "copy of this file, and may reach VMs. Replace the key, and give the new one to `kbfleet secret set`."
+        for owner, values in settings.items()
+        for place in literal_keys(values).values()
     ]
 
 

@@ -266,6 +266,8 @@ class AgentConfig(ConfigModel):
     """Debian packages to install, added to those in `defaults`."""
     sudo: bool = False
     """Whether the agent's user may become root on its VM."""
+    power: Annotated[Literal["running", "stopped"], one_of(("running", "stopped"))] = "running"
+    """A stopped agent keeps its disk and its address, and needs no memory."""
 
     @property
     def installed_program(self) -> str:
@@ -423,6 +425,13 @@ class FleetConfig(ConfigModel):
         ca = certificates_in(own.ca_file) if own.ca_file else ""
         return Upstream(
             own.url or preset.url, own.header or preset.header, own.paths or preset.paths, api, ca
+        )
+
+    def is_stopped(self, name: str) -> bool:
+        """Check whether the file has this workspace/agent, and wants it stopped."""
+        key = AgentKey(name)
+        return (
+            bool(key.name) and self.declares(key) and self.agent(key.workspace, key.name).power == "stopped"
         )
 
     def declares(self, name: str) -> bool:

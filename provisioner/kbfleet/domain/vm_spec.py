@@ -115,7 +115,7 @@ def _spec(
         "cores": str(size.cores),
         "cpu": size.cpu,
         "memory": str(size.memory // MIB),
-        "onboot": "1" if key else "0",
+        "onboot": "1" if key and size.power == "running" else "0",
         "agent": "1",
         "ciuser": "root",
         "ciupgrade": "0",

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kbfleet.changes import Change
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.document import FleetDocument
 from kbfleet.config.edit import set_value
 from kbfleet.config.load import parse_fleet, read_fleet_text
@@ -14,7 +15,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
 from kbfleet.engine.plan.actions import RemoveAgent
 from kbfleet.engine.plan.steps import Consent, Plan
-from kbfleet.errors import StaleFleetFileError
+from kbfleet.errors import AlreadyExistsError, StaleFleetFileError
 from kbfleet.util.digests import digest_of
 
 REMEMBERED_FILES = 500
@@ -78,9 +79,37 @@ def revised(file: FleetFile, state: State, change: Change) -> FleetFile:
             f"revision {state.revision}. Applying this copy could undo that.",
             "`kbfleet pull` fetches the current file and keeps yours beside it.",
         )
-    if change.edit:
+    if not change.edit:
+        return file
+    try:
         return file.with_text(set_value(change.edit(file.text), ["revision"], file.config.revision + 1))
+    except AlreadyExistsError:
+        if not change.undo:
+            raise
+    asked = file.with_text(change.edit(change.undo(file.text))).config
+    if different := _differences(file.config, asked, AgentKey(change.intent.only).workspace):
+        raise AlreadyExistsError(
+            f"{change.intent.only} exists with other settings: {', '.join(different)}.",
+            "Ask for those that it has, or edit the fleet file and apply.",
+        )
     return file
+
+
+def _differences(present: FleetConfig, asked: FleetConfig, workspace: str) -> list[str]:
+    """Name the settings that differ in meaning. Agents that were added since do not count."""
+    old, new = present.workspaces[workspace], asked.workspaces[workspace]
+    names = [name for name, value in new if name != "agents" and value != getattr(old, name)]
+    for agent in new.agents:
+        if agent not in old.agents:
+            names.append(f"agents.{agent}")
+            continue
+        own = present.agent(workspace, agent)
+        names += [
+            f"agents.{agent}.{name}"
+            for name, value in asked.agent(workspace, agent)
+            if value != getattr(own, name)
+        ]
+    return names
 
 
 def guard_older_copy(plan: Plan, file: FleetFile, state: State, change: Change) -> Plan:

@@ -9,7 +9,7 @@ from kbfleet.machines.ssh import Shell
 from kbvault.api.programs import SETTINGS_PATH, TASKS_FOLDER
 from kbvault.store.task_reports import task_key
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 3_500_000  # more than the runner keeps of an output
 
 
 class TaskUnit:
@@ -30,7 +30,7 @@ class TaskUnit:
         self._shell.run(["systemctl", "stop", f"kb-task-{self._key}"], check=False)  # it may have ended
 
     def read(self, name: str, offset: int = 0) -> bytes | None:
-        """Read up to 1 MiB of its `log` or its `answer`. None if there is no such file."""
+        """Read its `log` or its `answer`. None if there is no such file."""
         options = ("iflag=skip_bytes,count_bytes", f"skip={offset}", f"count={_CHUNK_BYTES}", "bs=64K")
         done = self._shell.run(as_agent("dd", f"if={self._folder}/{name}", *options), check=False)
         return None if done.status else done.stdout

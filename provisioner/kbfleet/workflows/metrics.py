@@ -11,6 +11,7 @@ _HELP = {
     "keeper_up": "1 if the workspace's keeper is at work.",
     "keeper_warnings": "Warnings from the workspace's keeper.",
     "agent_running": "1 if the VM has power and is not in quarantine.",
+    "agent_wanted_running": "1 unless the fleet file says `power: stopped`.",
     "agent_mounted": "1 if the VM has its vault mounted with the right options.",
     "agent_mcp_up": "1 if an MCP call on the VM succeeded.",
     "agent_info": "Always 1, with the server's version and the power state as labels.",
@@ -41,11 +42,18 @@ def prometheus_text(status: Status) -> str:
             add(
                 who,
                 agent_running=agent.power == "running",
+                agent_wanted_running=agent.wanted_power == "running",
                 agent_mounted=agent.mounted,
                 agent_mcp_up=agent.mcp,
             )
             add({**who, "version": agent.version, "power": agent.power}, agent_info=1)
-    return "".join(
-        f"# HELP kbfleet_{name} {_HELP[name]}\n# TYPE kbfleet_{name} gauge\n{''.join(lines)}"
-        for name, lines in samples.items()
-    )
+    return "".join(_gauge(name, lines) for name, lines in samples.items())
+
+
+def unreachable_text(fleet: str) -> str:
+    """Give the one figure that is known when neither Proxmox nor a node can be read."""
+    return _gauge("healthy", [f'kbfleet_healthy{{fleet="{fleet}"}} 0\n'])
+
+
+def _gauge(name: str, lines: list[str]) -> str:
+    return f"# HELP kbfleet_{name} {_HELP[name]}\n# TYPE kbfleet_{name} gauge\n{''.join(lines)}"

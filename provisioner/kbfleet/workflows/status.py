@@ -2,6 +2,7 @@
 
 from kbfleet.ansible.variables import Digests
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
 from kbfleet.engine.connections import Connections, reach_nodes
@@ -28,14 +29,16 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
     return Status(
         fleet=file.config.name,
         version=digests.guest_package,
-        workspaces=tuple(_workspace(observed, name, digests) for name in sorted(observed.state.workspaces)),
+        workspaces=tuple(
+            _workspace(file.config, observed, name, digests) for name in sorted(observed.state.workspaces)
+        ),
         drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in plan.steps),
         problems=tuple(map(str, plan.problems)),
         notices=(*notices, *plan.notices),
     )
 
 
-def _workspace(observed: Observed, name: str, digests: Digests) -> WorkspaceStatus:
+def _workspace(config: FleetConfig, observed: Observed, name: str, digests: Digests) -> WorkspaceStatus:
     record = observed.state.workspaces[name]
     reachable = record.node in observed.nodes
     facts = observed.nodes[record.node].facts if reachable else NodeFacts()
@@ -51,12 +54,15 @@ def _workspace(observed: Observed, name: str, digests: Digests) -> WorkspaceStat
         free=space.free,
         warnings=tuple(printable(str(warning)) for warning in report.get("warnings", ())),
         agents=tuple(
-            _agent(observed, AgentKey.of(name, agent), digests, reachable) for agent in sorted(record.agents)
+            _agent(config, observed, AgentKey.of(name, agent), digests, reachable)
+            for agent in sorted(record.agents)
         ),
     )
 
 
-def _agent(observed: Observed, key: AgentKey, digests: Digests, reachable: bool) -> AgentStatus:
+def _agent(
+    config: FleetConfig, observed: Observed, key: AgentKey, digests: Digests, reachable: bool
+) -> AgentStatus:
     record, vm, inside = (
         observed.state.agent(key),
         observed.vm_of(observed.state, key),
@@ -75,4 +81,5 @@ def _agent(observed: Observed, key: AgentKey, digests: Digests, reachable: bool)
         version=inside.package,
         current_template=bool(vm and vm.mark.template == digests.template),
         error=inside.error,
+        wanted_power="stopped" if config.is_stopped(key) else "running",
     )

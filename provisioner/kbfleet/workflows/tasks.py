@@ -8,8 +8,18 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 
+import stamina
+
 from kbfleet.config.agent_key import AgentKey
-from kbfleet.errors import KbfleetError, NotFoundError, UsageError
+from kbfleet.errors import (
+    DeadlineError,
+    KbfleetError,
+    KeeperError,
+    NotFoundError,
+    PreflightError,
+    SshError,
+    UsageError,
+)
 from kbfleet.machines.guest_tasks import TaskUnit
 from kbfleet.machines.protocols import Guest
 from kbfleet.util.digests import digest_of
@@ -18,7 +28,7 @@ from kbfleet.vaults.keeper_client import HostOf
 from kbvault.api.keeper.messages import AgentTask, GiveTask, ListTasks
 from kbvault.api.programs import MAX_PROMPT_BYTES
 from kbvault.api.services import LONGEST_TASK_DAYS
-from kbvault.store.task_reports import MAX_SUMMARY_CHARACTERS
+from kbvault.store.task_reports import MAX_SUMMARY_CHARACTERS, WITHHELD
 from kbvault.text.spans import span_seconds
 from kbvault.text.terminal import safe_lines
 
@@ -53,8 +63,10 @@ class AgentTasks(Tasks):
         key = AgentKey.of(workspace, agent.removeprefix(f"{workspace}/"))
         task_id = uuid.uuid4().hex[:12] if task_id is None else task_id
         request = GiveTask(task_id, key.name, _title(prompt), _seconds(timeout), digest_of(prompt, resume))
-        if resume and self.get(workspace, resume).agent != key.name:
+        if resume and (earlier := self.get(workspace, resume)).agent != key.name:
             raise UsageError(f"Task {resume} was another agent's.", "Give it to the same agent.")
+        if resume and earlier.outcome in ("given", "queued"):
+            raise UsageError(f"Task {resume} has not started.", "Wait for it first.")
         if any(known.outcome != "given" for known in self._call(workspace, ListTasks(task_id, 1)) if task_id):
             task = self._call(workspace, request)  # which refuses the id of another task
         else:
@@ -79,13 +91,21 @@ class AgentTasks(Tasks):
 
     def wait(self, workspace: str, task_id: str) -> AgentTask:
         """Wait for a task's end. The keeper ends it even if its VM never does."""
-        while (task := self.get(workspace, task_id)).ended is None:
-            time.sleep(_POLL_SECONDS)
-        if len(task.answer) == MAX_SUMMARY_CHARACTERS:  # the record keeps only the start of a long answer
+        task = self.get(workspace, task_id)
+        while task.ended is None:
+            task = self._poll(workspace, task_id)
+        # The record keeps only the start of a long answer, and none that holds a secret.
+        if len(task.answer) == MAX_SUMMARY_CHARACTERS or task.answer.startswith(WITHHELD):
             with suppress(KbfleetError), self._guest(AgentKey.of(workspace, task.agent)) as guest:
                 if whole := TaskUnit(guest.shell, task_id).read("answer"):
                     return replace(task, answer=whole.decode(errors="replace"))
         return task
+
+    @stamina.retry(on=(KeeperError, SshError, DeadlineError, PreflightError), attempts=None, timeout=300)
+    def _poll(self, workspace: str, task_id: str) -> AgentTask:
+        """A long wait outlasts a restart of the keeper, or a break in the network."""
+        time.sleep(_POLL_SECONDS)
+        return self.get(workspace, task_id)
 
     def logs(self, workspace: str, task_id: str, *, follow: bool = False) -> Iterator[str]:
         """Yield the program's output in pieces, with nothing that a terminal would act on."""
@@ -97,8 +117,7 @@ class AgentTasks(Tasks):
                     offset += len(data)
                     yield safe_lines(decoder.decode(data))
                 elif follow and task.ended is None:
-                    time.sleep(_POLL_SECONDS)
-                    task = self.get(workspace, task_id)
+                    task = self._poll(workspace, task_id)
                 elif data is None and task.ended is not None:
                     raise NotFoundError(f"Task {task_id} has no log.", "A VM keeps those of its latest 100.")
                 else:
@@ -132,7 +151,8 @@ def _title(prompt: str) -> str:
     if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in prompt):
         raise UsageError("The prompt is not text in UTF-8.", "Save it as UTF-8.")
     line = prompt.strip().splitlines()[0]
-    return line if len(line) <= _TITLE_CHARACTERS else line[:_TITLE_CHARACTERS].rpartition(" ")[0] + "…"
+    start = line[:_TITLE_CHARACTERS]
+    return line if start == line else (start.rpartition(" ")[0] or start) + "…"
 
 
 def _seconds(timeout: str | timedelta) -> int:

@@ -11,8 +11,7 @@ from kbvault.gateway.refusal import Refusal
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _MODEL_PATH = re.compile(r"[\w./:-]*", re.ASCII)
 _MODEL_PARAMETERS = ("alt", "beta")
-_CREDENTIAL_PARAMETER = re.compile(r".*(?:key|token|secret|password)|sudo")
-_PAGE_PARAMETER = re.compile(r".*(?:page|next|continuation).*")
+_CREDENTIAL_PARAMETER = re.compile("(?:(?:access|private|job|oauth)_)?token|api_?key")
 _SLIPPERY = re.compile(r"[\x00-\x1f\x7f\\#]|/\.\.?(?:[/;?]|$)|//")
 _TO_MODELS = re.compile("accept|user-agent|anthropic-(?:version|beta)|openai-beta")
 _TO_OTHERS = re.compile(
@@ -78,4 +77,6 @@ def _may_pass(service: Upstream, pair: str) -> bool:
     name = unquote_plus(pair.partition("=")[0]).lower()
     if service.api:
         return name in _MODEL_PARAMETERS
-    return not _CREDENTIAL_PARAMETER.fullmatch(name) or bool(_PAGE_PARAMETER.fullmatch(name))
+    if name == "sudo":  # with which an administrator's token acts as another user
+        raise Refusal(403, "path", "The parameter `sudo` is refused.")
+    return not _CREDENTIAL_PARAMETER.fullmatch(name)

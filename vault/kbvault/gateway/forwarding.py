@@ -109,10 +109,11 @@ class _GuestWriter:
 def _failure(service: Upstream, error: BaseException) -> Refusal:
     if isinstance(error.__cause__, Refusal):  # raised while the body was being sent
         return error.__cause__
+    host = URL(service.url).host
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return Refusal(502, "certificate", f"The certificate of {service.url} is not trusted: see `ca_file`.")
+        return Refusal(502, "certificate", f"The certificate of {host} is not trusted: see `ca_file`.")
     # Not the error's own text, which may quote the request's headers.
-    return Refusal(502, "upstream", f"{service.url} did not answer the gateway ({type(error).__name__}).")
+    return Refusal(502, "upstream", f"{host} did not answer the gateway ({type(error).__name__}).")
 
 
 @functools.lru_cache(maxsize=64)

@@ -57,7 +57,7 @@ def checked_body(api: str, path: str, body: bytes, *, is_restricted: bool) -> by
 
 
 def _remote_parts(api: str, request: dict[str, Any]) -> Iterator[str]:
-    if api == "openai" and re.search("search|:online", str(request.get("model"))):
+    if api == "openai" and re.search("(?<![a-z])search|deep-?research|:online", str(request.get("model"))):
         yield str(request["model"])
     waiting: list[Any] = [request]
     while waiting:

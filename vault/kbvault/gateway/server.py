@@ -35,6 +35,7 @@ class _UnderWay:
 
     services: dict["asyncio.Task[object]", str] = field(default_factory=dict)
     body_bytes: int = 0
+    advances: int = 0  # tokens charged before the provider has counted them
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -127,8 +128,12 @@ class Gateway:
         self, caller: Caller, request: web.BaseRequest, service: Upstream, url: str, key: str, body: bytes
     ) -> web.StreamResponse:
         day, budget = day_of(time.time()), caller.workspace.tokens_per_day
-        use = self._ledger.entry(caller, day)
+        use, calls = self._ledger.entry(caller, day), self._under_way[caller.agent.address]
         if budget is not None and use.tokens >= budget:
+            if use.tokens - calls.advances < budget:
+                raise Refusal(
+                    429, "concurrency", "The calls under way may spend the budget. Retry after them."
+                )
             spent = f"{caller.name} has spent its budget of {budget:,} tokens for today"
             raise Refusal(402, "budget", f"{spent}. It starts again at midnight UTC.")
         use.requests += 1
@@ -136,7 +141,7 @@ class Gateway:
             return await forward(self._session, request, service, url, key, body)
         # Charged in advance, so that neither calls side by side nor a crash get round the budget.
         advance, meters = len(body) // BYTES_PER_TOKEN, []
-        use.tokens += advance
+        use.tokens, calls.advances = use.tokens + advance, calls.advances + advance
 
         def start_meter(is_stream: bool) -> Meter:
             meters.append(Meter(len(body), is_stream=is_stream))
@@ -145,4 +150,5 @@ class Gateway:
         try:
             return await forward(self._session, request, service, url, key, body, start_meter)
         finally:
+            calls.advances -= advance
             self._ledger.entry(caller, day).tokens += sum(meter.tokens for meter in meters) - advance

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 HEARTBEAT_SECONDS = 15.0
 SILENCE_SECONDS = 180.0  # after which the keeper, and the VM too, take the task for interrupted
 MAX_SUMMARY_CHARACTERS = 4000
+WITHHELD = "(Withheld, since it holds"  # opens what stands for a text with a secret
 MAX_BYTES = 65_536
 UNDER_WAY = ("queued", "running")
 OUTCOMES = ("done", "failed", "timed out", "cancelled", "interrupted")

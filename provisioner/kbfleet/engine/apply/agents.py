@@ -13,7 +13,7 @@ from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.isolation import admit_once_isolated
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.connections import guest_of
-from kbfleet.engine.plan.actions import ConnectAgent, ProvideVm, RemoveAgent
+from kbfleet.engine.plan.actions import ConnectAgent, ProvideVm, RemoveAgent, StopVm
 from kbfleet.engine.plan.platform import current_template
 from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.protocols import Guest
@@ -53,6 +53,15 @@ def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None
         if boots:
             with closing(guest_of(context.machines, context.state, key)) as guest:
                 await_ssh(context, guest, key, booting=True)
+
+
+def stop_vm(context: ApplyContext, action: StopVm, track: Tracker) -> None:
+    if action.vm.running:
+        track.phase("shutting down")
+        context.vms.shut_down(action.vm)
+    spec = agent_spec(context.config, context.state, action.agent)
+    with context.setups:
+        configure_vm(context, action.vm, spec, hold_link=not context.exports.is_admitted(action.agent))
 
 
 def _pin_and_trust(context: ApplyContext, key: AgentKey, vm: Vm, keys: str) -> None:

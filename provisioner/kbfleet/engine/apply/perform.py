@@ -69,6 +69,8 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             workspaces.delete_archive(context, archive)
         case actions.ProvideVm():
             agents.provide_vm(context, action, track)
+        case actions.StopVm():
+            agents.stop_vm(context, action, track)
         case actions.ConnectAgent():
             agents.connect_agent(context, action, track)
         case actions.HoldQuarantine(vm):

@@ -1,6 +1,7 @@
 """Carries out the steps of a workspace's vault."""
 
 from datetime import UTC, datetime
+from itertools import product
 
 from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.domain.state import Archive
@@ -38,11 +39,16 @@ def rename_vault(context: ApplyContext, workspace: str) -> None:
 
 def _hand_over_keys(context: ApplyContext, workspace: str, heir: str) -> None:
     """With no heir its keys are deleted, so that a later workspace of that name inherits none."""
-    for node in context.observed.nodes.values():
-        for service, _, owner in (name.partition("@") for name in node.facts.keys):
-            if owner == workspace:
-                new_name = key_file_name(service, heir) if heir else ""
-                context.machines.node(node.name).move_key(key_file_name(service, owner), new_name)
+    names = {name for node in context.observed.nodes.values() for name in node.facts.keys}
+    services = sorted(name.partition("@")[0] for name in names if name.partition("@")[2] == workspace)
+    for service, node in product(services, context.observed.nodes):
+        new_name = key_file_name(service, heir) if heir else ""
+        context.machines.node(node).move_key(key_file_name(service, workspace), new_name)
+    if services and (silent := ", ".join(context.observed.unreachable)):
+        context.warnings.append(
+            f"The keys of {workspace} stay under that name on {silent}, which did not answer. Later, see "
+            "`kbfleet secret list`, and remove or set them again."
+        )
 
 
 def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None:

@@ -115,6 +115,14 @@ class ProvideVm:
 
 
 @dataclass(frozen=True)
+class StopVm:
+    """Shut an agent's VM down if it runs, and mend its settings without starting it."""
+
+    agent: AgentKey
+    vm: Vm
+
+
+@dataclass(frozen=True)
 class ConnectAgent:
     """Export the vault to the VM, mount it, run what roles are due, and make an MCP call."""
 
@@ -154,6 +162,7 @@ Action = (
     | RetireVault
     | DeleteArchive
     | ProvideVm
+    | StopVm
     | ConnectAgent
     | HoldQuarantine
     | RemoveAgent

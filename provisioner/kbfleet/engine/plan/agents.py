@@ -24,7 +24,9 @@ def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
         builder.state.node_of(key),
     )
     spec = agent_spec(builder.config, builder.state, key)
-    if vm is None or isinstance(request, RebuildAgent):
+    if builder.config.is_stopped(key):
+        _plan_stop(builder, spec, vm)
+    elif vm is None or isinstance(request, RebuildAgent):
         _plan_new_vm(builder, spec, vm)
     elif vm.quarantined:
         _plan_quarantine(builder, key, vm)
@@ -90,12 +92,25 @@ def _plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None) -> None:
     _plan_connection(builder, key, None, check=True)
 
 
-def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
-    """Whether the VM is about to boot."""
-    key, record = spec.agent, builder.state.agent(spec.agent)
-    changed = spec.changed_settings(vm)
+def _plan_stop(builder: PlanBuilder, spec: VmSpec, vm: Vm | None) -> None:
+    """An agent with no VM gets one when it is started. Its roles, too, wait until then."""
+    key = spec.agent
+    if isinstance(builder.request, RestartAgent | RebuildAgent):
+        builder.refuse(f"{key} has `power: stopped`.", f"First run `kbfleet agent start {key}`.")
+    if vm and vm.quarantined:
+        _plan_quarantine(builder, key, vm)
+    elif vm and (details := ["shut down"] * vm.running + _differences(builder, spec, vm)):
+        action = actions.StopVm(key, vm)
+        builder.steps.append(
+            Step(StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(builder, key))
+        )
+
+
+def _differences(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> list[str]:
+    key = spec.agent
     details = [
-        _LABELS.get(name) or f"{name} {vm.config.get(name, 'unset')} → {new}" for name, new in changed.items()
+        _LABELS.get(name) or f"{name} {vm.config.get(name, 'unset')} → {new}"
+        for name, new in spec.changed_settings(vm).items()
     ]
     details += spec.firewall_faults(vm)
     size = disk_size(vm.config.get(DISK, ""))
@@ -107,8 +122,15 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
         builder.notices.append(
             f"{key} has another NIC ({', '.join(extra)}), on which nothing stops spoofing."
         )
+    return details
+
+
+def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
+    """Whether the VM is about to boot."""
+    key, record = spec.agent, builder.state.agent(spec.agent)
+    changed, details = spec.changed_settings(vm), _differences(builder, spec, vm)
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
-    restart = vm.running and (due or size < spec.disk or isinstance(builder.request, RestartAgent))
+    restart = vm.running and (due or spec.must_grow(vm) or isinstance(builder.request, RestartAgent))
     reasons = {
         f"NIC on {spec.bridge}, firewalled, link up": bool(spec.changed_nic(vm, link_down=False)),
         "operators' keys": record.keys != digest_of(operator_keys(builder.config))

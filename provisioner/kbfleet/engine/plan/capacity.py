@@ -21,9 +21,12 @@ class Capacity:
     def __init__(self, builder: PlanBuilder) -> None:
         self._draft = builder
         self._wanted = {name: Counter[str]() for name in builder.observed.nodes}
-        self._running = Counter[str]()
+        self._running, self._freed = Counter[str](), Counter[str]()
         for vm in builder.observed.vms:
             self._running[vm.node] += _memory_held(vm)
+            is_stopping = builder.config.is_stopped(vm.mark.agent) and builder.request.covers(vm.mark.agent)
+            if is_stopping and not (vm.quarantined or vm.is_copy):
+                self._freed[vm.node] += _memory_held(vm)
         for workspace in builder.workspaces():
             if workspace in builder.config.workspaces:
                 self.count(workspace, builder.state.node_of(workspace))
@@ -67,7 +70,8 @@ class Capacity:
                 continue
             agent = config.agent(workspace, name)
             vm = self._draft.observed.vm_of(state, key) if record and name in record.agents else None
-            needs[MEMORY] += max(0, agent.memory - (_memory_held(vm) if vm else 0))
+            if agent.power == "running":
+                needs[MEMORY] += max(0, agent.memory - (_memory_held(vm) if vm else 0))
             needs[DISKS] += max(0, agent.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0))
         made = record.size if record else 0
         backing = record.backing if record else declared.backing or config.storage.vaults
@@ -89,7 +93,8 @@ class Capacity:
         if kind == MEMORY:
             # A VM uses less than it was promised, and may yet take all of it.
             others = max(0, node.memory_used - self._running[name])
-            return int((node.memory - others) * config.limits.overcommit) - self._running[name]
+            promised = self._running[name] - self._freed[name]
+            return int((node.memory - others) * config.limits.overcommit) - promised
         if kind == DISKS:
             return int(node.storages[config.storage.vms].free * config.limits.overcommit)
         return node.facts.free[kind]

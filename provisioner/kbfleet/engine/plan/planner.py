@@ -34,6 +34,7 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
     elif not request.destroys_vms:
         _plan_foundations(builder)
         _choose_canary(builder)
+        _stop_before_starting(builder)
     if not request.only:
         _plan_leftovers(builder)
     _guard_mass_removal(builder)
@@ -110,6 +111,19 @@ def _choose_canary(builder: PlanBuilder) -> None:
         replace(step, after=(*step.after, canary)) if step.key in held else step for step in builder.steps
     ]
     builder.notices.append(f"{moving[0]} is the canary: the other {len(held)} follow only if it answers.")
+
+
+def _stop_before_starting(builder: PlanBuilder) -> None:
+    """The plan's sums count on the memory that these free."""
+    stops = [
+        (step.key, step.action.vm.node)
+        for step in builder.steps
+        if isinstance(step.action, actions.StopVm) and step.action.vm.running
+    ]
+    for position, step in enumerate(builder.steps):
+        if isinstance(step.action, actions.ProvideVm):
+            first = (key for key, node in stops if node == builder.state.node_of(step.action.agent))
+            builder.steps[position] = replace(step, after=(*step.after, *first))
 
 
 def _on_new_template(builder: PlanBuilder) -> list[AgentKey]:

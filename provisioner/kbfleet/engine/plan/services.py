@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from urllib.parse import urlsplit
 
+from kbfleet.config.agent_key import AgentKey
+from kbfleet.domain.guest_settings import guest_settings
 from kbfleet.domain.node_services import OPTIONAL_SERVICES
 from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.service_files import domain_pattern, no_service_files, service_files
@@ -30,10 +32,25 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
             details.append(f"{'set up' if is_used else 'leave'} the {service.name}")
         elif is_used and service.name not in facts.running_services:
             details.append(f"start the {service.name}")
+    if details and AgentKey(builder.request.only).name and _others_lag(builder, workspace):
+        builder.notices.append(
+            f"The gateway and the proxy change for all of {workspace}, whose other agents are not yet set up "
+            f"for that. Run `kbfleet apply --only {workspace}` next."
+        )
     if details:
         needs = (StepKind.NODE.of(record.node), NETWORK) if any(files.values()) else ()
         action = actions.SetUpServices(workspace, files)
         builder.steps.append(Step(StepKind.SERVICES.of(workspace), "change", tuple(details), action, needs))
+
+
+def _others_lag(builder: PlanBuilder, workspace: str) -> bool:
+    config, state = builder.config, builder.state
+    keys = (AgentKey.of(workspace, name) for name in state.workspaces[workspace].agents)
+    return any(
+        state.agent(key).mount and state.agent(key).settings != guest_settings(config, state, key).digest
+        for key in keys
+        if config.declares(key) and not (builder.request.covers(key) or config.is_stopped(key))
+    )
 
 
 def _notices(builder: PlanBuilder, workspace: str, facts: NodeFacts) -> Iterator[str]:
@@ -45,7 +62,7 @@ def _notices(builder: PlanBuilder, workspace: str, facts: NodeFacts) -> Iterator
         ):
             yield f"{workspace} has no key for {name} on {record.node}. Run `kbfleet secret set {name}`."
         if upstream.url.startswith("http:"):
-            yield f"The key of {name} travels in the clear to {upstream.url}. Prefer https."
+            yield f"The key of {name} travels in the clear to {urlsplit(upstream.url).hostname}. Use https."
     providers = (upstream for upstream in upstreams.values() if upstream.api)
     for host in sorted(
         {urlsplit(upstream.url).hostname or "" for upstream in (*PRESETS.values(), *providers)}

@@ -151,4 +151,4 @@ class TaskWatch:
 
 def _without_secrets(text: str) -> str:
     found = secrets(text)
-    return f"(Withheld, since it holds {found[0].what}.)" if found else text
+    return f"{task_reports.WITHHELD} {found[0].what}.)" if found else text
