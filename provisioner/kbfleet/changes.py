@@ -1,6 +1,7 @@
 """The changes that operators and scripts ask for: an edit to the fleet file, and what to apply of it."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from kbfleet.engine.plan.requests import (
     Apply,
     BuildTemplates,
     Destroy,
+    Erase,
+    PurgeArchives,
     RebuildAgent,
     Request,
     RestartAgent,
@@ -60,6 +63,25 @@ def create_workspace(
 
 def remove_workspace(name: str) -> Change:
     return Change(Apply(name), lambda text: edit.remove_workspace(text, name))
+
+
+def erase_workspace(name: str) -> Change:
+    def remove_if_declared(text: str) -> str:
+        with suppress(NotFoundError):  # an earlier run got that far; the plan refuses an unknown name
+            return edit.remove_workspace(text, name)
+        return text
+
+    return Change(Erase(_workspace_name(name)), remove_if_declared)
+
+
+def purge_workspace(name: str) -> Change:
+    return Change(PurgeArchives(_workspace_name(name)))
+
+
+def _workspace_name(name: str) -> str:
+    if not name or "/" in name:
+        raise UsageError(f"{name!r} is not a workspace's name.", "`kbfleet workspace list` shows them.")
+    return name
 
 
 def grow_vault(name: str, size: str) -> Change:

@@ -125,9 +125,19 @@ class Fleet:
             changes.create_workspace(name, agents, settings, exist_ok=exist_ok), allow=allow
         )
 
-    def remove_workspace(self, name: str, *, allow: Collection[str] = ()) -> Report:
-        """Take a workspace out of the fleet file, destroy its VMs and archive its vault."""
-        return self.carry_out(changes.remove_workspace(name), allow=allow)
+    def remove_workspace(
+        self, name: str, *, delete_vault: bool = False, allow: Collection[str] = ()
+    ) -> Report:
+        """Take a workspace out of the fleet file, destroy its VMs and archive its vault.
+
+        With `delete_vault`, erase its notes, history, usage and archives instead.
+        """
+        change = changes.erase_workspace(name) if delete_vault else changes.remove_workspace(name)
+        return self.carry_out(change, allow=allow)
+
+    def purge_workspace(self, name: str, *, allow: Collection[str] = ()) -> Report:
+        """Erase the archives of a workspace."""
+        return self.carry_out(changes.purge_workspace(name), allow=allow)
 
     def move_workspace(
         self,

@@ -112,7 +112,7 @@ def test_each_apis_tokens_are_counted_by_agent_across_a_restart_until_the_budget
     refusal = gateway.call("POST", MESSAGES, request)
     assert (reason(refusal), refusal[2]["x-should-retry"]) == ((402, "budget"), "false")
     assert (gateway.call("POST", MESSAGES, request, host=2)[0], gateway.tokens(2)) == (200, cost(request))
-    kept = "".join(file.read_text() for file in (gateway.log, *gateway.state.glob("*.json")))
+    kept = "".join(file.read_text() for file in (gateway.log, *gateway.state.glob("*/*.json")))
     assert "acme/agent-1" in kept
     assert not any(text in kept for text in ("fabrication", "Done.", "lab-key"))
 

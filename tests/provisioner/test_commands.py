@@ -1,6 +1,7 @@
 """The `kbfleet` command, as a script or a person sees it."""
 
 import inspect
+import io
 import json
 import re
 import subprocess
@@ -125,7 +126,7 @@ CHANGING = {
     "destroy": "destroy",
     **{f"agent {verb}": f"{verb}_agent" for verb in ("add", "remove", "resize", "restart", "rebuild")},
     **{f"agent {verb}": f"{verb}_agent" for verb in ("quarantine", "release", "stop", "start")},
-    **{f"workspace {verb}": f"{verb}_workspace" for verb in ("create", "move", "remove")},
+    **{f"workspace {verb}": f"{verb}_workspace" for verb in ("create", "move", "purge", "remove")},
     **dict.fromkeys(("workspace grow", "template build", "template rollout"), "carry_out"),
 }
 
@@ -195,3 +196,11 @@ def test_the_metrics_say_unhealthy_when_no_node_answers(kbfleet, cluster):
     status, metrics, errors = kbfleet("status --prometheus")
     assert (status, metrics.splitlines()[-1]) == (1, 'kbfleet_healthy{fleet="studio"} 0')
     assert "No node can be reached" in errors
+
+
+@pytest.mark.parametrize(("typed", "status"), [("atelier", 1), ("labo", 0)])
+def test_an_erasure_asks_for_the_name(kbfleet, cluster, monkeypatch, typed, status):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"y\n{typed}\n"))
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    ended, shown, _ = kbfleet("workspace remove labo --delete-vault")
+    assert (ended, bool(cluster.writes), "cannot erase the backups" in shown) == (status, not status, True)

@@ -71,7 +71,7 @@ def test_usage_joins_the_gateways_counts_and_the_proxys_refusals(machine):
         "Starting Squid",
     ]
     lines = "".join(f"echo '1798243200.5 pve squid[1]: {line}'\n" for line in journal)
-    days = {f"var/lib/kb-gateway/studio/2026-12-{day}.json": ledger for day in (24, 26)}
+    days = {f"var/lib/kb-gateway/studio/kb-a-1/2026-12-{day}.json": ledger for day in (24, 26)}
     machine.put({"answers/journalctl": lines, **days})
     assert answer(machine, "service_usage", "studio", "2026-12-25") == [
         use

@@ -54,7 +54,9 @@ class GatewayProcess:
         """`hosts` are the last numbers of its agents' addresses. Returns once the gateway has read it."""
         agents = tuple(GatewayAgent(f"agent-{host}", 70000 + host, f"127.0.0.{host}") for host in hosts)
         draft = self.settings / "draft"
-        draft.write_text(GatewayWorkspace(workspace, agents, services, budget, restricted).to_json())
+        draft.write_text(
+            GatewayWorkspace(workspace, f"kb-{workspace}", agents, services, budget, restricted).to_json()
+        )
         draft.replace(self.settings / "gateway" / f"{workspace}.json")
         self.export(workspace, hosts)
         wait_until(lambda: self.call("OPTIONS", f"/{[*services][-1]}/", host=hosts[-1])[0] == 204)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from kbfleet.ansible.variables import node_variables
 from kbfleet.domain.exports import clients_in
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Space
-from kbfleet.domain.paths import history_path
+from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.errors import CommandError, HostKeyError, SshError
 
 
@@ -196,6 +196,7 @@ class SimulatedNode:
         with self.cluster.writing("delete", volume):
             assert volume not in self.system.mounted.values()
             self.system.volumes.pop(volume, None)
+            self.system.histories.pop(f"{ARCHIVE}/{volume}", None)
 
     def set_up_keeper(self, workspace, description):
         with self.cluster.writing("keeper", workspace):

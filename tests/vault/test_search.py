@@ -165,6 +165,15 @@ def test_where_enough_notes_have_both_common_words_the_best_of_them_come_first(v
     assert set(vault.found("disk quota", limit=2)) == {"titled.md", "dense.md"}
 
 
+def test_a_tasks_entry_comes_after_the_note_that_solves_its_error(vault):
+    error, history = "UnicodeEncodeError: 'ascii' codec can't encode character", "_workspace/task-history.md"
+    trace = f'Traceback (most recent call last):\n  File "export.py", line 1, in <module>\n{error}'
+    vault.put({history: f"# Task history\n## Export\n{trace}", "fixes/accent.md": f"{error}\nUse UTF-8."})
+    vault.put({"todo.md": "One task: tidy the history."})
+    assert vault.found(trace) == ["fixes/accent.md", history]
+    assert vault.found("task history")[0] == history
+
+
 def test_one_long_note_does_not_crowd_out_the_others(vault):
     vault.put({"long.md": "## Walrus\nwalrus\n" * 400, "short.md": "and then, at last, a walrus"})
     assert vault.found("walrus") == ["long.md", "short.md"]

@@ -151,6 +151,36 @@ def test_the_sign_up_example(fleet, connect):
     assert "Welcome acme" in history.text
 
 
+def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, word):
+    name, search = (
+        f"gone-{word}",
+        "grep -rlsF {} /etc /var/lib /var/spool /data /root /tmp /run --exclude-dir=journal",
+    )
+    person = {"dan": public_key(3)}
+    fleet.create_workspace(name, agents=["dan"], description=word, people=person, services=["anthropic"])
+    fleet.set_secret("anthropic", f"lab-key-{word}", workspace=name)
+    dan = connect(f"{name}/dan")
+    dan.call("write_note", path="private.md", content=word)
+    dan.run(
+        f". /etc/profile.d/kbfleet.sh; curl -s $ANTHROPIC_BASE_URL/closed; echo {word} > ~agent/kb/run.sh"
+    )
+    eventually(lambda: fleet.usage(name) and fleet.vaults.quarantine(name))
+    others = fleet.usage("atelier")
+    assert node.succeeds(search.format(word), timeout=300)
+    fleet.remove_workspace(name, delete_vault=True)
+    # The account tools keep each of their files' previous version, under a name that ends in a dash.
+    assert [
+        path for path in node.out(search.format(word), check=False, timeout=300).split() if path[-1] != "-"
+    ] == []
+    assert (
+        node.out(
+            f"find /etc /var /data /run -xdev -name '*{word}*'; losetup --list | grep {word}", check=False
+        )
+        == ""
+    )
+    assert fleet.usage("atelier") == others != []
+
+
 def test_destroy_keeps_the_vaults_that_are_not_named(fleet, node, proxmox):
     (archive,) = fleet.state().archives
     fleet.carry_out(changes.destroy(["acme", "labo-2"], remove_network=True), allow=["sdn"])

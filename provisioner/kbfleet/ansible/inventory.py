@@ -14,7 +14,7 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.role_variables import literal_keys, rewritten
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
-from kbfleet.machines.ssh.targets import guest_target, node_alias, write_ssh_config
+from kbfleet.machines.ssh.targets import guest_target, node_alias, node_target, write_ssh_config
 from kbfleet.resources import cache_folder
 from kbfleet.util.digests import digest_of
 
@@ -82,6 +82,11 @@ def ssh_config_for(config: FleetConfig, state: State, key: AgentKey) -> Path:
     )
 
 
+def _sudo(config: FleetConfig, node: str) -> dict[str, Any]:
+    user = node_target(config, node).user
+    return {} if user == "root" else {"ansible_user": user, "ansible_become": True}
+
+
 def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[AgentKey, Member]) -> Inventory:
     targets = {
         key: (member.node, guest_target(config, key, member.address, member.host_key))
@@ -92,7 +97,9 @@ def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[Agent
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_ssh_common_args": f"-F {shlex.quote(str(write_ssh_config(config, nodes, targets)))}",
     }
-    hosts = {node_alias(node): {**node_variables(config), **connection} for node in nodes}
+    hosts = {
+        node_alias(node): {**node_variables(config), **connection, **_sudo(config, node)} for node in nodes
+    }
     groups = {"vault_hosts": list(hosts), "agents": [key.vm_name for key in guests]}
     for key, member in guests.items():
         hosts[key.vm_name] = {**member.variables, **connection, "kbfleet_address": member.address}

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, YesOption, confirm, open_fleet
 from kbfleet.cli.output import console, error_console, live_progress, print_json, show_plan, show_timings
-from kbfleet.errors import UNCHANGED, PreflightError, UsageError
+from kbfleet.errors import UNCHANGED, ConsentError, PreflightError, UsageError
 from kbfleet.util.text import suggest
 
 if TYPE_CHECKING:
@@ -61,9 +61,12 @@ class Invocation:
     def output(self) -> Console:
         return error_console if self.json else console
 
-    def run(self, change: "Change", *, timings: bool = False) -> None:
+    def run(self, change: "Change", *, timings: bool = False, name_to_type: str = "") -> None:
         """Show a change's plan, ask, carry it out and sum up."""
         reviewed = self.review(lambda: self.fleet.preview(change), edits=change.edit is not None)
+        question = f"This cannot be undone. Type {name_to_type} to erase it"
+        if reviewed and name_to_type and typer.prompt(question, err=True).strip() != name_to_type:
+            raise ConsentError(f"That is not its name. {UNCHANGED}.")
         with self.progress(change.intent.retry_hint, with_plan=reviewed is None):
             report = self.fleet.carry_out(change, allow=self.allow, reviewed=reviewed)
         if timings:

@@ -9,7 +9,7 @@ from kbfleet.cli.changing import ExistOkOption, Invocation, SetOption, changes_f
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import console, print_json, print_table
 
-app = typer.Typer(help="Create, list, grow, move and remove workspaces.", no_args_is_help=True)
+app = typer.Typer(help="Create, list, grow, move, remove and erase workspaces.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The workspace's name.")]
 
@@ -110,11 +110,32 @@ def move(
 
 @app.command()
 @changes_fleet
-def remove(call: Invocation, name: Name) -> None:
+def remove(
+    call: Invocation,
+    name: Name,
+    delete_vault: Annotated[
+        bool, typer.Option("--delete-vault", help="Erase its notes, history, usage and archives too.")
+    ] = False,
+) -> None:
     """Take a workspace out of the fleet file, destroy its VMs and archive its vault.
 
     Example: kbfleet workspace remove acme --yes
     """
     from kbfleet import changes
 
-    call.run(changes.remove_workspace(name))
+    if delete_vault:
+        call.run(changes.erase_workspace(name), name_to_type=name)
+    else:
+        call.run(changes.remove_workspace(name))
+
+
+@app.command()
+@changes_fleet
+def purge(call: Invocation, name: Name) -> None:
+    """Erase the archived notes, history and usage of a workspace that was removed or moved.
+
+    Example: kbfleet workspace purge acme
+    """
+    from kbfleet import changes
+
+    call.run(changes.purge_workspace(name), name_to_type=name)

@@ -27,6 +27,13 @@ def check_host(text: str) -> str:
     return address or text.lower()
 
 
+def check_word(text: str) -> str:
+    """Accept an account's name or a Host's alias, and nothing that an ssh_config would act on."""
+    if not re.fullmatch(r"\w[\w.-]{0,252}", text, re.ASCII):
+        raise ValueError(f"{quoted(text)} cannot be used with SSH. Use letters, digits, dots, - and _.")
+    return text
+
+
 def check_api_url(text: str) -> str:
     """Return https://HOST:PORT, given that, a bare host, or what a browser's address bar shows."""
     parts = split_url(text if "://" in text else f"https://{text}")
@@ -103,6 +110,8 @@ _TEXT = WithJsonSchema({"type": "string"})
 _NETWORK = WithJsonSchema({"type": "string", "pattern": r"^[0-9]+(\.[0-9]+){3}(/[0-9.]+)?$"})
 
 Host = Annotated[str, read_with(check_host), _TEXT]
+Account = Annotated[str, read_with(check_word), _TEXT]
+SshAlias = Account
 ApiUrl = Annotated[str, read_with(check_api_url), _TEXT]
 ImageUrl = Annotated[str, read_with(check_image_url), _TEXT]
 Address = Annotated[IPv4Address, read_with(check_address), _NETWORK]

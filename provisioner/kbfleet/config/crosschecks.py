@@ -39,7 +39,11 @@ def _nodes(document: FleetDocument) -> Iterator[FileProblem]:
     for name in mapping_at(document.data, ("nodes",)):
         node = mapping_at(document.data, ("nodes", name))
         if address := _valid(check_host, node.get("address")):
-            places["nodes", name, "address"] = (address, str(node.get("port") or 22))
+            places["nodes", name, "address"] = (
+                address,
+                str(node.get("port") or 22),
+                str(node.get("bastion")),
+            )
     for keys, first in _repeats(places):
         yield document.problem(keys, f"The node {quoted(first[1])} has this address too. Give each its own.")
 

@@ -20,7 +20,17 @@ from pydantic import (
     model_validator,
 )
 
-from kbfleet.config.addresses import Address, ApiUrl, Host, ImageUrl, Nameserver, Network, Subnet
+from kbfleet.config.addresses import (
+    Account,
+    Address,
+    ApiUrl,
+    Host,
+    ImageUrl,
+    Nameserver,
+    Network,
+    SshAlias,
+    Subnet,
+)
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.service_values import (
     CertificateFile,
@@ -109,13 +119,29 @@ class ProxmoxConfig(ConfigModel):
     """The pool that holds the fleet's VMs, such as agents or lab/agents. By default, the fleet's name."""
 
 
+class BastionConfig(ConfigModel):
+    address: Host
+    """The jump host through which the node is reached."""
+    port: int = Field(default=22, ge=1, le=65535)
+    """Its SSH port."""
+    user: Account | None = None
+    """The account there. By default, your own name."""
+    host_key: PublicKey | None = None
+    """Its SSH host key. By default it must be in ~/.ssh/known_hosts."""
+
+
 class NodeConfig(ConfigModel):
     address: Host | None = None
-    """Where root SSH answers. By default the API's host for a single node, else the node's name."""
+    """Where SSH answers. By default the API's host for a single node, else the node's name."""
     port: int = Field(default=22, ge=1, le=65535)
     """The SSH port."""
     host_key: PublicKey | None = None
     """The node's SSH host key. By default it must be in ~/.ssh/known_hosts."""
+    user: Account | None = None
+    """The account to log in as. Any but root, which is the default, needs sudo with no password."""
+    bastion: BastionConfig | None = None
+    ssh_host: SshAlias | None = None
+    """A Host of ~/.ssh/config, which then gives whatever is not set here."""
 
 
 class SshConfig(ConfigModel):

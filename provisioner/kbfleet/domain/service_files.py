@@ -30,7 +30,9 @@ def service_files(
     if agents and declared.services:
         upstreams = {name: config.upstream(name) for name in declared.services}
         limits = declared.budget.tokens_per_day, not declared.has_internet
-        files[f"gateway/{workspace}.json"] = GatewayWorkspace(workspace, agents, upstreams, *limits).to_json()
+        files[f"gateway/{workspace}.json"] = GatewayWorkspace(
+            workspace, record.volume, agents, upstreams, *limits
+        ).to_json()
         files["gateway.json"] = json.dumps({"version": VERSION, "address": address, "port": GATEWAY.port})
     if agents and declared.domains:
         patterns = [domain_pattern(name) for name in declared.domains]

@@ -20,7 +20,7 @@ from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.requests import Apply, Request
+from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request
 from kbfleet.engine.plan.steps import Consent, Plan
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
 from kbfleet.errors import UNCHANGED, ApplyError, ConsentError, NotFoundError, PreflightError, Problem
@@ -44,6 +44,8 @@ def observe_and_plan(
     wait_idle: bool,
 ) -> tuple[Observed, Plan]:
     known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
+    if isinstance(request, Erase | PurgeArchives):
+        known |= {archive.workspace for archive in reach.state.archives}
     if request.only and request.only not in {*known, *reach.state.moves}:
         raise NotFoundError(f"There is no workspace or agent {request.only}.", suggest(request.only, known))
     observed = observe(

@@ -116,7 +116,8 @@ class SshNode:
 
     def delete_volume(self, backing: str, volume: str) -> None:
         kind, device = backing.partition(":")[0], volume_device(backing, volume)
-        self.shell.run(script("delete_volume", kind, device, f"{ARCHIVE}/{volume}"), timeout=300)
+        folders = f"{ARCHIVE}/{volume}", f"/var/lib/kb-gateway/{self._fleet}/{volume}"
+        self.shell.run(script("delete_volume", kind, device, *folders), timeout=300)
 
     def set_up_keeper(self, workspace: str, description: str) -> None:
         self._write(description_path(workspace), description)

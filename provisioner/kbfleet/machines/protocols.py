@@ -48,7 +48,7 @@ class NodeMachine(Protocol):
         """Stop the keeper, unmount, and move the history to a path under /var/lib/kbfleet."""
 
     def delete_volume(self, backing: str, volume: str) -> None:
-        """Delete a volume, with the history that was archived beside it."""
+        """Delete a volume, with the history that was archived beside it and the gateway's counts."""
 
     def set_up_keeper(self, workspace: str, description: str) -> None: ...
 

@@ -50,6 +50,7 @@ class GatewayAgent:
 @dataclass(frozen=True)
 class GatewayWorkspace:
     name: str
+    volume: str  # names the folder of its counts: a rename keeps it, and it is deleted with the vault
     agents: tuple[GatewayAgent, ...]
     services: dict[str, Upstream]
     tokens_per_day: int | None
@@ -63,6 +64,7 @@ class GatewayWorkspace:
         data = versioned(data, VERSION)
         return cls(
             data["name"],
+            data["volume"],
             tuple(GatewayAgent(**agent) for agent in data["agents"]),
             {
                 name: Upstream(**service | {"paths": tuple(service["paths"])})

@@ -1,4 +1,4 @@
-"""Tokens, requests and refusals, by day in UTC and by agent. Each day is one file."""
+"""Tokens, requests and refusals, by day in UTC and by agent. A workspace has one file a day."""
 
 import time
 from collections import Counter
@@ -24,33 +24,37 @@ class DayOfUse:
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._days: dict[str, dict[str, DayOfUse]] = {}
-        self._unsaved: set[str] = set()
+        self._files: dict[Path, dict[str, DayOfUse]] = {}
+        self._unsaved: set[Path] = set()
 
     def entry(self, caller: Caller, day: str) -> DayOfUse:
         """Return an agent's figures for a day, to be changed."""
-        self._unsaved.add(day)
-        use = self._day(day).setdefault(str(caller.agent.uid), DayOfUse(caller.name))
+        self._unsaved.add(file := self._file(caller, day))
+        use = self._agents_in(file).setdefault(str(caller.agent.uid), DayOfUse(caller.name))
         use.agent = caller.name
         return use
 
     def recent_tokens(self, caller: Caller) -> dict[str, int]:
         """Return an agent's tokens by day, as far back as a task can last."""
         days = (day_of(time.time() - ago * 86400) for ago in range(LONGEST_TASK_DAYS + 1))
-        return {day: use.tokens for day in days if (use := self._day(day).get(str(caller.agent.uid)))}
+        uses = {day: self._agents_in(self._file(caller, day)).get(str(caller.agent.uid)) for day in days}
+        return {day: use.tokens for day, use in uses.items() if use}
 
     def save(self) -> None:
-        for day in sorted(self._unsaved):
-            agents = {uid: vars(use) for uid, use in self._days[day].items()}
-            state_files.save(self._folder / f"{day}.json", {"agents": agents})
-            self._unsaved.remove(day)
+        for file in sorted(self._unsaved):
+            file.parent.mkdir(exist_ok=True)
+            state_files.save(file, {"agents": {uid: vars(use) for uid, use in self._files[file].items()}})
+            self._unsaved.remove(file)
 
-    def _day(self, day: str) -> dict[str, DayOfUse]:
-        if day not in self._days:
-            saved = state_files.load(self._folder / f"{day}.json").get("agents", {})
-            self._days[day] = {
+    def _file(self, caller: Caller, day: str) -> Path:
+        return self._folder / caller.workspace.volume / f"{day}.json"
+
+    def _agents_in(self, file: Path) -> dict[str, DayOfUse]:
+        if file not in self._files:
+            saved = state_files.load(file).get("agents", {})
+            self._files[file] = {
                 uid: DayOfUse(**use | {"refusals": Counter(use["refusals"])}) for uid, use in saved.items()
             }
-            for old in sorted(self._folder.glob("*.json"))[:-KEPT_DAYS]:
+            for old in sorted(file.parent.glob("*.json"))[:-KEPT_DAYS]:
                 old.unlink()
-        return self._days[day]
+        return self._files[file]

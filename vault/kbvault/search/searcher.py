@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kbvault.index.catalog import NoteInfo, Scope
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.index.words import words_of
+from kbvault.paths.names import is_platform_path
 from kbvault.search.concepts import SHORT_QUERY, Vocabulary
 from kbvault.search.pasted import PastedText
 from kbvault.search.query import parse_query
@@ -70,12 +71,20 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
         if hit.note.pinned == "hot" or (hit.note.path in hot and not hit.note.pinned):
             hit.score *= _HOT_BONUS
     ranked.sort(key=lambda hit: (-hit.exactness, -round(hit.score, 9), -hit.note.modified, hit.note.path))
+    ranked = notes_before_records(ranked)
     results.hits, results.has_more = ranked[:limit], len(ranked) > limit
     results.is_confident = has_close_hit(ranked)
     for concept in known:
         for form, share in concept.forms.items():
             results.weights |= dict.fromkeys(form.split(), share * vocabulary.idf(concept.passages))
     return results
+
+
+def notes_before_records(ranked: list[Candidate]) -> list[Candidate]:
+    """Put the platform's pages after the close notes. A task's entry repeats the error that a note solves."""
+    records = {hit.id for hit in ranked if hit.exactness < _NAMED and is_platform_path(hit.note.path)}
+    end = max((n + 1 for n, hit in enumerate(ranked) if hit.is_close and hit.id not in records), default=0)
+    return sorted(ranked[:end], key=lambda hit: hit.id in records) + ranked[end:]
 
 
 def has_close_hit(ranked: list[Candidate]) -> bool:

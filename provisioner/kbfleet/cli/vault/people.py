@@ -37,6 +37,9 @@ def sync(
         Path | None,
         typer.Option("--identity", "-i", exists=True, dir_okay=False, help="Your private SSH key."),
     ] = None,
+    bastion: Annotated[
+        str | None, typer.Option(help="USER@HOST:PORT of a jump host. By default, from the fleet file.")
+    ] = None,
     restore_deleted: Annotated[
         bool,
         typer.Option("--restore-deleted", help="Bring back the notes that are missing from DIR."),
@@ -55,7 +58,7 @@ def sync(
     from kbfleet.vaults import sync as syncing
 
     with syncing.LocalFolder(folder) as local:
-        address = syncing.choose_address(local, workspace, file, host, port, identity)
+        address = syncing.choose_address(local, workspace, file, host, port, identity, bastion)
         if local.address is None and (notes := local.scan().notes):
             confirm(
                 f"{folder} already holds {counted(len(notes), 'note')}. Share them with {workspace}?", yes

@@ -76,3 +76,5 @@ def delete_archive(context: ApplyContext, archive: Archive) -> None:
     context.machines.node(archive.node).delete_volume(archive.backing, archive.volume)
     with context.store.change() as state:
         state.archives.remove(archive)
+    with context.store.change():
+        pass  # so that the state's previous copy does not name it either

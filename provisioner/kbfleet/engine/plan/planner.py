@@ -11,10 +11,19 @@ from kbfleet.engine.plan.agents import plan_agent, plan_departure
 from kbfleet.engine.plan.assign import assign
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.checks import check
+from kbfleet.engine.plan.erasure import plan_archive_deletions, plan_erasure
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.move import check_moves
 from kbfleet.engine.plan.network import ask_sdn_consent
-from kbfleet.engine.plan.requests import BuildTemplates, Destroy, MoveOut, Request, RollOutTemplate
+from kbfleet.engine.plan.requests import (
+    BuildTemplates,
+    Destroy,
+    Erase,
+    MoveOut,
+    PurgeArchives,
+    Request,
+    RollOutTemplate,
+)
 from kbfleet.engine.plan.services import plan_services
 from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.engine.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
@@ -35,6 +44,8 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
         _plan_foundations(builder)
         _choose_canary(builder)
         _stop_before_starting(builder)
+    if isinstance(request, Erase | PurgeArchives):
+        plan_erasure(builder)
     if not request.only:
         _plan_leftovers(builder)
     _guard_mass_removal(builder)
@@ -63,7 +74,7 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
         plan_vault(builder, workspace)
         plan_keeper(builder, workspace, leaving)
     elif len(leaving) == len(agents) and not AgentKey(request.only).name:
-        plan_retirement(builder, workspace, delete=False)
+        plan_retirement(builder, workspace, delete=isinstance(request, Erase))
     for key in staying:
         plan_agent(builder, key)
 
@@ -166,21 +177,7 @@ def _plan_leftovers(builder: PlanBuilder) -> None:
 
 def _plan_destruction(builder: PlanBuilder, request: Destroy) -> None:
     state = builder.state
-    for archive in state.archives:
-        if (
-            request.delete_vaults & {archive.workspace, archive.volume}
-            and archive.node in builder.observed.nodes
-        ):
-            details = (f"delete the archived notes and history of {archive.workspace}",)
-            builder.steps.append(
-                Step(
-                    StepKind.ARCHIVE.of(archive.volume),
-                    "remove",
-                    details,
-                    actions.DeleteArchive(archive),
-                    destroys=True,
-                )
-            )
+    plan_archive_deletions(builder, request.delete_vaults)
     known = {
         *state.workspaces,
         *(name for archive in state.archives for name in (archive.workspace, archive.volume)),

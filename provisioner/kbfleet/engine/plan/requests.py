@@ -83,6 +83,25 @@ class Destroy(Request):
         return self._retry(f"destroy{vaults}{' --network' if self.remove_network else ''}")
 
 
+class Erase(Request):
+    """Delete all that is left of a workspace that has left the fleet file."""
+
+    @property
+    def retry_hint(self) -> str:
+        return f"Run `kbfleet workspace remove {self.only} --delete-vault` again."
+
+
+class PurgeArchives(Request):
+    """Delete a workspace's archives, and leave alone one that has its name today."""
+
+    @property
+    def retry_hint(self) -> str:
+        return f"Run `kbfleet workspace purge {self.only}` again."
+
+    def covers(self, name: str) -> bool:
+        return False
+
+
 class MoveStage(Request):
     """One of the applies that make up `workspace move`."""
 

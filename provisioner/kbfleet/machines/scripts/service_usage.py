@@ -17,7 +17,7 @@ def usage(fleet: str, first_day: str) -> list[dict[str, Any]]:
     days = defaultdict[tuple[str, str], dict[str, Any]](
         lambda: {"tokens": 0, "requests": 0, "refusals": Counter(), "refused_domains": Counter()}
     )
-    for file in ROOT.glob(f"var/lib/kb-gateway/{fleet}/*.json"):
+    for file in ROOT.glob(f"var/lib/kb-gateway/{fleet}/*/*.json"):
         for counted in json.loads(file.read_text() or "{}").get("agents", {}).values():
             day = days[file.stem, counted.pop("agent")]
             day["refusals"].update(counted.pop("refusals"))

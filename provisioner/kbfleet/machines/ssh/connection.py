@@ -1,4 +1,4 @@
-"""A root shell over SSH, to a machine whose host key is pinned."""
+"""A root shell over SSH, to a machine whose host key is pinned. Another account gets there by sudo."""
 
 import io
 import logging
@@ -36,6 +36,8 @@ class Target:
     key_file: Path | None
     changed_key_hint: str = ""
     max_output: int = 256 << 20
+    user: str = "root"
+    bastion: "Target | None" = None
 
 
 class SshConnection:
@@ -44,7 +46,8 @@ class SshConnection:
     def __init__(self, target: Target, patience: float = 1, jump: "SshConnection | None" = None) -> None:
         self.target = target
         self._patience = patience
-        self._jump = jump
+        self._bastion = SshConnection(target.bastion, patience) if target.bastion else None
+        self._jump = jump or self._bastion
         self._client: paramiko.SSHClient | None = None
         self._may_reconnect = True
         self._connecting = threading.Lock()
@@ -79,6 +82,8 @@ class SshConnection:
     def close(self) -> None:
         if self._client:
             self._client.close()
+        if self._bastion:
+            self._bastion.close()
 
     def _transport(self) -> paramiko.Transport:
         with self._connecting:
@@ -105,7 +110,7 @@ class SshConnection:
             client.connect(
                 "pinned",
                 sock=self._dial(wait),
-                username="root",
+                username=target.user,
                 key_filename=str(target.key_file) if target.key_file else None,
                 look_for_keys=not target.key_file,
                 timeout=wait,
@@ -134,21 +139,21 @@ class SshConnection:
                 f"The SSH host key of {target.label} is not the pinned one.", target.changed_key_hint
             )
         return SshError(
-            f"No root SSH to {target.label} at {target.address}:{target.port}: "
+            f"No {target.user} SSH to {target.label} at {target.address}:{target.port}: "
             f"{printable(str(error)).rstrip('.') or 'the connection closed'}.",
             "Check that it is up and that it accepts your key (KBFLEET_SSH_KEY, `ssh.key_file` or the "
             "SSH agent, which is also where a key with a passphrase belongs).",
         )
 
     def _open(self, argv: Sequence[str]) -> paramiko.Channel:
-        transport = self._transport()
+        transport, sudo = self._transport(), [] if self.target.user == "root" else ["sudo", "-n", "--"]
         try:
             channel = transport.open_session(timeout=30 * self._patience)
             # paramiko waits for the reply with no deadline, and a hostile guest need never send it.
             watchdog = threading.Timer(30 * self._patience, channel.close)
             watchdog.start()
             try:
-                channel.exec_command(shlex.join(argv))
+                channel.exec_command(shlex.join([*sudo, *argv]))
             finally:
                 watchdog.cancel()
         except Exception as error:  # as when connecting, it can be of any kind

@@ -1,16 +1,19 @@
 """How each machine is reached and recognised, for our own connections and for OpenSSH."""
 
+import getpass
 import os
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import paramiko
 
 from kbfleet.config.agent_key import AgentKey
-from kbfleet.config.schema import FleetConfig
+from kbfleet.config.schema import BastionConfig, FleetConfig
 from kbfleet.errors import HostKeyError, UsageError
 from kbfleet.machines.ssh.connection import Target
+from kbfleet.machines.ssh.user_config import configured_target, known_keys, known_name
 from kbfleet.resources import cache_folder, render
 from kbfleet.util.digests import digest_of
 
@@ -42,12 +45,43 @@ def own_keys(config: FleetConfig) -> frozenset[str]:
 
 
 def node_target(config: FleetConfig, node: str) -> Target:
-    address, port, pinned = config.ssh_address(node), config.nodes[node].port, config.nodes[node].host_key
+    own = config.nodes[node]
+    if own.ssh_host:
+        usual = configured_target(own.ssh_host, key_file(config))
+    else:
+        usual = _plain_target(config.ssh_address(node), own.port, key_file(config))
+    address, port = own.address or usual.address, own.port if "port" in own.model_fields_set else usual.port
+    if (address, port) != (usual.address, usual.port):
+        usual = replace(usual, address=address, port=port, host_keys=known_keys(known_name(address, port)))
     advice = f"Copy /etc/ssh/ssh_host_ed25519_key.pub from its console into `nodes.{node}.host_key`."
-    keys = [pinned] if pinned else _known_keys(address if port == 22 else f"[{address}]:{port}")
-    if not keys:
-        raise HostKeyError(f"The SSH host key of node {node} is not known.", advice)
-    return Target(f"node {node}", address, port, keys, key_file(config), f"Was it reinstalled? {advice}")
+    target = replace(
+        usual,
+        label=f"node {node}",
+        host_keys=[own.host_key] if own.host_key else usual.host_keys,
+        changed_key_hint=f"Was it reinstalled? {advice}",
+        user=own.user or usual.user,
+        bastion=_bastion_target(own.bastion, key_file(config)) if own.bastion else usual.bastion,
+    )
+    for hop in route_to(target):
+        if not hop.host_keys:
+            hint = advice if hop is target else "Log in to it once with `ssh`, or set its `host_key`."
+            raise HostKeyError(f"The SSH host key of {hop.label} is not known.", hint)
+    return target
+
+
+def route_to(target: Target) -> list[Target]:
+    """List the machines on the way, the nearest first and `target` last."""
+    return [*(route_to(target.bastion) if target.bastion else ()), target]
+
+
+def _plain_target(address: str, port: int, key: Path | None) -> Target:
+    return Target(f"bastion {address}", address, port, known_keys(known_name(address, port)), key)
+
+
+def _bastion_target(bastion: BastionConfig, key: Path | None) -> Target:
+    target = _plain_target(bastion.address, bastion.port, key)
+    keys = [bastion.host_key] if bastion.host_key else target.host_keys
+    return replace(target, host_keys=keys, user=bastion.user or getpass.getuser())
 
 
 def guest_target(config: FleetConfig, name: str, address: str, host_key: str) -> Target:
@@ -65,29 +99,19 @@ def write_ssh_config(
     config: FleetConfig, nodes: list[str], guests: Mapping[AgentKey, tuple[str, Target]]
 ) -> Path:
     """Write an OpenSSH configuration for these nodes, and for these guests by key, each with its node."""
-    hosts = [(node_alias(node), node_target(config, node), "") for node in nodes]
+    hosts: list[tuple[str, Target, str]] = []
+    for node in nodes:
+        route = route_to(node_target(config, node))
+        aliases = [*(f"{node}.bastion{number}" for number in range(1, len(route))), node_alias(node)]
+        hosts += zip(aliases, route, ["", *aliases], strict=False)
     hosts += [(key.vm_name, target, node_alias(node)) for key, (node, target) in guests.items()]
     # Named by content, so that a file in use never changes.
     folder = cache_folder(f"ssh/{config.name}-{digest_of(hosts)}")
     files = {
         "known_hosts": "".join(f"{alias} {key}\n" for alias, target, _ in hosts for key in target.host_keys),
-        "config": render("ssh_config.j2", hosts=hosts, folder=folder, key_file=key_file(config)),
+        "config": render("ssh_config.j2", hosts=hosts, folder=folder),
     }
     for name, text in files.items():
         if not (folder / name).exists() or (folder / name).read_text(encoding="utf-8") != text:
             (folder / name).write_text(text, encoding="utf-8")
     return folder / "config"
-
-
-def _known_keys(name: str) -> list[str]:
-    path = Path.home() / ".ssh" / "known_hosts"
-    known = paramiko.HostKeys()
-    for line in path.read_text(errors="replace").splitlines() if path.is_file() else []:
-        try:
-            entry = paramiko.hostkeys.HostKeyEntry.from_line(line)
-        except (paramiko.hostkeys.InvalidHostKey, paramiko.SSHException, ValueError):
-            continue  # a comment, a certificate authority, or a kind of key that paramiko lacks
-        if entry and entry.key:
-            for host in entry.hostnames:
-                known.add(host, entry.key.get_name(), entry.key)
-    return [f"{kind} {key.get_base64()}" for kind, key in (known.lookup(name) or {}).items()]

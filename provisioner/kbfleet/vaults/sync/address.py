@@ -10,7 +10,13 @@ from kbfleet.vaults.sync.remote import Address
 
 
 def choose_address(
-    folder: LocalFolder, workspace: str, file: Path, host: str | None, port: int | None, identity: Path | None
+    folder: LocalFolder,
+    workspace: str,
+    file: Path,
+    host: str | None,
+    port: int | None,
+    identity: Path | None,
+    bastion: str | None = None,
 ) -> Address:
     """Lay the options that were given over the folder's own address, or else the fleet file's."""
     known = folder.address
@@ -23,6 +29,8 @@ def choose_address(
     else:
         address = _address_in(file, workspace)
     key = str(identity.resolve()) if identity else address.identity
+    if bastion and bastion != address.bastion:
+        address = dataclasses.replace(address, bastion=bastion, bastion_key=None)
     return dataclasses.replace(address, port=port or address.port, identity=key)
 
 
@@ -39,6 +47,13 @@ def _address_in(file: Path, workspace: str) -> Address:
     if node is None and len(config.nodes) > 1:
         raise UsageError(f"{file} does not say which node holds {workspace}.", ask)
     node = node or next(iter(config.nodes))
-    return Address(
-        workspace, config.ssh_address(node), config.nodes[node].port, None, config.nodes[node].host_key
-    )
+    own, bastion = config.nodes[node], config.nodes[node].bastion
+    if own.ssh_host and not own.address:  # `ssh` reads the rest from the person's own configuration
+        address = Address(workspace, own.ssh_host, own.port if "port" in own.model_fields_set else None)
+    else:
+        address = Address(workspace, config.ssh_address(node), own.port)
+    if bastion:
+        host = f"[{bastion.address}]" if ":" in bastion.address else bastion.address
+        jump = f"{bastion.user}@{host}" if bastion.user else host
+        address = dataclasses.replace(address, bastion=f"{jump}:{bastion.port}", bastion_key=bastion.host_key)
+    return dataclasses.replace(address, host_key=own.host_key)

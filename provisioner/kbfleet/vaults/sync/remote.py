@@ -16,6 +16,7 @@ from kbvault.api.keeper.workspace import people_account
 from kbvault.store.git import Git
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
+_JUMP = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\w:]+\])(:\d{1,5})?", re.ASCII)
 _SSH_FAILED = 255
 _OLD_KEEPER = "the vault's keeper cannot rename until the operator runs `kbfleet apply`"
 
@@ -27,11 +28,17 @@ class Address:
     port: int | None = None
     identity: str | None = None  # a private key's file; by default, whatever `ssh` would use
     host_key: str | None = None  # by default, `ssh` checks its known hosts
+    bastion: str | None = None  # [USER@]HOST[:PORT]
+    bastion_key: str | None = None
 
     def __post_init__(self) -> None:
         if not _HOST.fullmatch(self.host):
             raise UsageError(
                 f"{self.host!r} is not a host.", "Give a name or an address, with no user or port."
+            )
+        if self.bastion and not _JUMP.fullmatch(self.bastion):
+            raise UsageError(
+                f"{self.bastion!r} is not a bastion.", "Write HOST, USER@HOST or USER@HOST:PORT."
             )
 
 
@@ -127,16 +134,29 @@ class Remote:
 
 
 def _options(address: Address, state: Path) -> list[str]:
-    options = ["-T", "-l", people_account(address.workspace), "-o", "ConnectTimeout=60"]
-    options += ["-o", "ServerAliveInterval=30", "-o", "PreferredAuthentications=publickey"]
-    if address.port:
-        options += ["-p", str(address.port)]
-    if address.identity:
-        options += ["-i", address.identity, "-o", "IdentitiesOnly=yes"]
-    if address.host_key:
-        known_hosts = state.resolve() / "known_hosts"
-        known_hosts.write_text(f"kbfleet-host {address.host_key}\n", encoding="utf-8")
-        quoted = str(known_hosts).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    options = [
+        "-T",
+        "-l",
+        people_account(address.workspace),
+        *(["-p", str(address.port)] if address.port else []),
+    ]
+    options += _login(address.identity, address.host_key, state / "known_hosts")
+    if address.bastion:
+        # Not ProxyJump, which would pass on neither the identity nor the pinned key.
+        login = _login(address.identity, address.bastion_key, state / "known_bastion")
+        jump = shlex.join(["ssh", *login, f"ssh://{address.bastion}"]).replace("%", "%%")
+        options += ["-o", f"ProxyCommand={jump} -W '[%h]:%p'"]
+    return options
+
+
+def _login(identity: str | None, host_key: str | None, known_hosts: Path) -> list[str]:
+    options = ["-o", "ConnectTimeout=60", "-o", "ServerAliveInterval=30"]
+    options += ["-o", "PreferredAuthentications=publickey"]
+    if identity:
+        options += ["-i", identity, "-o", "IdentitiesOnly=yes"]
+    if host_key:
+        known_hosts.write_text(f"kbfleet-host {host_key}\n", encoding="utf-8")
+        quoted = str(known_hosts.resolve()).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
         options += ["-o", f'UserKnownHostsFile="{quoted}"', "-o", "HostKeyAlias=kbfleet-host"]
         options += ["-o", "StrictHostKeyChecking=yes", "-o", "CheckHostIP=no"]
     return options

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kbvault.index.database import PASSAGE_BITS, Database
 from kbvault.search.query import Query
-from kbvault.search.searcher import Results, has_close_hit, load_candidates
+from kbvault.search.searcher import Results, has_close_hit, load_candidates, notes_before_records
 
 if TYPE_CHECKING:
     from kbvault.search.semantic.vectors import Similarities
@@ -51,7 +51,7 @@ def fuse(
         by_meaning = meanings[file] / best_meaning if file in meanings else by_words
         hit.score = (1 - share) * by_words + share * by_meaning
         hit.is_close |= meanings.get(file, 0) >= _CONVINCING
-    ranked = sorted(hits.values(), key=lambda hit: (-hit.exactness, -hit.score))
+    ranked = notes_before_records(sorted(hits.values(), key=lambda hit: (-hit.exactness, -hit.score)))
     has_more = found.has_more or len(ranked) > limit
     return replace(found, hits=ranked[:limit], has_more=has_more, is_confident=has_close_hit(ranked))
 

@@ -1,0 +1,36 @@
+"""Steps that delete archived vaults, and what an erasure must say."""
+
+from collections.abc import Collection
+
+from kbfleet.engine.plan import actions
+from kbfleet.engine.plan.builder import PlanBuilder
+from kbfleet.engine.plan.keys import StepKind
+from kbfleet.engine.plan.requests import PurgeArchives
+from kbfleet.engine.plan.steps import Step
+
+
+def plan_archive_deletions(builder: PlanBuilder, names: Collection[str]) -> None:
+    """`names` are those of workspaces or of volumes."""
+    for archive in builder.state.archives:
+        if (archive.workspace in names or archive.volume in names) and archive.node in builder.observed.nodes:
+            details = (f"delete the archived notes and history of {archive.workspace}",)
+            key, action = StepKind.ARCHIVE.of(archive.volume), actions.DeleteArchive(archive)
+            builder.steps.append(Step(key, "remove", details, action, destroys=True))
+
+
+def plan_erasure(builder: PlanBuilder) -> None:
+    name = builder.request.only
+    nodes = {archive.node for archive in builder.state.archives if archive.workspace == name}
+    if isinstance(builder.request, PurgeArchives) and not nodes:
+        builder.refuse(
+            f"{name} has no archive.", f"`kbfleet workspace remove {name} --delete-vault` erases it."
+        )
+    for node in sorted(nodes - builder.observed.nodes.keys()):
+        builder.refuse(
+            f"An archive of {name} is on {node}, which does not answer.", "Try again once it does."
+        )
+    plan_archive_deletions(builder, [name])
+    builder.notices.append(
+        f"This cannot erase the backups of {name} or of its VMs, people's copies of its notes, or the nodes' "
+        "logs. Freed disk space is not overwritten."
+    )
