@@ -18,6 +18,8 @@ class AgentStatus:
     current_template: bool
     error: str
     wanted_power: Literal["running", "stopped"] = "running"
+    tokens_today: int = 0
+    budget_spent: bool = False
 
     @property
     def is_resting(self) -> bool:
@@ -39,6 +41,9 @@ class WorkspaceStatus:
     free: int
     warnings: tuple[str, ...]
     agents: tuple[AgentStatus, ...]
+    deleted_notes: int = 0  # by a mass deletion in the last day, and not restored
+    new_in_quarantine: int = 0  # files, in the last day
+    backup_failed: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -55,10 +60,28 @@ class Status:
     drift: tuple[str, ...]  # what `apply --deep` would do
     problems: tuple[str, ...]
     notices: tuple[str, ...]
+    applying: str = ""  # who holds the fleet's lock
+
+    @property
+    def signals(self) -> list[str]:
+        """Say what deserves a look, though nothing is broken."""
+        lines = []
+        for workspace in self.workspaces:
+            name = workspace.name
+            if count := workspace.deleted_notes:
+                lines.append(f"{name} has lost {count} notes at once. See `kbfleet vault log {name}`.")
+            if count := workspace.new_in_quarantine:
+                files = f"{count} file{'s' * (count > 1)}"
+                lines.append(
+                    f"{name} had {files} quarantined in a day. See `kbfleet vault quarantine {name}`."
+                )
+            spent = (agent.name for agent in workspace.agents if agent.budget_spent)
+            lines += [f"{name}/{agent} has spent its budget, until midnight UTC." for agent in spent]
+        return lines
 
     @property
     def healthy(self) -> bool:
         return not (self.drift or self.problems) and all(workspace.healthy for workspace in self.workspaces)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"healthy": self.healthy, **asdict(self)}
+        return {"healthy": self.healthy, "signals": self.signals, **asdict(self)}

@@ -59,9 +59,10 @@ def test_the_lock_has_one_holder_at_a_time(host):
     with host.lock(pytest.fail):
         waiter.start()
         assert is_waiting.wait(60)
+        assert "@" in host.facts([]).lock_holder
         order.append("first")
     waiter.join()
-    assert order == ["first", "second"]
+    assert (order, host.facts([]).lock_holder) == (["first", "second"], "")
 
 
 @pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])

@@ -56,3 +56,13 @@ def test_assignments_are_read_as_the_file_would_read_them():
 def test_a_bad_assignment_is_refused(assignment):
     with pytest.raises(UsageError):
         with_assignments({"node": "pve"}, WORKSPACE, [assignment])
+
+
+def test_uuids_name_workspaces_and_give_short_distinct_host_names(cluster):
+    fleet, agent = cluster.fleet(), "a" * 30
+    for end in "12":
+        fleet.create_workspace(f"019b5a00-7c3e-7abc-8def-00000000000{end}", agents=[agent])
+    names = [name for name in cluster.names() if name.startswith("019b5a00-")]
+    assert (len(set(names)), max(map(len, names)) <= 63, cluster.plan()) == (2, True, {})
+    with pytest.raises(KbfleetError, match="UUID in lower case"):
+        fleet.create_workspace("019B5A00-7C3E-7ABC-8DEF-000000000003")

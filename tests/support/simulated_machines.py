@@ -44,6 +44,8 @@ class NodeSystem:
     running_services: set = field(default_factory=set)
     service_files: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
+    tokens_today: dict = field(default_factory=dict)
+    reports: dict = field(default_factory=dict)  # what each keeper adds to its status
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -147,12 +149,14 @@ class SimulatedNode:
             descriptions=dict(system.descriptions),
             mounted={name: Space(*[system.volumes[volume]] * 2) for name, volume in system.mounted.items()},
             keepers=frozenset(system.keepers),
-            keeper_reports={name: {"updated": now} for name in system.keepers},
+            keeper_reports={name: {"updated": now} | system.reports.get(name, {}) for name in system.keepers},
             free={backing: system.free[backing] for backing in backings if backing in system.free},
             installed_services=frozenset(system.installed_services),
             running_services=frozenset(system.running_services),
             service_files=dict(system.service_files),
             keys=dict.fromkeys(system.keys, now),
+            tokens_today=dict(system.tokens_today),
+            lock_holder="another@laptop" if system.lock.locked() else "",
         )
 
     def nat_rules(self):

@@ -152,8 +152,9 @@ def test_the_sign_up_example(fleet, connect):
 
 
 def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, word):
+    """Its name is a UUID. That name, its key, its description and its notes all hold the same ten digits."""
     name, search = (
-        f"gone-{word}",
+        f"{word[1:9]}-0000-4000-8000-00{word[1:]}",
         "grep -rlsF {} /etc /var/lib /var/spool /data /root /tmp /run --exclude-dir=journal",
     )
     person = {"dan": public_key(3)}
@@ -166,15 +167,18 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
     )
     eventually(lambda: fleet.usage(name) and fleet.vaults.quarantine(name))
     others = fleet.usage("atelier")
-    assert node.succeeds(search.format(word), timeout=300)
+    assert node.succeeds(search.format(word[1:]), timeout=300)
     fleet.remove_workspace(name, delete_vault=True)
     # The account tools keep each of their files' previous version, under a name that ends in a dash.
     assert [
-        path for path in node.out(search.format(word), check=False, timeout=300).split() if path[-1] != "-"
+        path
+        for path in node.out(search.format(word[1:]), check=False, timeout=300).split()
+        if path[-1] != "-"
     ] == []
     assert (
         node.out(
-            f"find /etc /var /data /run -xdev -name '*{word}*'; losetup --list | grep {word}", check=False
+            f"find /etc /var /data /run -xdev -name '*{word[1:]}*'; losetup --list | grep {word[1:]}",
+            check=False,
         )
         == ""
     )

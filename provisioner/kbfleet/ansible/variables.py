@@ -78,7 +78,7 @@ class Digests:
         self._folder = functools.cache(digest_folder)
         self.node_package = package_digest(with_keeper=True)
         self.guest_package = package_digest(with_keeper=False)
-        self.node = digest_of(self.node_package, self._own_roles(GUEST_ROLES), node_variables(config))
+        self.node = digest_of(self.node_package, self._own_roles(GUEST_ROLES), config.backup is not None)
         self.software = digest_of(
             self.guest_package,
             self._own_roles(NODE_ROLES),

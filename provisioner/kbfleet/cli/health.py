@@ -120,11 +120,15 @@ def show_status(found: "Status") -> None:
         if rows:
             print_table(columns, rows)
             console.print()
-    for label, lines in (("Problem", found.problems), ("Note", found.notices), ("Drift", found.drift)):
+    drift = () if found.applying else found.drift
+    for label, lines in (("Problem", found.problems), ("Attention", found.signals), ("Note", found.notices)):
         remarks += [f"{label}: {line}" for line in lines]
-    for remark in remarks:
+    for remark in (*remarks, *(f"Drift: {line}" for line in drift)):
         console.print(remark)
-    console.print("`kbfleet apply --deep` repairs the drift." if found.drift else "No drift.")
+    if found.applying:
+        console.print(f"{found.applying} is changing the fleet now. Steps left: {len(found.drift)}.")
+    else:
+        console.print("`kbfleet apply --deep` repairs the drift." if drift else "No drift.")
 
 
 def _flag(good: bool, if_good: str, if_bad: str) -> Text:

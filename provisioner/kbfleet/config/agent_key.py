@@ -1,5 +1,9 @@
 """The identity of an agent."""
 
+from kbfleet.util.digests import digest_of
+
+LONGEST_NAME = 30  # two make a host name. Only a workspace that is named by a UUID has a longer one.
+
 
 class AgentKey(str):
     """An agent's full name, `workspace/name`. It is a string too, which is how scripts give and get it."""
@@ -20,6 +24,9 @@ class AgentKey(str):
 
     @property
     def vm_name(self) -> str:
+        if len(workspace := self.workspace) > LONGEST_NAME:
+            # UUIDs of version 7 that are made in the same minute start alike.
+            return f"{workspace[:8]}-{digest_of(workspace)}-{self.name}"
         return self.replace("/", "-")
 
 

@@ -13,7 +13,14 @@ from kbfleet.config.document import FleetDocument, mapping_at
 from kbfleet.config.problems import MAX_REPORTED, FileProblem, Keys, quoted
 from kbfleet.config.schema import NetworkConfig
 from kbfleet.config.service_values import check_domain
-from kbfleet.config.values import as_words, check_identifier, check_name, check_public_key, text_of
+from kbfleet.config.values import (
+    as_words,
+    check_identifier,
+    check_name,
+    check_public_key,
+    check_workspace_name,
+    text_of,
+)
 from kbfleet.util.text import suggest
 from kbvault.api.services import PRESETS
 
@@ -103,7 +110,7 @@ def _renames(document: FleetDocument) -> Iterator[FileProblem]:
     former = {
         keys: name
         for keys, value in _in_workspaces(document, "renamed_from")
-        if (name := _valid(check_name, value))
+        if (name := _valid(check_workspace_name, value))
     }
     for keys, name in former.items():
         if name in mapping_at(document.data, ("workspaces",)):

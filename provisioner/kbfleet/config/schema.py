@@ -59,6 +59,7 @@ from kbfleet.config.values import (
     Schedule,
     Size,
     Variable,
+    WorkspaceName,
     as_list,
     as_words,
     at_least,
@@ -347,7 +348,7 @@ class WorkspaceConfig(ConfigModel):
     budget: BudgetConfig = BudgetConfig()
     defaults: AgentConfig = AgentConfig()
     """What its agents get unless they say otherwise, on top of the fleet's `defaults`."""
-    renamed_from: Name | None = None
+    renamed_from: WorkspaceName | None = None
     """The workspace's previous name, so that a rename keeps its vault and its VMs."""
 
     _check_model = field_validator("embedding_model")(check_model)
@@ -423,7 +424,7 @@ class FleetConfig(ConfigModel):
     """Scheduled backups of every vault. By default, none."""
     services: dict[Name, ServiceConfig] = Field(default_factory=dict)
     """The APIs whose keys the gateway holds, by name."""
-    workspaces: dict[Name, WorkspaceConfig] = Field(default_factory=dict)
+    workspaces: dict[WorkspaceName, WorkspaceConfig] = Field(default_factory=dict)
     """The workspaces, by name."""
 
     @property

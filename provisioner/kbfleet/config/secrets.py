@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kbfleet.config.document import FleetDocument, in_vars
-from kbfleet.config.problems import FileProblem
+from kbfleet.config.problems import FileProblem, Keys
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _TOKEN = re.compile(rf"(![\w.-]{{1,64}}[ =:]{{1,3}}){_UUID}")
@@ -34,7 +34,7 @@ def hide_secrets(text: str) -> tuple[str, list[FileProblem]]:
 def secret_values(document: FleetDocument) -> Iterator[FileProblem]:
     """Find values that are secrets where they stand, though they would be fair in prose or as a variable."""
     for keys, value in document.walk():
-        if in_vars(keys) or keys[-1] == "description":
+        if in_vars(keys) or keys[-1] == "description" or _names_a_workspace(keys):
             continue
         if re.search(_UUID, str(keys[-1])):
             yield FileProblem(document.line_of(keys), TOKEN_ADVICE)
@@ -42,6 +42,10 @@ def secret_values(document: FleetDocument) -> Iterator[FileProblem]:
             yield document.problem(keys, TOKEN_ADVICE)
         elif isinstance(value, str) and _URL_PASSWORD.search(value):
             yield document.problem(keys, _URL_ADVICE)
+
+
+def _names_a_workspace(keys: Keys) -> bool:
+    return keys[0] == "workspaces" and keys[2:] in ((), ("renamed_from",))
 
 
 def names_a_secret(key: str) -> bool:

@@ -29,6 +29,7 @@ _JINJA_WORDS = ("true", "false", "none", "not", "True", "False", "None")
 PLACEHOLDER = "FILL-IN"
 
 _NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?$"
+_UUID_PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _IDENTIFIER_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 _POOL_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}(/[A-Za-z0-9_.-]{1,63}){0,2}$"
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:[.,][0-9]{1,3})?)\s*([kmgtKMGT])[iI]?[boBO]?$"
@@ -86,6 +87,14 @@ def check_name(name: str) -> str:
         "Use up to 30 lower-case letters, digits and inner hyphens."
         + (f" Did you mean {nearest}?" if nearest else "")
     )
+
+
+def check_workspace_name(name: str) -> str:
+    if not re.fullmatch(_UUID_PATTERN, name.lower()):
+        return check_name(name)
+    if name != name.lower():
+        raise ValueError("Write this UUID in lower case.")
+    return name
 
 
 def nearest_name(text: str) -> str:
@@ -261,6 +270,11 @@ def _size(value: object) -> int:
 
 Size = Annotated[int, BeforeValidator(_size), _schema(_SIZE_PATTERN)]
 Name = Annotated[str, AfterValidator(check_name), _schema(_NAME_PATTERN, "number", "boolean")]
+WorkspaceName = Annotated[
+    str,
+    AfterValidator(check_workspace_name),
+    _schema(f"{_NAME_PATTERN}|{_UUID_PATTERN}", "number", "boolean"),
+]
 Identifier = Annotated[str, read_with(check_identifier), _schema(_IDENTIFIER_PATTERN, "number")]
 Pool = Annotated[str, read_with(check_pool), _schema(_POOL_PATTERN, "number")]
 PublicKey = Annotated[str, read_with(check_public_key), _schema(r"^\S+\s+AAAA")]

@@ -106,6 +106,8 @@ class NodeFacts:
     running_services: frozenset[str] = frozenset()
     service_files: Mapping[str, str] = field(default_factory=dict)  # by path
     keys: Mapping[str, float] = field(default_factory=dict)  # when each was set, by its file's name
+    tokens_today: Mapping[str, int] = field(default_factory=dict)  # by uid
+    lock_holder: str = ""
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class NodeRecord(BaseModel):
     builder_address: str = ""
     addresses: list[str] = []  # kept so that guests stay fenced off from a node while it is down
     software: str = ""
+    services: list[str] = []  # the optional ones that are as current as `software`
 
 
 class Archive(BaseModel):

@@ -5,6 +5,10 @@ from kbfleet.status import Status
 _HELP = {
     "healthy": "1 if there is no drift and everything answers.",
     "drift_steps": "Steps that an apply would take.",
+    "apply_running": "1 while someone holds the fleet's lock.",
+    "vault_deleted_notes": "Notes lost in a mass deletion in the last day, and not restored.",
+    "vault_new_in_quarantine": "Files that the guard has quarantined in the last day.",
+    "backup_failed": "1 if the last scheduled backup failed.",
     "vault_mounted": "1 if the vault is mounted on its node.",
     "vault_size_bytes": "Size of the vault's filesystem.",
     "vault_free_bytes": "Free space in the vault.",
@@ -14,6 +18,8 @@ _HELP = {
     "agent_wanted_running": "1 unless the fleet file says `power: stopped`.",
     "agent_mounted": "1 if the VM has its vault mounted with the right options.",
     "agent_mcp_up": "1 if an MCP call on the VM succeeded.",
+    "agent_tokens_today": "Tokens used through the gateway since midnight UTC.",
+    "agent_budget_spent": "1 if the gateway refuses its calls until midnight UTC.",
     "agent_info": "Always 1, with the server's version and the power state as labels.",
 }
 
@@ -27,7 +33,7 @@ def prometheus_text(status: Status) -> str:
         for name, value in values.items():
             samples[name].append(f"kbfleet_{name}{{{shown}}} {int(value)}\n")
 
-    add({}, healthy=status.healthy, drift_steps=len(status.drift))
+    add({}, healthy=status.healthy, drift_steps=len(status.drift), apply_running=bool(status.applying))
     for workspace in status.workspaces:
         where = {"workspace": workspace.name}
         add(
@@ -35,6 +41,9 @@ def prometheus_text(status: Status) -> str:
             vault_mounted=workspace.mounted,
             vault_size_bytes=workspace.size,
             vault_free_bytes=workspace.free,
+            vault_deleted_notes=workspace.deleted_notes,
+            vault_new_in_quarantine=workspace.new_in_quarantine,
+            backup_failed=workspace.backup_failed,
         )
         add(where, keeper_up=workspace.keeper, keeper_warnings=len(workspace.warnings))
         for agent in workspace.agents:
@@ -45,6 +54,8 @@ def prometheus_text(status: Status) -> str:
                 agent_wanted_running=agent.wanted_power == "running",
                 agent_mounted=agent.mounted,
                 agent_mcp_up=agent.mcp,
+                agent_tokens_today=agent.tokens_today,
+                agent_budget_spent=agent.budget_spent,
             )
             add({**who, "version": agent.version, "power": agent.power}, agent_info=1)
     return "".join(_gauge(name, lines) for name, lines in samples.items())

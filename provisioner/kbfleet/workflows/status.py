@@ -6,6 +6,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
 from kbfleet.engine.connections import Connections, reach_nodes
+from kbfleet.engine.plan.agents import failure_notice
 from kbfleet.engine.plan.requests import Apply
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.status import AgentStatus, Power, Status, WorkspaceStatus
@@ -26,6 +27,7 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
     observed, plan = pipeline.observe_and_plan(
         file.config, connections, reach, Apply(deep=True), digests, wait_idle=False
     )
+    failures = {failure_notice(key, inside) for key, inside in observed.guests.items()}
     return Status(
         fleet=file.config.name,
         version=digests.guest_package,
@@ -34,7 +36,9 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
         ),
         drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in plan.steps),
         problems=tuple(map(str, plan.problems)),
-        notices=(*notices, *plan.notices),
+        # Each agent's own line has its error.
+        notices=(*notices, *(notice for notice in plan.notices if notice not in failures)),
+        applying=printable(max((node.facts.lock_holder for node in observed.nodes.values()), default="")),
     )
 
 
@@ -53,6 +57,9 @@ def _workspace(config: FleetConfig, observed: Observed, name: str, digests: Dige
         size=space.size,
         free=space.free,
         warnings=tuple(printable(str(warning)) for warning in report.get("warnings", ())),
+        deleted_notes=int(report.get("deletions", {}).get("missing", 0)),
+        new_in_quarantine=int(report.get("quarantine", {}).get("new", 0)),
+        backup_failed=bool(config.backup and (report.get("backup") or {}).get("error")),
         agents=tuple(
             _agent(config, observed, AgentKey.of(name, agent), digests, reachable)
             for agent in sorted(record.agents)
@@ -71,6 +78,9 @@ def _agent(
     power: Power = "missing" if reachable else "unknown"
     if vm:
         power = "quarantined" if vm.quarantined else "running" if vm.running else "stopped"
+    node, declared = observed.nodes.get(observed.state.node_of(key)), config.workspaces.get(key.workspace)
+    tokens = node.facts.tokens_today.get(str(record.uid), 0) if node else 0
+    budget = declared.budget.tokens_per_day if declared and declared.services else None
     return AgentStatus(
         name=key.name,
         vmid=vm.vmid if vm else record.vmid,
@@ -82,4 +92,6 @@ def _agent(
         current_template=bool(vm and vm.mark.template == digests.template),
         error=inside.error,
         wanted_power="stopped" if config.is_stopped(key) else "running",
+        tokens_today=tokens,
+        budget_spent=budget is not None and tokens >= budget,
     )

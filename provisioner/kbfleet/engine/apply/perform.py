@@ -4,7 +4,7 @@ from typing import assert_never
 
 from kbfleet.domain.firewall import node_rule
 from kbfleet.domain.network import gateway, sdn_name
-from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES
+from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES, optional_services
 from kbfleet.engine.apply import agents, workspaces
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
@@ -49,6 +49,9 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             context.machines.play_node(config, node, disable_nfsv3=disable_nfsv3)
             with context.store.change() as state:
                 state.nodes[node].software = context.digests.node
+                state.nodes[node].services = [
+                    one.name for one in optional_services(config.workspaces.values())
+                ]
         case actions.BuildTemplate(node):
             build_template(context, node, track)
         case actions.RemoveVm(vm):

@@ -3,7 +3,7 @@
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.values import format_size
 from kbfleet.domain.guest_settings import guest_settings
-from kbfleet.domain.observed import Vm
+from kbfleet.domain.observed import GuestFacts, Vm
 from kbfleet.domain.property_strings import disk_size, is_on, properties
 from kbfleet.domain.vm_spec import AT_START, DISK, VmSpec, agent_spec, operator_keys
 from kbfleet.engine.plan import actions
@@ -57,6 +57,10 @@ def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
         Step(StepKind.AGENT.of(key), "remove", (detail,), action, needs, destroys=vm is not None)
     )
     return True
+
+
+def failure_notice(key: AgentKey, inside: GuestFacts) -> str:
+    return f"{key} fails: {inside.error}"
 
 
 def _plan_quarantine(builder: PlanBuilder, key: AgentKey, vm: Vm) -> None:
@@ -183,7 +187,7 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
     }
     if inside and inside.error:
         # Not in the step: a guest that varied its words would void every plan that was reviewed.
-        builder.notices.append(f"{key} fails: {inside.error}")
+        builder.notices.append(failure_notice(key, inside))
     details = tuple(reason for reason, holds in reasons.items() if holds)
     if details or check:
         node = builder.state.node_of(key)

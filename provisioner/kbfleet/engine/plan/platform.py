@@ -38,8 +38,9 @@ def _plan_node(builder: PlanBuilder, name: str) -> None:
         and outdated
         and not builder.request.only,
     }
+    current = facts.installed_services.intersection(builder.state.nodes[name].services)
     for service in optional_services_on(builder.config, builder.state, name):
-        reasons[f"install the {service.name}"] = service.name not in facts.installed_services
+        reasons[f"install the {service.name}"] = service.name not in current
     if not (details := tuple(reason for reason, holds in reasons.items() if holds)):
         return
     in_use = facts.nfsv3 and facts.other_exports

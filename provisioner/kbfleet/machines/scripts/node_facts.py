@@ -1,5 +1,6 @@
 """Runs on a node, with nothing but Python, and prints what it finds. It changes nothing."""
 
+import fcntl
 import json
 import os
 import re
@@ -106,6 +107,22 @@ def network() -> dict[str, Any]:
     }
 
 
+def lock_holder(fleet: str) -> str:
+    try:
+        with open(path := ROOT / f"run/kbfleet-{fleet}.lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return text(path).strip() or "another operator"
+    except FileNotFoundError:
+        pass
+    return ""
+
+
+def tokens_today(fleet: str) -> dict[str, int]:
+    files = ROOT.glob(time.strftime(f"var/lib/kb-gateway/{fleet}/*/%Y-%m-%d.json", time.gmtime()))
+    return {uid: use["tokens"] for file in files for uid, use in document(file).get("agents", {}).items()}
+
+
 def services(fleet: str, active: str) -> dict[str, Any]:
     folder, names = ROOT / "etc/kbfleet/services" / fleet, ("gateway", "proxy")
     files = [
@@ -138,6 +155,8 @@ def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
         "package": package(),
         **network(),
         **services(fleet, active),
+        "tokens_today": tokens_today(fleet),
+        "lock_holder": lock_holder(fleet),
         "nfs_running": "nfs-server.service" in active,
         "nfsv3": "nfs-server.service" in active and "+3" in text(ROOT / "proc/fs/nfsd/versions"),
         "other_exports": other_exports,

@@ -138,6 +138,11 @@ class SshConnection:
             return HostKeyError(
                 f"The SSH host key of {target.label} is not the pinned one.", target.changed_key_hint
             )
+        if isinstance(error, paramiko.ChannelException):  # the machine before it found nobody there
+            return SshError(
+                f"{target.label} does not answer at {target.address}:{target.port}.",
+                "It may be booting, off or in quarantine. `kbfleet status` tells.",
+            )
         return SshError(
             f"No {target.user} SSH to {target.label} at {target.address}:{target.port}: "
             f"{printable(str(error)).rstrip('.') or 'the connection closed'}.",

@@ -7,7 +7,7 @@ and its caller may be of different releases.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypedDict, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar, get_args
 
 Reply = TypeVar("Reply")
 Point = int | str  # a time, or the id of a version
@@ -45,6 +45,7 @@ class KeeperStatus(TypedDict):
     vault: dict[str, int]
     history: dict[str, int]
     quarantine: dict[str, int]
+    deletions: NotRequired[dict[str, int]]  # an older keeper has none
     backup: dict[str, Any] | None
     warnings: list[str]
 

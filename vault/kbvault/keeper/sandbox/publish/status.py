@@ -15,11 +15,13 @@ from kbvault.keeper.sandbox.guard.quarantine import Quarantine
 from kbvault.keeper.sandbox.guard.watcher import Watcher
 from kbvault.keeper.sandbox.history.recorder import Recorder
 from kbvault.keeper.sandbox.history.tracked import TrackedNotes
+from kbvault.keeper.sandbox.publish.deletions import DeletionWatch
 from kbvault.keeper.sandbox.publish.usage import UsageLog
 from kbvault.store import state_files
 from kbvault.store.files import VaultDir
 
-_WEEK = 7 * 86400
+_DAY = 86400
+_WEEK = 7 * _DAY
 _NEARLY_FULL = 0.9
 
 
@@ -36,6 +38,10 @@ class StatusReporter:
     job_failures: Mapping[str, str]
     started: int = field(default_factory=lambda: int(time.time()))
 
+    def __post_init__(self) -> None:
+        before = state_files.load(self.workspace.state / "status.json").get("deletions", {})
+        self._deletions = DeletionWatch(before.get("peak", 0), before.get("since", 0))
+
     def write(self, *, running: bool = True) -> None:
         state_files.save(self.workspace.state / "status.json", {"running": running, **self.read()})
 
@@ -43,8 +49,10 @@ class StatusReporter:
         disk = os.fstatvfs(self.vault.fd)
         recorder, quarantine = self.recorder, self.quarantine
         backup = state_files.load(self.workspace.state / "backup.json") or None
+        now, items = int(time.time()), quarantine.items()
+        missing = self._deletions.missing(len(self.tracked.blobs), now)
         return {
-            "updated": int(time.time()),
+            "updated": now,
             "started": self.started,
             "swept": self.guard.swept,
             "notes": len(self.tracked.blobs),
@@ -58,11 +66,13 @@ class StatusReporter:
                 "last_commit": recorder.last_commit_time,
             },
             "quarantine": {
-                "items": len(quarantine.items()),
+                "items": len(items),
+                "new": sum(now - item.time < _DAY for item in items),
                 "size": quarantine.size,
                 "cap": quarantine.cap,
                 "dropped": quarantine.dropped["count"],
             },
+            "deletions": {"missing": missing, **vars(self._deletions)},
             "backup": backup,
             "warnings": self._warnings(disk, backup),
         }

@@ -1,0 +1,54 @@
+"""What `status` and its metrics say beyond health."""
+
+import re
+
+from kbfleet.cli.health import show_status
+from kbfleet.workflows.metrics import prometheus_text
+from tests.support.fleet_text import ROOT
+
+
+def test_each_signal_is_a_sentence_and_a_metric_and_none_is_ill_health(cluster):
+    cluster.set("workspaces.labo.services", ["openai"])
+    cluster.set("workspaces.labo.budget.tokens_per_day", 100)
+    cluster.apply()
+    fleet, node = cluster.fleet(), cluster.nodes["pve"]
+    assert fleet.status().signals == []
+    node.reports["atelier"] = {"deletions": {"missing": 12}, "quarantine": {"new": 2}}
+    node.tokens_today[str(fleet.state().agent("labo/carol").uid)] = 100
+    status = fleet.status()
+    assert [line.partition(".")[0] for line in status.signals] == [
+        "atelier has lost 12 notes at once",
+        "atelier had 2 files quarantined in a day",
+        "labo/carol has spent its budget, until midnight UTC",
+    ]
+    raised = dict(re.findall(r"^kbfleet_(\w+)\{.*\} ([1-9]\d*)$", prometheus_text(status), re.M))
+    expected = {
+        "vault_deleted_notes": "12",
+        "vault_new_in_quarantine": "2",
+        "agent_budget_spent": "1",
+        "healthy": "1",
+    }
+    assert expected.items() <= raised.items()
+
+
+def test_a_running_apply_is_named_in_place_of_its_steps(cluster, capsys):
+    cluster.set("workspaces.labo.agents.dan", {})
+    with cluster.nodes["pve"].lock:
+        status = cluster.fleet().status()
+    show_status(status)
+    shown = capsys.readouterr().out
+    assert ("another@laptop is changing the fleet now" in shown, "Drift" in shown) == (True, False)
+    assert 'kbfleet_apply_running{fleet="studio"} 1' in prometheus_text(status)
+
+
+def test_an_agents_error_is_shown_once(cluster, capsys):
+    cluster.inside(cluster.vm("labo-carol").vmid).service = False
+    show_status(cluster.fleet().status())
+    assert capsys.readouterr().out.count("The service is not running.") == 1
+
+
+def test_the_example_alerts_use_only_metrics_that_exist(cluster):
+    used = set(re.findall(r"kbfleet_\w+", (ROOT / "examples/alerts.yml").read_text()))
+    assert (
+        set() < used <= set(re.findall(r"^(kbfleet_\w+)\{", prometheus_text(cluster.fleet().status()), re.M))
+    )
