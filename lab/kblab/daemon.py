@@ -137,7 +137,7 @@ class Lab:
     def _boot_node(self) -> None:
         node = self._backend.node
         self._booted.clear()
-        node.power_on(self._on_guests_service)
+        node.power_on(self._on_guests_service, self._api.pveum)
         for _ in range(BOOT_TIMEOUT):
             if self._booted.wait(1):
                 return

@@ -1,4 +1,4 @@
-"""`pveum` and `pvesm`. As on Proxmox, each command is an API call made as root."""
+"""`pveum`, `pvesm` and `pvesh get`. As on Proxmox, each command is an API call made as root."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -37,6 +37,20 @@ _COMMANDS = {
 
 def run_command(argv: Sequence[str], call: Callable[[str, str, RawParams], Any]) -> str:
     """Return what the command prints."""
+    try:
+        return _pvesh_get(argv[2:], call) if list(argv[:2]) == ["pvesh", "get"] else _run(argv, call)
+    except ApiError as error:
+        raise CommandError(error.reason if error.status == 500 else str(error)) from None
+
+
+def _pvesh_get(words: Sequence[str], call: Callable[[str, str, RawParams], Any]) -> str:
+    paths, options = _parse(words, {}, ["output-format"])
+    if len(paths) != 1 or options.get("output-format") != "json":
+        raise CommandError("the lab knows only: pvesh get PATH --output-format json")
+    return json.dumps(call("GET", paths[0], {})) + "\n"
+
+
+def _run(argv: Sequence[str], call: Callable[[str, str, RawParams], Any]) -> str:
     name = next((name for name in _COMMANDS if list(argv[: len(name.split())]) == name.split()), None)
     if name is None:
         raise CommandError(f"unknown command '{' '.join(argv)}'; the lab knows: {', '.join(_COMMANDS)}")
@@ -56,10 +70,7 @@ def run_command(argv: Sequence[str], call: Callable[[str, str, RawParams], Any])
         )
     params |= dict(zip(command.arguments, arguments, strict=True)) | command.fixed
     output_format = params.pop("output-format", "text")
-    try:
-        result = call(command.method, command.path.format_map(params), params)
-    except ApiError as error:
-        raise CommandError(error.reason if error.status == 500 else str(error)) from None
+    result = call(command.method, command.path.format_map(params), params)
     if not command.prints:
         return ""
     if output_format.startswith("json"):

@@ -111,7 +111,7 @@ class ApiServer:
     # Acting as root on the node
 
     def pveum(self, argv: Sequence[str]) -> str:
-        """Run a `pveum` or `pvesm` command line, and return what it prints."""
+        """Run a `pveum`, `pvesm` or `pvesh get` command line, and return what it prints."""
         return run_command(argv, self._call_as_root)
 
     def call(self, method: str, path: str, /, **params: Any) -> Any:

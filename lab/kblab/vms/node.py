@@ -26,6 +26,7 @@ MEMORY_MIB = 2048
 THIN_POOL_SIZE = "64G"
 MOST_VNETS = 3
 GUESTS_PORT = "pve.guests"
+COMMANDS_PORT = "pve.commands"
 SCRIPT_TIMEOUT = 600
 FILE_TIMEOUT = 60
 # A bridge takes the lowest address of its ports. These cards, which a real vnet lacks, must not decide it.
@@ -49,7 +50,7 @@ class Node:
         run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", images.node, disk)
         run("qemu-img", "create", "-f", "qcow2", pool, THIN_POOL_SIZE)
         self._hardware = Hardware(
-            images.kernel, 1, MEMORY_MIB, disk, self._cards, pool, (AGENT_PORT, GUESTS_PORT)
+            images.kernel, 1, MEMORY_MIB, disk, self._cards, pool, (AGENT_PORT, GUESTS_PORT, COMMANDS_PORT)
         )
 
     @property
@@ -64,16 +65,17 @@ class Node:
     def isolates(self, bridge: str) -> bool:
         return any(vnet and vnet.name == bridge and vnet.isolate_ports for vnet in self._vnets)
 
-    def power_on(self, on_request: Callable[[str], None]) -> None:
-        """`on_request` hears "start" and "stop" from the node's pve-guests.service."""
+    def power_on(self, on_request: Callable[[str], None], on_command: Callable[[list[str]], str]) -> None:
+        """`on_request` hears "start" and "stop" from pve-guests.service. `on_command` is pvesh and pveum."""
         with self._lock:
             self._machine = Machine(self._hardware, self._switch.namespace, self.console)
             self._ports = [card.port for card in self._cards]
             self._guest_ports.clear()
             self._plug_cards()
             self._machine.command("cont")
-            port = self._machine.ports[GUESTS_PORT]
-        threading.Thread(target=_serve_requests, args=(port, on_request), daemon=True).start()
+            ports = self._machine.ports
+        threading.Thread(target=_serve_requests, args=(ports[GUESTS_PORT], on_request), daemon=True).start()
+        threading.Thread(target=_serve_commands, args=(ports[COMMANDS_PORT], on_command), daemon=True).start()
 
     def power_off(self) -> None:
         if self._machine:
@@ -195,3 +197,13 @@ def _serve_requests(port: socket.socket, on_request: Callable[[str], None]) -> N
                 port.sendall(b"failed\n")
             else:
                 port.sendall(b"done\n")
+
+
+def _serve_commands(port: socket.socket, on_command: Callable[[list[str]], str]) -> None:
+    with suppress(OSError), port.makefile("r") as requests:
+        for line in requests:
+            try:
+                status, printed = 0, on_command(base64.b64decode(line).decode().split("\0")[:-1])
+            except Exception as error:
+                status, printed = 255, f"{error}\n"
+            port.sendall(b"%d %s\n" % (status, base64.b64encode(printed.encode())))

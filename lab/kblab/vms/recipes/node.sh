@@ -133,6 +133,20 @@ ExecStop=/usr/lib/kblab/guests stop
 [Install]
 WantedBy=multi-user.target
 END
+put /usr/lib/kblab/command 755 <<'END'
+#!/bin/sh -e
+# Has the lab run this command line, and prints what it printed.
+exec 4< "$0"
+flock 4
+exec 3<> /dev/virtio-ports/pve.commands
+echo "$(printf '%s\0' "${0##*/}" "$@" | base64 --wrap 0)" >&3
+read -r status printed <&3
+[ "$status" = 0 ] || exec >&2
+echo "$printed" | base64 --decode
+exit "$status"
+END
+ln -s /usr/lib/kblab/command /usr/bin/pvesh
+ln -s /usr/lib/kblab/command /usr/sbin/pveum
 systemctl enable --quiet pve-first-boot.service networking.service pveproxy.socket pve-guests.service
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
 sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
