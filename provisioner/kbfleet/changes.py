@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from kbfleet.config import edit
-from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.engine.plan.requests import (
     Apply,
     BuildTemplates,
@@ -46,8 +46,10 @@ def apply(only: str = "", *, deep: bool = False) -> Change:
     return Change(Apply(only, deep=deep))
 
 
-def destroy(delete_vaults: Collection[str] = (), *, remove_network: bool = False) -> Change:
-    return Change(Destroy(delete_vaults=frozenset(delete_vaults), remove_network=remove_network))
+def destroy(
+    delete_vaults: Collection[str] = (), *, remove_network: bool = False, uninstall: bool = False
+) -> Change:
+    return Change(Destroy("", frozenset(delete_vaults), remove_network or uninstall, uninstall))
 
 
 def create_workspace(
@@ -128,6 +130,10 @@ def restart_agent(key: str) -> Change:
 
 def rebuild_agent(key: str) -> Change:
     return Change(RebuildAgent(key))
+
+
+def fill_spares() -> Change:
+    return Change(Apply(SPARES))
 
 
 def build_template() -> Change:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Collection
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -95,9 +96,11 @@ class Fleet:
         *,
         delete_vaults: Collection[str] = (),
         remove_network: bool = False,
+        uninstall: bool = False,
         allow: Collection[str] = (),
     ) -> Report:
-        return self.carry_out(changes.destroy(delete_vaults, remove_network=remove_network), allow=allow)
+        change = changes.destroy(delete_vaults, remove_network=remove_network, uninstall=uninstall)
+        return self.carry_out(change, allow=allow)
 
     def status(self) -> Status:
         with self.connector.connect(self.config) as connections:
@@ -196,6 +199,10 @@ class Fleet:
     def rebuild_agent(self, agent: str, *, allow: Collection[str] = ()) -> Report:
         return self.carry_out(changes.rebuild_agent(self.agent_key(agent)), allow=allow)
 
+    def fill_spares(self, *, allow: Collection[str] = ()) -> Report:
+        """Make the spare VMs that are missing, and replace those that are out of date."""
+        return self.carry_out(changes.fill_spares(), allow=allow)
+
     def quarantine_agent(self, agent: str, *, allow: Collection[str] = ()) -> str:
         """Cut an agent off at once, and return its full name. No consent is ever needed."""
         with self.connector.connect(self.config) as connections:
@@ -234,7 +241,7 @@ class Fleet:
     def preview(self, change: Change) -> Plan:
         """Plan one of `kbfleet.changes`. It writes nothing."""
         with self.connector.connect(self.config) as connections:
-            return pipeline.preview(self._file, connections, change)
+            return pipeline.preview(self.path, connections, change)
 
     def carry_out(
         self, change: Change, *, allow: Collection[str] = (), reviewed: Plan | None = None
@@ -244,7 +251,10 @@ class Fleet:
         With `reviewed`, a plan from `preview`, nothing is done unless that is still the plan.
         """
         with self.connector.connect(self.config) as connections:
-            return pipeline.carry_out(self._file, connections, change, allow, reviewed, self.progress)
+            replace_spares = partial(self.connector.replace_spares, self.path)
+            return pipeline.carry_out(
+                self._file, connections, change, allow, reviewed, self.progress, replace_spares
+            )
 
     def pull(self) -> Path | None:
         """Fetch the fleet file that was last applied. Returns where this copy was kept, if it differed."""

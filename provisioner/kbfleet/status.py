@@ -60,7 +60,7 @@ class Status:
     drift: tuple[str, ...]  # what `apply --deep` would do
     problems: tuple[str, ...]
     notices: tuple[str, ...]
-    applying: str = ""  # who holds the fleet's lock
+    applying: str = ""  # who has a change under way
 
     @property
     def signals(self) -> list[str]:

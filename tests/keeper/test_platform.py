@@ -66,6 +66,16 @@ def test_presence_follows_starts_ends_and_silence(tmp_path):
         assert [use.event for use in site.keeper.usage.records()] == ["start", "end", "start"]
 
 
+def test_an_agent_that_cannot_work_is_not_called_idle(tmp_path, monkeypatch):
+    (conditions := tmp_path / "conditions").mkdir()
+    (conditions / "alpha").write_text("stopped")
+    monkeypatch.setenv("KB_KEEPER_CONDITIONS", str(conditions))
+    with running_keeper(tmp_path, settings={"language": "fr"}) as site:
+        wait_until(lambda: "| alpha | arrêté |" in page(site, "agents.md"))
+        (conditions / "alpha").unlink()
+        wait_until(lambda: "| alpha | inactif |" in page(site, "agents.md"))
+
+
 def test_queries_are_dropped_when_recording_is_off(tmp_path):
     with running_keeper(tmp_path, settings={"record_queries": False}) as site:
         site.spool("alpha", 1, ("search", {"query": "private"}))

@@ -54,15 +54,12 @@ class LockShell:
 
     def __init__(self):
         self.command, self.closed, self.ended = [], threading.Event(), threading.Event()
-        self._lines = ["locked"]
 
     def start(self, command):
         self.command = command
         return Mock(read_line=self._read_line, close=self.ended.set)
 
     def _read_line(self, _timeout):
-        if self._lines:
-            return self._lines.pop()
         self.ended.wait()
         raise CommandError("It ended.")
 
@@ -76,7 +73,7 @@ class LockShell:
 
 def test_a_lock_that_the_node_has_let_go_closes_the_connection():
     shell = LockShell()
-    with SshNode(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).locks():
         assert not shell.closed.is_set()
         shell.ended.set()
         assert shell.closed.wait(60)
@@ -84,7 +81,7 @@ def test_a_lock_that_the_node_has_let_go_closes_the_connection():
 
 def test_a_lock_given_back_leaves_the_connection_open():
     shell, before = LockShell(), set(threading.enumerate())
-    with SshNode(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).locks():
         started = set(threading.enumerate()) - before
     for thread in started:
         thread.join(60)
@@ -94,7 +91,7 @@ def test_a_lock_given_back_leaves_the_connection_open():
 def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", Mock(side_effect=KeyError))
     shell = LockShell()
-    with SshNode(shell, "studio", Clock()).lock(print):
+    with SshNode(shell, "studio", Clock()).locks():
         assert shell.command[-1].partition("@")[0].isdigit()
 
 

@@ -1,5 +1,7 @@
 """Changing a fleet that is in use."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from kbfleet import changes
@@ -131,15 +133,15 @@ def test_quarantine_cuts_a_second_nic_too(cluster):
 
 
 def test_quarantine_does_not_wait_for_the_lock(cluster):
-    address, fleet, lock = cluster.address("atelier-bob"), cluster.fleet(), cluster.nodes["pve"].lock
+    address, fleet, lock = cluster.address("atelier-bob"), cluster.fleet(), ExitStack()
     while_waiting = []
 
     def on_progress(event):
         if event.kind == "waiting":
             while_waiting.append((cluster.holders(address), address in cluster.exported("atelier")))
-            lock.release()
+            lock.close()
 
-    lock.acquire()
+    lock.enter_context(cluster.locked("atelier"))
     fleet.progress = on_progress
     fleet.quarantine_agent("bob")
     assert while_waiting == [([], False)]

@@ -1,12 +1,12 @@
 """What the provisioner relies on in a node holds for the real class, and for the simulated one alike."""
 
 import json
-import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.exports import clients_in, exports_text
 from kbfleet.domain.paths import ARCHIVE
 from kbfleet.domain.state import AgentRecord, WorkspaceRecord
@@ -48,21 +48,27 @@ def test_the_state_reads_back(host):
     assert host.read_state() == '{"é": "$(x)"}'
 
 
-def test_the_lock_has_one_holder_at_a_time(host):
-    is_waiting, order = threading.Event(), []
-
-    def second():
-        with host.lock(lambda holder: is_waiting.set()):
-            order.append("second")
-
-    waiter = threading.Thread(target=second)
-    with host.lock(pytest.fail):
-        waiter.start()
-        assert is_waiting.wait(60)
+def test_each_lock_has_one_holder_at_a_time(host):
+    with host.locks() as first, host.locks() as second:
+        assert (first(["a", "b"]), second(["c"])) == ("", "")
         assert "@" in host.facts([]).lock_holder
-        order.append("first")
-    waiter.join()
-    assert (order, host.facts([]).lock_holder) == (["first", "second"], "")
+        assert second(["c", "d", "b"]).startswith("held by")
+        assert first(["a", "c"])  # the refusal above kept c,
+        assert first(["a", "d"]) == ""  # took no d,
+        assert second(["b"]) == ""  # and b has now been let go
+        assert first(["*"])
+        assert (second([]), first(["*"])) == ("", "")
+        assert second(["z"])
+        assert (first(["a"]), second(["z"])) == ("", "")
+        assert second(["a"])
+        assert (first([]), second([]), host.facts([]).lock_holder) == ("", "", "")
+
+
+def test_a_condition_reads_back(host):
+    host.show_condition(AgentKey("my-team/alice"), "stopped")
+    assert host.facts([]).conditions == {"my-team/alice": "stopped"}
+    host.show_condition(AgentKey("my-team/alice"), "")
+    assert host.facts([]).conditions == {}
 
 
 @pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])

@@ -1,5 +1,6 @@
 """The real node-side class and its scripts, on a temporary root."""
 
+import fcntl
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines import scripts
 from kbfleet.machines.node import SshNode
-from kbfleet.machines.scripts import script
+from kbfleet.machines.scripts import python_script, script
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 
@@ -49,14 +50,29 @@ def test_a_file_cut_short_never_replaces_the_old_one(machine):
     assert [machine.read(f"é $(x)/state.json{suffix}") for suffix in ("", ".previous")] == ["two", "one"]
 
 
-def test_the_lock_names_its_holder_and_goes_with_its_connection(machine):
-    first = machine.start(script("lock", "/run/lock", "first"))
-    assert first.read_line(60) == "locked"
-    second = machine.start(script("lock", "/run/lock", "second"))
-    assert second.read_line(60) == "held by first"
+def test_a_lock_names_its_holder_and_goes_with_its_connection(machine):
+    first, second = (machine.start(python_script("locks", "/run/lock", name)) for name in ("Zoé", "second"))
+
+    def ask(process):
+        process.send_line('["atelier"]')
+        return process.read_line(60)
+
+    assert (ask(first), ask(second)) == ("held", "held by Zoé")
     first.close()
-    assert "locked" in iter(lambda: second.read_line(60), None)
+    assert "held" in iter(lambda: ask(second), None)
     second.close()
+
+
+def test_the_first_releases_lock_and_ours_exclude_each_other(machine, host):
+    path = machine.root / "run/kbfleet-studio.lock"
+    with path.open("w") as old, host.locks() as hold:
+        fcntl.flock(old, fcntl.LOCK_EX)
+        print("old@laptop", file=old, flush=True)
+        assert (hold(["atelier"]), host.facts([]).lock_holder) == ("held by old@laptop", "old@laptop")
+        fcntl.flock(old, fcntl.LOCK_UN)
+        assert hold(["atelier"]) == ""
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(old, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 @pytest.mark.parametrize(

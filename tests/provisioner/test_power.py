@@ -64,3 +64,16 @@ def test_its_memory_is_free_for_another_in_the_same_plan(tmp_path):
         assert "vm atelier/bob" in new.needs
         cluster.apply()
         assert (is_running(cluster, "atelier-bob"), is_running(cluster, "labo-dan")) == (False, True)
+
+
+def test_the_keeper_is_told_which_agents_are_building_stopped_or_quarantined(cluster):
+    fleet, conditions, seen = cluster.fleet(), cluster.nodes["pve"].conditions, set()
+    cluster.after_write.append(lambda: seen.update(conditions.items()))
+    fleet.add_agent("labo", "dan")
+    assert (seen, conditions) == ({("labo/dan", "building")}, {})
+    fleet.stop_agent("bob")
+    fleet.quarantine_agent("alice")
+    assert (conditions, cluster.plan()) == ({"atelier/bob": "stopped", "atelier/alice": "quarantined"}, {})
+    fleet.release_agent("alice")
+    fleet.remove_agent("bob")
+    assert (conditions, cluster.plan()) == ({}, {})

@@ -33,7 +33,7 @@ def test_each_signal_is_a_sentence_and_a_metric_and_none_is_ill_health(cluster):
 
 def test_a_running_apply_is_named_in_place_of_its_steps(cluster, capsys):
     cluster.set("workspaces.labo.agents.dan", {})
-    with cluster.nodes["pve"].lock:
+    with cluster.locked("labo"):
         status = cluster.fleet().status()
     show_status(status)
     shown = capsys.readouterr().out

@@ -48,6 +48,7 @@ class Cluster(Connector):
         self.writes = []  # to Proxmox and to machines, in order
         self.after_write = []
         self.events = []
+        self.refills = []
         self.closing = threading.Event()
         self._guests = {}
         self._clocks = []
@@ -107,6 +108,16 @@ class Cluster(Connector):
 
     def machines(self, config, clock):
         return SimulatedMachines(self, config.name)
+
+    def replace_spares(self, fleet_file):
+        self.refills.append(fleet_file)
+
+    @contextmanager
+    def locked(self, *names):
+        """Another operator holds these locks."""
+        with self.machines(self.fleet().config, None).node("pve").locks() as hold:
+            assert hold(names) == ""
+            yield
 
     def package(self, with_keeper=False):
         return variables.package_digest(with_keeper=with_keeper)

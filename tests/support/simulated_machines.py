@@ -13,6 +13,8 @@ from kbfleet.domain.observed import GuestFacts, NodeFacts, Space
 from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.errors import CommandError, HostKeyError, SshError
 
+LOCKING = threading.Lock()
+
 
 @dataclass
 class NodeSystem:
@@ -45,8 +47,9 @@ class NodeSystem:
     service_files: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
     tokens_today: dict = field(default_factory=dict)
+    conditions: dict = field(default_factory=dict)
     reports: dict = field(default_factory=dict)  # what each keeper adds to its status
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    locks: dict = field(default_factory=dict)  # the names that each operation holds
 
 
 @dataclass
@@ -58,6 +61,7 @@ class GuestSystem:
     host_key: str = ""
     settings: object = None
     program_setups: int = 0
+    host_name: str = ""
 
 
 class SimulatedMachines:
@@ -112,14 +116,22 @@ class SimulatedNode:
         return self.system
 
     @contextmanager
-    def lock(self, waiting):
-        if not self.system.lock.acquire(timeout=0.05):
-            waiting("held by another")
-            self.system.lock.acquire()
+    def locks(self):
+        table, me = self.system.locks, object()
+
+        def hold(names):
+            with LOCKING:
+                others = {name for holder, held in table.items() if holder is not me for name in held}
+                if names and others and ("*" in {*names, *others} or others & set(names)):
+                    return "held by another"
+                table[me] = set(names)
+                return ""
+
         try:
-            yield
+            yield hold
         finally:
-            self.system.lock.release()
+            with LOCKING:
+                table.pop(me, None)
 
     def read_state(self):
         if not self.system.reachable:
@@ -156,7 +168,9 @@ class SimulatedNode:
             service_files=dict(system.service_files),
             keys=dict.fromkeys(system.keys, now),
             tokens_today=dict(system.tokens_today),
-            lock_holder="another@laptop" if system.lock.locked() else "",
+            conditions=dict(system.conditions),
+            other_fleets=frozenset(system.states) - {self.fleet},
+            lock_holder="another@laptop" if any(list(system.locks.values())) else "",
         )
 
     def nat_rules(self):
@@ -191,6 +205,8 @@ class SimulatedNode:
         with self.cluster.writing("unmount", workspace):
             assert not system.exported.get(workspace)
             system.keepers.discard(workspace)
+            for key in [key for key in system.conditions if key.workspace == workspace]:
+                del system.conditions[key]
             system.mounted.pop(workspace, None)
             system.descriptions.pop(workspace, None)
             if history_path(workspace) in system.histories:
@@ -208,6 +224,20 @@ class SimulatedNode:
             self.system.descriptions[workspace] = json.loads(description)
             self.system.histories.setdefault(history_path(workspace), workspace)
             self.system.keepers.add(workspace)
+
+    def show_condition(self, key, condition):
+        with self.cluster.writing("condition", key):
+            self.system.conditions.pop(key, None)
+            self.system.conditions.update({key: condition} if condition else {})
+
+    def uninstall(self):
+        system = self.system
+        with self.cluster.writing("uninstall", system.name):
+            system.states.pop(self.fleet, None)
+            system.keys.clear()
+            if not system.states:
+                assert not (system.volumes or system.keepers or system.exported)
+                system.package, system.nfs_running = "", system.other_exports
 
     def set_up_services(self, files):
         system = self.system
@@ -273,6 +303,10 @@ class SimulatedGuest:
 
     def forged_frames(self, node, unused, wait):
         return ["forged ARP"] if self.cluster.api_server.filtered_addresses(self._vmid()) is None else []
+
+    def set_host_name(self, name):
+        with self.cluster.writing("host name", self.name):
+            self._inside().host_name = name
 
     def mount(self, source):
         with self.cluster.writing("guest mount", self.name):

@@ -1,23 +1,27 @@
-"""Day two on real VMs. The tests follow one another, and the last destroys the lab's fleet."""
+"""Day two on real VMs. The tests follow one another, and the last ones destroy the lab's fleet."""
 
 import json
 import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from examples.sign_up import sign_up
 from kbfleet import changes
+from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.config.edit import add_workspace, remove_workspace, set_value
+from kbfleet.engine.connections import guest_of
 from kbfleet.errors import KbfleetError
 from kblab.vms import addresses
 from tests.support.fleet_text import public_key
 from tests.support.live import eventually
 
 WEB, LAN_HOST = (str(addresses.WEB), 80), (str(addresses.LAN_HOST), 80)
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 OWN_ROLE = """
     - name: Give the agent its key
       ansible.builtin.copy:
@@ -31,6 +35,10 @@ OWN_ROLE = """
 
 def declare(fleet, dotted, value):
     fleet.path.write_text(set_value(fleet.path.read_text(), dotted.split("."), value))
+
+
+def await_agents_page(node, row):
+    eventually(lambda: row in node.out("cat /data/vaults/atelier/_workspace/agents.md"))
 
 
 def kbfleet(*arguments):
@@ -83,12 +91,13 @@ def test_quarantine_cuts_open_connections_and_holds_until_release(fleet, node, b
         talker.read_line(2)
     assert not fleet.apply().changed
     assert bob.address + "(" not in node.out("cat /var/lib/nfs/etab")
+    await_agents_page(node, "| bob | en quarantaine |")
     bob.guest.close()
     fleet.release_agent(bob.key)
     assert not bob.call("list_notes").is_error
 
 
-def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, bob, word):
+def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, node, bob, word):
     bob.run(f"echo {word} > /root/kept")
     bob.guest.close()
     fleet.stop_agent(bob.key)
@@ -97,6 +106,7 @@ def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, bob, wo
         (),
         ["running", "stopped"],
     )
+    await_agents_page(node, "| bob | arrêté |")
     fleet.start_agent(bob.key)
     assert (bob.out("cat /root/kept"), bob.call("list_notes").is_error) == (word, False)
 
@@ -145,10 +155,25 @@ def test_a_vm_whose_export_is_gone_is_destroyed_and_its_vault_archived(fleet, no
     assert not node.succeeds("test -e /data/vaults/labo-2")
 
 
-def test_the_sign_up_example(fleet, connect):
-    assert sign_up(Path(fleet.path), "acme").healthy
-    history = connect("acme/assistant").call("read_note", path="_workspace/task-history.md")
-    assert "Welcome acme" in history.text
+def test_sign_ups_run_side_by_side_and_the_first_takes_the_spare(fleet, node, connect):
+    declare(fleet, "spares", 1)
+    fleet.fill_spares()
+    ((name, spare),) = fleet.state().spares.items()
+    with fleet.connector.connect(fleet.config) as connections:
+        waiting = guest_of(connections.machines, fleet.state(), AgentKey(f"{SPARES}/{name}"))
+        assert not any(waiting.reaches(*target) for target in (WEB, LAN_HOST))
+        boot = waiting.shell.run(["cat", BOOT_ID]).stdout.decode().strip()
+    assert spare.vm.address + "(" not in node.out("cat /var/lib/nfs/etab")
+
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(fleet.create_workspace, "brio", vault_size="64M")
+        assert sign_up(Path(fleet.path), "acme").healthy and other.result().changed
+    assistant = connect("acme/assistant")
+    assert assistant.out(f"cat {BOOT_ID}; hostname").split() == [boot, "acme-assistant"]
+    assert "Welcome acme" in assistant.call("read_note", path="_workspace/task-history.md").text
+    assert assistant.guest.reaches(*WEB)
+    # The next test's agent takes the replacement.
+    eventually(lambda: any(one.ready for one in fleet.state().spares.values()), seconds=400, every=5)
 
 
 def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, word):
@@ -158,6 +183,7 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
         "grep -rlsF {} /etc /var/lib /var/spool /data /root /tmp /run --exclude-dir=journal",
     )
     person = {"dan": public_key(3)}
+    declare(fleet, "spares", 0)
     fleet.create_workspace(name, agents=["dan"], description=word, people=person, services=["anthropic"])
     fleet.set_secret("anthropic", f"lab-key-{word}", workspace=name)
     dan = connect(f"{name}/dan")
@@ -187,8 +213,15 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
 
 def test_destroy_keeps_the_vaults_that_are_not_named(fleet, node, proxmox):
     (archive,) = fleet.state().archives
-    fleet.carry_out(changes.destroy(["acme", "labo-2"], remove_network=True), allow=["sdn"])
+    fleet.carry_out(changes.destroy(["acme", "brio", "labo-2"], remove_network=True), allow=["sdn"])
     assert proxmox.get("/cluster/resources", type="vm") == []
     assert node.out("ls /data/vaults; cat /var/lib/nfs/etab; ls /var/lib/kbfleet/archive") == "atelier"
     assert node.succeeds("test -s /data/vaults/atelier/lessons-learned/nfs-timeout-pendant-deploy.md")
     assert not node.succeeds(f"lvs pve/{archive.volume}")
+
+
+def test_uninstall_leaves_nothing_of_kbfleet_on_the_node(fleet, node):
+    fleet.destroy(delete_vaults=["atelier"], uninstall=True)
+    ours = "kbfleet|kbvault|kb-(keeper|gateway|proxy|backup)|vaults"
+    places = "find /etc /opt /usr/local /var/lib /data -xdev; systemctl list-units --plain --state=active"
+    assert node.out(f"{{ {places}; getent passwd; getent group; }} | grep -E '{ours}'", check=False) == ""

@@ -51,6 +51,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     health.verify,
     secret.usage,
     access.ssh,
+    fleet.spares,
     fleet.destroy,
     fleet.pull,
     access.token,

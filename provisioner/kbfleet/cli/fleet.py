@@ -1,4 +1,4 @@
-"""kbfleet plan, apply, destroy and pull."""
+"""kbfleet plan, apply, spares, destroy and pull."""
 
 from typing import Annotated
 
@@ -52,12 +52,26 @@ def apply(
 
 
 @changes_fleet
+def spares(call: Invocation) -> None:
+    """Make the spare VMs that are missing. It runs by itself after a new agent has taken one.
+
+    Example: kbfleet spares --yes
+    """
+    from kbfleet import changes
+
+    call.run(changes.fill_spares())
+
+
+@changes_fleet
 def destroy(
     call: Invocation,
     delete_vault: Annotated[
         list[str] | None, typer.Option(help="A workspace whose notes and history go too. Repeat it for more.")
     ] = None,
     network: Annotated[bool, typer.Option("--network", help="Remove the fleet's SDN network too.")] = False,
+    uninstall: Annotated[
+        bool, typer.Option("--uninstall", help="Take kbfleet off the nodes too. No vault may be left.")
+    ] = False,
 ) -> None:
     """Destroy the fleet's VMs and templates. The vaults are kept unless named.
 
@@ -65,7 +79,7 @@ def destroy(
     """
     from kbfleet import changes
 
-    call.run(changes.destroy(delete_vault or (), remove_network=network))
+    call.run(changes.destroy(delete_vault or (), remove_network=network, uninstall=uninstall))
 
 
 def pull(file: FileOption = DEFAULT_FILE) -> None:

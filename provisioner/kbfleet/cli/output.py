@@ -91,7 +91,7 @@ def live_progress(console: Console, *, with_plan: bool) -> Iterator["Progress"]:
                 if with_plan:
                     show_plan(console, event.plan)
             elif event.kind == "waiting":
-                console.print(f"Waiting for the fleet's lock, {event.message}.")
+                console.print(f"Waiting for a lock, {event.message}.")
             elif event.kind == "started":
                 lines[event.subject] = spinners.add_task(event.subject, total=None)
             elif event.kind == "phase":

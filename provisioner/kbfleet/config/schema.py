@@ -419,6 +419,8 @@ class FleetConfig(ConfigModel):
     template: TemplateConfig = TemplateConfig()
     defaults: AgentConfig = AgentConfig()
     """What every agent gets unless it says otherwise."""
+    spares: int = Field(default=0, ge=0, le=100)
+    """Booted VMs of the size of `defaults` that wait on each node for new agents."""
     limits: LimitsConfig = LimitsConfig()
     backup: BackupConfig | None = None
     """Scheduled backups of every vault. By default, none."""

@@ -54,11 +54,11 @@ def network_context(config: FleetConfig, state: State, node: str) -> NetworkCont
 def unused_addresses(config: FleetConfig, state: State, key: AgentKey) -> list[str]:
     """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
     subnet = config.network.subnet
-    taken = {record.address for record in state.agents().values()}
+    taken = {record.address for record in state.agents_and_spares().values()}
     taken |= {address for node in state.nodes.values() for address in (node.builder_address, *node.addresses)}
     taken |= {gateway(config), *map(str, config.network.nameservers)}
     from_top = (str(subnet[-offset]) for offset in range(2, subnet.num_addresses))
-    spare = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
-    spare = spare or [state.nodes[state.node_of(key)].builder_address]
+    free = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
+    free = free or [state.nodes[state.node_of(key)].builder_address]
     first = state.agent(key).uid * PROBE_ADDRESSES
-    return [spare[(first + number) % len(spare)] for number in range(PROBE_ADDRESSES)]
+    return [free[(first + number) % len(free)] for number in range(PROBE_ADDRESSES)]

@@ -65,6 +65,14 @@ class Vm:
 
 
 @dataclass(frozen=True)
+class UnreadVm:
+    """The VM of an agent that a change does not concern."""
+
+    node: str
+    memory: int  # zero unless it runs
+
+
+@dataclass(frozen=True)
 class Storage:
     kind: str
     content: frozenset[str]
@@ -107,7 +115,9 @@ class NodeFacts:
     service_files: Mapping[str, str] = field(default_factory=dict)  # by path
     keys: Mapping[str, float] = field(default_factory=dict)  # when each was set, by its file's name
     tokens_today: Mapping[str, int] = field(default_factory=dict)  # by uid
+    conditions: Mapping[str, str] = field(default_factory=dict)  # what agents.md shows, by workspace/agent
     lock_holder: str = ""
+    other_fleets: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -164,6 +174,7 @@ class Observed:
     state: State
     guests: Mapping[AgentKey, GuestFacts] = field(default_factory=dict)  # only of those that were asked
     ebtables_on: bool = True
+    unread: Mapping[int, UnreadVm] = field(default_factory=dict)  # by id; these are not in `vms`
 
     def nodes_without_arp_filter(self) -> list[str]:
         """List the nodes where `ebtables: 0` lets VMs forge ARP. The nftables firewall has its own filter."""
@@ -174,16 +185,23 @@ class Observed:
     def vm_of(self, state: State, key: AgentKey) -> Vm | None:
         """Find an agent's VM.
 
-        The one marked with its name, or the recorded one while a rename is under way.
+        The one marked with its name, or the recorded one while it is being renamed or taken as a spare.
         """
-        recorded = state.agent(key).vmid
+        record = state.agent(key)
+        recorded = record.vmid
         candidates = [
             vm
             for vm in self._by_agent_name.get(key.name, ())
             if vm.mark.agent == key
             or (vm.vmid == recorded and vm.mark.agent.workspace not in state.workspaces)
         ]
+        if record.was_spare:
+            candidates += [vm for vm in self._spares if vm.vmid == recorded]
         return min(candidates, key=lambda vm: (vm.vmid != recorded, vm.vmid), default=None)
+
+    @cached_property
+    def _spares(self) -> list[Vm]:
+        return [vm for vm in self.vms if vm.mark.agent.is_spare and not vm.is_copy]
 
     @cached_property
     def _by_agent_name(self) -> Mapping[str, list[Vm]]:

@@ -21,6 +21,11 @@ def description_path(workspace: str) -> str:
     return f"/etc/kbfleet/workspaces/{workspace}.json"
 
 
+def condition_path(workspace: str, agent: str) -> str:
+    """It lies in the keeper's sandbox, where only root can write."""
+    return f"/var/lib/kb-keeper/{workspace}/root/conditions/{agent}"
+
+
 def export_path(workspace: str) -> str:
     return f"/etc/exports.d/kbfleet-{workspace}.exports"
 

@@ -1,13 +1,11 @@
 """What the nodes remember of a fleet: placement, addresses, ids, pinned keys, and what was applied."""
 
 import json
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from pydantic import BaseModel, ValidationError
 
-from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.domain.paths import state_path, vault_path
 from kbfleet.errors import KbfleetError
 
@@ -26,6 +24,13 @@ class AgentRecord(BaseModel):
     roles: str = ""
     mount: str = ""
     settings: str = ""
+    was_spare: bool = False  # its VM booted as a spare, and has yet to be connected
+
+
+class SpareRecord(BaseModel):
+    node: str
+    vm: AgentRecord
+    ready: bool = False  # booted, pinned, and seen to be isolated
 
 
 class WorkspaceRecord(BaseModel):
@@ -81,14 +86,17 @@ class State(BaseModel):
     workspaces: dict[str, WorkspaceRecord] = {}
     archives: list[Archive] = []
     moves: dict[str, MoveRecord] = {}  # by workspace
+    spares: dict[str, SpareRecord] = {}  # by an id that is never used again
 
     def agent(self, key: str) -> AgentRecord:
+        """Return the record of an agent, or of a spare."""
         key = AgentKey(key)
-        return self.workspaces[key.workspace].agents[key.name]
+        return self.spares[key.name].vm if key.is_spare else self.workspaces[key.workspace].agents[key.name]
 
     def node_of(self, key: str) -> str:
-        """Return the node of a workspace, or of an agent."""
-        return self.workspaces[AgentKey(key).workspace].node
+        """Return the node of a workspace, an agent or a spare."""
+        key = AgentKey(key)
+        return self.spares[key.name].node if key.is_spare else self.workspaces[key.workspace].node
 
     def mount_source(self, key: str) -> str:
         return f"{self.nodes[self.node_of(key)].nfs_address}:{vault_path(AgentKey(key).workspace)}"
@@ -99,6 +107,12 @@ class State(BaseModel):
             for workspace, record in self.workspaces.items()
             for name, agent in record.agents.items()
         }
+
+    def spare_keys(self) -> list[AgentKey]:
+        return [AgentKey.of(SPARES, name) for name in sorted(self.spares)]
+
+    def agents_and_spares(self) -> dict[AgentKey, AgentRecord]:
+        return self.agents() | {key: self.agent(key) for key in self.spare_keys()}
 
 
 def parse_state(text: str, fleet: str, node: str) -> State:
@@ -123,45 +137,18 @@ def parse_state(text: str, fleet: str, node: str) -> State:
 def merge_states(copies: Mapping[str, State]) -> State:
     """Merge the nodes' copies.
 
-    Each node is authoritative for its own workspaces; for the rest, the newest copy wins.
+    Each node is authoritative for its own workspaces and spares; for the rest, the newest copy wins.
     Nothing on a node changes while it is unreachable, so its own copy is never behind in that.
     """
     merged = max(copies.values(), key=lambda state: state.serial, default=State()).model_copy(deep=True)
     merged.workspaces = {
         name: record for name, record in merged.workspaces.items() if record.node not in copies
     }
+    merged.spares = {name: spare for name, spare in merged.spares.items() if spare.node not in copies}
     for node, own in copies.items():
+        merged.spares |= {name: spare for name, spare in own.spares.items() if spare.node == node}
         merged.next_id = max(merged.next_id, own.next_id)
         merged.workspaces |= {name: record for name, record in own.workspaces.items() if record.node == node}
     in_use = {record.volume for record in merged.workspaces.values()}
     merged.archives = [archive for archive in merged.archives if archive.volume not in in_use]
     return merged
-
-
-class StateStore:
-    """The state during an apply. Changes made at about the same time share one write."""
-
-    def __init__(self, state: State, save: Callable[[str], None]) -> None:
-        self.state = state
-        self._save = save
-        self._changing = threading.RLock()
-        self._saving = threading.Lock()
-        self._saved = state.serial
-
-    @contextmanager
-    def change(self) -> Iterator[State]:
-        """Change the state. The change is on the nodes' disks when the block ends."""
-        with self._changing:
-            yield self.state
-            self.state.serial += 1
-            mine = self.state.serial
-        with self._saving:
-            if self._saved < mine:
-                with self._changing:
-                    serial, text = self.state.serial, self.state.model_dump_json(indent=1)
-                self._save(text)
-                self._saved = serial
-
-    def snapshot(self, workspace: str) -> WorkspaceRecord:
-        with self._changing:
-            return self.state.workspaces[workspace].model_copy(deep=True)

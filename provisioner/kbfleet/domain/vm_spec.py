@@ -92,9 +92,15 @@ def operator_keys(config: FleetConfig) -> list[str]:
     return [f"{key} {owner}" for owner, key in sorted(config.ssh.operators.items())]
 
 
+def spare_size(config: FleetConfig) -> AgentConfig:
+    return config.defaults.model_copy(update={"power": "running"})
+
+
 def agent_spec(config: FleetConfig, state: State, key: AgentKey) -> VmSpec:
-    workspace, name = key.workspace, key.name
-    declared, context = config.workspaces[workspace], network_context(config, state, state.node_of(key))
+    context = network_context(config, state, state.node_of(key))
+    if key.is_spare:
+        return _spec(config, key, state.agent(key).address, spare_size(config), guest_rules(context, "none"))
+    workspace, name, declared = key.workspace, key.name, config.workspaces[key.workspace]
     rules = guest_rules(context, declared.egress, optional_services([declared]))
     return _spec(config, key, state.agent(key).address, config.agent(workspace, name), rules)
 

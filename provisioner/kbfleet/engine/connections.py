@@ -1,12 +1,16 @@
 """The connections that one operation works through."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.state import State, StateStore, merge_states, parse_state
+from kbfleet.domain.state import State, merge_states, parse_state
 from kbfleet.engine.ssh_machines import SshMachines
 from kbfleet.errors import DeadlineError, HostKeyError, KbfleetError, PreflightError, Problem, SshError
 from kbfleet.machines.protocols import Guest, Machines
@@ -57,27 +61,6 @@ class Connections:
     machines: Machines
     clock: Clock
 
-    @contextmanager
-    def locked(self, config: FleetConfig, waiting: Callable[[str], None]) -> Iterator[ReachableNodes]:
-        """Hold the fleet's lock on every node that answers, taken in one order so that none deadlock."""
-        before = reach_nodes(config, self.machines)
-        with ExitStack() as locks:
-            for node in before.nodes:
-                locks.enter_context(self.machines.node(node).lock(waiting))
-            copies = each(lambda node: self.machines.node(node).read_state(), before.nodes)
-            state = merge_states(
-                {node: parse_state(text, config.name, node) for node, text in copies.items()}
-            )
-            yield ReachableNodes(before.nodes, before.unreachable, state)
-
-    def state_store(self, state: State, locked: Collection[str]) -> StateStore:
-        """Make a store that saves each change on the nodes whose lock is held."""
-
-        def save(text: str) -> None:
-            each(lambda node: self.machines.node(node).save_state(text), locked)
-
-        return StateStore(state, save)
-
     def close(self) -> None:
         self.api.close()
         self.machines.close()
@@ -94,6 +77,13 @@ class Connector:
 
     def machines(self, config: FleetConfig, clock: Clock) -> Machines:
         return SshMachines(config, clock)
+
+    def replace_spares(self, fleet_file: Path) -> None:
+        """Start `kbfleet spares` in a process that outlives this one. `status` shows if it failed."""
+        command = [sys.executable, "-Pm", "kbfleet", "spares", "--yes", "--file", str(fleet_file)]
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+        threading.Thread(target=process.wait, daemon=True).start()
 
     @contextmanager
     def connect(self, config: FleetConfig) -> Iterator[Connections]:

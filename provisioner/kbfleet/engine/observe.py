@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.network import sdn_name
-from kbfleet.domain.observed import GuestFacts, Node, Observed, Sdn, Storage, Vm
+from kbfleet.domain.observed import GuestFacts, Node, Observed, Sdn, Storage, UnreadVm, Vm
 from kbfleet.domain.property_strings import is_on
 from kbfleet.domain.state import State
 from kbfleet.engine.connections import Connections, ReachableNodes, guest_of
@@ -26,12 +26,26 @@ GUEST_SECONDS = 10
 
 
 def observe(
-    config: FleetConfig, connections: Connections, reach: ReachableNodes, *, ask_guests: bool, wait_idle: bool
+    config: FleetConfig,
+    connections: Connections,
+    reach: ReachableNodes,
+    *,
+    ask_guests: bool,
+    wait_idle: bool,
+    workspaces: Collection[str] | None = None,
 ) -> Observed:
-    """Read Proxmox and the nodes.
+    """Read Proxmox and the nodes. With `workspaces`, leave the VMs of all others unread.
 
     With `wait_idle`, first wait for tasks that an interrupted run left running.
     """
+    concerned = {
+        key: record.vmid
+        for key, record in reach.state.agents_and_spares().items()
+        if workspaces is None or key.workspace in workspaces
+    }
+    # A clone's task bears its template's id, and may be under way for whoever has no VM yet.
+    ids = [vmid for vmid in concerned.values() if vmid]
+    busy_ids = ids if workspaces is not None and len(ids) == len(concerned) else None
     api = connections.api
     version = str(api.get("/version")["version"])
     listed = {node["node"]: node for node in api.get("/nodes")}
@@ -47,8 +61,8 @@ def observe(
 
     def look(name: str) -> Node | None:
         try:
-            if wait_idle:
-                api.wait_idle(name)
+            if wait_idle and busy_ids != []:
+                api.wait_idle(name, busy_ids)
             return _observe_node(config, connections, listed[name], reach.state)
         except ProxmoxError as error:
             if error.status != 595:
@@ -57,11 +71,9 @@ def observe(
             return None
 
     seen = each(look, (name for name in reach.nodes if name in online))
-    vms = _observe_vms(config, api, online - unreachable.keys(), reach.state)
+    vms, unread = _observe_vms(config, api, online - unreachable.keys(), reach.state, concerned)
     status: list[dict[str, Any]] = _if_allowed(lambda: api.get("/cluster/status"), [])
-    missing = {record.vmid for record in reach.state.agents().values() if record.vmid} - {
-        vm.vmid for vm in vms
-    }
+    missing = set(ids) - {vm.vmid for vm in vms}
     firewall: dict[str, str] = _if_allowed(lambda: read_options(api, "/cluster"), {})
     observed = Observed(
         version=version,
@@ -75,6 +87,7 @@ def observe(
         unreachable=unreachable,
         unknown_nodes=unknown,
         vms=vms,
+        unread=unread,
         hidden_ids=frozenset(vmid for vmid, free in each(api.is_free, missing).items() if not free),
         state=reach.state,
     )
@@ -126,9 +139,13 @@ def _observe_node(
     )
 
 
-def _observe_vms(config: FleetConfig, api: Api, nodes: Collection[str], state: State) -> tuple[Vm, ...]:
+def _observe_vms(
+    config: FleetConfig, api: Api, nodes: Collection[str], state: State, concerned: Collection[AgentKey]
+) -> tuple[tuple[Vm, ...], dict[int, UnreadVm]]:
+    recorded = {record.vmid for record in state.agents_and_spares().values()}
+    others = {record.vmid for key, record in state.agents().items() if key not in concerned}
+    others -= {state.agent(key).vmid for key in concerned}  # a lost VM's id is given out again
     # Of the cluster's list only the id, node and pool are current; a name may be another VM's.
-    recorded = {record.vmid for record in state.agents().values()}
     places = {
         int(entry["vmid"]): entry["node"]
         for entry in api.get("/cluster/resources", type="vm")
@@ -137,13 +154,17 @@ def _observe_vms(config: FleetConfig, api: Api, nodes: Collection[str], state: S
         and (entry.get("pool") == config.pool or int(entry["vmid"]) in recorded)
     }
     running = {
-        int(vm["vmid"])
+        int(vm["vmid"]): int(vm.get("maxmem", 0))
         for listing in each(lambda node: api.get(f"/nodes/{node}/qemu"), set(places.values())).values()
         for vm in listing
         if vm["status"] == "running"
     }
-    vms = each(lambda vmid: read_vm(api, places[vmid], vmid, config.name, vmid in running), sorted(places))
-    return tuple(vm for vm in vms.values() if vm)
+    unread = {vmid: UnreadVm(node, running.get(vmid, 0)) for vmid, node in places.items() if vmid in others}
+    vms = each(
+        lambda vmid: read_vm(api, places[vmid], vmid, config.name, vmid in running),
+        sorted(places.keys() - others),
+    )
+    return tuple(vm for vm in vms.values() if vm), unread
 
 
 def _guests_to_ask(observed: Observed, *, everyone: bool) -> list[AgentKey]:

@@ -2,60 +2,70 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from kbfleet.ansible.variables import Digests
 from kbfleet.changes import Change
+from kbfleet.config.agent_key import SPARES
 from kbfleet.config.edit import write_fleet_text
 from kbfleet.config.role_variables import required_environment
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
+from kbfleet.domain.state import State
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.perform import perform
 from kbfleet.engine.apply.scheduler import run_steps
+from kbfleet.engine.claims import step_locks, workspace_locks
 from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request
-from kbfleet.engine.plan.steps import Consent, Plan
+from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request, RollOutTemplate
+from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
+from kbfleet.engine.session import EVERYTHING, PLATFORM, open_session
 from kbfleet.errors import UNCHANGED, ApplyError, ConsentError, NotFoundError, PreflightError, Problem
 from kbfleet.util.text import suggest
 
 
-def preview(file: FleetFile, connections: Connections, change: Change) -> Plan:
-    reach = reach_nodes(file.config, connections.machines)
+def preview(path: Path, connections: Connections, change: Change) -> Plan:
+    reach = reach_nodes(FleetFile.read(path).config, connections.machines)
+    file = _read_file(path, reach.state, change)
     config = revised(file, reach.state, change).config
-    plan = observe_and_plan(config, connections, reach, change.intent, Digests(config), wait_idle=False)[1]
+    observed = observe_for(config, connections, reach, change.intent, wait_idle=False)
+    plan = plan_for(config, connections, observed, change.intent, Digests(config))
     return guard_older_copy(plan, file, reach.state, change)
 
 
-def observe_and_plan(
-    config: FleetConfig,
-    connections: Connections,
-    reach: ReachableNodes,
-    request: Request,
-    digests: Digests,
-    *,
-    wait_idle: bool,
-) -> tuple[Observed, Plan]:
+def _read_file(path: Path, state: State, change: Change) -> FleetFile:
+    """Read the file after the state: a change writes them in the other order, so it is never behind."""
+    file = FleetFile.read(path)
+    return file.caught_up(state) if change.intent.only == SPARES else file
+
+
+def observe_for(
+    config: FleetConfig, connections: Connections, reach: ReachableNodes, request: Request, *, wait_idle: bool
+) -> Observed:
+    """Observe what a request concerns."""
     known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
     if isinstance(request, Erase | PurgeArchives):
         known |= {archive.workspace for archive in reach.state.archives}
-    if request.only and request.only not in {*known, *reach.state.moves}:
+    if request.only and request.only not in {*known, *reach.state.moves, SPARES}:
         raise NotFoundError(f"There is no workspace or agent {request.only}.", suggest(request.only, known))
-    observed = observe(
+    is_narrow = request.only and not isinstance(request, RollOutTemplate)  # any agent may be the canary
+    return observe(
         config,
         connections,
         reach,
         ask_guests=isinstance(request, Apply) and request.deep,
         wait_idle=wait_idle,
+        workspaces=workspace_locks(config, reach.state, request.only) if is_narrow else None,
     )
-    return observed, plan_for(config, connections, observed, request, digests)
 
 
 def plan_for(
@@ -99,41 +109,76 @@ def carry_out(
     allow: Collection[str],
     reviewed: Plan | None,
     progress: Progress,
+    replace_spares: Callable[[], None],
 ) -> Report:
-    began = time.monotonic()
-    with connections.locked(file.config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
-        before = FleetFile.read(file.path)  # whoever held the lock may have edited it
-        file = revised(before, reach.state, change)
-        digests = Digests(file.config)
-        observed, plan = observe_and_plan(
-            file.config, connections, reach, change.intent, digests, wait_idle=True
+    began, request = time.monotonic(), change.intent
+    with ExitStack() as afterwards, open_session(file.config, connections, progress) as session:
+        held = {EVERYTHING}
+        if request.only:
+            held = workspace_locks(file.config, session.first_seen, request.only)
+        session.acquire(held)
+        while True:
+            reach = session.read()
+            config = revised(_read_file(file.path, reach.state, change), reach.state, change).config
+            observed = observe_for(config, connections, reach, request, wait_idle=True)
+            with session.transaction() as state:
+                # Other workspaces may have changed meanwhile, and taken ids, addresses and a revision.
+                observed, before = replace(observed, state=state), _read_file(file.path, state, change)
+                file = revised(before, state, change)
+                digests = Digests(file.config)
+                plan = plan_for(file.config, connections, observed, request, digests)
+                plan = guard_older_copy(plan, before, state, change)
+                locks = {step.key: step_locks(file.config, plan.state, request, step) for step in plan.steps}
+                if held & {EVERYTHING, PLATFORM} or {PLATFORM} not in locks.values():
+                    planning = time.monotonic() - began
+                    progress(Event("plan", "planned", seconds=planning, plan=plan))
+                    vet(plan, allow, reviewed)
+                    if not (plan.steps or change.edit):
+                        return Report(notices=plan.notices, planning_seconds=planning, seconds=planning)
+                    context = ApplyContext(file.config, session, observed, digests, plan)
+                    _record(context, plan, change, before, file)
+                    if state.spares.keys() - plan.state.spares.keys() and not request.covers(SPARES):
+                        afterwards.callback(replace_spares)
+                    break
+            # Whoever has the platform may be building just what is missing, so look again afterwards.
+            session.acquire([PLATFORM])
+            held.add(PLATFORM)
+            for node in observed.nodes:
+                connections.api.wait_idle(node)
+        # From here each step holds its own locks, so that a workspace is free as soon as it is done.
+        session.acquire([name for names in locks.values() for name in names])
+        session.release(held)
+        report = execute(
+            context, plan, progress, request.retry_hint, lambda step: session.release(locks[step.key])
         )
-        plan = guard_older_copy(plan, before, reach.state, change)
-        planning = time.monotonic() - began
-        progress(Event("plan", "planned", seconds=planning, plan=plan))
-        vet(plan, allow, reviewed)
-        if not (plan.steps or change.edit):
-            return Report(notices=plan.notices, planning_seconds=planning, seconds=planning)
-        # An older copy must not become the current one by a harmless step, and destroy at the next apply.
-        is_current = (
-            change.edit
-            or Consent.STALE_FILE in plan.consents
-            or not (file.lacks(plan.state) and file.is_older(reach.state))
-        )
-        if change.edit:
-            write_fleet_text(file.path, file.text)
-        context = ApplyContext(file.config, connections, observed, digests, plan, reach.nodes)
-        with context.store.change() as state:
-            if is_current:
-                remember(state, before, file)
-        report = execute(context, plan, progress, change.intent.retry_hint)
     return replace(report, planning_seconds=planning, seconds=time.monotonic() - began)
 
 
-def execute(context: ApplyContext, plan: Plan, progress: Progress, hint: str) -> Report:
+def _record(context: ApplyContext, plan: Plan, change: Change, before: FleetFile, file: FleetFile) -> None:
+    """Write the file, and put the plan's ids and addresses on disk before any is used."""
+    # An older copy must not become the current one by a harmless step, and destroy at the next apply.
+    is_current = (
+        change.edit
+        or Consent.STALE_FILE in plan.consents
+        or not (file.lacks(plan.state) and file.is_older(context.observed.state))
+    )
+    if change.edit:
+        write_fleet_text(file.path, file.text)
+    with context.store.change() as state:
+        if is_current:
+            remember(state, before, file)
+
+
+def execute(
+    context: ApplyContext,
+    plan: Plan,
+    progress: Progress,
+    hint: str,
+    on_end: Callable[[Step], None] = lambda _: None,
+) -> Report:
     """Run the plan's steps. Raises ApplyError, with `hint`, if any fails."""
     outcomes = run_steps(
-        plan.steps, lambda step, track: perform(context, step.action, track), context.clock, progress
+        plan.steps, lambda step, track: perform(context, step.action, track), context.clock, progress, on_end
     )
     if failed := [outcome for outcome in outcomes if outcome.result == "failed"]:
         skipped = [outcome.subject for outcome in outcomes if outcome.result == "skipped"]

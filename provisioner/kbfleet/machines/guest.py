@@ -53,6 +53,9 @@ class SshGuest:
         except ValidationError:
             return None
 
+    def set_host_name(self, name: str) -> None:
+        self.shell.run(script("set_host_name", name))
+
     def mount(self, source: str) -> None:
         units = (render(f"guest/home-agent-kb.{kind}.j2", source=source) for kind in ("mount", "timer"))
         self.shell.run(script("guest_mount", GUEST_VAULT, source, *units), timeout=180)

@@ -1,18 +1,17 @@
-"""A node's operating system: its lock, state, network, volumes, exports and keepers."""
+"""A node's operating system: its locks, state, network, volumes, exports and keepers."""
 
-import getpass
 import json
 import os
 import re
-import socket
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import NodeFacts, Space
 from kbfleet.domain.paths import (
     ARCHIVE,
     bridge_pin_path,
+    condition_path,
     description_path,
     export_path,
     history_path,
@@ -22,14 +21,14 @@ from kbfleet.domain.paths import (
     volume_device,
 )
 from kbfleet.domain.state import WorkspaceRecord
-from kbfleet.errors import CommandError, DeadlineError, KbfleetError
+from kbfleet.errors import CommandError
+from kbfleet.machines.node_locks import node_locks
+from kbfleet.machines.protocols import HoldLocks
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
-
-HEARTBEAT_SECONDS = 20
 
 
 class SshNode:
@@ -38,40 +37,8 @@ class SshNode:
         self._fleet = fleet
         self._clock = clock
 
-    @contextmanager
-    def lock(self, waiting: Callable[[str], None]) -> Iterator[None]:
-        holder = f"{_user()}@{socket.gethostname()}"
-        command = script("lock", f"/run/kbfleet-{self._fleet}.lock", holder)
-        released = threading.Event()
-        with closing(self.shell.start(command)) as process:
-            told = ""
-            while (line := process.read_line(60)) != "locked":
-                self._clock.pause(0)
-                if line != told:
-                    waiting(printable(told := line))
-
-            def beat() -> None:
-                with suppress(KbfleetError):
-                    while not released.wait(HEARTBEAT_SECONDS):
-                        process.send_line("")
-
-            def watch() -> None:
-                """The node lets go while this computer sleeps, and the connection can outlive that."""
-                with suppress(CommandError):
-                    while not released.is_set():
-                        with suppress(DeadlineError):
-                            process.read_line(HEARTBEAT_SECONDS)
-                if not released.is_set():
-                    self.shell.close()
-
-            try:
-                # A new connection would not hold the lock, so nothing may be written through one.
-                with self.shell.unbroken():
-                    for work in (beat, watch):
-                        threading.Thread(target=work, daemon=True).start()
-                    yield
-            finally:
-                released.set()
+    def locks(self) -> AbstractContextManager[HoldLocks]:
+        return node_locks(self.shell, self._fleet, self._clock.patience)
 
     def facts(self, backings: Collection[str]) -> NodeFacts:
         found = json.loads(self.shell.run(python_script("node_facts", self._fleet, *sorted(backings))).stdout)
@@ -123,6 +90,16 @@ class SshNode:
         self._write(description_path(workspace), description)
         self.shell.run(script("set_up_keeper", workspace), timeout=300)
 
+    def show_condition(self, key: AgentKey, condition: str) -> None:
+        path = condition_path(key.workspace, key.name)
+        if condition:
+            self._write(path, condition)
+        else:
+            self.shell.run(script("remove", path))
+
+    def uninstall(self) -> None:
+        self.shell.run(script("uninstall", self._fleet), timeout=300)
+
     def set_up_services(self, files: Mapping[str, str]) -> None:
         command = python_script("set_up_services", self._fleet, services_path(self._fleet))
         self.shell.run(command, input=json.dumps(files).encode(), timeout=300)
@@ -155,13 +132,6 @@ class SshNode:
     def _write(self, path: str, text: str, *, keep_previous: bool = False) -> None:
         data = text.encode()
         self.shell.run(script("write", path, len(data), ".previous" if keep_previous else ""), input=data)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's uid often has no name
-        return str(os.getuid())
 
 
 def _mount_unit(workspace: str) -> str:

@@ -12,6 +12,10 @@ from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.ssh import Shell
 from kbvault.api.mcp import McpClient
 
+# Holds exactly the locks of these names, without waiting. If one is taken, nothing changes, and the
+# answer says who has it.
+HoldLocks = Callable[[Collection[str]], str]
+
 
 class NodeMachine(Protocol):
     """A node. Every write can be repeated."""
@@ -19,8 +23,8 @@ class NodeMachine(Protocol):
     @property
     def shell(self) -> Shell: ...
 
-    def lock(self, waiting: Callable[[str], None]) -> AbstractContextManager[None]:
-        """Hold the fleet's lock. `waiting` is told who has it."""
+    def locks(self) -> AbstractContextManager[HoldLocks]:
+        """Open the fleet's locks. All are let go when the block ends, or when the connection does."""
 
     def facts(self, backings: Collection[str]) -> NodeFacts: ...
 
@@ -51,6 +55,12 @@ class NodeMachine(Protocol):
         """Delete a volume, with the history that was archived beside it and the gateway's counts."""
 
     def set_up_keeper(self, workspace: str, description: str) -> None: ...
+
+    def show_condition(self, key: AgentKey, condition: str) -> None:
+        """Have agents.md show an agent as building, stopped or quarantined. Empty for none of these."""
+
+    def uninstall(self) -> None:
+        """Delete the fleet's state and keys, and all of kbfleet if no other fleet uses the node."""
 
     def set_up_services(self, files: Mapping[str, str]) -> None:
         """Write files for the gateway and the proxy, and run each only if a workspace has one there.
@@ -87,6 +97,8 @@ class Guest(Protocol):
 
     def forged_frames(self, node: str, unused: Sequence[str], wait: float) -> list[str] | None:
         """Send frames from `unused` addresses, and name those that arrived. None if that cannot be told."""
+
+    def set_host_name(self, name: str) -> None: ...
 
     def mount(self, source: str) -> None: ...
 

@@ -104,18 +104,24 @@ class Api:
         raise _error(f"The {kind} task on {node} failed", result, 500)
 
     def wait_idle(self, node: str, ids: Collection[int] | None = None, kind: str | None = None) -> None:
-        """Wait for our tasks whose reply was lost, or that outlived an earlier run."""
+        """Wait for our tasks whose reply was lost, or that outlived an earlier run.
 
-        def idle() -> bool:
-            return not any(
-                task["user"].partition("!")[0] == self.user
-                and task["type"] not in ("vncproxy", "vncshell", "termproxy", "vzdump")
-                and (ids is None or task.get("id") in map(str, ids))
+        Those that begin later are another operation's.
+        """
+
+        def running() -> set[str]:
+            return {
+                task["upid"]
                 for task in self.get(f"/nodes/{node}/tasks", source="active", typefilter=kind, limit=1000)
                 if task.get("status", "RUNNING").upper() == "RUNNING"
-            )
+                and task["user"].partition("!")[0] == self.user
+                and task["type"] not in ("vncproxy", "vncshell", "termproxy", "vzdump")
+                and (ids is None or task.get("id") in map(str, ids))
+            }
 
-        self._clock.wait_for(f"earlier tasks on {node}", idle, seconds=1800)
+        if earlier := running():
+            what = f"earlier tasks on {node}"
+            self._clock.wait_for(what, lambda: earlier.isdisjoint(running()), seconds=1800)
 
     def is_free(self, vmid: int) -> bool:
         """Check whether a VM id is free.

@@ -37,7 +37,15 @@ def read_vm(api: Api, node: str, vmid: int, fleet: str, running: bool | None = N
 
 
 class Vms:
-    def __init__(self, api: Api, fleet: str, patience: float, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        fleet: str,
+        patience: float,
+        warn: Callable[[str], None],
+        reserve: Callable[[str], bool] = lambda _: True,
+    ) -> None:
+        self._reserve = reserve
         self._api = api
         self._fleet = fleet
         self._shutdown_seconds = int(SHUTDOWN_SECONDS * patience)
@@ -125,10 +133,10 @@ class Vms:
         self._api.retry(attempt)
 
     def _choose_id(self) -> int:
-        """Proxmox reserves nothing, so our own threads must not be offered the same id."""
+        """Proxmox reserves nothing, so our own threads and operations must not be offered the same id."""
         with self._choosing:
             vmid = max(int(self._api.get("/cluster/nextid")), self._highest_chosen + 1)
-            while not self._api.is_free(vmid):
+            while not (self._reserve(f":vm {vmid}") and self._api.is_free(vmid)):
                 vmid += 1
             self._highest_chosen = vmid
             return vmid

@@ -5,7 +5,7 @@ from kbfleet.status import Status
 _HELP = {
     "healthy": "1 if there is no drift and everything answers.",
     "drift_steps": "Steps that an apply would take.",
-    "apply_running": "1 while someone holds the fleet's lock.",
+    "apply_running": "1 while a change is under way.",
     "vault_deleted_notes": "Notes lost in a mass deletion in the last day, and not restored.",
     "vault_new_in_quarantine": "Files that the guard has quarantined in the last day.",
     "backup_failed": "1 if the last scheduled backup failed.",

@@ -7,8 +7,8 @@ nodes record the backup, so that a move that stopped anywhere goes on from there
 import hashlib
 import os
 import time
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +21,7 @@ from kbfleet.config.values import format_size
 from kbfleet.domain.state import MoveRecord, State
 from kbfleet.engine import pipeline
 from kbfleet.engine.apply.context import ApplyContext
+from kbfleet.engine.claims import workspace_locks
 from kbfleet.engine.connections import Connections, Connector, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report, StepOutcome
 from kbfleet.engine.observe import observe
@@ -28,6 +29,7 @@ from kbfleet.engine.plan.move import has_left, join_ends, move_hint, without_wor
 from kbfleet.engine.plan.requests import Apply, MoveIn, MoveOut, MoveStage
 from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
+from kbfleet.engine.session import PLATFORM, Session, open_session
 from kbfleet.errors import ApplyError, KbfleetError, NotFoundError, Problem, UsageError, problems_in
 from kbfleet.util.text import suggest
 from kbfleet.vaults import Vaults
@@ -58,19 +60,21 @@ def move_workspace(
     allow: Collection[str] = (),
     reviewed: Plan | None = None,
 ) -> Report:
-    """Carry a move out, or finish one. The fleet's lock is held throughout."""
+    """Carry a move out, or finish one. The workspace's lock and the platform's are held throughout."""
     began, config = time.monotonic(), FleetFile.read(fleet.path).config
     with (
         fleet.connector.connect(config) as connections,
-        connections.locked(config, lambda holder: fleet.progress(Event("lock", "waiting", holder))) as reach,
+        open_session(config, connections, fleet.progress) as session,
     ):
-        move = _Move(fleet, connections, reach, name, node, backup)
+        session.acquire(workspace_locks(config, session.first_seen, name))
+        session.acquire([PLATFORM])
+        move = _Move(fleet, connections, session.read(), name, node, backup)
         plan = move.plan(wait_idle=True)
         planning = time.monotonic() - began
         fleet.progress(Event("plan", "planned", seconds=planning, plan=plan))
         pipeline.vet(plan, allow, reviewed)
         try:
-            move.carry_out(allow)
+            move.carry_out(session, allow)
         except (KbfleetError, OSError) as error:
             raise ApplyError(f"The move of {name} stopped.", problems_in(error), move.hint()) from error
     outcomes, warnings = tuple(move.outcomes), tuple(move.warnings)
@@ -124,8 +128,8 @@ class _Move:
             plan = replace(plan, notices=(*plan.notices, notice), problems=plan.problems + self._problems())
         return guard_older_copy(plan, self._before, self._state, self._change)
 
-    def carry_out(self, allow: Collection[str]) -> None:
-        name = self._name
+    def carry_out(self, session: Session, allow: Collection[str]) -> None:
+        name, self._session = self._name, session
         # With no VM and nobody's sync, nothing is written after the backup or before the restore.
         if self._backing_up:
             self._apply(_without_people(self._config, name), MoveOut(name), allow)
@@ -195,11 +199,11 @@ class _Move:
         return set_value(text, [*keys, "node"], self._node)
 
     def _write_fleet_file(self) -> None:
-        before = FleetFile.read(self._fleet.path)  # someone may have edited it during a long backup
-        if self._edit(before.text) != before.text or before.text != self._state.fleet_file:
-            file = revised(before, self._state, self._change)
-            write_fleet_text(file.path, file.text)
-            with self._changing() as state:
+        with self._changing() as state:
+            before = FleetFile.read(self._fleet.path)  # someone may have edited it during a long backup
+            if self._edit(before.text) != before.text or before.text != state.fleet_file:
+                file = revised(before, state, self._change)
+                write_fleet_text(file.path, file.text)
                 remember(state, before, file)
 
     def _record(self, sha256: str | None) -> None:
@@ -208,18 +212,22 @@ class _Move:
         with self._changing() as state:
             state.moves[self._name] = record
 
-    def _changing(self) -> AbstractContextManager[State]:
-        return self._connections.state_store(self._state, self._reach.nodes).change()
+    @contextmanager
+    def _changing(self) -> Iterator[State]:
+        with self._session.changing() as state:
+            yield state
+        self._reach = replace(self._reach, state=state)
 
     def _apply(self, config: FleetConfig, request: MoveStage, allow: Collection[str]) -> None:
         digests = Digests(config)
-        observed, plan = pipeline.observe_and_plan(
-            config, self._connections, self._reach, request, digests, wait_idle=True
-        )
-        pipeline.vet(plan, allow)
-        context = ApplyContext(config, self._connections, observed, digests, plan, self._reach.nodes)
-        with context.store.change():  # new ids and addresses are on disk before they are used
-            self._reach = replace(self._reach, state=context.state)
+        observed = pipeline.observe_for(config, self._connections, self._reach, request, wait_idle=True)
+        with self._session.transaction() as state:
+            observed = replace(observed, state=state)
+            plan = pipeline.plan_for(config, self._connections, observed, request, digests)
+            pipeline.vet(plan, allow)
+            context = ApplyContext(config, self._session, observed, digests, plan)
+            with context.store.change():  # new ids and addresses are on disk before they are used
+                self._reach = replace(self._reach, state=context.state)
         report = pipeline.execute(context, plan, self._fleet.progress, request.retry_hint)
         self.outcomes += report.outcomes
         self.warnings += report.warnings

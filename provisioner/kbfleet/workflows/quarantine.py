@@ -10,20 +10,23 @@ from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import State
 from kbfleet.engine.connections import Connections, reach_nodes
 from kbfleet.engine.events import Event, Progress
+from kbfleet.engine.session import open_session
 from kbfleet.errors import KbfleetError
 from kbfleet.proxmox import quarantine
 from kbfleet.proxmox.vms import Vms
 
 
 def cut_off(config: FleetConfig, connections: Connections, name: str, progress: Progress) -> str:
-    """Quarantine an agent at once, then again under the fleet's lock, in case an apply undid it."""
+    """Quarantine an agent at once, then again under its workspace's lock, in case an apply undid it."""
     state = reach_nodes(config, connections.machines).state
     key = find_agent(name, state.agents())
     _sever(config, connections, state, key)
     progress(Event(f"agent {key}", "done", "link down and export withdrawn"))
-    with connections.locked(config, lambda holder: progress(Event("lock", "waiting", holder))) as reach:
-        if key in reach.state.agents():
-            _sever(config, connections, reach.state, key)
+    with open_session(config, connections, progress) as session:
+        session.acquire([key.workspace])
+        if key in (state := session.read().state).agents():
+            _sever(config, connections, state, key)
+            connections.machines.node(state.node_of(key)).show_condition(key, "quarantined")
     return key
 
 
@@ -57,6 +60,6 @@ def _find_vm(config: FleetConfig, connections: Connections, state: State, key: A
     vm = next(
         (vms.read(entry["node"], vmid) for entry in listed if vmid and int(entry["vmid"]) == vmid), None
     )
-    if vm is None or vm.mark.agent != key:
+    if vm is None or not (vm.mark.agent == key or (state.agent(key).was_spare and vm.mark.agent.is_spare)):
         raise KbfleetError(f"{key} has no VM.", "See `kbfleet status`.")
     return vms, vm

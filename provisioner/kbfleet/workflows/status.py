@@ -24,9 +24,11 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
         )
         file = file.with_text(reach.state.fleet_file)
     digests = Digests(file.config)
-    observed, plan = pipeline.observe_and_plan(
-        file.config, connections, reach, Apply(deep=True), digests, wait_idle=False
-    )
+    observed = pipeline.observe_for(file.config, connections, reach, Apply(deep=True), wait_idle=False)
+    plan = pipeline.plan_for(file.config, connections, observed, Apply(deep=True), digests)
+    applying = printable(max((node.facts.lock_holder for node in observed.nodes.values()), default=""))
+    # Replacing a spare is routine.
+    steps = [step for step in plan.steps if not (applying and AgentKey(step.key.name).is_spare)]
     failures = {failure_notice(key, inside) for key, inside in observed.guests.items()}
     return Status(
         fleet=file.config.name,
@@ -34,11 +36,11 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
         workspaces=tuple(
             _workspace(file.config, observed, name, digests) for name in sorted(observed.state.workspaces)
         ),
-        drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in plan.steps),
+        drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in steps),
         problems=tuple(map(str, plan.problems)),
         # Each agent's own line has its error.
         notices=(*notices, *(notice for notice in plan.notices if notice not in failures)),
-        applying=printable(max((node.facts.lock_holder for node in observed.nodes.values()), default="")),
+        applying=applying,
     )
 
 

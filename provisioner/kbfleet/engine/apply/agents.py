@@ -26,6 +26,8 @@ UNFINISHED = "unfinished"  # no digest matches it, so roles that failed half-way
 def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None:
     key, vm = action.agent, action.vm
     spec = agent_spec(context.config, context.state, key)
+    if not key.is_spare and (vm is None or action.rebuild or not context.state.agent(key).mount):
+        context.show_condition(key, "building")
     track.phase("queued")
     with context.setups:
         if vm is None or action.rebuild:
@@ -114,7 +116,7 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
     source = context.state.mount_source(key)
     with closing(guest_of(context.machines, context.state, key)) as guest:
         must_probe = action.probe_isolation or not context.exports.is_admitted(key)
-        if must_probe:
+        if must_probe and not record.was_spare:  # a spare's firewall is in force, and is only being widened
             context.firewall.wait(record.address, track)
         track.phase("connecting")
         await_ssh(context, guest, key, booting=False)
@@ -122,16 +124,28 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
             track.phase("exporting")
             admit_once_isolated(context, guest, key)
         track.phase("mounting")
+        if record.was_spare:
+            guest.set_host_name(key.vm_name)
         guest.mount(source)
         _install(context, guest, action, track)
         track.phase("first MCP call")
         _await_answer(context, guest, key)
+    _await_egress(context, key, track)
+    context.show_condition(key, "")
     with context.store.change():
+        record.was_spare = False
         record.software, record.roles, record.mount = (
             context.digests.software,
             context.digests.roles(key),
             source,
         )
+
+
+def _await_egress(context: ApplyContext, key: AgentKey, track: Tracker) -> None:
+    """Wait until a VM that was a spare reaches what its workspace may."""
+    record, declared = context.state.agent(key), context.config.workspaces[key.workspace]
+    if record.was_spare and (declared.egress != "none" or declared.services):
+        context.firewall.wait(record.address, track)
 
 
 def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: Tracker) -> None:
@@ -160,6 +174,7 @@ def _play(context: ApplyContext, action: ConnectAgent, track: Tracker) -> None:
         record = state.agent(action.agent)
         record.software = UNFINISHED if action.all_roles else context.digests.software
         record.roles = UNFINISHED
+    _await_egress(context, action.agent, track)
     track.phase("queued")
     with context.setups:
         track.phase("running the roles")
@@ -188,6 +203,7 @@ def remove_agent(context: ApplyContext, action: RemoveAgent) -> None:
     if action.vm:
         with context.setups:
             context.vms.destroy(action.vm)
+    context.show_condition(action.agent, "")
     workspace, name = action.agent.workspace, action.agent.name
     with context.store.change() as state:
         record = state.workspaces[workspace]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.exports import clients_in, exports_text
-from kbfleet.domain.state import StateStore
+from kbfleet.engine.state_store import StateStore
 from kbfleet.machines.protocols import Machines
 
 

@@ -16,20 +16,23 @@ ANSWER_SECONDS = 2
 
 
 def admit_once_isolated(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
-    """Export the vault to the VM once the probes fail. Proxmox accepts writes even while it applies none."""
-    node = context.state.node_of(key)
     try:
-        context.clock.wait_for(
-            f"the firewall of {key}",
-            lambda: _require_isolation(context, guest, key),
-            seconds=60 * context.clock.pace,
-            tolerate=CommandError,
-            hint=f"Its vault is not exported to it. Check `pve-firewall status` on {node}.",
-        )
+        await_isolation(context, guest, key)
     except DeadlineError:
         context.exports.withdraw(key)
         raise
     context.exports.admit(key)
+
+
+def await_isolation(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
+    """Wait until the probes fail. Proxmox accepts writes even while it applies none."""
+    context.clock.wait_for(
+        f"the firewall of {key}",
+        lambda: _require_isolation(context, guest, key),
+        seconds=60 * context.clock.pace,
+        tolerate=CommandError,
+        hint=f"No vault is exported to it. Check `pve-firewall status` on {context.state.node_of(key)}.",
+    )
 
 
 def _require_isolation(context: ApplyContext, guest: Guest, key: AgentKey) -> bool:

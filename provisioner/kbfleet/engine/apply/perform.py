@@ -2,10 +2,10 @@
 
 from typing import assert_never
 
-from kbfleet.domain.firewall import node_rule
+from kbfleet.domain.firewall import NFS_DROP, node_rule
 from kbfleet.domain.network import gateway, sdn_name
 from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES, optional_services
-from kbfleet.engine.apply import agents, workspaces
+from kbfleet.engine.apply import agents, spares, workspaces
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.apply.template import build_template
@@ -39,8 +39,7 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
         case actions.RemoveNetwork():
             # The nodes first, since this step is planned only while the zone is there.
             for node in context.observed.nodes:
-                for service in (NFS, *OPTIONAL_SERVICES):
-                    remove_rule(context.api, f"/nodes/{node}", node_rule(subnet, service))
+                _close_ports(context, node)
                 context.machines.node(node).unpin_bridge_mac(sdn_name(config))
             sdn.remove_network(context.api, sdn_name(config))
         case actions.AllowImages():
@@ -80,8 +79,24 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             quarantine.cut_off(context.api, context.vms, vm)
         case actions.RemoveAgent():
             agents.remove_agent(context, action)
+        case actions.ShowCondition(agent, condition):
+            context.show_condition(agent, condition)
+        case actions.Uninstall(node):
+            _close_ports(context, node)
+            if not context.observed.nodes[node].facts.other_fleets:
+                remove_rule(context.api, f"/nodes/{node}", NFS_DROP)
+            context.machines.node(node).uninstall()
+        case actions.ReadySpare(spare):
+            spares.ready_spare(context, spare, track)
+        case actions.RemoveSpare():
+            spares.remove_spare(context, action)
         case _:
             assert_never(action)
+
+
+def _close_ports(context: ApplyContext, node: str) -> None:
+    for service in (NFS, *OPTIONAL_SERVICES):
+        remove_rule(context.api, f"/nodes/{node}", node_rule(str(context.config.network.subnet), service))
 
 
 def _allow_images(context: ApplyContext) -> None:

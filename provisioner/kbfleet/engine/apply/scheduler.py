@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from kbfleet.engine.events import Event, Progress, StepOutcome
 from kbfleet.engine.plan.keys import StepKey
@@ -43,7 +44,11 @@ class Tracker:
 
 
 def run_steps(
-    steps: Sequence[Step], perform: Callable[[Step, Tracker], None], clock: Clock, progress: Progress
+    steps: Sequence[Step],
+    perform: Callable[[Step, Tracker], None],
+    clock: Clock,
+    progress: Progress,
+    on_end: Callable[[Step], None] = lambda _: None,
 ) -> tuple[StepOutcome, ...]:
     """Run the steps, each once those that it needs have succeeded.
 
@@ -81,6 +86,8 @@ def run_steps(
         try:
             outcomes[step.key] = outcome = attempt(step)
             tell(Event(step.subject, outcome.result, outcome.message, outcome.seconds))
+            with suppress(KbfleetError):  # the steps that are left will meet the same fault, and report it
+                on_end(step)
         finally:
             ended[step.key].set()
 

@@ -143,6 +143,28 @@ class RemoveAgent:
     vm: Vm | None
 
 
+@dataclass(frozen=True)
+class ShowCondition:
+    agent: AgentKey
+    condition: str
+
+
+@dataclass(frozen=True)
+class Uninstall:
+    node: str
+
+
+@dataclass(frozen=True)
+class ReadySpare:
+    spare: AgentKey
+
+
+@dataclass(frozen=True)
+class RemoveSpare:
+    spare: AgentKey
+    vm: Vm | None
+
+
 Action = (
     EnableFirewall
     | AllowNfs
@@ -166,4 +188,8 @@ Action = (
     | ConnectAgent
     | HoldQuarantine
     | RemoveAgent
+    | ShowCondition
+    | Uninstall
+    | ReadySpare
+    | RemoveSpare
 )

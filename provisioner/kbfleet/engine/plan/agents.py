@@ -27,11 +27,13 @@ def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
     if builder.config.is_stopped(key):
         _plan_stop(builder, spec, vm)
     elif vm is None or isinstance(request, RebuildAgent):
-        _plan_new_vm(builder, spec, vm)
+        plan_new_vm(builder, spec, vm)
+        _plan_connection(builder, key, None, check=True)
     elif vm.quarantined:
         _plan_quarantine(builder, key, vm)
     elif isinstance(request, RollOutTemplate) and vm.mark.template != builder.digests.template:
-        _plan_new_vm(builder, spec, vm)
+        plan_new_vm(builder, spec, vm)
+        _plan_connection(builder, key, None, check=True)
     elif vm.node != node:
         builder.notices.append(
             f"{key} is on {vm.node}, away from its vault on {node}. Migrate it back, "
@@ -39,6 +41,17 @@ def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
         )
     else:
         _plan_connection(builder, key, vm, check=_plan_repairs(builder, spec, vm))
+    _plan_condition(builder, key, vm)
+
+
+def _plan_condition(builder: PlanBuilder, key: AgentKey, vm: Vm | None) -> None:
+    """A step that connects the agent sees to this itself."""
+    facts, step = builder.observed.nodes[builder.state.node_of(key)].facts, StepKind.AGENT.of(key)
+    wanted = "quarantined" if vm and vm.quarantined else "stopped" if builder.config.is_stopped(key) else ""
+    if facts.conditions.get(key, "") != wanted and all(other.key != step for other in builder.steps[-1:]):
+        details = (f"show it as {wanted or 'running'} in agents.md",)
+        needs = (StepKind.VM.of(key), StepKind.KEEPER.of(key.workspace))
+        builder.steps.append(Step(step, "change", details, actions.ShowCondition(key, wanted), needs))
 
 
 def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
@@ -71,12 +84,12 @@ def _plan_quarantine(builder: PlanBuilder, key: AgentKey, vm: Vm) -> None:
         )
 
 
-def _vm_needs(builder: PlanBuilder, key: AgentKey) -> tuple[StepKey, ...]:
+def vm_needs(builder: PlanBuilder, key: AgentKey) -> tuple[StepKey, ...]:
     workspace, routing = key.workspace, StepKind.ROUTING.of(builder.state.node_of(key))
     return FIREWALL, NETWORK, routing, StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace)
 
 
-def _plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None) -> None:
+def plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None, after: tuple[StepKey, ...] = ()) -> None:
     key, node = spec.agent, builder.state.node_of(spec.agent)
     source, settings = template_node(builder, node), spec.settings
     memory, cores = format_size(int(settings["memory"]) << 20), settings["cores"]
@@ -87,13 +100,12 @@ def _plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None) -> None:
     elif lost := builder.state.agent(key).vmid:
         details.insert(0, f"VM {lost} is gone")
     action = actions.ProvideVm(key, old, source, rebuild=old is not None, restart=False)
-    needs = (*_vm_needs(builder, key), StepKind.TEMPLATE.of(source))
+    needs = (*vm_needs(builder, key), StepKind.TEMPLATE.of(source), *after)
     builder.steps.append(
         Step(
             StepKind.VM.of(key), "change" if old else "add", tuple(details), action, needs, destroys=bool(old)
         )
     )
-    _plan_connection(builder, key, None, check=True)
 
 
 def _plan_stop(builder: PlanBuilder, spec: VmSpec, vm: Vm | None) -> None:
@@ -106,7 +118,7 @@ def _plan_stop(builder: PlanBuilder, spec: VmSpec, vm: Vm | None) -> None:
     elif vm and (details := ["shut down"] * vm.running + _differences(builder, spec, vm)):
         action = actions.StopVm(key, vm)
         builder.steps.append(
-            Step(StepKind.VM.of(key), "change", tuple(details), action, _vm_needs(builder, key))
+            Step(StepKind.VM.of(key), "change", tuple(details), action, vm_needs(builder, key))
         )
 
 
@@ -133,6 +145,9 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
     """Whether the VM is about to boot."""
     key, record = spec.agent, builder.state.agent(spec.agent)
     changed, details = spec.changed_settings(vm), _differences(builder, spec, vm)
+    if vm.mark.agent.is_spare:
+        details = [f"take the spare VM {vm.vmid}, at {spec.address}"]
+        changed.pop("name", None)  # its host name is set as it runs
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
     restart = vm.running and (due or spec.must_grow(vm) or isinstance(builder.request, RestartAgent))
     reasons = {
@@ -149,10 +164,10 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
         builder.steps.append(
             Step(
                 StepKind.VM.of(key),
-                "change",
+                "add" if vm.mark.agent.is_spare else "change",
                 tuple(details),
                 action,
-                _vm_needs(builder, key),
+                vm_needs(builder, key),
                 restarts=restart,
             )
         )
@@ -205,9 +220,9 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
         builder.steps.append(
             Step(
                 StepKind.AGENT.of(key),
-                "change" if vm else "add",
+                "change" if vm and not record.was_spare else "add",
                 details,
                 action,
-                needs + _vm_needs(builder, key),
+                needs + vm_needs(builder, key),
             )
         )

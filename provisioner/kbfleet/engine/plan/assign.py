@@ -4,19 +4,21 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, ip_address
 from itertools import chain
 
-from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.domain.network import gateway, nfs_address
 from kbfleet.domain.state import AgentRecord, NodeRecord, WorkspaceRecord
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
+from kbfleet.engine.plan.spares import enrol_spares, take_spare
 
 
 def assign(builder: PlanBuilder) -> None:
     state = builder.state
     _note_nodes(builder)
     if builder.request.destroys_vms:
+        _enrol_spares(builder, iter(()))
         return
-    if state.subnet not in ("", str(builder.config.network.subnet)) and state.agents():
+    if state.subnet not in ("", str(builder.config.network.subnet)) and state.agents_and_spares():
         builder.refuse(
             f"The agents have addresses in {state.subnet}, "
             f"and the file says {builder.config.network.subnet}.",
@@ -35,6 +37,12 @@ def assign(builder: PlanBuilder) -> None:
         for name in sorted(declared.agents if declared else ()):
             if builder.request.covers(AgentKey.of(workspace, name)):
                 _enrol(builder, workspace, name, addresses)
+    _enrol_spares(builder, addresses)
+
+
+def _enrol_spares(builder: PlanBuilder, addresses: Iterator[str]) -> None:
+    if builder.request.covers(SPARES):
+        enrol_spares(builder, iter(lambda: _next_id(builder), None), addresses)
 
 
 def _note_nodes(builder: PlanBuilder) -> None:
@@ -107,7 +115,10 @@ def _place(builder: PlanBuilder) -> None:
 def _enrol(builder: PlanBuilder, workspace: str, name: str, addresses: Iterator[str]) -> None:
     key, agents = AgentKey.of(workspace, name), builder.state.workspaces[workspace].agents
     if name not in agents:
-        agents[name] = AgentRecord(uid=_next_id(builder), address=next(addresses))
+        uid = _next_id(builder)
+        has_vm = any(vm.mark.agent == key for vm in builder.observed.vms)
+        if has_vm or not take_spare(builder, key, uid):
+            agents[name] = AgentRecord(uid=uid, address=next(addresses))
     record, vm = agents[name], builder.observed.vm_of(builder.state, key)
     if vm and vm.vmid != record.vmid:
         agents[name] = AgentRecord(uid=record.uid, address=record.address, vmid=vm.vmid)
@@ -129,7 +140,7 @@ def _free_addresses(builder: PlanBuilder) -> Iterator[str]:
     """In turn round the subnet, so that a freed address is the last to be used again."""
     state, subnet = builder.state, builder.config.network.subnet
     taken = {gateway(builder.config), *map(str, builder.config.network.nameservers)}
-    taken |= {record.address for record in state.agents().values()}
+    taken |= {record.address for record in state.agents_and_spares().values()}
     for node in state.nodes.values():
         taken |= {node.builder_address, *node.addresses}
     last = IPv4Address(state.last_address or subnet[0])

@@ -1,15 +1,17 @@
 """Whether the nodes have the memory and the disk for what the fleet file asks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.schema import AgentConfig
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import keeper_caps
 from kbfleet.domain.observed import Node, Vm
 from kbfleet.domain.property_strings import disk_size, properties
-from kbfleet.domain.vm_spec import DISK
+from kbfleet.domain.vm_spec import DISK, spare_size
 from kbfleet.engine.plan.builder import PlanBuilder
+from kbfleet.engine.plan.spares import spares_to_make, spares_to_remove
 from kbfleet.errors import Problem
 
 MEMORY, DISKS = "memory", "disks"  # beside these, each vault backing is a resource
@@ -27,9 +29,18 @@ class Capacity:
             is_stopping = builder.config.is_stopped(vm.mark.agent) and builder.request.covers(vm.mark.agent)
             if is_stopping and not (vm.quarantined or vm.is_copy):
                 self._freed[vm.node] += _memory_held(vm)
+        for unread in builder.observed.unread.values():
+            self._running[unread.node] += unread.memory
         for workspace in builder.workspaces():
             if workspace in builder.config.workspaces:
                 self.count(workspace, builder.state.node_of(workspace))
+        for key in spares_to_make(builder):
+            self._wanted[builder.state.node_of(key)] += _vm_needs(spare_size(builder.config), None)
+        for old in filter(None, spares_to_remove(builder).values()):
+            self._freed[old.node] += _memory_held(old)
+        self._promised = defaultdict[str, Counter[str]](Counter)
+        for node, needs in self._needs_of_others():
+            self._promised[node] += needs
 
     def count(self, workspace: str, node: str) -> None:
         self._wanted[node] += self._needs(workspace)
@@ -68,17 +79,34 @@ class Capacity:
             key = AgentKey.of(workspace, name)
             if not self._draft.request.covers(key):
                 continue
-            agent = config.agent(workspace, name)
             vm = self._draft.observed.vm_of(state, key) if record and name in record.agents else None
-            if agent.power == "running":
-                needs[MEMORY] += max(0, agent.memory - (_memory_held(vm) if vm else 0))
-            needs[DISKS] += max(0, agent.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0))
-        made = record.size if record else 0
+            needs += _vm_needs(config.agent(workspace, name), vm)
+        return needs + self._vault_needs(workspace)
+
+    def _vault_needs(self, workspace: str) -> Counter[str]:
+        config, record = self._draft.config, self._draft.state.workspaces.get(workspace)
+        declared, made = config.workspaces[workspace], record.size if record else 0
         backing = record.backing if record else declared.backing or config.storage.vaults
-        needs[backing] += max(0, declared.vault_size - made)
+        needs = Counter({backing: declared.vault_size - made})
         if not made:
             needs["loop"] += sum(keeper_caps(declared))  # they lie on the same disk as loop files do
         return +needs
+
+    def _needs_of_others(self) -> Iterator[tuple[str, Counter[str]]]:
+        """By node, what other changes have been granted, and had not yet made when the nodes were read."""
+        config, state, observed = self._draft.config, self._draft.state, self._draft.observed
+        for name, workspace in state.workspaces.items():
+            if config.declares(name) and not (workspace.size or self._draft.request.covers(name)):
+                yield workspace.node, self._vault_needs(name)
+        for key, record in state.agents_and_spares().items():
+            unread = observed.unread.get(record.vmid or 0)
+            if self._draft.request.covers(key) or (unread and (unread.memory or record.mount)):
+                continue
+            if key.is_spare or config.declares(key):
+                size = spare_size(config) if key.is_spare else config.agent(key.workspace, key.name)
+                vm = observed.vm_of(state, key)
+                if not (vm and (vm.running or record.mount)):
+                    yield state.node_of(key), _vm_needs(size, vm)
 
     def _is_known(self, node: Node, kind: str) -> bool:
         """What is absent, or hidden from the token, is another check's to report."""
@@ -87,6 +115,9 @@ class Capacity:
         return self._draft.config.storage.vms in node.storages if kind == DISKS else kind in node.facts.free
 
     def _room(self, name: str, kind: str) -> int:
+        return self._free(name, kind) - self._promised[name][kind]
+
+    def _free(self, name: str, kind: str) -> int:
         node, config = self._draft.observed.nodes[name], self._draft.config
         if not self._is_known(node, kind):
             return 0
@@ -98,6 +129,11 @@ class Capacity:
         if kind == DISKS:
             return int(node.storages[config.storage.vms].free * config.limits.overcommit)
         return node.facts.free[kind]
+
+
+def _vm_needs(size: AgentConfig, vm: Vm | None) -> Counter[str]:
+    memory = size.memory - (_memory_held(vm) if vm else 0) if size.power == "running" else 0
+    return +Counter({MEMORY: memory, DISKS: size.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0)})
 
 
 def _memory_held(vm: Vm) -> int:

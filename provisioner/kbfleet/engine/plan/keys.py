@@ -23,6 +23,8 @@ class StepKind(Enum):
     ARCHIVE = "archive"
     VM = "vm"
     AGENT = "agent"
+    SPARE = "spare"
+    UNINSTALL = "kbfleet on"
 
     def of(self, name: str | int) -> "StepKey":
         """Return the key of this kind of step for one node, workspace, agent, volume or VM id."""

@@ -25,7 +25,9 @@ from kbfleet.engine.plan.requests import (
     RollOutTemplate,
 )
 from kbfleet.engine.plan.services import plan_services
+from kbfleet.engine.plan.spares import plan_spares, spares_to_make, spares_to_remove
 from kbfleet.engine.plan.steps import Consent, Plan, Step
+from kbfleet.engine.plan.uninstall import plan_uninstall
 from kbfleet.engine.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.util.text import suggest
 
@@ -38,6 +40,7 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
     assign(builder)
     for workspace in builder.workspaces():
         _plan_workspace(builder, workspace)
+    plan_spares(builder)
     if isinstance(request, Destroy):
         _plan_destruction(builder, request)
     elif not request.destroys_vms:
@@ -48,6 +51,8 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
         plan_erasure(builder)
     if not request.only:
         _plan_leftovers(builder)
+    if isinstance(request, Destroy) and request.uninstall:
+        plan_uninstall(builder, request)
     _guard_mass_removal(builder)
     check_moves(builder)
     check(builder)
@@ -82,6 +87,7 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
 def _plan_foundations(builder: PlanBuilder) -> None:
     later, builder.steps = builder.steps, []
     used = {builder.state.node_of(name) for name in builder.workspaces() if name in builder.config.workspaces}
+    used |= {builder.state.node_of(key) for key in spares_to_make(builder)}
     sources = {step.action.template_node for step in later if isinstance(step.action, actions.ProvideVm)} - {
         ""
     }
@@ -146,9 +152,11 @@ def _on_new_template(builder: PlanBuilder) -> list[AgentKey]:
 
 def _plan_leftovers(builder: PlanBuilder) -> None:
     observed, state = builder.observed, builder.state
-    claimed = {vm.vmid for key in state.agents() if (vm := observed.vm_of(state, key))}
+    claimed = {vm.vmid for key in state.agents_and_spares() if (vm := observed.vm_of(state, key))}
     planned = {step.key for step in builder.steps}
-    in_use = {vm.mark.template for vm in observed.vms if vm.mark.agent}
+    leaving = spares_to_remove(builder)
+    spares = tuple(StepKind.SPARE.of(key) for key in leaving)
+    in_use = {vm.mark.template for vm in observed.vms if vm.mark.agent and vm.mark.agent not in leaving}
     exports = tuple(step.key for step in builder.steps if step.key.kind is StepKind.EXPORT)
     orphans = []
     for vm in observed.vms:
@@ -170,9 +178,9 @@ def _plan_leftovers(builder: PlanBuilder) -> None:
         if not vm.is_template or vm.is_copy or vm.mark.agent:
             continue
         if builder.request.destroys_vms:
-            builder.steps.append(platform.removal(vm, "the template", clones))
+            builder.steps.append(platform.removal(vm, "the template", clones + spares))
         elif vm.mark.template not in (builder.digests.template, *in_use) and not observed.unreachable:
-            builder.steps.append(platform.removal(vm, "a template that is no longer used"))
+            builder.steps.append(platform.removal(vm, "a template that is no longer used", spares))
 
 
 def _plan_destruction(builder: PlanBuilder, request: Destroy) -> None:
@@ -188,6 +196,7 @@ def _plan_destruction(builder: PlanBuilder, request: Destroy) -> None:
         users = [StepKind.AGENT.of(key) for key in state.agents()] + [
             StepKind.VM.of(vm.vmid) for vm in builder.observed.vms
         ]
+        users += map(StepKind.SPARE.of, state.spare_keys())
         details = ("remove the SDN zone and vnet",)
         builder.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
         ask_sdn_consent(builder)
@@ -197,7 +206,8 @@ def _guard_mass_removal(builder: PlanBuilder) -> None:
     if builder.removes_by_name() or builder.request.destroys_vms:
         return  # the operator has named what goes
     removed = sum(step.change == "remove" and step.destroys for step in builder.steps)
-    total = sum(bool(vm.mark.agent) and not vm.is_copy for vm in builder.observed.vms)
+    owners = [vm.mark.agent for vm in builder.observed.vms if vm.mark.agent and not vm.is_copy]
+    total = sum(not owner.is_spare for owner in owners) + len(builder.observed.unread)
     archived = sum(isinstance(step.action, actions.RetireVault) for step in builder.steps)
     if any(
         count >= MASS_REMOVAL_COUNT and count > MASS_REMOVAL_SHARE * among

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.agent_key import SPARES, AgentKey
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Apply(Request):
 
     @property
     def retry_hint(self) -> str:
-        return self._retry("apply")
+        return "Run `kbfleet spares` again." if self.only == SPARES else self._retry("apply")
 
 
 class RestartAgent(Request):
@@ -74,13 +74,15 @@ class BuildTemplates(Request):
 class Destroy(Request):
     delete_vaults: frozenset[str] = frozenset()
     remove_network: bool = False
+    uninstall: bool = False
 
     destroys_vms = True
 
     @property
     def retry_hint(self) -> str:
         vaults = "".join(f" --delete-vault {shlex.quote(name)}" for name in sorted(self.delete_vaults))
-        return self._retry(f"destroy{vaults}{' --network' if self.remove_network else ''}")
+        extent = " --uninstall" if self.uninstall else " --network" if self.remove_network else ""
+        return self._retry(f"destroy{vaults}{extent}")
 
 
 class Erase(Request):

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import Any
 
 ROOT = Path(os.environ.get("KBFLEET_ROOT", "/"))
 VAULTS = Path("/data/vaults")
+STATE_FILES = "var/lib/kbfleet/fleets/*/state.json"
 GUEST_PORTS = ("tap", "veth", "fwpr")
 MAC_WAS_SET = "3"  # the kernel's NET_ADDR_SET
 
@@ -108,14 +110,17 @@ def network() -> dict[str, Any]:
 
 
 def lock_holder(fleet: str) -> str:
+    """Name whoever last took one of the fleet's locks, if any is held."""
     try:
         with open(path := ROOT / f"run/kbfleet-{fleet}.lock") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)  # fails while the first release holds it
+            found = fcntl.fcntl(lock, fcntl.F_GETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0))
+            is_held = struct.unpack("hhqqi", found)[0] != fcntl.F_UNLCK
     except BlockingIOError:
-        return text(path).strip() or "another operator"
+        is_held = True
     except FileNotFoundError:
-        pass
-    return ""
+        is_held = False
+    return (text(path).strip() or "another operator") if is_held else ""
 
 
 def tokens_today(fleet: str) -> dict[str, int]:
@@ -157,6 +162,11 @@ def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
         **services(fleet, active),
         "tokens_today": tokens_today(fleet),
         "lock_holder": lock_holder(fleet),
+        "other_fleets": sorted({path.parent.name for path in ROOT.glob(STATE_FILES)} - {fleet}),
+        "conditions": {
+            f"{path.parents[2].name}/{path.name}": text(path)
+            for path in ROOT.glob("var/lib/kb-keeper/*/root/conditions/*")
+        },
         "nfs_running": "nfs-server.service" in active,
         "nfsv3": "nfs-server.service" in active and "+3" in text(ROOT / "proc/fs/nfsd/versions"),
         "other_exports": other_exports,

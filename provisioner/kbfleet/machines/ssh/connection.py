@@ -23,7 +23,7 @@ from kbfleet.util.text import printable
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 CHUNK = 1 << 16
-MAX_SESSIONS = 8  # sshd allows ten on a connection, and the fleet's lock holds one
+MAX_SESSIONS = 8  # sshd allows ten on a connection, and the fleet's locks hold one
 BROKEN = (paramiko.SSHException, OSError, EOFError)
 
 

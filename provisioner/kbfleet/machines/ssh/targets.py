@@ -10,7 +10,7 @@ from pathlib import Path
 import paramiko
 
 from kbfleet.config.agent_key import AgentKey
-from kbfleet.config.schema import BastionConfig, FleetConfig
+from kbfleet.config.schema import BastionConfig, FleetConfig, NodeConfig
 from kbfleet.errors import HostKeyError, UsageError
 from kbfleet.machines.ssh.connection import Target
 from kbfleet.machines.ssh.user_config import configured_target, known_keys, known_name
@@ -22,8 +22,12 @@ GUEST_OUTPUT_LIMIT = 4 << 20
 
 
 def key_file(config: FleetConfig) -> Path | None:
+    return chosen_key_file(config.ssh.key_file)
+
+
+def chosen_key_file(declared: Path | None) -> Path | None:
     named = os.environ.get(KEY_VARIABLE)
-    path = Path(named).expanduser().absolute() if named else config.ssh.key_file
+    path = Path(named).expanduser().absolute() if named else declared
     if path and not path.is_file():
         raise UsageError(f"There is no SSH key at {path}.", f"Set {KEY_VARIABLE} to your own private key.")
     return path
@@ -45,28 +49,39 @@ def own_keys(config: FleetConfig) -> frozenset[str]:
 
 
 def node_target(config: FleetConfig, node: str) -> Target:
-    own = config.nodes[node]
+    target = target_of(node, config.nodes[node], config.ssh_address(node), key_file(config))
+    require_host_keys(target, _host_key_advice(node))
+    return target
+
+
+def target_of(node: str, own: NodeConfig, usual_address: str, key: Path | None) -> Target:
     if own.ssh_host:
-        usual = configured_target(own.ssh_host, key_file(config))
+        usual = configured_target(own.ssh_host, key)
     else:
-        usual = _plain_target(config.ssh_address(node), own.port, key_file(config))
+        usual = _plain_target(usual_address, own.port, key)
     address, port = own.address or usual.address, own.port if "port" in own.model_fields_set else usual.port
     if (address, port) != (usual.address, usual.port):
         usual = replace(usual, address=address, port=port, host_keys=known_keys(known_name(address, port)))
-    advice = f"Copy /etc/ssh/ssh_host_ed25519_key.pub from its console into `nodes.{node}.host_key`."
-    target = replace(
+    return replace(
         usual,
         label=f"node {node}",
         host_keys=[own.host_key] if own.host_key else usual.host_keys,
-        changed_key_hint=f"Was it reinstalled? {advice}",
+        changed_key_hint=f"Was it reinstalled? {_host_key_advice(node)}",
         user=own.user or usual.user,
-        bastion=_bastion_target(own.bastion, key_file(config)) if own.bastion else usual.bastion,
+        bastion=_bastion_target(own.bastion, key) if own.bastion else usual.bastion,
     )
+
+
+def require_host_keys(target: Target, advice: str) -> None:
     for hop in route_to(target):
         if not hop.host_keys:
-            hint = advice if hop is target else "Log in to it once with `ssh`, or set its `host_key`."
+            usual = "Log in to it once with `ssh`, or set its `host_key`."
+            hint = (advice if hop is target else "") or usual
             raise HostKeyError(f"The SSH host key of {hop.label} is not known.", hint)
-    return target
+
+
+def _host_key_advice(node: str) -> str:
+    return f"Copy /etc/ssh/ssh_host_ed25519_key.pub from its console into `nodes.{node}.host_key`."
 
 
 def route_to(target: Target) -> list[Target]:

@@ -1,6 +1,9 @@
 """The keeper's small periodic jobs. `daemon.py` gives each the parts that it uses, and says how often."""
 
+import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from kbvault.api.keeper.workspace import Workspace
 from kbvault.keeper.sandbox.guard.guard import Guard
@@ -28,8 +31,18 @@ def publish_presence(
 ) -> None:
     if watcher.spool_changed.is_set() or watcher.blind:
         usage.collect()
-    page = pages.agents_page(workspace, usage.active().values(), usage.last_seen, tasks.current())
+    sessions = usage.active().values()
+    page = pages.agents_page(workspace, sessions, usage.last_seen, tasks.current(), _conditions())
     publisher.publish(f"{layout.WORKSPACE_FOLDER}/agents.md", page)
+
+
+def _conditions() -> dict[str, str]:
+    """Read which agents are building, stopped or quarantined. The provisioner puts a file there for each."""
+    found = {}
+    for file in Path(os.environ.get("KB_KEEPER_CONDITIONS", "/conditions")).glob("*"):
+        with suppress(FileNotFoundError):
+            found[file.name] = file.read_text(encoding="utf-8")
+    return found
 
 
 def empty_old_trash(vault: VaultDir, quarantine: Quarantine, kept_seconds: float) -> None:

@@ -38,6 +38,7 @@ def agents_page(
     active: Iterable[OpenSession],
     last_seen: Mapping[str, int],
     tasks: Mapping[str, str],
+    conditions: Mapping[str, str],
 ) -> str:
     language = workspace.settings.language
     by_agent: dict[str, list[OpenSession]] = {agent.name: [] for agent in workspace.agents}
@@ -53,6 +54,6 @@ def agents_page(
         since = min(session.started for session in sessions) if sessions else last_seen.get(name)
         clients = ", ".join(sorted({inline(session.client[:40]) for session in sessions} - {""})[:5])
         count = f"{len(sessions)} ({clients})" if clients else str(len(sessions))
-        state = phrase("active" if sessions or name in tasks else "idle", language)
+        state = phrase(conditions.get(name) or ("active" if sessions or name in tasks else "idle"), language)
         rows.append([inline(name), state, moment(since) if since else "", count, inline(tasks.get(name, ""))])
     return page_heading("Agents", language) + "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -1,0 +1,27 @@
+# Deletes a fleet's keys and state and, unless another fleet is left, all else that kbfleet put on the node.
+root=${KBFLEET_ROOT:-}
+fleet=$1 units=$root/etc/systemd/system fleets=$root/var/lib/kbfleet/fleets
+
+for service in gateway proxy; do
+    [ ! -e "$units/kb-$service@.service" ] || systemctl disable --quiet --now "kb-$service@$fleet.service"
+done
+rm -rf "$root/etc/kbfleet/services/$fleet" "$root/var/lib/kb-gateway/$fleet" "${fleets:?}/$fleet"
+if compgen -G "$fleets/*/state.json" >/dev/null; then
+    exit 0
+fi
+
+if [ -e "$root/etc/nfs.conf.d/kbfleet.conf" ] && ! [ -s "$root/var/lib/nfs/etab" ]; then
+    systemctl disable --quiet --now nfs-server.service
+fi
+rm -f "$units"/kb-{keeper,backup,gateway,proxy}@.service "$units/kb-backup@.timer" \
+    "$units/nfs-server.service.d/before-guests.conf" "$root/etc/nfs.conf.d/kbfleet.conf" \
+    "$root"/etc/sysctl.d/90-kbfleet-*.conf "$root/usr/local/bin/kb"
+rm -rf "$root"/opt/{kbvault,kbfleet} "$root/etc/kbfleet" "$root"/var/lib/{kb-keeper,kb-gateway}
+# Only if they are empty: a vault that the state does not know of is not ours to delete.
+for folder in "$root/var/lib/kbfleet" "$root/data/vaults" "$units/nfs-server.service.d"; do
+    [ ! -d "$folder" ] || find "$folder" -type d -empty -delete
+done
+if getent passwd kb-gateway >/dev/null; then
+    userdel kb-gateway
+fi
+systemctl daemon-reload
