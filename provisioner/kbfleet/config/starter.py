@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kbfleet.config import addresses, values
 from kbfleet.config.emit import inline, simple
@@ -27,6 +27,12 @@ class Answers(NamedTuple):
     checksum: str | None
     nameservers: list[str] | None
     storage: str
+    # What only the node can tell:
+    login: dict[str, Any] | None = None  # the settings of the first of `nodes`
+    image_storage: str = ""
+    subnet: str = ""
+    key_file: Path | None = None
+    token_file: str = ""
 
     def checked(self) -> "Answers":
         """Return the answers as the fleet file would read them. Raises UsageError, naming the option."""
@@ -46,21 +52,31 @@ class Answers(NamedTuple):
             self.image_url and _read("--image-url", addresses.check_image_url, self.image_url),
             self.checksum and _read("--checksum", values.check_checksum, self.checksum),
             nameservers,
-            _read("--storage", values.check_identifier, self.storage),
+            self.storage and _read("--storage", values.check_identifier, self.storage),
+            *self[8:],
         )
+
+
+def refuse_existing(file: Path) -> None:
+    if os.path.lexists(file):
+        raise UsageError(f"{file} already exists.", hint="Edit it, or name another file with -f.")
 
 
 def write_starter(file: Path, answers: Answers) -> str:
     """Write a new fleet file, and return its text. What has no answer is marked with a placeholder."""
-    given = {**answers._asdict(), "operator": _operator(), "public_key": _own_public_key()}
-    text = render(
-        "fleet.yml.j2", **{key: inline(simple(value or PLACEHOLDER)) for key, value in given.items()}
-    )
+    refuse_existing(file)
+    nodes = answers.nodes or [PLACEHOLDER]
+    given = answers._asdict() | {
+        "nodes": {node: {} for node in nodes} | {nodes[0]: answers.login} if answers.login else nodes,
+        "nameservers": answers.nameservers or [PLACEHOLDER],
+        "operator": _operator(),
+        "public_key": _own_public_key(answers.key_file),
+    }
+    written = {key: inline(simple(value or PLACEHOLDER)) for key, value in given.items()}
+    text = render("fleet.yml.j2", answers=answers, **written)
     try:
         with file.open("x", encoding="utf-8") as new:
             new.write(text)
-    except FileExistsError:
-        raise UsageError(f"{file} already exists.", hint="Edit it, or name another file with -f.") from None
     except OSError as error:
         raise KbfleetError(
             f"Cannot write {file}: {error.strerror}.", hint="Name a file in a folder that you can write to."
@@ -77,11 +93,11 @@ def _read(option: str, check: Callable[[str], object], value: str) -> str:
 
 def _read_all(option: str, check: Callable[[str], object], given: list[str] | None) -> list[str]:
     words = [word for value in given or [] for word in value.split(",")]
-    return list(dict.fromkeys(_read(option, check, word) for word in words)) or [PLACEHOLDER]
+    return list(dict.fromkeys(_read(option, check, word) for word in words))
 
 
-def _own_public_key() -> str | None:
-    chosen = os.environ.get("KBFLEET_SSH_KEY")
+def _own_public_key(key_file: Path | None) -> str | None:
+    chosen = os.environ.get("KBFLEET_SSH_KEY") or key_file
     for private_key in [chosen] if chosen else [f"~/.ssh/{name}" for name in _USUAL_KEYS]:
         try:
             line = Path(os.path.expanduser(f"{private_key}.pub")).read_text("utf-8-sig", errors="replace")

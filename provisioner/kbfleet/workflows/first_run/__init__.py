@@ -1,0 +1,1 @@
+"""What `kbfleet init --ssh` learns and makes."""
