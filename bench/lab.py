@@ -61,19 +61,28 @@ def measure_calls(fleet: Fleet, notes: int) -> None:
         print(f"NFS calls per search, {notes} notes: {(nfs_calls(guest) - before) / SEARCHES:.1f}")
 
 
+def add_and_remove(fleet: Fleet, how: str, bare: float) -> None:
+    report = fleet.add_agent(carols_workspace(fleet), "dan")
+    print(f"add an agent {how}: {report.seconds:.0f} s ({report.seconds / bare:.2f} bare boots)")
+    for outcome in report.outcomes:
+        phases = ", ".join(f"{name} {spent:.1f}" for name, spent in outcome.phases.items())
+        print(f"  {outcome.subject}: {phases}")
+    fleet.remove_agent("dan")
+
+
+def keep_spares(fleet: Fleet, count: int) -> None:
+    fleet.path.write_text(set_value(fleet.path.read_text(), ["spares"], count))
+    fleet.fill_spares()
+
+
 def measure_new_agent(fleet: Fleet, *, usual_way: bool) -> None:
     print(f"apply with nothing to do: {fleet.apply().seconds:.1f} s")
     bare = seconds_to_ssh()
-    report = fleet.add_agent(carols_workspace(fleet), "dan")
-    print(
-        f"bare boot: {bare:.0f} s; add an agent: {report.seconds:.0f} s ({report.seconds / bare:.2f} times)"
-    )
-    for outcome in report.outcomes:
-        print(
-            f"  {outcome.subject}: "
-            + ", ".join(f"{name} {spent:.1f}" for name, spent in outcome.phases.items())
-        )
-    fleet.remove_agent("dan")
+    print(f"bare boot: {bare:.0f} s")
+    add_and_remove(fleet, "with no spare", bare)
+    keep_spares(fleet, 1)
+    add_and_remove(fleet, "with a spare", bare)
+    keep_spares(fleet, 0)
     if usual_way:
         # A template build is just that: a stock image booted, then given every role.
         text = fleet.path.read_text()

@@ -8,6 +8,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +50,11 @@ def measure_plan(agents: int) -> None:
         cluster.plan()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
+        server.clear_log()
+        cluster.fleet().add_agent("w0", "new")
+        for_one = len(server.requests)
     print(f"plan, {agents} agents: {seconds:.1f} s, {requests} requests, peak {peak / 1e6:.1f} MB")
+    print(f"one more agent among {agents}: {for_one} requests")
 
 
 def creation_seconds(agents: int, scale: float, *, one_at_a_time: bool = False, delay: bool = True) -> float:
@@ -70,14 +75,34 @@ def creation_seconds(agents: int, scale: float, *, one_at_a_time: bool = False, 
         return (time.monotonic() - began) / scale
 
 
+def measure_sign_ups(count: int) -> None:
+    """In real time: on a faster clock, our own CPU time would hide the waits."""
+    with large_cluster(timing=REALISTIC, pace=1, boot_time=BOOT_SECONDS) as cluster:
+        cluster.declare("workspaces: {first: {agents: [a0]}}", limits="{overcommit: 100}")
+        cluster.apply()
+        cluster.api_server.before.append(lambda _: time.sleep(LATENCY))
+
+        def seconds(names: list[str]) -> float:
+            began = time.monotonic()
+            with ThreadPoolExecutor(len(names)) as pool:
+                list(pool.map(lambda name: cluster.fleet().create_workspace(name, agents=["a0"]), names))
+            return time.monotonic() - began
+
+        one, many = seconds(["alone"]), seconds([f"w{number}" for number in range(count)])
+    print(f"one sign-up: {one:.0f} s; {count} at once: {many:.0f} s ({many / one:.2f} times)")
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/bench provisioning", description=__doc__)
     parser.add_argument("--plan", type=int, nargs="*", default=[50, 500], help="fleet sizes to plan")
     parser.add_argument("--create", type=int, default=50, help="agents to create")
     parser.add_argument("--scale", type=float, default=0.1, help="real seconds in one simulated second")
+    parser.add_argument("--sign-ups", type=int, default=10, help="workspaces to create at once")
     options = parser.parse_args(argv)
     for agents in options.plan:
         measure_plan(agents)
+    if options.sign_ups:
+        measure_sign_ups(options.sign_ups)
     if options.create:
         together = creation_seconds(options.create, options.scale)
         undelayed = creation_seconds(options.create, options.scale, delay=False)
