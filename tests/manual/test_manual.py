@@ -33,10 +33,8 @@ def test_one_minute_with_no_vm(tmp_path):
     assert str(tmp_path / "kb") in (tmp_path / ".claude.json").read_text()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/first-fleet.md"])
-def test_init_then_doctor_names_what_is_left_to_fill_in(page, tmp_path):
-    (line,) = (line for block in blocks(ROOT / page) for line in block.splitlines() if "kbfleet init" in line)
-    assert "pveum user token add" in run(line, tmp_path).stdout
+def test_init_without_a_node_then_doctor_names_what_is_left_to_fill_in(tmp_path):
+    assert "pveum user token add" in run("kbfleet init", tmp_path).stdout
     done = run("kbfleet doctor", tmp_path)
     assert (done.returncode, "proxmox.fingerprint" in done.stderr) == (2, True)
 

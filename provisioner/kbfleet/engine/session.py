@@ -24,7 +24,7 @@ STATE = ":state"  # ids, addresses and the fleet file; never held across a step
 POLL_SECONDS = 0.1
 
 
-class Session:
+class FleetSession:
     def __init__(
         self,
         fleet: str,
@@ -100,9 +100,9 @@ class Session:
 
 
 @contextmanager
-def open_session(config: FleetConfig, connections: Connections, progress: Progress) -> Iterator[Session]:
+def open_session(config: FleetConfig, connections: Connections, progress: Progress) -> Iterator[FleetSession]:
     """Open the locks of every node that answers."""
     reach = reach_nodes(config, connections.machines)
     with ExitStack() as stack:
         locks = {node: stack.enter_context(connections.machines.node(node).locks()) for node in reach.nodes}
-        yield Session(config.name, connections, reach, locks, progress)
+        yield FleetSession(config.name, connections, reach, locks, progress)

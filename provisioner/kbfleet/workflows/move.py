@@ -29,7 +29,7 @@ from kbfleet.engine.plan.move import has_left, join_ends, move_hint, without_wor
 from kbfleet.engine.plan.requests import Apply, MoveIn, MoveOut, MoveStage
 from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.revisions import FleetFile, guard_older_copy, remember, revised
-from kbfleet.engine.session import PLATFORM, Session, open_session
+from kbfleet.engine.session import PLATFORM, FleetSession, open_session
 from kbfleet.errors import ApplyError, KbfleetError, NotFoundError, Problem, UsageError, problems_in
 from kbfleet.util.text import suggest
 from kbfleet.vaults import Vaults
@@ -128,7 +128,7 @@ class _Move:
             plan = replace(plan, notices=(*plan.notices, notice), problems=plan.problems + self._problems())
         return guard_older_copy(plan, self._before, self._state, self._change)
 
-    def carry_out(self, session: Session, allow: Collection[str]) -> None:
+    def carry_out(self, session: FleetSession, allow: Collection[str]) -> None:
         name, self._session = self._name, session
         # With no VM and nobody's sync, nothing is written after the backup or before the restore.
         if self._backing_up:

@@ -10,14 +10,14 @@ from kbfleet.domain.state import State
 from kbfleet.engine.apply.exports import Exports
 from kbfleet.engine.apply.firewall_timer import FirewallTimer
 from kbfleet.engine.plan.steps import Plan
-from kbfleet.engine.session import Session
+from kbfleet.engine.session import FleetSession
 from kbfleet.machines.protocols import NodeMachine
 from kbfleet.proxmox.vms import Vms
 
 
 class ApplyContext:
     def __init__(
-        self, config: FleetConfig, session: Session, observed: Observed, digests: Digests, plan: Plan
+        self, config: FleetConfig, session: FleetSession, observed: Observed, digests: Digests, plan: Plan
     ) -> None:
         connections = session.connections
         self.config, self.session = config, session
