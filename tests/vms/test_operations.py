@@ -91,7 +91,7 @@ def test_quarantine_cuts_open_connections_and_holds_until_release(fleet, node, b
         talker.read_line(2)
     assert not fleet.apply().changed
     assert bob.address + "(" not in node.out("cat /var/lib/nfs/etab")
-    await_agents_page(node, "| bob | en quarantaine |")
+    await_agents_page(node, "| bob | quarantined |")
     bob.guest.close()
     fleet.release_agent(bob.key)
     assert not bob.call("list_notes").is_error
@@ -106,7 +106,7 @@ def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, node, b
         (),
         ["running", "stopped"],
     )
-    await_agents_page(node, "| bob | arrêté |")
+    await_agents_page(node, "| bob | stopped |")
     fleet.start_agent(bob.key)
     assert (bob.out("cat /root/kept"), bob.call("list_notes").is_error) == (word, False)
 
@@ -193,7 +193,7 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
     )
     eventually(lambda: fleet.usage(name) and fleet.vaults.quarantine(name))
     others = fleet.usage("atelier")
-    assert node.succeeds(search.format(word[1:]), timeout=300)
+    assert "/private.md" in node.out(search.format(word[1:]), check=False, timeout=300)
     fleet.remove_workspace(name, delete_vault=True)
     # The account tools keep each of their files' previous version, under a name that ends in a dash.
     assert [

@@ -24,4 +24,5 @@ done
 if getent passwd kb-gateway >/dev/null; then
     userdel kb-gateway
 fi
+systemctl stop 'system-kb\x2d'{keeper,backup,gateway,proxy}.slice
 systemctl daemon-reload
