@@ -17,6 +17,17 @@
       loop_control:
         loop_var: kbfleet_service
 
+    - name: Gather facts for the operator's roles
+      ansible.builtin.setup:
+      when: kbfleet_node_roles | default([]) | length > 0
+
+    - name: Run the operator's roles for this node
+      ansible.builtin.include_role:
+        name: "{{ kbfleet_role }}"
+      loop: "{{ kbfleet_node_roles | default([]) }}"
+      loop_control:
+        loop_var: kbfleet_role
+
 - name: Set up the agents
   hosts: agents
   gather_facts: false

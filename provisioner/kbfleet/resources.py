@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from pathlib import Path
 
 import jinja2
@@ -10,6 +11,8 @@ PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parents[1]
 ROLES = ROOT / "roles"
 PLAYBOOK = ROOT / "ansible" / "site.yml"
+# Ansible refuses any locale but a UTF-8 one.
+ANSIBLE_LOCALE = {"LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"}
 
 
 @functools.cache

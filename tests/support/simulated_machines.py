@@ -88,7 +88,7 @@ class SimulatedMachines:
                 True,
                 False,
             )
-            system.installed_services |= set(node_variables(config)["kbfleet_node_services"])
+            system.installed_services |= set(node_variables(config, node)["kbfleet_node_services"])
 
     def play_template(self, config, node, address, host_key):
         with self.cluster.writing("play", "template"):

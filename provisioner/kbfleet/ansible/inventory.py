@@ -54,15 +54,14 @@ def fleet_inventory(config: FleetConfig, state: State) -> Inventory:
     """Return the nodes that hold a vault, and the agents of the file that have booted and are not stopped."""
     booted = [key for key in config.agent_keys if key in state.agents() and state.agent(key).host_key]
     nodes = sorted({record.node for record in state.workspaces.values()} & config.nodes.keys())
-    members = {
-        key: _without_keys(agent_member(config, state, key)) for key in booted if not config.is_stopped(key)
-    }
-    return build_inventory(config, nodes, members)
+    members = {key: agent_member(config, state, key) for key in booted if not config.is_stopped(key)}
+    inventory = build_inventory(config, nodes, members)
+    return replace(inventory, hosts={name: _without_keys(own) for name, own in inventory.hosts.items()})
 
 
-def _without_keys(member: Member) -> Member:
+def _without_keys(variables: Mapping[str, Any]) -> dict[str, Any]:
     """Put each literal key in a private file that Ansible reads, since the inventory gets printed."""
-    keys = literal_keys(member.variables)
+    keys = literal_keys(variables)
 
     def hidden(text: str) -> str:
         if text not in keys:
@@ -72,7 +71,7 @@ def _without_keys(member: Member) -> Member:
             opened.write(text)
         return f"{{{{ lookup('ansible.builtin.template', {json.dumps(str(file), ensure_ascii=False)}) }}}}"
 
-    return replace(member, variables=rewritten(member.variables, hidden))
+    return {name: rewritten(value, hidden) for name, value in variables.items()}
 
 
 def ssh_config_for(config: FleetConfig, state: State, key: AgentKey) -> Path:
@@ -94,11 +93,13 @@ def build_inventory(config: FleetConfig, nodes: list[str], guests: Mapping[Agent
     }
     connection = {
         "ansible_user": "root",
+        "ansible_pipelining": True,
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_ssh_common_args": f"-F {shlex.quote(str(write_ssh_config(config, nodes, targets)))}",
     }
     hosts = {
-        node_alias(node): {**node_variables(config), **connection, **_sudo(config, node)} for node in nodes
+        node_alias(node): {**node_variables(config, node), **connection, **_sudo(config, node)}
+        for node in nodes
     }
     groups = {"vault_hosts": list(hosts), "agents": [key.vm_name for key in guests]}
     for key, member in guests.items():

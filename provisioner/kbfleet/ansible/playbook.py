@@ -14,7 +14,7 @@ from kbfleet.ansible.inventory import Inventory
 from kbfleet.config.role_variables import masked
 from kbfleet.errors import CommandError, KbfleetError
 from kbfleet.proxmox.token import TOKEN_VARIABLE
-from kbfleet.resources import PLAYBOOK, ROLES, cache_folder
+from kbfleet.resources import ANSIBLE_LOCALE, PLAYBOOK, ROLES, cache_folder
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
 
@@ -32,7 +32,7 @@ def ansible_environment(patience: float = 1) -> dict[str, str]:
         ),
         "ANSIBLE_HOST_KEY_CHECKING": "true",
         "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
-        "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",  # Ansible refuses any other kind
+        **ANSIBLE_LOCALE,
     }
     environment.pop(TOKEN_VARIABLE, None)
     return environment

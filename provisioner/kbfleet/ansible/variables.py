@@ -6,6 +6,7 @@ from typing import Any
 
 from kbfleet.ansible.addon_contents import addon_digest
 from kbfleet.ansible.bundle import package_digest
+from kbfleet.ansible.installed_roles import role_folder, role_references
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.role_variables import rewritten, with_strict_lookups
 from kbfleet.config.schema import FleetConfig
@@ -21,9 +22,14 @@ NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper", "kb_gateway", "kb_proxy"})
 GUEST_ROLES = frozenset({"kb_agent_base", "kb_mcp_server", "kb_mcp_clients", "kb_search_model", "kb_program"})
 
 
-def node_variables(config: FleetConfig) -> dict[str, Any]:
+def node_variables(config: FleetConfig, node: str) -> dict[str, Any]:
     services = [service.name for service in optional_services(config.workspaces.values())]
-    return {"kb_keeper_restic": config.backup is not None, "kbfleet_node_services": services}
+    return {
+        **rewritten(config.nodes[node].vars, with_strict_lookups),
+        "kb_keeper_restic": config.backup is not None,
+        "kbfleet_node_services": services,
+        "kbfleet_node_roles": role_references(config.nodes[node].roles),
+    }
 
 
 def _baked_software(config: FleetConfig) -> dict[str, list[str]]:
@@ -48,7 +54,7 @@ def _common_variables(config: FleetConfig) -> dict[str, Any]:
     return {
         **rewritten(config.template.vars, with_strict_lookups),
         "kb_mcp_clients_names": list(config.defaults.clients),
-        "kbfleet_template_roles": [str(role) for role in config.template.roles],
+        "kbfleet_template_roles": role_references(config.template.roles),
         "kbfleet_agent_roles": [],
     }
 
@@ -63,7 +69,7 @@ def agent_variables(config: FleetConfig, key: AgentKey) -> dict[str, Any]:
         "kb_mcp_clients_names": list(dict.fromkeys([*agent.clients, *programs])),
         "kb_program_names": programs,
         "kb_program_packages": list(agent.packages),
-        "kbfleet_agent_roles": [str(role) for role in agent.roles],
+        "kbfleet_agent_roles": role_references(agent.roles),
         "kbfleet_workspace": workspace,
         "kbfleet_agent": name,
         "kb_search_model_name": config.workspaces[workspace].search_model,
@@ -98,6 +104,10 @@ class Digests:
             TEMPLATE_HARDWARE,
         )
         self._agents = {key: self._particular(key.workspace, key.name) for key in config.agent_keys}
+        self.node_roles = {
+            name: digest_of(self._roles(node.roles), node.vars) if node.roles or node.vars else ""
+            for name, node in config.nodes.items()
+        }
 
     def roles(self, key: AgentKey) -> str:
         """Return the digest of what is particular to one agent."""
@@ -126,5 +136,5 @@ class Digests:
         roles = sorted(role for role in ROLES.glob("kb_*") if role.name not in left_out)
         return self._roles((*roles, PLAYBOOK.parent))
 
-    def _roles(self, folders: tuple[Path, ...]) -> list[str]:
-        return [self._folder(folder) for folder in folders]
+    def _roles(self, roles: tuple[Path, ...]) -> list[str]:
+        return [self._folder(role_folder(role)) for role in roles]

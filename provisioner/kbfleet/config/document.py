@@ -141,7 +141,7 @@ def in_vars(keys: Keys) -> bool:
     match keys:
         case ("defaults" | "template", "vars", _, *_) | ("workspaces", _, "agents", _, "vars", _, *_):
             return True
-        case ("workspaces", _, "defaults", "vars", _, *_):
+        case ("workspaces", _, "defaults", "vars", _, *_) | ("nodes", _, "vars", _, *_):
             return True
     return False
 

@@ -82,6 +82,7 @@ def key_warnings(config: FleetConfig) -> list[str]:
         agents |= {f"workspaces.{name}.agents.{agent}": own for agent, own in workspace.agents.items()}
     settings = {owner: own.model_dump(include={"vars", "program"}) for owner, own in agents.items()}
     settings["template"] = {"vars": config.template.vars}
+    settings |= {f"nodes.{name}": {"vars": node.vars} for name, node in config.nodes.items()}
     settings["services"] = {name: [service.url, service.header] for name, service in config.services.items()}
     return [
         f"WARNING: {owner}.{place} holds what looks like an API key. It reaches the nodes' state and every "

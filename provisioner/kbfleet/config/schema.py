@@ -55,7 +55,7 @@ from kbfleet.config.values import (
     Pool,
     PortRange,
     PublicKey,
-    RoleFolder,
+    Role,
     Schedule,
     Size,
     Variable,
@@ -86,7 +86,7 @@ MAX_NAMESERVERS = 3
 # Pydantic puts the branch of a union into an error's location, where these marks tell it from a key.
 WORD_BRANCH, OTHER_BRANCH = "[word]", "[other]"
 
-Roles = Annotated[tuple[RoleFolder, ...], BeforeValidator(as_list)]
+Roles = Annotated[tuple[Role, ...], BeforeValidator(as_list)]
 Client = Annotated[str, Field(json_schema_extra={"enum": list(CLIENT_NAMES)}), one_of(CLIENT_NAMES)]
 Clients = Annotated[tuple[Client, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
 Nameservers = Annotated[
@@ -143,6 +143,10 @@ class NodeConfig(ConfigModel):
     bastion: BastionConfig | None = None
     ssh_host: SshAlias | None = None
     """A Host of ~/.ssh/config, which then gives whatever is not set here."""
+    roles: Roles = ()
+    """Your Ansible roles, as folders or Galaxy names, run on this node once it holds a vault."""
+    vars: dict[Variable, Any] = Field(default_factory=dict)
+    """Variables for those roles."""
 
 
 class SshConfig(ConfigModel):
@@ -261,7 +265,7 @@ ServiceNames = Annotated[tuple[ServiceName, ...], BeforeValidator(as_words), Aft
 
 class TemplateConfig(ConfigModel):
     roles: Roles = ()
-    """Folders of your own Ansible roles, baked into the template. No secret belongs here."""
+    """Your Ansible roles, as folders or Galaxy names, baked into the template. No secret belongs here."""
     vars: dict[Variable, Any] = Field(default_factory=dict)
     """Variables for those roles."""
     egress: Egress = "internet"
@@ -282,7 +286,7 @@ class AgentConfig(ConfigModel):
     clients: Clients = ("claude-code",)
     """The MCP clients that the vault server is registered with."""
     roles: Roles = ()
-    """Folders of your own Ansible roles, run on this VM after it is cloned."""
+    """Your Ansible roles, as folders or Galaxy names, run on this VM after it is cloned."""
     vars: dict[Variable, Any] = Field(default_factory=dict)
     """Variables for those roles, added to those in `defaults`."""
     program: ProgramChoice = "none"

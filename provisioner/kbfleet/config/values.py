@@ -208,10 +208,15 @@ def _local_path(value: object, info: ValidationInfo) -> Path:
     return local_path(value, (info.context or {}).get("folder") or Path.cwd())
 
 
-def _check_role(folder: Path) -> Path:
-    if not os.path.isdir(folder):
-        raise ValueError(f"There is no folder {folder}. Give the role's path, from the fleet file's folder.")
-    return folder
+def _role(value: object, info: ValidationInfo) -> Path:
+    """Return a folder as its absolute path, and a Galaxy name as it is."""
+    if os.path.isdir(folder := _local_path(value, info)):
+        return folder
+    if re.fullmatch(r"[\w-]+(\.[\w-]+){1,2}", name := text_of(value), re.ASCII):
+        return Path(name)
+    raise ValueError(
+        f"There is no folder {folder}. Give the role's path from the fleet file's folder, or its Galaxy name."
+    )
 
 
 def check_model(name: str, info: ValidationInfo) -> str:
@@ -287,4 +292,4 @@ HostPath = Annotated[str, read_with(check_host_path), _schema("^/")]
 Schedule = Annotated[str, read_with(check_schedule)]
 Variable = Annotated[str, AfterValidator(check_variable), _schema(r"^(?!ansible_|kbfleet_)[A-Za-z_]\w*$")]
 LocalPath = Annotated[Path, BeforeValidator(_local_path), WithJsonSchema({"type": "string"})]
-RoleFolder = Annotated[LocalPath, AfterValidator(_check_role)]
+Role = Annotated[Path, BeforeValidator(_role), WithJsonSchema({"type": "string"})]

@@ -51,6 +51,7 @@ class NodeRecord(BaseModel):
     addresses: list[str] = []  # kept so that guests stay fenced off from a node while it is down
     software: str = ""
     services: list[str] = []  # the optional ones that are as current as `software`
+    roles: str = ""  # a digest of the operator's own, with their variables
 
 
 class Archive(BaseModel):

@@ -23,7 +23,7 @@ from kbfleet.engine.claims import step_locks, workspace_locks
 from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.observe import observe
-from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent
+from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent, SetUpNode
 from kbfleet.engine.plan.planner import make_plan
 from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request, RollOutTemplate
 from kbfleet.engine.plan.steps import Consent, Plan, Step
@@ -91,6 +91,8 @@ def _unset_variables(config: FleetConfig, plan: Plan) -> Iterator[Problem]:
     for step in plan.steps:
         if isinstance(action := step.action, BuildTemplate):
             needed |= dict.fromkeys(required_environment(config.template.vars), "the template")
+        elif isinstance(action, SetUpNode):
+            needed |= dict.fromkeys(required_environment(config.nodes[action.node].vars), action.node)
         elif isinstance(action, ConnectAgent) and (action.all_roles or action.own_roles):
             variables = config.template.vars | config.agent(action.agent.workspace, action.agent.name).vars
             needed |= dict.fromkeys(required_environment(variables), action.agent)

@@ -48,6 +48,7 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             context.machines.play_node(config, node, disable_nfsv3=disable_nfsv3)
             with context.store.change() as state:
                 state.nodes[node].software = context.digests.node
+                state.nodes[node].roles = context.digests.node_roles[node]
                 state.nodes[node].services = [
                     one.name for one in optional_services(config.workspaces.values())
                 ]

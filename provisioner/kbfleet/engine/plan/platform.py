@@ -37,6 +37,8 @@ def _plan_node(builder: PlanBuilder, name: str) -> None:
         f"upgrade to {builder.digests.node_package}": bool(installed and facts.package)
         and outdated
         and not builder.request.only,
+        "run its own roles": builder.state.nodes[name].roles != builder.digests.node_roles[name]
+        and not builder.request.only,
     }
     current = facts.installed_services.intersection(builder.state.nodes[name].services)
     for service in optional_services_on(builder.config, builder.state, name):
