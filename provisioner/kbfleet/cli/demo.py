@@ -10,7 +10,7 @@ import typer
 from kbfleet.cli.changing import Invocation
 from kbfleet.cli.health import show_status, show_verdicts
 from kbfleet.cli.options import open_fleet
-from kbfleet.cli.output import console
+from kbfleet.cli.output import console, live_steps
 from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.util.text import printable
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
 
 WRITER, COLLEAGUE, STRANGER = "atelier/alice", "atelier/bob", "labo/carol"
+_DURATION = "With no KVM, this takes about 10 minutes on two cores. The template is the longest step."
 _STORY_SUMMARY = (
     "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
     "What alice learned, bob found. carol, in another workspace, could neither find nor mount it."
@@ -46,8 +47,10 @@ def demo(
     programs = _cast(program, is_lab_running=lab.status() is not None) if program else {}
     began, keep = time.monotonic(), keep or lab.status() is not None
     try:
+        console.print(_DURATION)
         _heading("1. Starting the lab, a stand-in for Proxmox that boots real VMs")
-        file = lab.write_fleet_file(info := lab.start(version, console.print))
+        with live_steps(console) as say:
+            file = lab.write_fleet_file(info := lab.start(version, say))
         if programs:
             lab.declare_programs(info, file, programs)
         with open_fleet(file) as fleet:
@@ -58,7 +61,10 @@ def demo(
             _heading("3. Two tasks, with a scripted model" if programs else "3. One lesson, three agents")
             _give_tasks(fleet) if programs else _tell_story(fleet)
             _heading("4. kbfleet verify")
-            show_verdicts(verdicts := fleet.verify())
+            with live_steps(console) as say:
+                say("Trying each promise from inside the VMs")
+                verdicts = fleet.verify()
+            show_verdicts(verdicts)
             if not all(verdict.held for verdict in verdicts):
                 raise KbfleetError("A promise is broken.", "Please report this, with the output above.")
             _heading("5. kbfleet status")

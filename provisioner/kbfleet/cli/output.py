@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -75,16 +75,33 @@ def show_plan(console: Console, plan: "Plan") -> None:
     console.print(f"Plan: {summary}." if summary else "Nothing to do.")
 
 
+def _spinners(console: Console) -> Spinners:
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    return Spinners(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+@contextmanager
+def live_steps(console: Console) -> Iterator[Callable[[str], None]]:
+    """Print a line as each step begins. A terminal also shows how long it has been going."""
+    with _spinners(console) as spinners:
+        clock = spinners.add_task("", total=None)
+
+        def begin(step: str) -> None:
+            console.print(step)
+            spinners.reset(clock)
+
+        yield begin
+
+
 @contextmanager
 def live_progress(console: Console, *, with_plan: bool) -> Iterator["Progress"]:
     """Print a line for each step that ends.
 
     A terminal also shows those under way; a log gets their phases.
     """
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     lines: dict[str, TaskID] = {}
     phases: dict[str, str] = {}
-    with Spinners(*columns, console=console, transient=True, disable=not console.is_terminal) as spinners:
+    with _spinners(console) as spinners:
 
         def show(event: "Event") -> None:
             if event.plan:
