@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kbfleet.config import edit
@@ -18,7 +18,7 @@ from kbfleet.engine.plan.requests import (
     RestartAgent,
     RollOutTemplate,
 )
-from kbfleet.errors import NotFoundError, UsageError
+from kbfleet.errors import AlreadyExistsError, NotFoundError, UsageError
 from kbfleet.util.text import suggest
 
 
@@ -68,12 +68,31 @@ def remove_workspace(name: str) -> Change:
 
 
 def erase_workspace(name: str) -> Change:
-    def remove_if_declared(text: str) -> str:
-        with suppress(NotFoundError):  # an earlier run got that far; the plan refuses an unknown name
-            return edit.remove_workspace(text, name)
+    return if_declared(Change(Erase(_workspace_name(name)), remove_workspace(name).edit))
+
+
+def if_declared(removal: Change) -> Change:
+    """Let a removal go on when an earlier run has edited the file. The plan refuses an unknown name."""
+
+    def remove(text: str) -> str:
+        with suppress(NotFoundError):
+            return removal.edit(text) if removal.edit else text
         return text
 
-    return Change(Erase(_workspace_name(name)), remove_if_declared)
+    return replace(removal, edit=remove)
+
+
+def or_update(addition: Change, settings: Mapping[str, Any]) -> Change:
+    """Let the addition of a workspace or an agent that exists set those settings, and leave its others."""
+    key = AgentKey(addition.intent.only)
+    place = ("workspaces", key.workspace, *(("agents", key.name) if key.name else ()))
+
+    def add_or_update(text: str) -> str:
+        with suppress(AlreadyExistsError):
+            return addition.edit(text) if addition.edit else text
+        return edit.merge(text, place, settings)
+
+    return replace(addition, edit=add_or_update)
 
 
 def purge_workspace(name: str) -> Change:

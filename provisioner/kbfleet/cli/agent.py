@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import ExistOkOption, Invocation, SetOption, changes_fleet
+from kbfleet.cli.changing import (
+    DryRunOption,
+    ExistOkOption,
+    Invocation,
+    MissingOkOption,
+    SetOption,
+    UpdateOption,
+    changes_fleet,
+)
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import print_json, print_table
 from kbfleet.config.agent_key import AgentKey
@@ -21,6 +29,12 @@ Memory = Annotated[str | None, typer.Option(help="Memory, such as 4G.")]
 Disk = Annotated[str | None, typer.Option(help="Disk size, such as 40G.")]
 
 
+def _full_name(agent: str) -> AgentKey:
+    if not (key := AgentKey(agent)).name:
+        raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
+    return key
+
+
 @app.command()
 @changes_fleet
 def add(
@@ -32,6 +46,8 @@ def add(
     client: Annotated[list[str] | None, typer.Option(help="An MCP client. Repeat it for more.")] = None,
     assignments: SetOption = None,
     exist_ok: ExistOkOption = False,
+    update: UpdateOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Add an agent to the fleet file, and apply that alone.
 
@@ -40,12 +56,11 @@ def add(
     from kbfleet import changes
     from kbfleet.config.assignments import with_assignments
 
-    key = AgentKey(agent)
-    if not key.name:
-        raise UsageError(f"{agent} does not say which workspace.", f"Write WORKSPACE/{agent}.")
+    key = _full_name(agent)
     settings = {"cores": cores, "memory": memory, "disk": disk, "clients": client or None}
     settings = with_assignments(settings, ("defaults",), assignments or ())
-    call.run(changes.add_agent(key.workspace, key.name, settings, exist_ok=exist_ok))
+    change = changes.add_agent(key.workspace, key.name, settings, exist_ok=exist_ok)
+    call.run(changes.or_update(change, settings) if update else change, dry_run=dry_run)
 
 
 @app.command("list")
@@ -83,14 +98,19 @@ def list_agents(
 
 @app.command()
 @changes_fleet
-def remove(call: Invocation, agent: Agent) -> None:
+def remove(
+    call: Invocation, agent: Agent, missing_ok: MissingOkOption = False, dry_run: DryRunOption = False
+) -> None:
     """Take an agent out of the fleet file and destroy its VM. Its notes stay.
 
     Example: kbfleet agent remove acme/carol --yes
     """
     from kbfleet import changes
 
-    call.run(changes.remove_agent(call.fleet.agent_key(agent)))
+    if not missing_ok:
+        call.run(changes.remove_agent(call.fleet.agent_key(agent)), dry_run=dry_run)
+    elif not call.is_gone(key := _full_name(agent)):
+        call.run(changes.if_declared(changes.remove_agent(key)), dry_run=dry_run)
 
 
 @app.command()

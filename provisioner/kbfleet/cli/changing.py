@@ -1,6 +1,7 @@
 """The one way in which every command changes a fleet: show the plan, ask, run it, sum up."""
 
 import dataclasses
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -32,6 +33,13 @@ OnlyOption = Annotated[str, typer.Option(help="Only this workspace, or workspace
 ExistOkOption = Annotated[
     bool, typer.Option("--exist-ok", help="If the file has it with these settings, finish it and succeed.")
 ]
+UpdateOption = Annotated[
+    bool, typer.Option("--update", help="If the file has it, set what is given and leave its other settings.")
+]
+MissingOkOption = Annotated[bool, typer.Option("--missing-ok", help="If it is gone already, succeed.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Show the plan and the edit to the fleet file, and change nothing.")
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any of its keys in the fleet file. Repeat it for more."),
@@ -61,8 +69,12 @@ class Invocation:
     def output(self) -> Console:
         return error_console if self.json else console
 
-    def run(self, change: "Change", *, timings: bool = False, name_to_type: str = "") -> None:
+    def run(
+        self, change: "Change", *, timings: bool = False, name_to_type: str = "", dry_run: bool = False
+    ) -> None:
         """Show a change's plan, ask, carry it out and sum up."""
+        if dry_run:
+            return self._rehearse(change)
         reviewed = self.review(lambda: self.fleet.preview(change), edits=change.edit is not None)
         question = f"This cannot be undone. Type {name_to_type} to erase it"
         if reviewed and name_to_type and typer.prompt(question, err=True).strip() != name_to_type:
@@ -71,7 +83,37 @@ class Invocation:
             report = self.fleet.carry_out(change, allow=self.allow, reviewed=reviewed)
         if timings:
             show_timings(self.output, report)
-        self.sum_up(report)
+        return self.sum_up(report)
+
+    def _rehearse(self, change: "Change") -> None:
+        """Say what `run` would do, and fail where it would refuse."""
+        from kbfleet.engine.pipeline import vet
+        from kbfleet.engine.revisions import FleetFile, revised
+
+        plan, before = self.fleet.preview(change), FleetFile.read(self.fleet.path)
+        after = revised(before, self.fleet.state(), change)
+        lines = before.text.splitlines(), after.text.splitlines()
+        # No context lines: a neighbour's `vars` may hold a key.
+        edit = list(difflib.unified_diff(*lines, str(before.path), str(after.path), n=0, lineterm=""))
+        if self.json:
+            print_json({"changed": bool(plan.steps or edit), "edit": edit, **plan.to_dict()})
+        else:
+            for line in edit:
+                console.print(line)
+            show_plan(console, plan)
+        vet(plan, self.allow)
+
+    def is_gone(self, name: str, *, with_archives: bool = False) -> bool:
+        """Check whether neither the file nor the nodes have a workspace or an agent, and if so say it."""
+        from kbfleet.engine.events import Report
+
+        state = self.fleet.state()
+        archived = [archive.workspace for archive in state.archives if with_archives]
+        if self.fleet.config.declares(name) or name in (*state.workspaces, *state.agents(), *archived):
+            return False
+        self.output.print(f"There is no {name}. Nothing to do.")
+        self.sum_up(Report())
+        return True
 
     def review(self, preview: Callable[[], "Plan"], *, edits: bool) -> "Plan | None":
         """Show the plan and ask, unless `--yes` was given. No lock is held, so a prompt stalls no script."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kbfleet.cli.changing import Invocation, OnlyOption, changes_fleet
+from kbfleet.cli.changing import DryRunOption, Invocation, OnlyOption, changes_fleet
 from kbfleet.cli.options import DEFAULT_FILE, EXIT_UNHEALTHY, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import console, print_json, show_plan
 from kbfleet.errors import PreflightError
@@ -41,6 +41,7 @@ def apply(
     only: OnlyOption = "",
     deep: DeepOption = False,
     timings: Annotated[bool, typer.Option("--timings", help="Show where the time went.")] = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Make the fleet match its file. It can be interrupted, and run again at any time.
 
@@ -48,7 +49,7 @@ def apply(
     """
     from kbfleet import changes
 
-    call.run(changes.apply(only, deep=deep), timings=timings)
+    call.run(changes.apply(only, deep=deep), timings=timings, dry_run=dry_run)
 
 
 @changes_fleet
@@ -72,6 +73,7 @@ def destroy(
     uninstall: Annotated[
         bool, typer.Option("--uninstall", help="Take kbfleet off the nodes too. No vault may be left.")
     ] = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Destroy the fleet's VMs and templates. The vaults are kept unless named.
 
@@ -79,7 +81,9 @@ def destroy(
     """
     from kbfleet import changes
 
-    call.run(changes.destroy(delete_vault or (), remove_network=network, uninstall=uninstall))
+    call.run(
+        changes.destroy(delete_vault or (), remove_network=network, uninstall=uninstall), dry_run=dry_run
+    )
 
 
 def pull(file: FileOption = DEFAULT_FILE) -> None:

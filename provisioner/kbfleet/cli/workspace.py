@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from kbfleet.cli.changing import ExistOkOption, Invocation, SetOption, changes_fleet
+from kbfleet.cli.changing import (
+    DryRunOption,
+    ExistOkOption,
+    Invocation,
+    MissingOkOption,
+    SetOption,
+    UpdateOption,
+    changes_fleet,
+)
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet
 from kbfleet.cli.output import console, print_json, print_table
 
@@ -26,6 +34,8 @@ def create(
     node: Annotated[str | None, typer.Option(help="By default, the node with the most room.")] = None,
     assignments: SetOption = None,
     exist_ok: ExistOkOption = False,
+    update: UpdateOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Add a workspace to the fleet file, and apply that alone.
 
@@ -38,11 +48,11 @@ def create(
     settings |= {"description": description, "language": language, "vault_size": vault_size}
     settings = with_assignments(settings, ("workspaces", "new"), assignments or ())
     agents = settings.pop("agents", ())
-    call.run(
-        changes.create_workspace(
-            name, [agents] if isinstance(agents, str) else agents, settings, exist_ok=exist_ok
-        )
-    )
+    if not isinstance(agents, dict):
+        agents = {one: {} for one in ([agents] if isinstance(agents, str) else agents)}
+    change = changes.create_workspace(name, agents, settings, exist_ok=exist_ok)
+    given = settings | {"agents": agents} if agents else settings
+    call.run(changes.or_update(change, given) if update else change, dry_run=dry_run)
 
 
 @app.command("list")
@@ -116,6 +126,8 @@ def remove(
     delete_vault: Annotated[
         bool, typer.Option("--delete-vault", help="Erase its notes, history, usage and archives too.")
     ] = False,
+    missing_ok: MissingOkOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Take a workspace out of the fleet file, destroy its VMs and archive its vault.
 
@@ -123,10 +135,13 @@ def remove(
     """
     from kbfleet import changes
 
+    if missing_ok and call.is_gone(name, with_archives=delete_vault):
+        return
     if delete_vault:
-        call.run(changes.erase_workspace(name), name_to_type=name)
+        call.run(changes.erase_workspace(name), name_to_type=name, dry_run=dry_run)
     else:
-        call.run(changes.remove_workspace(name))
+        change = changes.remove_workspace(name)
+        call.run(changes.if_declared(change) if missing_ok else change, dry_run=dry_run)
 
 
 @app.command()

@@ -17,7 +17,15 @@ from kbfleet.config.tree import YamlScalar
 from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
 from kbfleet.util.text import suggest
 
-__all__ = ["add_agent", "add_workspace", "remove_agent", "remove_workspace", "set_value", "write_fleet_text"]
+__all__ = [
+    "add_agent",
+    "add_workspace",
+    "merge",
+    "remove_agent",
+    "remove_workspace",
+    "set_value",
+    "write_fleet_text",
+]
 
 
 def add_workspace(text: str, name: str, settings: Mapping[str, Any]) -> str:
@@ -47,6 +55,21 @@ def remove_agent(text: str, workspace: str, name: str) -> str:
 def set_value(text: str, keys: Sequence[str], value: Any) -> str:
     """Set a value, and add the keys above it that are missing. Give a size as text, such as "4G"."""
     return _set(text, _open(text), tuple(keys), simple(value))
+
+
+def merge(text: str, keys: tuple[str, ...], value: Any) -> str:
+    """Set what differs from `value`. In a mapping, the keys that `value` does not name stay."""
+    document = _open(text)
+    siblings = mapping_at(document.data, keys[:-1])
+    if keys[-1] in siblings:
+        present = siblings[keys[-1]]
+        if _comparable(present, keys) == _comparable(simple(value), keys):
+            return text
+        if isinstance(value, Mapping) and isinstance(present, dict | None):
+            for key, inner in value.items():
+                text = merge(text, (*keys, key), inner)
+            return text
+    return _set(text, document, keys, simple(value))
 
 
 def _open(text: str) -> FleetDocument:

@@ -82,7 +82,9 @@ def revised(file: FleetFile, state: State, change: Change) -> FleetFile:
     if not change.edit:
         return file
     try:
-        return file.with_text(set_value(change.edit(file.text), ["revision"], file.config.revision + 1))
+        if (edited := change.edit(file.text)) == file.text:
+            return file
+        return file.with_text(set_value(edited, ["revision"], file.config.revision + 1))
     except AlreadyExistsError:
         if not change.undo:
             raise
