@@ -25,7 +25,7 @@ def read_token(file: Path | None) -> Token:
         raise UsageError(
             "There is no Proxmox token.",
             f"Set {TOKEN_VARIABLE} to USER@REALM!NAME=SECRET, or put that in the file named by "
-            "`proxmox.token_file`. `kbfleet init` prints the commands that make a token.",
+            "`proxmox.token_file`. `kbfleet token` prints the commands that make a token.",
         )
     try:
         data = file.read_bytes()

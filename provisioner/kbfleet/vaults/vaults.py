@@ -124,6 +124,7 @@ class Vaults:
         return self._keeper(workspace).call(ReleaseQuarantined(item_id, _inside(path), replace)).exempt_from
 
     def report(self, workspace: str, *, since: Moment = timedelta(days=30)) -> UsageReport:
+        """Sum up what was searched for, read and rated, and what needs a person's attention."""
         keeper, start = self._keeper(workspace), to_epoch(since)
         with tempfile.TemporaryFile() as notes:
             keeper.download(GetNotes(), notes)

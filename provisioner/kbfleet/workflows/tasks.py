@@ -83,6 +83,7 @@ class AgentTasks(Tasks):
         return self._call(workspace, ListTasks(limit=limit))
 
     def get(self, workspace: str, task_id: str) -> AgentTask:
+        """Return a task as it stands now."""
         if not (task_id and (found := self._call(workspace, ListTasks(task_id)))):
             raise NotFoundError(
                 f"{workspace} has no task {task_id!r}.", f"See `kbfleet task list {workspace}`."
