@@ -1,5 +1,5 @@
 ---
-# Shared by the scenarios in molecule/. They run on the fleet that KBFLEET_FILE names.
+# Shared by the scenarios in molecule/. Unless one says otherwise, it runs on the fleet that KBFLEET_FILE names.
 prerun: false
 ansible:
   cfg:
