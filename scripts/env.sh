@@ -37,6 +37,8 @@ if [ "$(cat "$VIRTUAL_ENV/installed" 2>/dev/null)" != "$wanted" ]; then
     echo "$wanted" > "$VIRTUAL_ENV/installed"
 fi
 export PATH=$VIRTUAL_ENV/bin:$PATH
+# ansible-core 2.19 imports a key type that cryptography has deprecated. Nothing here uses it.
+export PYTHONWARNINGS="ignore:DSA is deprecated${PYTHONWARNINGS:+,$PYTHONWARNINGS}"
 
 run_with_root() {
     if [ "$(id -u)" = 0 ]; then exec "$@"; fi

@@ -1,0 +1,59 @@
+"""Runs `kbfleet … --json` for a module: as a dry run first, then for real if there is something to do."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+_SIGNS = {"add": "+", "change": "~", "remove": "-"}
+
+
+def new_module(**own_options: Any) -> AnsibleModule:
+    shared = {
+        "path": {"type": "path"},
+        "state": {"choices": ["present", "absent"], "default": "present"},
+        "allow": {"type": "list", "elements": "str", "default": []},
+        "executable": {"type": "path"},
+    }
+    return AnsibleModule(shared | own_options, supports_check_mode=True)
+
+
+def assignments(settings: Mapping[str, Any]) -> list[str]:
+    """JSON is YAML, so that each value keeps its type and a text stays a text."""
+    return [
+        f"--set={key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in settings.items()
+        if value is not None
+    ]
+
+
+def converge(module: AnsibleModule, command: Sequence[str], name: str | None = None) -> None:
+    """Run the command on the workspace or agent `name`, and exit with the module's result."""
+    plan = _call(module, [*command, "--dry-run"], name)
+    steps, edit = plan.get("steps", []), plan.get("edit", [])
+    result = {"changed": plan["changed"], "steps": steps, "notices": plan["notices"]}
+    lines = (f"{_SIGNS[step['change']]} {step['subject']}: {'; '.join(step['details'])}" for step in steps)
+    if plan["changed"]:
+        result["diff"] = {"prepared": "\n".join([*edit, *lines])}
+        if not module.check_mode:
+            report = _call(module, [*command, "--yes"], name)
+            result |= {"changed": report["changed"] or bool(edit), "outcomes": report["outcomes"]}
+            for warning in report["warnings"]:
+                module.warn(warning)
+    module.exit_json(**result)
+
+
+def _call(module: AnsibleModule, command: list[str], name: str | None) -> Any:
+    options = module.params
+    beside_python = [os.path.dirname(sys.executable)]
+    executable = options["executable"] or module.get_bin_path("kbfleet", True, beside_python)
+    arguments = [executable, *command, "--json", *(f"--allow={consent}" for consent in options["allow"])]
+    arguments += [f"--file={options['path']}"] if options["path"] else []
+    arguments += [] if name is None else ["--", name]
+    status, output, errors = module.run_command(arguments, expand_user_and_vars=False)
+    if status:
+        module.fail_json(msg=errors.strip(), rc=status)
+    return json.loads(output)

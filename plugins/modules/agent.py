@@ -1,0 +1,77 @@
+#!/usr/bin/python
+from ..module_utils.command import assignments, converge, new_module
+
+DOCUMENTATION = """
+module: agent
+short_description: Add, change or remove an agent
+description: Edits the fleet file, and applies that agent alone.
+author: The kbfleet authors
+extends_documentation_fragment: kbfleet.fleet.common
+options:
+  workspace:
+    description: The workspace that it belongs to.
+    type: str
+    required: true
+  name:
+    description: The agent's name.
+    type: str
+    required: true
+  state:
+    description: V(absent) destroys its VM. Its notes stay.
+    choices: [present, absent]
+    default: present
+  settings:
+    description: Its keys in the fleet file. Those that are not given stay as they are.
+    type: dict
+    default: {}
+"""
+
+EXAMPLES = """
+- name: Add an agent
+  kbfleet.fleet.agent:
+    workspace: acme
+    name: reviewer
+    settings: {memory: 4G, program: codex}
+
+- name: Stop it for the night
+  kbfleet.fleet.agent:
+    workspace: acme
+    name: reviewer
+    settings: {power: stopped}
+"""
+
+RETURN = """
+steps:
+  description: The plan, as in C(kbfleet plan --json).
+  returned: success
+  type: list
+  elements: dict
+notices:
+  description: What is worth knowing, and stops nothing.
+  returned: success
+  type: list
+  elements: str
+outcomes:
+  description: The result and the time of each step.
+  returned: changed, outside check mode
+  type: list
+  elements: dict
+"""
+
+
+def main() -> None:
+    module = new_module(
+        workspace={"type": "str", "required": True},
+        name={"type": "str", "required": True},
+        settings={"type": "dict", "default": {}},
+    )
+    options = module.params
+    if options["state"] == "present":
+        command = ["add", "--update", *assignments(options["settings"])]
+    else:
+        command = ["remove", "--missing-ok"]
+    converge(module, ["agent", *command], f"{options['workspace']}/{options['name']}")
+
+
+if __name__ == "__main__":
+    main()
