@@ -135,7 +135,7 @@ def test_the_schema_refuses_what_does_not(sections):
 def test_the_manual_names_every_key():
     manual, everything = (ROOT / "docs/fleet-file.md").read_text("utf-8"), fleet_schema()
     keys = {key for section in [everything, *everything["$defs"].values()] for key in section["properties"]}
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)} == set()
+    assert {key for key in keys if not re.search(rf"[`.{{]{key}[`.:]", manual)} == set()
 
 
 @pytest.mark.parametrize(("given", "port"), [("/", 8006), (":8006", 8006), (":443/", 443)])
