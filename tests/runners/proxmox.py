@@ -30,7 +30,8 @@ def scratch_fleet(config, name, subnet):
         mode="json", include={"proxmox", "ssh", "storage", "image", "limits"}, exclude_none=True
     )
     node = next(iter(config.nodes))
-    reach = config.nodes[node].model_dump(exclude_none=True) | {"address": config.ssh_address(node)}
+    reach = config.nodes[node].model_dump(exclude={"roles", "vars"}, exclude_none=True)
+    reach["address"] = config.ssh_address(node)
     kept["proxmox"].pop("pool", None)
     teams = {f"{name}-a": ["alice", "bob"], f"{name}-b": ["carol"]}
     return kept | {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kbfleet.fleet import Fleet
 
 WRITER, COLLEAGUE, STRANGER = "atelier/alice", "atelier/bob", "labo/carol"
-_DURATION = "With no KVM, this takes about 10 minutes on two cores. The template is the longest step."
+_DURATION = "With no KVM, this takes 5 to 15 minutes on two cores. The template is the longest step."
 _STORY_SUMMARY = (
     "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
     "What alice learned, bob found. carol, in another workspace, could neither find nor mount it."
