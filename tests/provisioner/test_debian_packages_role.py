@@ -34,7 +34,8 @@ def root(tmp_path):
     """A system with no package lists yet, whose repository holds the package kb-sample."""
     files = {
         "apt-get": BUSY_APT_GET,
-        "apt.conf": f'Dir "{tmp_path}"; Dir::State::status "{tmp_path}/status"; APT::Get::Download-Only "1";',
+        "apt.conf": f'Dir "{tmp_path}"; Dir::State::status "{tmp_path}/status"; APT::Get::Download-Only "1";'
+        'APT::Sandbox::User "root";',  # or apt gives folders to its own user, and they outlast the clean-up
         "status": "",
         "etc/apt/sources.list": f"deb [trusted=yes] copy:{tmp_path}/pool ./\n",
         "pool/sample.deb": "data",
