@@ -8,6 +8,7 @@ from kbfleet.machines.scripts import script
 INSTALLED = """
     etc/systemd/system/kb-keeper@.service etc/systemd/system/kb-gateway@.service etc/nfs.conf.d/kbfleet.conf
     opt/kbvault/bin/kb etc/kbfleet/services/studio/gateway.json var/lib/kbfleet/fleets/studio/state.json
+    var/lib/kbfleet/keeper/restic.lock var/lib/systemd/timers/stamp-kb-backup@labo.timer
 """
 
 
@@ -46,4 +47,7 @@ def test_the_script_leaves_what_is_not_kbfleets(machine):
 
 def test_the_script_takes_only_the_fleets_own_files_while_another_is_left(machine):
     other = "var/lib/kbfleet/fleets/lycee/state.json"
-    assert files_after(machine, other) == [*INSTALLED.split()[:4], other]
+    assert files_after(machine, other) == [
+        *(path for path in INSTALLED.split() if "studio" not in path),
+        other,
+    ]

@@ -15,7 +15,8 @@ if [ -e "$root/etc/nfs.conf.d/kbfleet.conf" ] && ! [ -s "$root/var/lib/nfs/etab"
 fi
 rm -f "$units"/kb-{keeper,backup,gateway,proxy}@.service "$units/kb-backup@.timer" \
     "$units/nfs-server.service.d/before-guests.conf" "$root/etc/nfs.conf.d/kbfleet.conf" \
-    "$root"/etc/sysctl.d/90-kbfleet-*.conf "$root/usr/local/bin/kb"
+    "$root"/etc/sysctl.d/90-kbfleet-*.conf "$root/usr/local/bin/kb" \
+    "$root/var/lib/kbfleet/keeper/restic.lock" "$root"/var/lib/systemd/timers/stamp-kb-backup@*.timer
 rm -rf "$root"/opt/{kbvault,kbfleet} "$root/etc/kbfleet" "$root"/var/lib/{kb-keeper,kb-gateway}
 # Only if they are empty: a vault that the state does not know of is not ours to delete.
 for folder in "$root/var/lib/kbfleet" "$root/data/vaults" "$units/nfs-server.service.d"; do

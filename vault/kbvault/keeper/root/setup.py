@@ -15,6 +15,7 @@ from kbvault.store import state_files
 from kbvault.store.files import VaultDir
 
 UNITS = Path("/etc/systemd/system")
+TIMER_STAMPS = Path("/var/lib/systemd/timers")  # when each timer last ran, in a file named after it
 # For each workspace: the sandbox's empty root, and the home that holds people's keys.
 HOST_FOLDERS = Path("/var/lib/kb-keeper")
 KB = "/usr/local/bin/kb"
@@ -67,6 +68,7 @@ def teardown(name: str) -> None:
         for unit in installed:
             shutil.rmtree(UNITS / f"{unit}.d")
         _run("systemctl", "daemon-reload")
+    (TIMER_STAMPS / f"stamp-{_units(name)[1]}").unlink(missing_ok=True)
     for account in pwd.getpwall():
         if account.pw_gecos == _keeper_comment(name):
             _run("userdel", "--force", account.pw_name)
