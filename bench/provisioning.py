@@ -39,7 +39,9 @@ def large_cluster(**options: object) -> Iterator[Cluster]:
 def measure_plan(agents: int) -> None:
     with large_cluster(pace=0.02) as cluster:
         cluster.declare(workspaces(agents), limits="{overcommit: 100}")
-        cluster.apply()
+        fleet = cluster.fleet()
+        for workspace in fleet.config.workspaces:  # all at once, their threads would starve the API's
+            fleet.apply(workspace, allow=CONSENTS)
         server = cluster.api_server
         server.before.append(lambda _: time.sleep(LATENCY))
         server.clear_log()
