@@ -55,7 +55,7 @@ def time_folder_moves(folder: Path, count: int) -> float:
         before = keeper.cpu_seconds()
         for number in range(count):
             (folder / f"vault/skills/s{number}").rename(folder / f"vault/memories/s{number}")
-        keeper.guard.catch_up()
+        keeper.settle()
         return keeper.cpu_seconds() - before
 
 

@@ -45,5 +45,5 @@ def keeper_in(folder: Path) -> Iterator[KeeperProcess]:
                 if keeper.age > _START_SECONDS:
                     raise BenchError(f"The keeper did not start: {launch.log.read_text()[-500:]}")
                 time.sleep(0.05)
-            keeper.guard.catch_up()
+            keeper.settle()
             yield keeper

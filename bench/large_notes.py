@@ -100,7 +100,7 @@ def measure(text: str, path: str, folder: Path) -> list[Cost]:
                 raise BenchError(f"What was appended to {path} is not found.")
 
         def indexed(word: str) -> str:
-            keeper.guard.catch_up()
+            keeper.settle()
             for _ in range(_MOST_SEARCHES):  # on a busy machine, a search times out behind the indexing
                 reply = OURS.search(server, word)
                 if not reply.is_error and PARTIAL not in reply.text:

@@ -13,6 +13,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
+from typing import Any
 from unittest import mock
 
 from bench.memory_plot import plot
@@ -159,7 +160,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--plot", type=Path, default=PLOT, metavar="SVG")
     parser.add_argument("--json", action="store_true", help="print JSON")
     options = parser.parse_args(argv)
-    runs = {}
+    runs: dict[str, dict[str, Any]] = {}
     for name, upkeep in (("without upkeep", False), ("with upkeep", True)):
         with tempfile.TemporaryDirectory() as folder:
             year = Year(Path(folder), options.seed, upkeep=upkeep)
@@ -181,7 +182,7 @@ def main(argv: list[str] | None = None) -> int:
     return int(any(run["missing"] or run["unfound"] for run in runs.values()))
 
 
-def _report(runs: dict, panels: dict) -> str:
+def _report(runs: dict[str, dict[str, Any]], panels: dict[str, dict[str, list[float]]]) -> str:
     lines = [f"{'Mean by quarter':<56}" + "".join(f"{f'Q{number}':>8}" for number in range(1, 5))]
     for heading, series in panels.items():
         for name, values in series.items():

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from kbfleet.domain.firewall import FIREWALL_DELAY
 from kbfleet.engine.apply import firewall_timer
 from kblab.api import REALISTIC, NodeSpec
 from tests.support.simulated_cluster import CONSENTS, Cluster
@@ -64,7 +65,7 @@ def creation_seconds(agents: int, scale: float, *, one_at_a_time: bool = False, 
     timing = (REALISTIC if delay else replace(REALISTIC, firewall_cycle=0)).scaled(scale)
     with (
         large_cluster(timing=timing, pace=scale, boot_time=BOOT_SECONDS * scale) as cluster,
-        mock.patch.object(firewall_timer, "FIREWALL_DELAY", firewall_timer.FIREWALL_DELAY if delay else 0),
+        mock.patch.object(firewall_timer, "FIREWALL_DELAY", FIREWALL_DELAY if delay else 0),
     ):
         cluster.declare(workspaces(agents), limits="{overcommit: 100}")
         fleet = cluster.fleet()
