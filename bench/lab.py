@@ -5,6 +5,7 @@ import re
 import statistics
 import time
 import uuid
+from collections import Counter
 
 from kbfleet import Fleet, changes
 from kbfleet.config.edit import set_value
@@ -22,11 +23,10 @@ def carols_workspace(fleet: Fleet) -> str:
     return fleet.agent_key("carol").partition("/")[0]
 
 
-def nfs_calls(guest: Guest) -> int:
+def nfs_calls(guest: Guest) -> Counter[str]:
     text = guest.shell.run(["cat", "/proc/self/mountstats"]).stdout.decode()
-    return sum(
-        map(int, re.findall(r"^\s+[A-Z_]+: (\d+) ", text.partition("per-op statistics")[2], re.MULTILINE))
-    )
+    counts = re.findall(r"^\s+([A-Z_]+): (\d+) ", text.partition("per-op statistics")[2], re.MULTILINE)
+    return Counter({operation: int(count) for operation, count in counts})
 
 
 def measure_freshness(fleet: Fleet) -> None:
@@ -58,7 +58,11 @@ def measure_calls(fleet: Fleet, notes: int) -> None:
         before = nfs_calls(guest)
         for number in range(SEARCHES):
             session.call("search_notes", query=f"service s{number + 1}")
-        print(f"NFS calls per search, {notes} notes: {(nfs_calls(guest) - before) / SEARCHES:.1f}")
+        calls = nfs_calls(guest) - before
+    # The kernel hands back the delegations of the notes that were indexed on a timer of its own.
+    returned = calls.pop("DELEGRETURN", 0)
+    print(f"NFS calls per search, {notes} notes: {calls.total() / SEARCHES:.1f}")
+    print(f"  delegations returned meanwhile: {returned}")
 
 
 def add_and_remove(fleet: Fleet, how: str, bare: float) -> None:
