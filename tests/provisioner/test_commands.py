@@ -13,6 +13,8 @@ import typer
 from kbfleet import Fleet
 from kbfleet.cli import main
 from kbfleet.cli.app import app
+from kbfleet.cli.output import console, show_timings
+from kbfleet.engine.events import Report, StepOutcome
 from kbfleet.engine.plan.move import move_hint
 from kbfleet.engine.plan.requests import Apply, Destroy, RebuildAgent, RollOutTemplate
 from kbfleet.engine.plan.steps import Consent
@@ -63,8 +65,20 @@ def test_a_first_apply_from_a_script(kbfleet, bare):
     assert bare.writes == []
 
     status, shown, _ = kbfleet("apply --yes --allow firewall,sdn --timings")
-    assert (status, bool(re.search(r"template pve +[\d.]+ ", shown))) == (0, True)
+    assert (status, bool(re.search(r"^template pve +\d+\.\d\b", shown, re.MULTILINE))) == (0, True)
     assert kbfleet("plan --check")[:2] == (0, "Nothing to do.\n")
+
+
+def test_timings_put_the_slowest_step_first_and_leave_out_phases_that_round_to_zero(capsys):
+    quick = StepOutcome("template pve", "done", seconds=0.04, phases={"import": 0.04})
+    slow = StepOutcome("vm labo/carol", "done", seconds=31, phases={"queued": 0, "clone": 1, "boot": 30})
+    show_timings(console, Report((quick, slow), planning_seconds=0.5))
+    assert capsys.readouterr().out.splitlines() == [
+        "Step              Seconds  Of which",
+        "observe and plan  0.5",
+        "vm labo/carol     31.0     clone 1.0, boot 30.0",
+        "template pve      0.0",
+    ]
 
 
 def test_a_person_is_asked_for_the_plan_and_for_each_consent(kbfleet, bare, monkeypatch):
