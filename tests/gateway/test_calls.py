@@ -122,6 +122,7 @@ def test_a_large_call_under_way_delays_the_next_and_does_not_spend_the_budget(ga
     with closing(gateway.send("POST", MESSAGES, saying(">> slow 600\n" + "x" * 8000))) as connection:
         assert connection.getresponse().status == 200
         assert reason(gateway.call("POST", MESSAGES, saying("hello"))) == (429, "concurrency")
+        gateway.export("acme", [])  # cuts the stream, for which a stopping gateway would wait
 
 
 def test_a_guest_that_hangs_up_early_pays_for_the_whole_answer(gateway):
