@@ -15,6 +15,7 @@ from kbfleet.demo import lab
 from kbfleet.errors import UsageError
 from kblab.model.server import key_label
 from kblab.vms import addresses
+from tests.support.fleet_text import ROOT
 from tests.support.live import eventually
 
 KEYS = [lab.new_model_key() for _ in range(3)]
@@ -144,6 +145,29 @@ def test_only_the_listed_domains_are_open_and_never_a_private_address(fleet, nod
     assert as_login(carol, "sudo apt-get install -qq jq >/dev/null 2>&1; jq -n 6*7", timeout=300) == "42"
     assert usage_of(fleet, carol)[0].refused_domains.keys() >= {"cloud.lab.test", "model.lab.test"}
     assert node.out("systemctl is-enabled squid; ss -Hltn 'sport = :3128'", check=False) == "masked"
+
+
+def test_git_uses_the_proxy_unaided(carol):
+    as_login(carol, "sudo apt-get install -qq git", timeout=400)
+    ask = "git -c http.sslVerify=false ls-remote https://{}/x.git 2>&1 || true"
+    assert "returned error: 501" in as_login(carol, ask.format("www.lab.test"))  # the host's own answer
+    assert "CONNECT tunnel failed, response 403" in as_login(carol, ask.format("git.lab.test"))
+
+
+def test_an_operators_own_squid_is_left_alone_and_is_closed_to_vms(node, carol):
+    node.run("systemctl unmask squid && systemctl start squid")
+    look = "systemctl show -p MainPID -p LoadState squid; cat /etc/squid/squid.conf /etc/squid/conf.d/*"
+    before = node.out(look)
+    try:
+        playbook = ["ansible-playbook", "-i", "inventory", "ansible/site.yml", "--limit", "vault_hosts"]
+        done = subprocess.run(playbook, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert (done.returncode, "Install the unit of the private instances" in done.stdout) == (0, True)
+        assert node.out(look) == before
+        assert node.succeeds(f"curl -s -x {node.address}:3128 http://www.lab.test/")
+        assert not carol.guest.reaches(node.address, 3128)
+        as_login(carol, "curl -sSf http://www.lab.test/")
+    finally:
+        node.run("systemctl kill --signal KILL squid; systemctl mask --now squid")
 
 
 def test_root_on_a_vm_finds_no_key_and_verify_would_notice_one(fleet, node, alice, bob):
