@@ -22,10 +22,9 @@ build_ignore:
   - examples
   - fleet.yml
   - inventory
-  - lab
   - molecule
+  - packages
   - provisioner
   - scripts
   - templates
   - tests
-  - vault

@@ -7,7 +7,8 @@
     - role: kb_vault_host
     - role: kb_package
       vars:
-        kb_package_precompile: kbvault.keeper
+        kb_package_precompile: kbnode
+        kb_package_with_server: false
     - role: kb_keeper
   tasks:
     - name: Install the gateway and the proxy, if a workspace uses them

@@ -18,9 +18,9 @@ from typing import Any
 from bench.report import BenchError, Row, duration, print_rows, progress
 from kblab.api import NodeSpec
 from kblab.api.certificates import make_identity
-from kbvault.api.services import PRESETS
-from kbvault.gateway.memory_cap import MODEL_BODY_BYTES, SMALL_BODY_BYTES
-from kbvault.gateway.server import CALLS_PER_AGENT
+from kbnode.gateway.memory_cap import MODEL_BODY_BYTES, SMALL_BODY_BYTES
+from kbnode.gateway.server import CALLS_PER_AGENT
+from kbwire.services import PRESETS
 from tests.support.gateway import GatewayProcess, StandIn, scripted_model, serving
 
 KEY = "lab-key-" + "benchmark0" * 10  # as long as a real one, which the gateway must look for in each answer

@@ -10,7 +10,7 @@ from bench.client import Process
 from bench.contenders import KB, OURS
 from bench.report import BenchError
 from kbfleet.vaults import Vaults
-from kbvault.keeper.relay import socket_path
+from kbnode.keeper.relay import socket_path
 from tests.support.keeper import SocketShell, socket_folder, workspace_data
 
 _NAME = "bench"

@@ -25,7 +25,7 @@ from bench.contenders import KB, OURS, PARTIAL
 from bench.corpus import DEFAULT_COLLECTION, read_lines
 from bench.report import BenchError, duration, print_table, progress
 from bench.tf_idf import TfIdf
-from kbvault.search.semantic.model_card import MULTILINGUAL_MODEL
+from kbvault.embedding.model_card import MULTILINGUAL_MODEL
 from kbvault.store.settings import DEFAULT_EMBEDDING_MODEL
 
 DEPTH = 10

@@ -72,7 +72,7 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "lib").symlink_to(Path(kbvault.__file__).parents[1])
-        (folder / "kb").write_text(render("kb.j2"))
+        (folder / "kb").write_text(render("kb.j2", package="kbguest"))
         environment = {f"KB_{key.upper()}": str(folder / key) for key in ("vault", "cache", "socket")}
         progress(f"indexing {notes:,} notes")
         _fill(folder / "vault", notes)

@@ -14,8 +14,8 @@ from kbfleet.ansible.addons import build
 from kbfleet.demo.lab import new_model_key
 from kbfleet.domain.guest_settings import api_environment
 from kblab.model.server import CURRENT_MODELS, ModelServer
-from kbvault.api.programs import PROGRAMS, ProgramSettings
-from kbvault.api.services import PRESETS
+from kbwire.programs import PROGRAMS, ProgramSettings
+from kbwire.services import PRESETS
 from tests.runners.agents import PYTHON
 from tests.support.gateway import GatewayProcess, serving
 from tests.support.keeper import running_keeper

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from kbfleet.demo.prompts import FIND_THE_FIX, FIX, MEET_THE_ERROR
-from kbvault.api.programs import PROGRAMS
 from kbvault.clients.document import SettingsFile
+from kbwire.programs import PROGRAMS
 from tests.agents.program_bench import bench_for, install, script
 from tests.support.keeper import wait_until
 from tests.support.task_runs import ended

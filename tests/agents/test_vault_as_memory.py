@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from kbvault.agent.hook import KNOWN_ERROR
-from kbvault.agent.runner import SAVE
-from kbvault.api.programs import PROGRAMS
+from kbguest.hook import KNOWN_ERROR
+from kbguest.runner import SAVE
 from kbvault.clients.document import SettingsFile
 from kbvault.clients.programs import PROGRAMS as CLIENTS
 from kbvault.tools.registry import INSTRUCTIONS, TOOLS
+from kbwire.programs import PROGRAMS
 from tests.agents.program_bench import bench_for, install, script
 from tests.support.keeper import wait_until
 

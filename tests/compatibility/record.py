@@ -11,7 +11,7 @@ from pathlib import Path
 from kbfleet.config.file import read_fleet_text
 from kbfleet.config.load import parse_fleet
 from kbfleet.domain.marks import read_mark
-from tests.keeper.test_sync import FAKE_SSH, Laptop
+from tests.node.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.fleet_text import fleet_text
 from tests.support.keeper import running_keeper
 from tests.support.simulated_cluster import Cluster

@@ -11,7 +11,7 @@ import pytest
 from kbfleet.domain.marks import read_mark
 from kbfleet.domain.state import parse_state
 from tests.compatibility.record import contents, read_settings
-from tests.keeper.test_sync import FAKE_SSH, Laptop
+from tests.node.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.keeper import running_keeper
 from tests.support.vault import ScratchVault
 

@@ -9,7 +9,7 @@ import pytest
 
 from kbfleet.machines.ssh.targets import node_target
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
-from kbvault.api.keeper.workspace import people_account
+from kbwire.keeper.workspace import people_account
 from tests.support.keeper_lab import bash, scratch_workspace, staged
 
 pytestmark = pytest.mark.disruptive

@@ -72,7 +72,9 @@ def test_errors_and_other_python_names():
     for name in (name for names, *_ in rows(text_of("python-api.md"), "Error") for name in spans(names)):
         assert issubclass(getattr(errors, name), errors.KbfleetError)
     # `kbfleet.fleet` is also the name of the Ansible collection.
-    dotted = re.findall(r"(?<![\w/.-])kb(?:fleet|lab|vault)(?!\.fleet|\.service)(?:\.\w+)+", EVERY_PAGE)
+    dotted = re.findall(
+        r"(?<![\w/.-])kb(?:fleet|lab|vault|node|guest|wire)(?!\.fleet|\.service)(?:\.\w+)+", EVERY_PAGE
+    )
     assert all(map(pkgutil.resolve_name, dotted))
 
 

@@ -10,7 +10,7 @@ POSSESSIVE_GROUP = re.compile(r"(?<!\\)(?:\\\\)*\)(?:[*+?]|\{[\d,{}]+\})\+")
 
 def test_no_group_is_repeated_possessively():
     """Debian 12's Python, 3.11.2, mismatches them. An atomic group around the plain repeat works there."""
-    tops = ("vault", "provisioner", "lab", "roles", "bench")
+    tops = ("packages", "provisioner", "roles", "bench")
     sources = [path for top in tops for path in (ROOT / top).rglob("*.py")]
     found = [
         f"{path.relative_to(ROOT)}:{number}"
@@ -23,7 +23,8 @@ def test_no_group_is_repeated_possessively():
 
 
 def sources():
-    return [path for part in ("provisioner", "vault") for path in (ROOT / part).rglob("*.py")]
+    paths = (path for part in ("provisioner", "packages") for path in (ROOT / part).rglob("*.py"))
+    return [path for path in paths if "kblab" not in path.parts]
 
 
 def test_a_class_name_means_one_thing():

@@ -11,8 +11,7 @@ from tests.support.fleet_text import ROOT
 
 PLACES = {
     "provisioner/kbfleet": "kbfleet",
-    "vault/kbvault": "kbvault",
-    "lab/kblab": "kblab",
+    **{f"packages/{name}": name for name in ("kbvault", "kbnode", "kbguest", "kbwire", "kblab")},
     **{name: f"kbfleet/data/{name}" for name in ("ansible", "roles", "templates")},
 }
 

@@ -14,8 +14,8 @@ from kbfleet.ansible.addon_contents import lock_of
 from kbfleet.ansible.locked_packages import unpack_locked
 from kbfleet.errors import KbfleetError
 from kbfleet.resources import ROLES
-from kbvault.api import CLIENT_NAMES
-from kbvault.api.programs import PROGRAMS
+from kbvault.clients import CLIENT_NAMES
+from kbwire.programs import PROGRAMS
 from tests.support.fleet_text import ROOT
 from tests.support.gateway import serving
 

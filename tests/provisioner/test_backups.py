@@ -15,8 +15,9 @@ from kbfleet.machines.node import SshNode
 from kbfleet.workflows.metrics import prometheus_text
 from kblab.api import ApiServer, NodeSpec, StorageSpec
 from kblab.novm import NoVmBackend
-from kbvault.api.keeper.workspace import BackupSchedule, StorageSchedule, Workspace
-from kbvault.keeper.root import storages
+from kbnode.keeper.root import storages
+from kbnode.keeper.workspace import Workspace
+from kbwire.keeper.workspace import BackupSchedule, StorageSchedule
 from tests.support.fleet_text import fleet_text
 
 

@@ -17,7 +17,7 @@ from kbfleet.machines.node import SshNode
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.machines.ssh.target import Target
 from kbfleet.util.clock import Clock
-from kbvault.api import mcp as client
+from kbvault import mcp_client as client
 
 EMPTY_PACKET = struct.pack(">IB", 12, 11) + bytes(11)
 

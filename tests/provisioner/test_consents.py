@@ -8,7 +8,7 @@ from kbfleet import changes
 from kbfleet.config.edit import remove_agent, remove_workspace
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
 from kbfleet.machines.scripts.unfinished_tasks import unfinished
-from kbvault.api.keeper.messages import GiveTask
+from kbwire.keeper.messages import GiveTask
 from tests.support.keeper import running_keeper
 
 

@@ -17,7 +17,7 @@ def flags(cluster, change):
 
 @pytest.fixture
 def new_version(cluster, monkeypatch):
-    monkeypatch.setattr(variables, "package_digest", lambda with_keeper: "0123456789ab")
+    monkeypatch.setattr(variables, "package_digest", lambda kind: "0123456789ab")
 
 
 def test_a_resize_restarts_that_vm_alone(cluster):

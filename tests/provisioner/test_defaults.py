@@ -6,8 +6,8 @@ import pytest
 
 from kbfleet import changes
 from kbfleet.config.values import GIB
-from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper.sandbox.publish.pages import workspace_page
+from kbnode.keeper.sandbox.publish.pages import workspace_page
+from kbnode.keeper.workspace import Workspace
 from tests.support.fleet_text import fleet_text, load, problems
 
 

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
+from importlib.metadata import version
 
 import pytest
 
 from kbfleet.ansible import bundle, search_model, variables
-from kbfleet.ansible.variables import Digests, agent_variables, template_variables
+from kbfleet.ansible.variables import agent_variables, read_digests, template_variables
 from kbfleet.config.agent_key import AgentKey
 from tests.support.fleet_text import fleet_text, load
 
@@ -39,42 +41,84 @@ def test_importing_fleet_leaves_the_environment_as_it_was():
 @pytest.mark.parametrize(
     ("changed", "renews_node", "renews_template"),
     [
-        ("kbvault/keeper/sandbox/daemon.py", True, False),
-        ("kbvault/api/keeper/messages.py", True, False),
+        ("packages/kbnode/keeper/sandbox/daemon.py", True, False),
+        ("packages/kbnode/gateway/meter.py", True, False),
+        ("packages/kbwire/keeper/messages.py", True, False),
+        ("packages/kbvault/search/ranking.py", False, True),
+        ("packages/kbvault/tools/trust.py", False, True),
+        ("packages/kbvault/requirements.lock", False, True),
+        ("packages/kbguest/runner.py", False, True),
         ("roles/kb_keeper/tasks/main.yml", True, False),
         ("roles/kb_mcp_server/tasks/main.yml", False, True),
         ("roles/kb_package/tasks/main.yml", True, True),
-        ("kbvault/store/files.py", True, True),
+        ("packages/kbvault/store/files.py", True, True),
     ],
 )
 def test_a_change_renews_only_the_machines_that_run_it(
     cluster, tmp_path, monkeypatch, changed, renews_node, renews_template
 ):
     skipped = shutil.ignore_patterns("__pycache__")
-    for module, name, copy in ((bundle, "SOURCE", "kbvault"), (variables, "ROLES", "roles")):
+    for module, name, copy in ((bundle, "SOURCE", "packages"), (variables, "ROLES", "roles")):
         monkeypatch.setattr(
             module, name, shutil.copytree(getattr(module, name), tmp_path / copy, ignore=skipped)
         )
     monkeypatch.setattr(variables, "package_digest", bundle.package_digest.__wrapped__)
-    before = Digests(cluster.fleet().config)
+    before = read_digests(cluster.fleet().config)
     with (tmp_path / changed).open("a") as file:
         file.write("# a comment\n")
-    after = Digests(cluster.fleet().config)
+    after = read_digests(cluster.fleet().config)
     assert (after.node != before.node, after.template != before.template) == (renews_node, renews_template)
 
 
-def test_the_package_for_vms_works_without_the_keeper(tmp_path):
-    bundle._add_source(tmp_path, with_keeper=False)
-    assert not list(tmp_path.rglob("keeper"))
+def kb_of(kind, folder):
+    """Lay a bundle out, and return a runner that sees none of our code but that."""
+    bundle._add_source(folder, kind)
+    libraries = sysconfig.get_path("purelib")  # with -S, the checkout is not on the path
+
+    def run(*arguments):
+        command = [sys.executable, "-S", *arguments]
+        path = {"PYTHONPATH": f"{folder}/lib:{libraries}"}
+        return subprocess.run(command, cwd=folder, env=path, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "packages"),
+    [
+        ("node", "kbnode kbvault kbwire"),
+        ("guest", "kbguest kbvault kbwire"),
+        ("both", "kbguest kbnode kbvault kbwire"),
+    ],
+)
+def test_a_bundle_holds_all_that_it_imports(tmp_path, kind, packages):
+    run = kb_of(kind, tmp_path)
+    assert sorted(path.name for path in (tmp_path / "lib").iterdir()) == packages.split()
     code = """
-import pkgutil, sys, kbvault, kbvault.cli
-for module in pkgutil.walk_packages(kbvault.__path__, "kbvault."):
-    if not module.name.endswith("__main__") and ".semantic." not in module.name:
+import pkgutil
+for module in pkgutil.walk_packages(["lib"]):
+    if not module.name.endswith("__main__"):
         __import__(module.name)
-sys.exit(kbvault.cli.main(["keeper", "setup", "acme"]))
 """
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "lib", capture_output=True, text=True)
+    done = run("-c", code)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert run("kb", "--version").stdout == f"kb {version('kbfleet')}\n"
+
+
+def test_a_vm_has_no_keeper(tmp_path):
+    run = kb_of("guest", tmp_path)
+    assert not list(tmp_path.rglob("keeper"))
+    done = run("kb", "keeper", "setup", "acme")
     assert (done.returncode, done.stderr.partition(".")[0]) == (
         1,
         "kb: The keeper is installed on nodes only",
     )
+    assert run("kb", "program", "setup", "--help").returncode == 0
+
+
+def test_a_node_has_no_search_and_still_answers_to_installed_commands(tmp_path):
+    run = kb_of("node", tmp_path)
+    assert not {"search", "index", "tools", "server"} & {path.name for path in tmp_path.rglob("*")}
+    assert "only syncs the vault of acme" in run("kb", "keeper", "gate", "acme", "alice").stderr
+    assert "is not running" in run("kb", "keeper", "call", "acme", "status").stdout
+    assert run("kb", "gateway", "--help").returncode == 0

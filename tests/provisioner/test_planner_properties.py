@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kbfleet.ansible.variables import Digests
+from kbfleet.ansible.variables import read_digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.exports import exports_text
 from kbfleet.domain.firewall import GuestFirewall
@@ -53,7 +53,7 @@ def world(state, vms=(), exports=None, firewall_on=False):
 
 def plan_for(teams, state, asked=None, vms=(), exports=None, firewall_on=False):
     config = config_of(teams)
-    return make_plan(config, world(state, vms, exports, firewall_on), Digests(config), asked or Apply())
+    return make_plan(config, world(state, vms, exports, firewall_on), read_digests(config), asked or Apply())
 
 
 def test_the_planner_reads_no_file(tmp_path):
@@ -62,7 +62,7 @@ def test_the_planner_reads_no_file(tmp_path):
     workspaces = "{a: {agents: [b], services: [openai], egress: [pypi.org]}}"
     text = fleet_text(nodes="[p]", services="{openai: {ca_file: ca.pem}}", workspaces=workspaces)
     config = load(text, tmp_path / "fleet.yml")
-    digests, observed = Digests(config), world(State())
+    digests, observed = read_digests(config), world(State())
     with patch("io.open", side_effect=AssertionError), patch("builtins.open", side_effect=AssertionError):
         plan = make_plan(config, observed, digests, Apply())
     (files,) = (step.action.files for step in plan.steps if step.key == StepKind.SERVICES.of("a"))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kbfleet.errors import KbfleetError, PreflightError
-from kbvault import __version__
+from kbwire import __version__
 
 
 def stored(cluster):

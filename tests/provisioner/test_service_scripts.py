@@ -9,7 +9,7 @@ from kbfleet.machines.guest import SshGuest
 from kbfleet.machines.node import SshNode
 from kbfleet.machines.scripts import python_script
 from kbfleet.util.clock import Clock
-from kbvault.api.programs import ProgramSettings
+from kbwire.programs import ProgramSettings
 
 KEY = "user:not-a-real-key-0123=="
 

@@ -15,8 +15,8 @@ from kbfleet.errors import CommandError, KeeperError, NotFoundError, UsageError
 from kbfleet.machines.ssh import Result
 from kbfleet.workflows import tasks as workflow
 from kbfleet.workflows.tasks import AgentTasks
-from kbvault.api.keeper.messages import AgentTask
-from kbvault.store.task_reports import WITHHELD
+from kbwire.keeper.messages import AgentTask
+from kbwire.task_reports import WITHHELD
 from tests.support.fleet_text import fleet_text
 from tests.support.keeper import SocketShell, running_keeper
 

@@ -8,7 +8,7 @@ import pytest
 
 from kbvault.tools import registry
 
-SAMPLES = Path(__file__).parents[1] / "clients" / "samples"
+SAMPLES = Path(__file__).parents[1] / "vault" / "clients" / "samples"
 
 TOOLS = set(registry.TOOLS)
 

@@ -5,7 +5,7 @@ import sys
 
 from kbfleet.ansible.addons import build
 from kbfleet.demo import lab
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 from tests.runners.lab import require_fresh_start, succeeds
 
 PYTHON = "{}.{}".format(*sys.version_info)

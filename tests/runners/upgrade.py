@@ -1,6 +1,7 @@
 """scripts/test --upgrade [COMMIT ...]: an earlier release's lab fleet, upgraded by this checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,8 @@ def check_out(release, folder):
     if archive.returncode:
         sys.exit(f"This clone lacks the commit {release}. Run `git fetch --unshallow`.")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return f"{folder}/provisioner{os.pathsep}{folder}/vault"
+    shutil.rmtree(f"{folder}/packages/kblab", ignore_errors=True)
+    return os.pathsep.join(f"{folder}/{part}" for part in ("provisioner", "packages", "vault"))
 
 
 def declare_a_program(file, info):

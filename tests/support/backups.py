@@ -14,8 +14,8 @@ from kbfleet.domain.paths import description_path, state_path
 from kbfleet.domain.state import Archive, State
 from kbfleet.machines.ssh import Result
 from kbfleet.vaults import Vaults
-from kbvault.keeper import cli
-from kbvault.keeper.root import backup_sets, scheduled, storages
+from kbnode.keeper import cli
+from kbnode.keeper.root import backup_sets, scheduled, storages
 from tests.support.keeper import SocketShell, running_keeper
 
 

@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from kblab.model.server import ModelServer
-from kbvault.api.services import GatewayAgent, GatewayWorkspace
+from kbwire.services import GatewayAgent, GatewayWorkspace
 from tests.support.keeper import wait_until
 
 
@@ -94,7 +94,7 @@ class GatewayProcess:
         (self.settings / "gateway.json").write_text(json.dumps({"address": "127.0.0.1", "port": self.port}))
 
     def __enter__(self):
-        command = [sys.executable, "-m", "kbvault", "gateway", self.settings, self.state]
+        command = [sys.executable, "-m", "kbnode", "gateway", self.settings, self.state]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen([*command, "--exports", self.exports], stdout=log, stderr=log)
         wait_until(self._is_listening)

@@ -16,13 +16,13 @@ from kbfleet.machines.ssh import Result
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.keeper_client import result_of
 from kbfleet.workflows.tasks import AgentTasks
-from kbvault.api.keeper.codec import encode_request
-from kbvault.api.keeper.messages import GetStatus
-from kbvault.api.keeper.workspace import Workspace
-from kbvault.keeper import relay
-from kbvault.keeper.sandbox.daemon import running
-from kbvault.keeper.sandbox.timings import Timings
+from kbnode.keeper import relay
+from kbnode.keeper.sandbox.daemon import running
+from kbnode.keeper.sandbox.timings import Timings
+from kbnode.keeper.workspace import Workspace
 from kbvault.store import spool
+from kbwire.keeper.codec import encode_request
+from kbwire.keeper.messages import GetStatus
 
 QUICK = Timings(quiet=0.05, overdue=0.2, commit=0.2, lock=0.3)
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKwqv1Y0dyjyGJ3BDZkpmbmTYjGtW1RcLKKSe0yPQTsB alice@laptop"

@@ -8,7 +8,7 @@ from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.keeper_client import KeeperClient
 from kbfleet.workflows.tasks import AgentTasks
-from kbvault.api.keeper.messages import GetStatus
+from kbwire.keeper.messages import GetStatus
 
 # `await CONDITION...` polls on the machine itself, which costs far less than polling over SSH.
 PRELUDE = r"""

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from unittest import mock
 
 from kbfleet.vaults.sync import Address, LocalFolder, Remote, sync
-from kbvault.keeper.sandbox.daemon import Keeper
-from kbvault.keeper.sandbox.publish import memory
+from kbnode.keeper.sandbox.daemon import Keeper
+from kbnode.keeper.sandbox.publish import memory
 from kbvault.store.settings import MemorySettings, VaultSettings
 from kbvault.tools.seen import SeenNotes
 from kbvault.tools.session import Session

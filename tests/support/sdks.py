@@ -1,7 +1,6 @@
 """The providers' own clients, set up as on a VM. Each is imported late, since that takes seconds."""
 
-from kbvault.api.programs import base_url
-from kbvault.api.services import PLACEHOLDER_KEY
+from kbwire.programs import PLACEHOLDER_KEY, base_url
 
 HELLO = [{"role": "user", "content": "What is the capital of France?"}]
 

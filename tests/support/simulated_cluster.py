@@ -143,8 +143,8 @@ class Cluster(Connector):
             assert hold(names) == ""
             yield
 
-    def package(self, with_keeper=False):
-        return variables.package_digest(with_keeper=with_keeper)
+    def package(self, kind="guest"):
+        return variables.package_digest(kind)
 
     # Writes, and dying after one
 

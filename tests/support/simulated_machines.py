@@ -94,7 +94,7 @@ class SimulatedMachines:
         with self.cluster.writing("play", node):
             assert disable_nfsv3 or not (system.nfsv3 and system.other_exports)
             system.package, system.nfs_running, system.nfsv3 = (
-                self.cluster.package(with_keeper=True),
+                self.cluster.package("node"),
                 True,
                 False,
             )

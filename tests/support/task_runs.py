@@ -8,8 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from kbvault.api.keeper.messages import GiveTask, ListTasks
-from kbvault.store.task_reports import task_key
+from kbwire.keeper.messages import GiveTask, ListTasks
+from kbwire.task_reports import task_key
 from tests.support.keeper import ask, wait_until
 
 

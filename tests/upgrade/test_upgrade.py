@@ -11,7 +11,7 @@ import pytest
 
 from kbfleet.demo import lab
 from kblab.vms import addresses
-from kbvault.api.keeper import backup_format
+from kbwire.keeper import backup_format
 from tests.compatibility.test_stored import assert_whole
 from tests.support.live import eventually
 

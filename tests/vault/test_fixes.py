@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kbvault.markdown import cures
 from kbvault.markdown.note import parse_note
-from kbvault.memory.trust import Trust
+from kbvault.tools.trust import Trust
 
 ISSUE, SHIM = "issues/d.md", "fixes/shim.md"
 ERROR = "ModuleNotFoundError: No module named 'distutils'"

@@ -7,9 +7,9 @@ import pytest
 from kbvault.markdown.ratings import Standing
 from kbvault.memory.editions import edition_of, editions_of
 from kbvault.memory.rules import lifetimes
-from kbvault.memory.trust import Trust
 from kbvault.store.settings import MemorySettings, VaultSettings
 from kbvault.text.i18n import day_of
+from kbvault.tools.trust import Trust
 
 FIX = "fixes/tls.md"
 TEXT = "---\ntags: [tls]\n---\nFor [[cert]]: add the [authority](../issues/cert.md).\n\n    sudo trust é\n"

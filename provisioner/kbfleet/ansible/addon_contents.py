@@ -8,7 +8,7 @@ from pathlib import Path
 from kbfleet.ansible.bundle import SOURCE
 from kbfleet.resources import render
 from kbfleet.util.digests import digest_of
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 
 GATEWAY = "gateway"
 _GATEWAY_TRIAL = """#!/usr/bin/python3 -IS
@@ -20,7 +20,7 @@ import aiohttp.web, msgspec.json
 
 def lock_of(name: str) -> Path:
     if name == GATEWAY:
-        return SOURCE / "gateway" / "requirements.lock"
+        return SOURCE / "kbnode/gateway/requirements.lock"
     return Path(__file__).with_name("locks") / f"{name}.lock"
 
 

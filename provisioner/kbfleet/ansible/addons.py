@@ -12,7 +12,7 @@ from kbfleet.ansible.addon_contents import GATEWAY, addon_digest, lock_of, scrip
 from kbfleet.ansible.archives import install_wheels, packed, target_parser
 from kbfleet.ansible.locked_packages import unpack_locked
 from kbfleet.errors import KbfleetError
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 
 
 def build(name: str, python: str, machine: str) -> Path:

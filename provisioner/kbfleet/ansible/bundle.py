@@ -1,4 +1,4 @@
-"""Packs kbvault with its hash-locked wheels for one Python, so that targets need no package index.
+"""Packs `kb` with its hash-locked wheels for one Python, so that targets need no package index.
 
 The kb_package role runs this on the controller: python -m kbfleet.ansible.bundle 3.13 x86_64 [--build]
 """
@@ -8,6 +8,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import kbvault
 from kbfleet.ansible.archives import install_wheels, packed, target_parser
@@ -15,50 +16,83 @@ from kbfleet.errors import KbfleetError
 from kbfleet.resources import render
 from kbfleet.util.digests import digest_files, digest_of, source_files
 
-SOURCE = Path(kbvault.__file__).parent
+SOURCE = Path(kbvault.__file__).parents[1]
+
+
+class Bundle(NamedTuple):
+    entry: str  # the package whose `cli` is its `kb`
+    lock: str
+    packages: tuple[str, ...]  # or modules. Import contracts keep each bundle from needing any other.
+
+
+_NOTE_LEVEL = ("command", "errors", "limits", "markdown", "memory", "paths", "store", "text")
+_WIRE_OF_NODES = ("errors", "keeper", "records", "release", "services", "task_reports")
+_WIRE_OF_GUESTS = ("programs", "records", "task_reports")
+BUNDLES = {
+    "node": Bundle(
+        "kbnode",
+        "kbnode/requirements.lock",
+        (
+            "kbnode",
+            *(f"kbvault.{name}" for name in _NOTE_LEVEL),
+            *(f"kbwire.{name}" for name in _WIRE_OF_NODES),
+        ),
+    ),
+    "guest": Bundle(
+        "kbguest",
+        "kbvault/requirements.lock",
+        ("kbguest", "kbvault", *(f"kbwire.{name}" for name in _WIRE_OF_GUESTS)),
+    ),
+    "both": Bundle("kbguest", "kbvault/requirements.lock", ("kbguest", "kbnode", "kbvault", "kbwire")),
+}
 
 
 @functools.cache
-def package_digest(*, with_keeper: bool) -> str:
-    """Return the version of what goes onto nodes or, without the keeper, onto VMs."""
-    return digest_of(digest_files(SOURCE, _sources(with_keeper)), render("kb.j2"))
+def package_digest(kind: str) -> str:
+    """Return the version of what goes onto that kind of machine."""
+    return digest_of(digest_files(SOURCE, _sources(kind)), _launcher(kind))
 
 
-def _sources(with_keeper: bool) -> list[Path]:
-    left_out = set() if with_keeper else {"keeper", "gateway"}  # only nodes run these
-    return [file for file in source_files(SOURCE) if left_out.isdisjoint(file.relative_to(SOURCE).parts)]
+def _sources(kind: str) -> list[Path]:
+    files = set()
+    for name in BUNDLES[kind].packages:
+        path = SOURCE.joinpath(*name.split("."))
+        files.update(source_files(path) if path.is_dir() else [path.with_suffix(".py")])
+        files.add(SOURCE / name.partition(".")[0] / "__init__.py")
+    return sorted(files)
 
 
-def build(python: str, machine: str, *, with_keeper: bool) -> Path:
+def _launcher(kind: str) -> str:
+    return render("kb.j2", package=BUNDLES[kind].entry)
+
+
+def build(kind: str, python: str, machine: str) -> Path:
     def fill(tree: Path) -> None:
-        install_wheels(tree / "lib", python, machine, SOURCE / "requirements.lock")
-        _add_source(tree, with_keeper)
+        install_wheels(tree / "lib", python, machine, SOURCE / BUNDLES[kind].lock)
+        _add_source(tree, kind)
 
-    return packed("bundles", f"{package_digest(with_keeper=with_keeper)}-py{python}-{machine}", fill)
+    return packed("bundles", f"{package_digest(kind)}-py{python}-{machine}", fill)
 
 
-def _add_source(tree: Path, with_keeper: bool) -> None:
-    for path in _sources(with_keeper):
-        copy = tree / "lib" / "kbvault" / path.relative_to(SOURCE)
+def _add_source(tree: Path, kind: str) -> None:
+    for path in _sources(kind):
+        copy = tree / "lib" / path.relative_to(SOURCE)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
-    (tree / "kb").write_text(render("kb.j2"))
+    (tree / "kb").write_text(_launcher(kind))
     (tree / "kb").chmod(0o755)
 
 
 def main() -> None:
     parser = target_parser(__doc__)
     parser.add_argument("--build", action="store_true", help="make the archive, and print its path too")
-    parser.add_argument(
-        "--keeper", choices=("yes", "no"), default="yes", help="whether to include the keeper"
-    )
+    parser.add_argument("--kind", choices=BUNDLES, default="both")
     options = parser.parse_args()
-    with_keeper = options.keeper == "yes"
-    digest = package_digest(with_keeper=with_keeper)
+    digest = package_digest(options.kind)
     answer = {"digest": digest, "release": f"{digest}-py{options.python}"}
     try:
         if options.build:
-            answer["archive"] = str(build(options.python, options.machine, with_keeper=with_keeper))
+            answer["archive"] = str(build(options.kind, options.python, options.machine))
     except KbfleetError as error:
         sys.exit(str(error))
     print(json.dumps(answer))

@@ -12,8 +12,11 @@ from pathlib import Path
 from kbfleet.ansible.archives import install_wheels, packed, target_parser
 from kbfleet.errors import KbfleetError
 from kbfleet.util.digests import digest_folder, digest_of
-from kbvault.api.search_model import EXTRA_HINT, RUNTIME, is_folder_name, prepare_model
+from kbvault import embedding
+from kbvault.embedding.model_card import EXTRA_HINT, is_folder_name
 from kbvault.errors import VaultError
+
+RUNTIME = Path(embedding.__file__).parent  # the code that runs a model, and the lock file of its wheels
 
 
 def release_of(model: str, python: str) -> str:
@@ -32,7 +35,9 @@ def build(model: str, python: str, machine: str) -> Path:
 
 def _fill(model: str, python: str, machine: str, tree: Path) -> None:
     try:
-        prepare_model(model, tree / "model")
+        from kbvault.embedding.prepare import prepare
+
+        prepare(model, tree / "model")
     except ImportError as error:
         raise KbfleetError(f"`search: hybrid` needs {error.name} on this computer.", EXTRA_HINT) from None
     except VaultError as error:

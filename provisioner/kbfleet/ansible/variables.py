@@ -1,6 +1,7 @@
 """The variables that the playbook gets, and digests of what it would install."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from kbfleet.config.backup import uses_restic
 from kbfleet.config.role_variables import rewritten, with_strict_lookups
 from kbfleet.config.schema import FleetConfig
 from kbfleet.config.service_values import certificates_in
+from kbfleet.domain.digests import Digests, extra_in_name, installed
 from kbfleet.domain.node_services import optional_services
 from kbfleet.domain.vm_spec import TEMPLATE_HARDWARE
 from kbfleet.machines.filter_files import filter_files
 from kbfleet.machines.scripts import script_text
 from kbfleet.resources import PLAYBOOK, ROLES
 from kbfleet.util.digests import digest_folder, digest_of
-from kbvault import __version__
-from kbvault.api.search_model import is_folder_name
+from kbvault.embedding.model_card import is_folder_name
+from kbwire import __version__
 
 # The roles that run on one kind of machine only. Any other role counts for both.
 NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper", "kb_gateway", "kb_proxy"})
@@ -80,88 +82,56 @@ def agent_variables(config: FleetConfig, key: AgentKey) -> dict[str, Any]:
     }
 
 
-def _extra(name: str) -> str:
-    return digest_of(name)[:6]
+def read_digests(config: FleetConfig) -> Digests:
+    """Read the roles and the other files that a plan depends on, so that the planner reads none."""
+    folder = functools.cache(digest_folder)
 
+    def roles(paths: Iterable[Path]) -> list[str]:
+        return [folder(role_folder(role)) for role in paths]
 
-class Digests:
-    """Reads the roles and the other files that a plan depends on, so that the planner reads none."""
+    def own_roles(left_out: frozenset[str]) -> list[str]:
+        ours = sorted(role for role in ROLES.glob("kb_*") if role.name not in left_out)
+        return roles((*ours, PLAYBOOK.parent))
 
-    def __init__(self, config: FleetConfig) -> None:
-        self._config = config
-        self._folder = functools.cache(digest_folder)
-        self.node_package = package_digest(with_keeper=True)
-        self.guest_package = package_digest(with_keeper=False)
-        node = digest_of(self.node_package, self._own_roles(GUEST_ROLES), uses_restic(config.backup))
-        self.node = f"{__version__}/{node}"
-        self.software = digest_of(
-            self.guest_package,
-            self._own_roles(NODE_ROLES),
-            self._roles(config.template.roles),
-            config.template.vars,
-        )
-        baked = _baked_software(config)
-        self._programs = {name: addon_digest(name) for name in baked["kb_program_names"]}
-        self._base = digest_of(
-            self.software,
-            config.defaults.clients,
-            config.defaults.packages,
-            config.image.checksum,
-            config.storage.vms,
-            script_text("seal.sh"),
-            TEMPLATE_HARDWARE,
-        )
-        # The name lists what the template holds for only some agents, so that the others can disregard it.
-        extras = map(_extra, [*self._programs.values(), *baked["kb_program_cached_packages"]])
-        self.template = ".".join([self._base, *extras])
-        self._agents = {key: self._particular(key.workspace, key.name) for key in config.agent_keys}
-        self.node_roles = {
-            name: digest_of(self._roles(node.roles), node.vars) if node.roles or node.vars else ""
-            for name, node in config.nodes.items()
-        }
-        self.filter_files = filter_files()
-        self.certificates = {
-            name: certificates_in(own.ca_file) for name, own in config.services.items() if own.ca_file
-        }
-
-    def is_of_this_release(self, node_software: str) -> bool:
-        return node_software.partition("/")[0] == __version__
-
-    def is_current(self, template: str) -> bool:
-        """Check whether clones of that template are up to date, whichever programs and packages it holds."""
-        return template.partition(".")[0] == self._base
-
-    def holds_packages(self, template: str, key: AgentKey) -> bool:
-        """Check whether a clone of that template can install an agent's packages with no network."""
-        own = set(self._config.agent(key.workspace, key.name).packages) - set(self._config.defaults.packages)
-        return all(_extra(package) in template.split(".") for package in own)
-
-    def roles(self, key: AgentKey) -> str:
-        """Return the digest of what is particular to one agent."""
-        return self._agents[key]
-
-    def baked_roles(self, template: str, key: AgentKey) -> str:
-        """Return what `roles` would be if the agent needed nothing but what that template holds."""
-        defaults = self._config.defaults
-        program = self._config.agent(key.workspace, key.name).installed_program
-        if program and _extra(self._programs[program]) not in template.split("."):
-            program = ""
-        return digest_of(list(defaults.clients), [], {}, *self._installed(program, defaults.packages))
-
-    def _installed(self, program: str, packages: tuple[str, ...]) -> list[object]:
-        return [self._programs.get(program), packages] if program or packages else []
-
-    def _particular(self, workspace: str, name: str) -> str:
-        agent = self._config.agent(workspace, name)
-        own: list[object] = [list(agent.clients), self._roles(agent.roles), agent.vars]
-        own += self._installed(agent.installed_program, agent.packages)
-        if model := self._config.workspaces[workspace].search_model:
-            own.append(self._folder(Path(model)) if is_folder_name(model) else model)
+    def particular(key: AgentKey) -> str:
+        agent = config.agent(key.workspace, key.name)
+        own: list[object] = [list(agent.clients), roles(agent.roles), agent.vars]
+        own += installed(programs, agent.installed_program, agent.packages)
+        if model := config.workspaces[key.workspace].search_model:
+            own.append(folder(Path(model)) if is_folder_name(model) else model)
         return digest_of(*own)
 
-    def _own_roles(self, left_out: frozenset[str]) -> list[str]:
-        roles = sorted(role for role in ROLES.glob("kb_*") if role.name not in left_out)
-        return self._roles((*roles, PLAYBOOK.parent))
-
-    def _roles(self, roles: tuple[Path, ...]) -> list[str]:
-        return [self._folder(role_folder(role)) for role in roles]
+    node_package, guest_package = package_digest("node"), package_digest("guest")
+    software = digest_of(
+        guest_package, own_roles(NODE_ROLES), roles(config.template.roles), config.template.vars
+    )
+    baked = _baked_software(config)
+    programs = {name: addon_digest(name) for name in baked["kb_program_names"]}
+    base = digest_of(
+        software,
+        config.defaults.clients,
+        config.defaults.packages,
+        config.image.checksum,
+        config.storage.vms,
+        script_text("seal.sh"),
+        TEMPLATE_HARDWARE,
+    )
+    extras = map(extra_in_name, [*programs.values(), *baked["kb_program_cached_packages"]])
+    return Digests(
+        config=config,
+        node_package=node_package,
+        guest_package=guest_package,
+        node=f"{__version__}/{digest_of(node_package, own_roles(GUEST_ROLES), uses_restic(config.backup))}",
+        software=software,
+        template=".".join([base, *extras]),
+        programs=programs,
+        agents={key: particular(key) for key in config.agent_keys},
+        node_roles={
+            name: digest_of(roles(node.roles), node.vars) if node.roles or node.vars else ""
+            for name, node in config.nodes.items()
+        },
+        filter_files=filter_files(),
+        certificates={
+            name: certificates_in(own.ca_file) for name, own in config.services.items() if own.ca_file
+        },
+    )

@@ -81,7 +81,7 @@ def demo(
 
 
 def _cast(names: list[str], *, is_lab_running: bool) -> dict[str, str]:
-    from kbvault.api.programs import PROGRAMS
+    from kbwire.programs import PROGRAMS
 
     if len(names) > 2 or not set(names) <= PROGRAMS.keys():
         raise UsageError("--program takes one or two known programs.", f"Choose from {', '.join(PROGRAMS)}.")

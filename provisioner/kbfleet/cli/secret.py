@@ -30,7 +30,7 @@ def set_secret(
     Example: kbfleet secret set anthropic < key.txt
     """
     from kbfleet.workflows.service_keys import check_names
-    from kbvault.api.services import LONGEST_KEY
+    from kbwire.services import LONGEST_KEY
 
     if context.args:
         raise UsageError(

@@ -38,7 +38,7 @@ def run(
 
     Example: kbfleet task run research scout "Survey the NFS options" --timeout 30m
     """
-    from kbvault.api.programs import MAX_PROMPT_BYTES
+    from kbwire.programs import MAX_PROMPT_BYTES
 
     prompt = read_input("The prompt", MAX_PROMPT_BYTES) if prompt == "-" else prompt
     with open_fleet(file) as fleet:

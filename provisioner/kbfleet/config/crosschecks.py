@@ -23,7 +23,7 @@ from kbfleet.config.values import (
     text_of,
 )
 from kbfleet.util.text import suggest
-from kbvault.api.services import PRESETS
+from kbwire.services import PRESETS
 
 T = TypeVar("T")
 

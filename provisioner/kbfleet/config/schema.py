@@ -70,10 +70,7 @@ from kbfleet.config.values import (
     without_repeats,
 )
 from kbfleet.errors import Problem
-from kbvault.api import CLIENT_NAMES
-from kbvault.api.programs import PROGRAMS, REMINDERS, ProgramSettings
-from kbvault.api.search_model import is_folder_name
-from kbvault.api.services import PRESETS, Upstream
+from kbvault.embedding.model_card import is_folder_name
 from kbvault.store.settings import (
     LANGUAGES,
     SEARCH_MODES,
@@ -82,13 +79,15 @@ from kbvault.store.settings import (
     SearchMode,
     VaultSettings,
 )
+from kbwire.programs import PROGRAMS, REMINDERS, ProgramSettings
+from kbwire.services import PRESETS, Upstream
 
 FORMAT_VERSION = 1
 MAX_NAMESERVERS = 3
 DEFAULT_BUDGET = 20_000_000
 
 Roles = Annotated[tuple[Role, ...], BeforeValidator(as_list)]
-Client = Annotated[str, Field(json_schema_extra={"enum": list(CLIENT_NAMES)}), one_of(CLIENT_NAMES)]
+Client = Annotated[str, Field(json_schema_extra={"enum": list(PROGRAMS)}), one_of(tuple(PROGRAMS))]
 Clients = Annotated[tuple[Client, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
 Nameservers = Annotated[
     tuple[Nameserver, ...], Field(min_length=1, max_length=MAX_NAMESERVERS), BeforeValidator(as_words)

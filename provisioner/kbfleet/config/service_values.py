@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, WithJsonSc
 from kbfleet.config.addresses import split_url
 from kbfleet.config.problems import quoted
 from kbfleet.config.values import LocalPath, read_with, text_of
-from kbvault.api.services import SECRET_FIELD
+from kbwire.services import SECRET_FIELD
 
 NO_HEADER = "none"
 _CREDENTIAL_HEADER = re.compile("(?:proxy-)?authorization|(?:set-)?cookie|.*(?:api-?key|token|secret)")

@@ -18,7 +18,8 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSc
 
 from kbfleet.config.problems import quoted
 from kbfleet.util.text import suggest
-from kbvault.api.search_model import TOKENIZER, is_folder_name, name_problem
+from kbvault.embedding.model_card import TOKENIZER, is_folder_name
+from kbvault.embedding.sources import name_problem
 
 MIB = 1024**2
 GIB = 1024**3

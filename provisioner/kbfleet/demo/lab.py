@@ -16,7 +16,7 @@ from kblab.errors import LabError
 from kblab.lifecycle import RELEASES, Status
 from kblab.model.server import CURRENT_MODELS, KEY_PREFIX
 from kblab.state import LabInfo
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 
 FLEET_NAME = "lab"
 HEADER = "# A fleet for the lab, written by `kbfleet lab up`. It is good until `kbfleet lab down`.\n"

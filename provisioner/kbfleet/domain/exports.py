@@ -10,7 +10,7 @@ from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.domain.paths import history_path, vault_path
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.resources import render
-from kbvault.api.keeper.workspace import Agent, BackupSchedule, Person, StorageSchedule, Workspace
+from kbwire.keeper.workspace import Agent, BackupSchedule, Person, StorageSchedule, WorkspaceDescription
 
 
 def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:
@@ -42,12 +42,12 @@ def keeper_caps(declared: WorkspaceConfig) -> tuple[int, int]:
 
 def keeper_description(
     config: FleetConfig, workspace: str, record: WorkspaceRecord, leaving: Collection[str]
-) -> Workspace:
+) -> WorkspaceDescription:
     declared = config.workspaces[workspace]
     history_size, quarantine_size = keeper_caps(declared)
     former = record.former_agents | {record.agents[name].uid: name for name in leaving}
     clients = {name: config.agent(workspace, name).clients for name in declared.agents}
-    return Workspace(
+    return WorkspaceDescription(
         name=workspace,
         fleet=config.name,
         description=declared.description,
@@ -65,7 +65,7 @@ def keeper_description(
         ),
         former_agents=tuple(Agent(name, uid) for uid, name in sorted(former.items())),
         people=tuple(Person(name, key) for name, key in sorted(declared.people.items())),
-        settings=declared.vault_settings(),
+        vault_settings=declared.vault_settings().to_dict(),
         egress=declared.destinations,
         services=declared.services,
         backup=_restic_schedule(config.backup),

@@ -9,8 +9,8 @@ from kbfleet.config.schema import CommandConfig, Destination, FleetConfig
 from kbfleet.domain.node_services import GATEWAY, PROXY
 from kbfleet.domain.state import State
 from kbfleet.util.digests import digest_of
-from kbvault.api.programs import PROGRAMS, ProgramSettings, base_url
-from kbvault.api.services import PLACEHOLDER_KEY, Upstream, url_variable
+from kbwire.programs import PLACEHOLDER_KEY, PROGRAMS, ProgramSettings, base_url
+from kbwire.services import Upstream, url_variable
 
 _AMPLE_OUTPUT_TOKENS = 32_000
 _OPENAI_HOSTS = re.compile(

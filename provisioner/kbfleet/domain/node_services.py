@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.domain.state import State
-from kbvault.api.services import GATEWAY_PORT
+from kbwire.services import GATEWAY_PORT
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.domain.paths import state_path, vault_path
 from kbfleet.errors import KbfleetError
-from kbvault import __version__
-from kbvault.api.keeper.release import UNSAID, is_later
+from kbwire import __version__
+from kbwire.release import UNSAID, is_later
 
 # Version 2 is version 1 with `release`. The releases that would ignore that key refuse the number instead.
 STATE_VERSION = 2

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kbfleet.ansible.variables import Digests
+from kbfleet.ansible.variables import read_digests
 from kbfleet.changes import Change
 from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.config.diff import shown_edit
@@ -17,6 +17,7 @@ from kbfleet.config.file import write_fleet_text
 from kbfleet.config.literal_keys import replaces_keys
 from kbfleet.config.role_variables import required_environment
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
 from kbfleet.domain.state import State
@@ -56,7 +57,7 @@ def dry_run(path: Path, connections: Connections, change: Change) -> DryRun:
     before = _read_file(path, reach.state, change)
     file = revised(before, reach.state, change)
     observed = observe_for(file.config, connections, reach, change.request, wait_idle=False)
-    plan = plan_for(file.config, connections, observed, change.request, Digests(file.config))
+    plan = plan_for(file.config, connections, observed, change.request, read_digests(file.config))
     edit = tuple(shown_edit(before.text, file.text, str(path)))
     changed = bool(plan.steps or edit) or replaces_keys(reach.state.fleet_file, file.text)
     return DryRun(_note_absences(plan, file, change), edit, changed)
@@ -174,7 +175,7 @@ def carry_out_in(
             # Other workspaces may have changed meanwhile, and taken ids, addresses and a revision.
             observed, before = replace(observed, state=state), _read_file(file.path, state, change)
             file = revised(before, state, change)
-            digests = Digests(file.config)
+            digests = read_digests(file.config)
             plan = plan_for(file.config, connections, observed, request, digests)
             plan = _note_absences(plan, file, change)
             locks = {step.key: step_locks(file.config, plan.state, request, step) for step in plan.steps}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kbfleet.domain.state import STATE_VERSION, State, WorkspaceRecord
-from kbvault import __version__
+from kbwire import __version__
 
 Update = Callable[[Callable[[State], State]], None]  # replaces the nodes' state by what it makes of it
 

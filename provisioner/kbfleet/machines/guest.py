@@ -15,7 +15,7 @@ from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.text import printable
-from kbvault.api.mcp import McpClient
+from kbvault.mcp_client import McpClient
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 _FRAMES = TypeAdapter[list[str] | None](list[str] | None)

@@ -6,8 +6,8 @@ from kbfleet.domain.paths import AGENT_USER
 from kbfleet.machines.mcp import as_agent
 from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
-from kbvault.api.programs import SETTINGS_PATH, TASKS_FOLDER
-from kbvault.store.task_reports import task_key
+from kbwire.programs import SETTINGS_PATH, TASKS_FOLDER
+from kbwire.task_reports import task_key
 
 _CHUNK_BYTES = 3_500_000  # more than the runner keeps of an output
 

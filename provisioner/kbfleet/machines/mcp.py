@@ -4,7 +4,7 @@ from kbfleet.domain.paths import AGENT_USER, GUEST_VAULT
 from kbfleet.errors import CommandError
 from kbfleet.machines.ssh import Process
 from kbfleet.util.text import printable
-from kbvault.api.mcp import McpClient
+from kbvault.mcp_client import McpClient
 
 
 def as_agent(*command: str) -> list[str]:

@@ -11,7 +11,7 @@ from kbfleet.domain.guest_settings import GuestSettings
 from kbfleet.domain.observed import GuestFacts, NodeFacts
 from kbfleet.domain.state import State, WorkspaceRecord
 from kbfleet.machines.ssh import Shell
-from kbvault.api.mcp import McpClient
+from kbvault.mcp_client import McpClient
 
 # Holds exactly the locks of these names, without waiting. If one is taken, nothing changes, and the
 # answer says who has it.

@@ -3,8 +3,8 @@
 from kbfleet.vaults.report import UsageReport
 from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.vaults import Vaults
-from kbvault.api.keeper.backup_format import StoredBackup
-from kbvault.api.keeper.messages import (
+from kbwire.keeper.backup_format import StoredBackup
+from kbwire.keeper.messages import (
     AgentTask,
     Conflict,
     PurgeResult,

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from kbfleet.errors import UsageError
 from kbfleet.vaults.results import LeftOut
-from kbvault.api.keeper.messages import Upload
 from kbvault.errors import NotANote
 from kbvault.paths import names
 from kbvault.store import policy
 from kbvault.store.files import VaultDir, join
 from kbvault.store.twins import NameIndex, twin_problem
+from kbwire.keeper.messages import Upload
 
 
 def sort_folder(source: Path, into: str) -> Iterator[Upload | LeftOut]:

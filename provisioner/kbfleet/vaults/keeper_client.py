@@ -11,10 +11,10 @@ from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.errors import KeeperError as KeeperError
 from kbfleet.machines.ssh import Shell
 from kbfleet.util.text import printable
-from kbvault.api.keeper.codec import decode_reply, encode_request
-from kbvault.api.keeper.messages import KeeperRequest, Reply, Submit, Submitted, Upload
-from kbvault.api.keeper.release import OtherRelease
-from kbvault.errors import NoReply, Refused, VaultError
+from kbvault.errors import VaultError
+from kbwire.errors import NoReply, OtherRelease, Refused, WireError
+from kbwire.keeper.codec import decode_reply, encode_request
+from kbwire.keeper.messages import KeeperRequest, Reply, Submit, Submitted, Upload
 
 HostOf = Callable[[str], Shell]
 """Gives root on the node that holds a workspace's vault."""
@@ -70,7 +70,7 @@ def translated_errors() -> Iterator[None]:
     """Raise the errors of the vault's own code as kbfleet's."""
     try:
         yield
-    except VaultError as error:
+    except (VaultError, WireError) as error:
         kinds: dict[type, type[KbfleetError]] = {
             Refused: UsageError,
             NoReply: KeeperSilent,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from kbfleet.vaults.report_fixes import Fixes, RepeatedError
 from kbfleet.vaults.results import Version
-from kbvault.api.keeper.messages import AgentTask, DisputedNote, Usage, UsageRecord
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.note import all_links, parse_note
 from kbvault.markdown.ratings import is_ratings_note
@@ -16,6 +15,7 @@ from kbvault.markdown.resolve import Resolver, link_key
 from kbvault.paths import layout, names
 from kbvault.text.i18n import day_of
 from kbvault.text.normalize import plain
+from kbwire.keeper.messages import AgentTask, DisputedNote, Usage, UsageRecord
 
 _COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kbfleet.vaults.results import Version
-from kbvault.api.keeper.meetings import meetings
-from kbvault.api.keeper.messages import UsageRecord
 from kbvault.markdown import cures
 from kbvault.markdown.note import Note
 from kbvault.markdown.property_links import FIXES, named_notes
@@ -14,6 +12,8 @@ from kbvault.markdown.quoted_errors import quoted_errors
 from kbvault.markdown.resolve import Resolver
 from kbvault.paths import layout, names
 from kbvault.store.spool import as_signature
+from kbwire.keeper.meetings import meetings
+from kbwire.keeper.messages import UsageRecord
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from kbfleet.errors import KeeperError, NotFoundError, UsageError
 from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
 from kbfleet.util.text import printable
-from kbvault.api.keeper.backup_format import StoredBackup
+from kbwire.keeper.backup_format import StoredBackup
 
 _CALL_SECONDS = 3600  # another vault's backup may have the node's turn
 

@@ -5,8 +5,8 @@ import time
 from datetime import datetime, timedelta
 
 from kbfleet.errors import UsageError
-from kbvault.api.keeper.messages import VERSION_ID
 from kbvault.text.spans import is_ambiguous, span_seconds
+from kbwire.keeper.messages import VERSION_ID
 
 Moment = datetime | timedelta | str
 """A time, how long ago it was, or either as text: `2026-03-16 10:30`, `90m`."""

@@ -18,9 +18,13 @@ from kbfleet.vaults.report import UsageReport, build_report
 from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.stored_backups import StoredBackups, choose
 from kbfleet.vaults.times import Moment, to_epoch, to_point
-from kbvault.api.keeper import backup_format
-from kbvault.api.keeper.backup_format import StoredBackup
-from kbvault.api.keeper.messages import (
+from kbvault.errors import VaultError
+from kbvault.paths.names import normalise
+from kbvault.store.policy import STALE
+from kbwire.errors import Refused
+from kbwire.keeper import backup_format
+from kbwire.keeper.backup_format import StoredBackup
+from kbwire.keeper.messages import (
     Diff,
     GetNotes,
     GetUsage,
@@ -41,9 +45,6 @@ from kbvault.api.keeper.messages import (
     UndoResult,
     Upload,
 )
-from kbvault.errors import VaultError
-from kbvault.paths.names import normalise
-from kbvault.store.policy import STALE
 
 
 class Vaults:
@@ -157,7 +158,7 @@ class Vaults:
             copy.seek(0)
             try:
                 manifest = backup_format.verify(copy)
-            except VaultError as error:
+            except Refused as error:
                 raise KeeperError(f"The download was damaged. {error}", "Try again.") from None
             copy.seek(0)
             with backup_files.compressing(output, with_gzip=gzip) as sink:
@@ -224,7 +225,7 @@ class Vaults:
         source.seek(0)
         try:
             backup_format.verify(source)
-        except VaultError as error:
+        except Refused as error:
             raise UsageError(f"{file}: {error}", error.hint) from None
         source.seek(0)
         result = self._keeper(workspace).upload(LoadBackup(replace), source)

@@ -14,7 +14,7 @@ from kbfleet.engine.connections import Connections, Connector, reach_nodes
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
 from kbfleet.proxmox.firewall import read_options
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 
 
 def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list[str]]:

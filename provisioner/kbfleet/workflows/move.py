@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kbfleet.ansible.variables import Digests
+from kbfleet.ansible.variables import read_digests
 from kbfleet.changes import Change
 from kbfleet.config.edit import set_value
 from kbfleet.config.values import format_size
@@ -91,7 +91,7 @@ class _Stages:
         self._backing_up = self._leaving
 
     def plan(self, *, wait_idle: bool) -> Plan:
-        name, config, digests = self._name, self._config, Digests(self._config)
+        name, config, digests = self._name, self._config, read_digests(self._config)
         observed = observe(config, self._connections, self._reach, ask_guests=False, wait_idle=wait_idle)
         departure = None
         if self._leaving:

@@ -10,7 +10,7 @@ from kbfleet.errors import ApplyError, NotFoundError, UsageError
 from kbfleet.machines.protocols import Machines, NodeMachine
 from kbfleet.util.concurrency import each
 from kbfleet.util.text import suggest
-from kbvault.api.services import LONGEST_KEY, PRESETS, SHORTEST_KEY, key_file_name
+from kbwire.services import LONGEST_KEY, PRESETS, SHORTEST_KEY, key_file_name
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from kbfleet.ansible.variables import Digests
+from kbfleet.ansible.variables import read_digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
 from kbfleet.engine.connections import Connections, reach_nodes
@@ -25,7 +26,7 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
             f"{file.path} is out of date, so drift is measured from the current file: `kbfleet pull`."
         )
         file = file.with_text(reach.state.fleet_file)
-    digests = Digests(file.config)
+    digests = read_digests(file.config)
     observed = pipeline.observe_for(file.config, connections, reach, Apply(deep=True), wait_idle=False)
     plan = pipeline.plan_for(file.config, connections, observed, Apply(deep=True), digests)
     applying = printable(max((node.facts.lock_holder for node in observed.nodes.values()), default=""))

@@ -24,7 +24,9 @@ from kbfleet.machines.guest_tasks import TaskUnit
 from kbfleet.machines.protocols import Guest
 from kbfleet.util.digests import digest_of
 from kbfleet.vaults.keeper_client import HostOf, KeeperClient, KeeperSilent
-from kbvault.api.keeper.messages import (
+from kbvault.text.spans import span_seconds
+from kbvault.text.terminal import safe_lines
+from kbwire.keeper.messages import (
     AgentTask,
     GiveTask,
     KeeperRequest,
@@ -33,11 +35,9 @@ from kbvault.api.keeper.messages import (
     Reply,
     TaskEntry,
 )
-from kbvault.api.programs import MAX_PROMPT_BYTES
-from kbvault.api.services import LONGEST_TASK_DAYS
-from kbvault.store.task_reports import MAX_SUMMARY_CHARACTERS, WITHHELD
-from kbvault.text.spans import span_seconds
-from kbvault.text.terminal import safe_lines
+from kbwire.programs import MAX_PROMPT_BYTES
+from kbwire.services import LONGEST_TASK_DAYS
+from kbwire.task_reports import MAX_SUMMARY_CHARACTERS, WITHHELD
 
 _TITLE_CHARACTERS = 120
 _LOG_BYTES = 7 << 20  # more than the runner keeps of two turns; a VM may claim any size

@@ -10,22 +10,23 @@ from pathlib import Path
 
 HOME = Path("/opt/kbvault")
 COMMAND = Path("/usr/local/bin/kb")
+LATER = ("kbvault.embedding.", "kbvault.search.semantic.", "kbnode.gateway.")
 
 
 def precompile(release: Path, package: str) -> None:
     """Users cannot write here, so bytecode not made now would be made again at every start."""
     sys.path.insert(0, str(release / "lib"))
     sys.dont_write_bytecode = False
-    importlib.import_module("kbvault.cli")
-    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if module.name.endswith(".__main__"):
-            continue
-        try:
-            importlib.import_module(module.name)
-        except ModuleNotFoundError:
-            # Its libraries come later, if at all. The bytecode is written by now.
-            if not module.name.startswith(("kbvault.search.semantic.", "kbvault.gateway.")):
-                raise
+    for name in (package, *(path.name for path in release.glob("lib/kbguest"))):
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+            if module.name.endswith(".__main__"):
+                continue
+            try:
+                importlib.import_module(module.name)
+            except ModuleNotFoundError:
+                # Its libraries come later, if at all. The bytecode is written by now.
+                if not module.name.startswith(LATER):
+                    raise
 
 
 def point(link: Path, target: Path) -> None:

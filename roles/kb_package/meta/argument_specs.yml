@@ -12,3 +12,8 @@ argument_specs:
         description: Whether to include the keeper, which only nodes run. Without it, a change to the keeper is no upgrade.
         type: bool
         default: true
+      kb_package_with_server:
+        description: >-
+          Whether to include search and the MCP server beside the keeper. Without them, a change to search is no upgrade.
+        type: bool
+        default: true

@@ -3,4 +3,4 @@ __kb_package_bundle:
   - "{{ ansible_playbook_python }}"
   - -m
   - kbfleet.ansible.bundle
-  - --keeper={{ "yes" if kb_package_with_keeper else "no" }}
+  - --kind={{ ("both" if kb_package_with_server else "node") if kb_package_with_keeper else "guest" }}

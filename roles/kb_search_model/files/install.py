@@ -13,8 +13,8 @@ TRIAL = """
 import pathlib, sys
 kb, release = map(pathlib.Path, sys.argv[1:])
 sys.path += [str(kb / "lib"), str(release / "lib")]
-from kbvault.search.semantic.encoder import Encoder
-from kbvault.search.semantic.model_card import read_card
+from kbvault.embedding.encoder import Encoder
+from kbvault.embedding.model_card import read_card
 Encoder(release / "model", read_card(release / "model")).query("a trial")
 """
 

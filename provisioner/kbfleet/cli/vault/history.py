@@ -16,7 +16,7 @@ from kbvault.text.formatting import counted
 from kbvault.text.terminal import safe_line
 
 if TYPE_CHECKING:
-    from kbvault.api.keeper.messages import UndoResult
+    from kbwire.keeper.messages import UndoResult
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 _POINT_HELP = f"{TIME_HELP}, a version's id, or ID^ for the one before it"

@@ -2,9 +2,9 @@
 
 import threading
 
-from kbfleet.ansible.variables import Digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed, Vm
 from kbfleet.domain.state import State
 from kbfleet.engine.apply.exports import Exports

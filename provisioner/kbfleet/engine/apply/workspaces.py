@@ -7,7 +7,7 @@ from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.domain.state import Archive
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.util.digests import digest_of
-from kbvault.api.services import key_file_name
+from kbwire.services import key_file_name
 
 
 def mount_vault(context: ApplyContext, workspace: str, size: int) -> None:

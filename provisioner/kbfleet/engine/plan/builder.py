@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from kbfleet.ansible.variables import Digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
 from kbfleet.engine.plan.requests import Request

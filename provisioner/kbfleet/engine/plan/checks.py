@@ -13,7 +13,7 @@ from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewa
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
 from kbfleet.util.text import suggest
-from kbvault.api.programs import PROGRAMS
+from kbwire.programs import PROGRAMS
 
 OLDEST_VERSION = (8, 4)  # the first that imports a disk image through the API
 RIGHTS_HINT = "`kbfleet token` prints the commands that grant this."

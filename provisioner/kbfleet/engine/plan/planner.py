@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from kbfleet.ansible.variables import Digests
 from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.config.schema import FleetConfig
+from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed
 from kbfleet.engine.plan import actions, platform
 from kbfleet.engine.plan.agents import plan_agent, plan_departure

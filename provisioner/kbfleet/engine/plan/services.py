@@ -14,7 +14,7 @@ from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.steps import Step
-from kbvault.api.services import PRESETS, key_file_name
+from kbwire.services import PRESETS, key_file_name
 
 
 def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:

@@ -13,7 +13,6 @@ from kbfleet.vaults.sync.remote import Remote
 from kbfleet.vaults.sync.renames import Renamer
 from kbfleet.vaults.sync.result import SyncResult
 from kbfleet.vaults.sync.scan import reason_of
-from kbvault.api.keeper.messages import Upload
 from kbvault.errors import NotANote, OperationFailed
 from kbvault.markdown.merge import merge
 from kbvault.paths import layout, names
@@ -21,6 +20,7 @@ from kbvault.paths.conflict_copies import conflict_path, originals_of
 from kbvault.store import policy
 from kbvault.store.git import blob_id
 from kbvault.store.twins import NameIndex, twin_problem
+from kbwire.keeper.messages import Upload
 
 # A pass that sends something is followed by another, which sees how the vault took it.
 _MOST_PASSES = 8

@@ -11,8 +11,10 @@ from pathlib import Path
 from kbfleet.errors import KbfleetError, KeeperError, SshError, UsageError
 from kbfleet.util.text import printable
 from kbfleet.vaults.keeper_client import result_of, translated_errors
-from kbvault.api.keeper.codec import encode_request
-from kbvault.api.keeper.messages import (
+from kbvault.errors import OperationFailed
+from kbvault.store.git import Git
+from kbwire.keeper.codec import encode_request
+from kbwire.keeper.messages import (
     FindAbsentFolders,
     FindForgotten,
     FindPastVersions,
@@ -21,9 +23,7 @@ from kbvault.api.keeper.messages import (
     Rename,
     Reply,
 )
-from kbvault.api.keeper.workspace import people_account
-from kbvault.errors import OperationFailed
-from kbvault.store.git import Git
+from kbwire.keeper.workspace import people_account
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
 _JUMP = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\w:]+\])(:\d{1,5})?", re.ASCII)

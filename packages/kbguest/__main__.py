@@ -1,0 +1,5 @@
+import sys
+
+from kbguest.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+import sys
+
+from kbnode.cli import main
+
+sys.exit(main())

@@ -1,0 +1,3 @@
+"""Registers the vault server with agent programs."""
+
+CLIENT_NAMES = ("claude-code", "openclaw", "hermes", "codex", "gemini")

@@ -1,0 +1,3 @@
+"""The records that pass between the operator's computer, nodes and VMs."""
+
+__version__ = "0.2.0"

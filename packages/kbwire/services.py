@@ -1,0 +1,95 @@
+"""What the provisioner tells a node's gateway about one workspace, and where the gateway's files lie."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from kbwire.records import versioned
+
+VERSION = 1
+GATEWAY_PORT = 7780
+SECRET_FIELD = "{secret}"
+SHORTEST_KEY, LONGEST_KEY = 8, 4096
+LONGEST_TASK_DAYS = 7
+
+
+@dataclass(frozen=True)
+class Upstream:
+    url: str
+    header: str  # `Name: value`, where SECRET_FIELD stands for the key; empty if it takes none
+    paths: tuple[str, ...]  # `*` stands for any text
+    api: str = ""  # a model's API, whose tokens are counted: anthropic, openai or gemini
+    ca: str = ""  # certificates in PEM form, trusted in place of the system's
+    pass_headers: tuple[str, ...] = ()  # further ones that pass either way, in lower case
+    set_headers: dict[str, str] = field(default_factory=dict)
+    extra_fields: tuple[str, ...] = ()  # of a model's request, which pass unchecked
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        lists: Any = {key: tuple(value) for key, value in data.items() if isinstance(value, list)}
+        return cls(**data | lists)
+
+    @property
+    def needs_key(self) -> bool:
+        """A model server other than its API's maker is tried with none."""
+        return bool(self.header) and (not self.api or self.url == PRESETS[self.api].url)
+
+
+PRESETS = {
+    "anthropic": Upstream(
+        "https://api.anthropic.com", "x-api-key: {secret}", ("/v1/messages", "/v1/messages/count_tokens")
+    ),
+    "openai": Upstream(
+        "https://api.openai.com", "Authorization: Bearer {secret}", ("/v1/responses", "/v1/chat/completions")
+    ),
+    "gemini": Upstream(
+        "https://generativelanguage.googleapis.com",
+        "x-goog-api-key: {secret}",
+        tuple(
+            f"/{version}/models/*:{call}"
+            for version in ("v1beta", "v1")
+            for call in ("generateContent", "streamGenerateContent", "countTokens")
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class GatewayAgent:
+    name: str
+    uid: int  # by which its use is counted, since a name can change or be given again
+    address: str
+
+
+@dataclass(frozen=True)
+class GatewayWorkspace:
+    name: str
+    volume: str  # names the folder of its counts: a rename keeps it, and it is deleted with the vault
+    agents: tuple[GatewayAgent, ...]
+    services: dict[str, Upstream]
+    tokens_per_day: int | None
+    is_egress_restricted: bool
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        data = versioned(data, VERSION)
+        return cls(
+            data["name"],
+            data["volume"],
+            tuple(GatewayAgent(**agent) for agent in data["agents"]),
+            {name: Upstream.from_dict(service) for name, service in data["services"].items()},
+            data["tokens_per_day"],
+            data["is_egress_restricted"],
+        )
+
+
+def url_variable(service: str) -> str:
+    """Name the environment variable that holds a service's URL on a VM."""
+    return f"KB_SERVICE_{service.upper().replace('-', '_')}_URL"
+
+
+def key_file_name(service: str, workspace: str = "") -> str:
+    return f"{service}@{workspace}" if workspace else service

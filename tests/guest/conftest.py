@@ -1,0 +1,1 @@
+from tests.vault.clients.conftest import user  # noqa: F401

@@ -1,1 +1,0 @@
-"""Registers the vault server with agent programs."""
