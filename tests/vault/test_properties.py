@@ -25,6 +25,7 @@ NOTE = "---\n# kept\ntitle:   'As typed'\ntags:\n- a\n- b\n\n# this too\nStatus:
         ("Body", "---\nsupersedes: [[old]]\n---\n", '---\nsupersedes: "[[old]]"\n---\nBody'),
         ("---\n---\nBody", "état: x\nb:\u00a0no", "---\nétat: x\nb: no\n---\nBody"),
         ("Body", "a: null", "Body"),
+        ("---\nday: {{date}}\na: 1\n---", "a: 2", "---\nday: {{date}}\na: 2\n---"),
     ],
 )
 @pytest.mark.parametrize(

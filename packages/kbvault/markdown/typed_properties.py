@@ -18,6 +18,7 @@ from kbvault.markdown.encoding import NEWLINE
 from kbvault.markdown.frontmatter import InvalidYaml, read_yaml, with_plain_spaces
 from kbvault.text.formatting import one_line
 from kbvault.text.normalize import name_key
+from kbvault.text.yaml.tree import YamlMapping, YamlPair, first_tree
 
 _WRAPPING = re.compile(r"\A\s*+(?:---|```\w*+)[ \t]*+\n|\n(?:---|\.\.\.|```)\s*+\Z")
 _QUOTED = r""""(?>(?:[^"\\]|\\.)*)"|'(?>(?:[^']|'')*)'"""
@@ -57,17 +58,14 @@ def given_lines(content: str) -> dict[str, str]:
 
 
 def entries_of(block: str) -> list[Entry]:
-    nodes = _outer_nodes(with_plain_spaces(block))
-    starts = [key.start_mark.index for key, _ in nodes[::2]]
+    pairs = _pairs(with_plain_spaces(block))
     entries = []
-    for (key, _), (value, value_end), (start, end) in zip(
-        nodes[::2], nodes[1::2], pairwise([*starts, len(block)]), strict=True
-    ):
+    for pair, (start, end) in zip(pairs, pairwise([*(one.start for one in pairs), len(block)]), strict=True):
         lines = block[start:end].splitlines(keepends=True)
         while lines and (lines[-1].isspace() or lines[-1].startswith("#")):
             end -= len(lines.pop())
-        is_null = block[value.start_mark.index : value_end] in _SPELT_NULLS
-        entries.append(Entry(name_key(str(getattr(key, "value", ""))), start, end, is_null))
+        is_null = block[pair.value.start : pair.end] in _SPELT_NULLS
+        entries.append(Entry(name_key(pair.key.text), start, end, is_null))
     return entries
 
 
@@ -156,22 +154,16 @@ def _comments(block: str, start: int, end: int, is_quoted: bool) -> list[int]:
 
 
 def _one_to_a_line(mapping: str) -> str:
-    typed = [mapping[node.start_mark.index : end] for node, end in _outer_nodes(mapping)]
-    pairs = zip(typed[::2], typed[1::2], strict=True)
-    return "".join(f"{key}: {value}".replace("\n", "\n  ") + "\n" for key, value in pairs)
+    typed = (
+        f"{mapping[pair.start : pair.key.end]}: {mapping[pair.value.start : pair.end]}"
+        for pair in _pairs(mapping)
+    )
+    return "".join(line.replace("\n", "\n  ") + "\n" for line in typed)
 
 
-def _outer_nodes(block: str) -> list[tuple[Any, int]]:
-    """The keys and values of the outermost mapping in turn, each with where it ends."""
-    nodes: list[tuple[Any, int]] = []
-    depth = 0
-    for event in _events(block):
-        if depth == 1 and isinstance(event, events.NodeEvent):
-            nodes.append((event, event.end_mark.index))
-        elif depth == 2 and isinstance(event, events.CollectionEndEvent):
-            nodes[-1] = nodes[-1][0], event.end_mark.index
-        depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
-    return nodes
+def _pairs(block: str) -> list[YamlPair]:
+    root = first_tree(block, _events(block))
+    return root.entries if isinstance(root, YamlMapping) else []
 
 
 @lru_cache(maxsize=4)

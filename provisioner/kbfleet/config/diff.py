@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kbfleet.config.document import FleetDocument
 from kbfleet.config.literal_keys import find_keys, is_named_like_a_secret, keys_in
-from kbfleet.config.tree import YamlList, YamlMapping, YamlNode, YamlScalar
+from kbvault.text.yaml.tree import YamlList, YamlMapping, YamlNode, YamlScalar
 
 _STAND_IN = re.compile(r"\0\d+\0")
 

@@ -9,7 +9,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import ScalarNode
 
 from kbfleet.config.problems import FileProblem, Keys
-from kbfleet.config.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlScalar, parse_tree
+from kbfleet.config.tree import parse_tree
+from kbvault.text.yaml.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlScalar
 
 _MERGE = "<<"
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))

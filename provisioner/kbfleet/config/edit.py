@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from kbfleet.config import splice
 from kbfleet.config.document import FleetDocument, as_mapping, in_vars, mapping_at, takes_list_of_names
-from kbfleet.config.emit import inline, simple
 from kbfleet.config.problems import Keys, Unreadable, quoted, report
-from kbfleet.config.tree import YamlScalar
 from kbfleet.errors import AlreadyExistsError, FleetFileError, NotFoundError
 from kbfleet.util.text import suggest
+from kbvault.text.yaml import splice
+from kbvault.text.yaml.emit import inline, simple
+from kbvault.text.yaml.tree import YamlMapping, YamlNode, YamlPair, YamlScalar
 
 
 def add_workspace(text: str, name: str, settings: Mapping[str, Any]) -> str:
@@ -119,7 +119,7 @@ def _add(
 
 def _set(text: str, document: FleetDocument, keys: tuple[str, ...], value: Any) -> str:
     wanted = _with(document.data, keys, value)
-    found = splice.written_entries(document.root, keys)
+    found = _written_entries(document.root, keys)
     reached = keys[: len(found)]
     node = found[-1][1].value if found else document.root
     table = as_mapping(node, reached)
@@ -138,11 +138,25 @@ def _set(text: str, document: FleetDocument, keys: tuple[str, ...], value: Any) 
 
 def _remove(text: str, document: FleetDocument, keys: tuple[str, ...]) -> str:
     others = {name: value for name, value in mapping_at(document.data, keys[:-1]).items() if name != keys[-1]}
-    found = splice.written_entries(document.root, keys)
+    found = _written_entries(document.root, keys)
     if len(found) < len(keys):
         return _set(text, document, keys[:-1], others)
     edited = splice.remove_entry(text, *found[-1])
     return _checked(edited, _with(document.data, keys[:-1], others), document, keys)
+
+
+def _written_entries(root: YamlNode, keys: tuple[str, ...]) -> list[tuple[YamlMapping, YamlPair]]:
+    """The entries on the way to `keys`, as far as they are written out: not behind an alias or a merge."""
+    found = []
+    node = root
+    for depth, key in enumerate(keys):
+        table = as_mapping(node, keys[:depth])
+        entry = table.find(key) if table else None
+        if table is None or entry is None or node.is_alias:
+            break
+        found.append((table, entry))
+        node = entry.value
+    return found
 
 
 def _checked(edited: str, wanted: Any, original: FleetDocument, keys: Keys) -> str:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kbfleet.config import addresses, values
-from kbfleet.config.emit import inline, simple
 from kbfleet.config.schema import DEFAULT_BUDGET, MAX_NAMESERVERS
 from kbfleet.config.values import PLACEHOLDER, check_public_key, nearest_name
 from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.resources import render
+from kbvault.text.yaml.emit import inline, simple
 
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from kbfleet.config import emit
 from kbfleet.config.schema import StorageConfig
 from kbfleet.domain.privileges import pveum_commands
 from kbfleet.errors import KbfleetError, UsageError
@@ -16,6 +15,7 @@ from kblab.errors import LabError
 from kblab.lifecycle import RELEASES, Status
 from kblab.model.server import CURRENT_MODELS, KEY_PREFIX
 from kblab.state import LabInfo
+from kbvault.text.yaml import emit
 from kbwire.programs import PROGRAMS
 
 FLEET_NAME = "lab"

@@ -61,6 +61,11 @@ def test_a_value_is_replaced_in_place():
     )
 
 
+def test_a_text_block_that_keeps_its_blank_lines_can_be_followed():
+    text = fleet_text("workspaces:\n  w:\n    description: |+\n      words\n\n")
+    assert load(add_workspace(text, "x", {})).workspaces["w"].description == "words\n\n"
+
+
 def test_adding_then_removing_gives_the_same_text():
     text = EXAMPLE.read_text("utf-8")
     assert remove_workspace(add_workspace(text, "new", {"agents": ["a"]}), "new") == text

@@ -54,11 +54,8 @@ def own_indent(text: str, position: int) -> str | None:
     return None if before.strip() else before
 
 
-def put_item(text: str, brackets: Brackets, key: str | int, value: Any, *, step: str | None) -> str:
-    """Add an item between brackets.
-
-    `step` is one level of indentation; with None, empty brackets stay on one line.
-    """
+def put_item(text: str, brackets: Brackets, key: str | int, value: Any, *, step: str) -> str:
+    """Add an item between brackets. `step` is one level of indentation."""
     if existing := brackets.find(key):
         return text[: existing.value_start] + inline(value) + text[existing.end :]
 
@@ -94,18 +91,15 @@ def drop_item(text: str, brackets: Brackets, key: str | int) -> str:
     return text
 
 
-def _fill(text: str, brackets: Brackets, label: str, value: Any, step: str | None) -> str:
-    if step is None:
-        at = brackets.opening + 1
-        return text[:at] + label + inline(value) + text[at:]
+def _fill(text: str, brackets: Brackets, label: str, value: Any, step: str) -> str:
     line = text[line_start(text, brackets.opening) : brackets.opening]
     outer = line[: len(line) - len(line.lstrip())]
     new = outer + step + label + _spread(value, outer + step, step)
     return f"{text[: brackets.closing].rstrip()}\n{new}\n{outer}{text[brackets.closing :]}"
 
 
-def _spread(value: Any, indent: str, step: str | None) -> str:
-    if step is None or not isinstance(value, dict) or not value:
+def _spread(value: Any, indent: str, step: str) -> str:
+    if not isinstance(value, dict) or not value:
         return inline(value)
     inner = indent + step
     lines = [f"{inner}{inline(key)}: {_spread(member, inner, step)}" for key, member in value.items()]

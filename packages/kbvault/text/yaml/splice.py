@@ -3,29 +3,14 @@
 import re
 from typing import Any
 
-from kbfleet.config.document import as_mapping
-from kbfleet.config.emit import block, inline
-from kbfleet.config.tree import YamlMapping, YamlNode, YamlPair, YamlScalar
+from kbvault.text.yaml.emit import block, inline
+from kbvault.text.yaml.tree import YamlList, YamlMapping, YamlNode, YamlPair, YamlScalar
 
 _COMMA_AHEAD = re.compile(r"(?>(?:\s|#.*)*)(, ?)")
 _STEP = re.compile(r"^[\w-]+:[ \t]*(?:#.*)?\n(?>(?:[ \t]*(?:#.*)?\n)*)([ \t]+)", re.MULTILINE)
 
-
-def written_entries(root: YamlNode, keys: tuple[str, ...]) -> list[tuple[YamlMapping, YamlPair]]:
-    """List the entries on the way to `keys`, as far as they are written out.
-
-    Not behind an alias or a merge.
-    """
-    found = []
-    node = root
-    for depth, key in enumerate(keys):
-        table = as_mapping(node, keys[:depth])
-        entry = next((entry for entry in table.entries if entry.key.text == key), None) if table else None
-        if table is None or entry is None or node.is_alias:
-            break
-        found.append((table, entry))
-        node = entry.value
-    return found
+_Collection = YamlMapping | YamlList
+_Member = YamlPair | YamlNode
 
 
 def replace_value(text: str, table: YamlMapping, entry: YamlPair, value: Any) -> str:
@@ -41,27 +26,29 @@ def replace_value(text: str, table: YamlMapping, entry: YamlPair, value: Any) ->
     return text[: entry.key.end] + ":" + _remarks(text, entry) + text[old.end : end] + lines + text[end:]
 
 
-def add_entry(text: str, table: YamlMapping, key: str, value: Any, after: YamlPair) -> str:
-    name_alone = table.is_list and not value
-    if table.flow:
-        addition = inline(key) if name_alone else f"{inline(key)}: {inline(value)}"
-        comma = " ," if text.endswith(":", 0, after.end) else ","  # `a:,` does not parse
-        return text[: after.end] + f"{comma} {addition}" + text[after.end :]
-    indent = _indent(text, after.start)
-    lines = f"\n{indent}{inline(key)}" if name_alone else block({key: value}, indent, _step(text))
-    if table.is_list:
-        dash = text[_line_start(text, after.start) : after.start]
-        lines = "\n" + dash + lines[1 + len(indent) :]
-    end = _end_of_own_comments(text, after)
-    return text[:end] + lines + text[end:]
+def add_entry(text: str, table: YamlMapping, key: str, value: Any, after: YamlPair | None) -> str:
+    """Add a key, after an entry unless there is none. In a list of names, one with no value stands alone."""
+    if table.is_list and not value:
+        return add_item(text, table, key, after)
+    if table.flow or after is None:
+        return _between_brackets(text, table, f"{inline(key)}: {inline(value)}", after)
+    lines = block({key: value}, _indent(text, after.start), _step(text))
+    return _on_new_line(text, lines.lstrip(), after, is_item=table.is_list)
 
 
-def remove_entry(text: str, table: YamlMapping, entry: YamlPair) -> str:
+def add_item(text: str, items: _Collection, value: Any, after: _Member | None) -> str:
+    if items.flow or after is None:
+        return _between_brackets(text, items, inline(value), after)
+    return _on_new_line(text, inline(value), after, is_item=True)
+
+
+def remove_entry(text: str, table: _Collection, entry: _Member) -> str:
     if not table.flow:
         return text[: _line_start(text, entry.start)] + text[_line_end(text, entry.end) + 1 :]
+    members = table.items if isinstance(table, YamlList) else table.entries
     if comma := _COMMA_AHEAD.match(text, entry.end):
         text = text[: comma.start(1)] + text[comma.end(1) :]
-    elif len(table.entries) > 1 and (comma := _COMMA_AHEAD.match(text, table.entries[-2].end)):
+    elif len(members) > 1 and (comma := _COMMA_AHEAD.match(text, members[-2].end)):
         between = text[comma.end(1) : entry.start]
         if "\n" not in between:
             return text[: comma.start(1)] + text[entry.end :]
@@ -69,6 +56,19 @@ def remove_entry(text: str, table: YamlMapping, entry: YamlPair) -> str:
     if (text[start : entry.start] + text[entry.end : end]).strip():
         return text[: entry.start] + text[entry.end :]
     return text[:start] + text[end + 1 :]
+
+
+def _between_brackets(text: str, table: _Collection, addition: str, after: _Member | None) -> str:
+    if after is None:
+        return text[: table.end - 1] + addition + text[table.end - 1 :]
+    comma = " ," if text.endswith(":", 0, after.end) else ","  # `a:,` does not parse
+    return text[: after.end] + f"{comma} {addition}" + text[after.end :]
+
+
+def _on_new_line(text: str, addition: str, after: _Member, *, is_item: bool) -> str:
+    margin = text[_line_start(text, after.start) : after.start] if is_item else _indent(text, after.start)
+    end = _end_of_own_comments(text, after)
+    return f"{text[:end]}\n{margin}{addition}{text[end:]}"
 
 
 def _remarks(text: str, entry: YamlPair) -> str:
@@ -80,7 +80,7 @@ def _remarks(text: str, entry: YamlPair) -> str:
     return comment[0].rstrip() if comment else ""
 
 
-def _end_of_own_comments(text: str, entry: YamlPair) -> int:
+def _end_of_own_comments(text: str, entry: _Member) -> int:
     """The end of the entry's last line, or of the comments below it that are indented further."""
     deeper = re.compile(rf"(?:\n{re.escape(_indent(text, entry.start))}[ \t]+#.*)*")
     end = _line_end(text, entry.end)
