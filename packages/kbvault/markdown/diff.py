@@ -34,6 +34,12 @@ def hunks(old: str, new: str) -> list[Hunk]:
     return found
 
 
+def line_hunks(old: str, new: str) -> Iterator[Hunk]:
+    """Compare by lines alone, so that where a hunk falls does not depend on headings added elsewhere."""
+    whole = _trimmed(old, new, Hunk(0, len(old), 0, len(new)))
+    return _compared(old, new, whole, _BEFORE_LINE, _MOST_COMPARED)
+
+
 def shared_start(first: str, second: str) -> int:
     """Count the characters that two texts start with in common."""
     return bisect_left(range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1]))

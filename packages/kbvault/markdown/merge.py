@@ -5,15 +5,14 @@ usually right below another's.
 """
 
 import io
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from kbvault.markdown.blocks import scan_blocks
+from kbvault.markdown.diff import line_hunks, line_start
 from kbvault.markdown.encoding import NEWLINE, decode
 from kbvault.markdown.frontmatter import parse_frontmatter
 
-# difflib is quadratic at worst. Past this many differing lines, the span counts as one edit.
-_MOST_LINES_COMPARED = 2000
+_MOST_LINES_SCANNED = 2000  # for a heading
 _Lines = tuple[bytes, ...]
 
 
@@ -45,7 +44,7 @@ def _merge_lines(base: bytes, ours: bytes, theirs: bytes, newline: bytes) -> byt
     edits: list[_Edit] = []
     # Two new properties could have the same key, which makes the whole frontmatter invalid.
     body_start = _frontmatter_lines(base) or int(any(map(_frontmatter_lines, (ours, theirs))))
-    for edit in sorted({*_edits(lines, ours), *_edits(lines, theirs)}):
+    for edit in sorted({*_edits(base, ours), *_edits(base, theirs)}):
         previous = edits[-1] if edits else None
         if previous and previous.start == edit.end:  # both insert at one place
             if edit.start < body_start:
@@ -104,7 +103,7 @@ def _joined(first: _Lines, second: _Lines, headings_left: int = 6) -> _Lines:
 
 def _around_first_heading(lines: _Lines) -> tuple[_Lines, _Lines, _Lines]:
     """The heading comes with the blank lines above it."""
-    text = b"".join(lines[:_MOST_LINES_COMPARED])
+    text = b"".join(lines[:_MOST_LINES_SCANNED])
     for block in scan_blocks(text.decode("latin-1")):
         if block.kind == "heading" and not block.nested:
             start, end = len(text[: block.start].rstrip().splitlines()), len(text[: block.end].splitlines())
@@ -125,20 +124,19 @@ def _ended(lines: _Lines, newline: bytes) -> _Lines:
     return (*lines[:-1], lines[-1] + newline) if lines and _is_unended(lines[-1]) else lines
 
 
-def _edits(base: list[bytes], version: bytes) -> list[_Edit]:
-    lines = version.splitlines(keepends=True)
-    head = _common_length(base, lines)
-    tail = _common_length(base[head:][::-1], lines[head:][::-1])
-    old, new = base[head : len(base) - tail], lines[head : len(lines) - tail]
-    if max(len(old), len(new)) > _MOST_LINES_COMPARED:
-        return [_Edit(head, head + len(old), tuple(new))]
-    return [
-        _Edit(head + old_start, head + old_end, tuple(new[new_start:new_end]))
-        for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes()
-        if kind != "equal"
-    ]
-
-
-def _common_length(first: list[bytes], second: list[bytes]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+def _edits(base: bytes, version: bytes) -> list[_Edit]:
+    """What a version changes, as whole lines. Hunks that touch make one edit."""
+    old, new = base.decode("latin-1"), version.decode("latin-1")
+    edits: list[_Edit] = []
+    line = counted = 0
+    for hunk in line_hunks(old, new):
+        lead = hunk.old_start - line_start(old, hunk.old_start)  # where only a line's ending differs
+        line += len(base[counted : hunk.old_start - lead].splitlines())
+        counted = hunk.old_start - lead
+        lines = tuple(version[hunk.new_start - lead : hunk.new_end].splitlines(keepends=True))
+        edit = _Edit(line, line + len(base[counted : hunk.old_end].splitlines()), lines)
+        if edits and edits[-1].end == edit.start:
+            earlier = edits.pop()
+            edit = _Edit(earlier.start, edit.end, earlier.lines + edit.lines)
+        edits.append(edit)
+    return edits
