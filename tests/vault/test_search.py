@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kbvault.index.catalog import Scope
 from kbvault.search import searcher, shortlist
+from kbvault.search.query import parse_query
 from kbvault.search.searcher import search
 from tests.support.vault import ScratchVault
 
@@ -139,7 +140,10 @@ def test_a_hot_note_wins_a_tie(vault):
     vault.put({"a.md": "walrus", "b.md": "walrus"}).library.refresh()
     for hot in ("a.md", "b.md"):
         vault.found("walrus")
-        assert search(vault.library.database, "walrus", Scope(), 5, hot={hot}).hits[0].note.path == hot
+        assert (
+            search(vault.library.database, parse_query("walrus"), Scope(), 5, hot={hot}).hits[0].note.path
+            == hot
+        )
 
 
 @pytest.mark.parametrize("matches_per_read", [0, 10**6], ids=["by reading", "by the index"])

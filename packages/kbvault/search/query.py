@@ -33,6 +33,7 @@ Phrase = tuple[str, ...]  # of terms
 
 
 class Query(NamedTuple):
+    text: str  # less colour codes and log prefixes
     words: list[str]  # those that carry meaning, in order; a pair of CJK characters is one, with a space
     quoted: list[Phrase]  # each must be in a hit
     identifiers: list[Phrase]  # a hit with one comes first
@@ -58,7 +59,7 @@ def parse_query(text: str) -> Query:
     is_long = "\n" in text or len(words_of(text)) > MAX_WORDS
     if is_long or _is_pasted_line(text):
         first_line, quiet = text.partition("\n")[0], _NOISE.sub(" ", text)
-        evidence = Query(meaningful_words(quiet), [], [], [], frozenset())
+        evidence = Query(text, meaningful_words(quiet), [], [], [], frozenset())
         if not is_long:
             return evidence
         title = "" if _NOISE.search(first_line) or _NO_TITLE.match(first_line) else first_line
@@ -69,6 +70,7 @@ def parse_query(text: str) -> Query:
     identifiers = _identifiers(text)
     starred = (words_of(part)[-1:] for part in text.split("*")[:-1] if part[-1:].isalnum())
     return Query(
+        text,
         meaningful_words(text),
         [tuple(terms_of(phrase)) for phrase in quoted],
         [tuple(terms_of(identifier)) for identifier in identifiers],

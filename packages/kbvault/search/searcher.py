@@ -10,7 +10,7 @@ from kbvault.index.words import words_of
 from kbvault.paths.names import is_platform_path
 from kbvault.search.concepts import SHORT_QUERY, Vocabulary
 from kbvault.search.pasted import PastedText
-from kbvault.search.query import parse_query, plain_query
+from kbvault.search.query import Query
 from kbvault.search.ranking import Candidate, Ranker, distinct
 from kbvault.search.shortlist import Shortlist
 from kbvault.search.snippets import snippet
@@ -37,8 +37,7 @@ class Results:
         return snippet(hit.text, held)
 
 
-def search(database: Database, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> Results:
-    query = parse_query(text)
+def search(database: Database, query: Query, scope: Scope, limit: int, hot: Container[str] = ()) -> Results:
     with database.transaction():
         vocabulary = Vocabulary(database)
         pasted = PastedText(vocabulary, query) if query.pasted else None
@@ -62,7 +61,7 @@ def search(database: Database, text: str, scope: Scope, limit: int, hot: Contain
                 shortlist.passages(depth, query.identifiers),
                 shortlist.archived_notes(),
             )
-        named = [] if pasted else shortlist.named(words_of(plain_query(text)), limit)
+        named = [] if pasted else shortlist.named(words_of(query.text), limit)
         candidates = load_candidates(database, list(dict.fromkeys(passages + named)))
         ranked = (pasted or Ranker(vocabulary, query, concepts)).best_per_note(candidates)
     named_notes = {passage >> PASSAGE_BITS for passage in named}

@@ -57,7 +57,7 @@ def content_problem(data: bytes) -> str | None:
 
 def addition_problem(path: str, data: bytes, before: str) -> str | None:
     """Say what a new version adds that it may not: a secret, or code in a skill. What was there may stay."""
-    fault = _fault(data, before, [*_skill_rules(path), secrets])
+    fault = _fault(data, before, _addition_rules(path))
     return f"holds {fault.what}" if fault else None
 
 
@@ -81,10 +81,10 @@ def change_problem(path: str, data: bytes, *before: bytes | None) -> str | None:
 
 
 def rename_problem(old: str, new: str, data: bytes) -> str | None:
-    """Say why a note cannot be renamed. Text that is harmless under one name is code in a `SKILL.md`."""
+    """Say why a note cannot be renamed."""
     if problem := note_problem(old, None) or note_problem(new, data) or new_name_problem(new, old):
         return problem
-    fault = None if names.is_skill_file(old) else _fault(data, "", _skill_rules(new))
+    fault = _rename_fault(old, new, data)
     return f"holds {fault.what}" if fault else None
 
 
@@ -155,23 +155,26 @@ def check_size(size: int) -> None:
         raise Forbidden(f"Refused: the note would be {_TOO_LARGE}")
 
 
-def check_skill(path: str, data: bytes, before: str) -> None:
-    if fault := _fault(data, before, _skill_rules(path)):
+def check_rename(old: str, new: str, data: bytes) -> None:
+    if fault := _rename_fault(old, new, data):
+        raise Forbidden(f"Refused: {new} would hold {fault}")
+
+
+def check_text(path: str, data: bytes, before: str) -> None:
+    """Check a note's whole new text, since two harmless writes can add up. What was there may stay."""
+    check_size(len(data))
+    if fault := _fault(data, before, [runnable_code, *_addition_rules(path)]):
         raise Forbidden(f"Refused: {path} would hold {fault}")
 
 
-def check_text(data: bytes, before: str = "") -> None:
-    """Check a note's whole new text, since two harmless writes can add up.
-
-    What was there already may stay.
-    """
-    check_size(len(data))
-    if fault := _fault(data, before, [runnable_code, secrets]):
-        raise Forbidden(f"Refused: the note would hold {fault}")
+def _addition_rules(path: str) -> list[_Rule]:
+    return [skill_code, secrets] if names.is_skill_file(path) else [secrets]
 
 
-def _skill_rules(path: str) -> list[_Rule]:
-    return [skill_code] if names.is_skill_file(path) else []
+def _rename_fault(old: str, new: str, data: bytes) -> Finding | None:
+    """Text that is harmless under one name is code in a `SKILL.md`."""
+    becomes_skill = names.is_skill_file(new) and not names.is_skill_file(old)
+    return _fault(data, "", [skill_code] if becomes_skill else [])
 
 
 def _fault(data: bytes, before: str, rules: list[_Rule]) -> Finding | None:

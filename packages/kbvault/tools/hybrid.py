@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kbvault.index.catalog import Scope
 from kbvault.paths.names import is_platform_path
-from kbvault.search.query import parse_query
+from kbvault.search.query import Query
 from kbvault.search.searcher import Results, load_candidates, search
 from kbvault.search.semantic.engine import Progress
 from kbvault.search.semantic.fusion import DEPTH, closeness, fuse
@@ -20,18 +20,17 @@ _RELATED_ENOUGH = 0.45
 _SERVER_SECONDS, _COMMAND_SECONDS = 2, 10  # how long a call waits for embedding
 
 
-def find(call: Call, text: str, scope: Scope, limit: int, hot: Container[str] = ()) -> tuple[Results, str]:
+def find(call: Call, query: Query, scope: Scope, limit: int, hot: Container[str] = ()) -> tuple[Results, str]:
     """Search by keywords, and by meaning too where that is on and ready.
 
     If it is on and not ready, say why.
     """
     database = call.indexed_vault.database
     embedder, notice = _ready(call)
-    query = parse_query(text) if embedder else None
-    if embedder is None or query is None or not query.words:
-        return search(database, text, scope, limit, hot), notice
-    found = search(database, text, scope, max(DEPTH, limit), hot)
-    gist = "\n".join(dict.fromkeys([query.title, *query.error_lines, query.pasted or text])).strip()
+    if embedder is None or not query.words:
+        return search(database, query, scope, limit, hot), notice
+    found = search(database, query, scope, max(DEPTH, limit), hot)
+    gist = "\n".join(dict.fromkeys([query.title, *query.error_lines, query.pasted or query.text])).strip()
     similarities = embedder.vectors.similarities(
         embedder.encoder.query(gist[:_EMBEDDED_CHARACTERS]),
         call.indexed_vault.catalog.file_ids(scope) if scope.is_narrowed else None,

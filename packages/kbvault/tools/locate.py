@@ -70,29 +70,33 @@ def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
 
 def suggestion(call: Call, path: str) -> str:
     """Say what to try in place of a note that is not there."""
-    from kbvault.search.searcher import search
-
     with call.optional_index():
         if call.indexed_vault.catalog.notes(Scope(path.removesuffix(".md"), include_archived=True), limit=1):
             return "That is a folder: list_notes shows what it holds."
         name = files.split(path)[1].removesuffix(".md").replace("-", " ")
-        if hits := search(call.indexed_vault.database, name, Scope(include_archived=True), 3).hits:
-            return f"Did you mean {some([hit.note.path for hit in hits])}?"
+        if paths := _best_matches(call, name):
+            return f"Did you mean {some(paths)}?"
     return "Try search_notes or list_notes."
 
 
 def where_it_went(call: Call, path: str) -> str:
     """Name the note that holds the text which this session saw at a path that is gone, or return ""."""
-    from kbvault.search.searcher import search
-
     if opening := call.session.seen.opening_of(path):
         with call.optional_index(), call.indexed_vault.open() as vault:
             index_is_current(call)
             words = opening[:_SEARCHED_CHARACTERS].replace('"', " ")
-            for hit in search(call.indexed_vault.database, words, Scope(include_archived=True), 3).hits:
-                if (found := load(vault, hit.note.path)) and resemblance(opening, found.decoded.text):
+            for other in _best_matches(call, words):
+                if (found := load(vault, other)) and resemblance(opening, found.decoded.text):
                     return f"It seems to have been moved to {found.path}."
     return ""
+
+
+def _best_matches(call: Call, words: str) -> list[str]:
+    from kbvault.search.query import parse_query
+    from kbvault.search.searcher import search
+
+    found = search(call.indexed_vault.database, parse_query(words), Scope(include_archived=True), 3)
+    return [hit.note.path for hit in found.hits]
 
 
 def writable_path(call: Call, typed: str) -> str:

@@ -35,7 +35,7 @@ def move_note(call: Call, path: str, new_path: str) -> Answer:
         locate.index_is_current(call)
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
         old, new = stored.path, _free_path(call, vault, stored.path, wanted)
-        policy.check_skill(new, stored.data, stored.decoded.text if names.is_skill_file(old) else "")
+        policy.check_rename(old, new, stored.data)
         move, sources = _plan(call, old, new, {link.target for link in all_links(stored.decoded.text)})
         stale = _canvases_using(call, vault, move, old)
         call.require_time_left()
@@ -142,7 +142,7 @@ def _relink(call: Call, vault: VaultDir, move: Move, source: str, now_at: str) -
         return False
     policy.check_writable(now_at)
     data = stored.decoded.spliced(splices)
-    policy.check_text(data, stored.decoded.text)
+    policy.check_text(now_at, data, stored.decoded.text)
     vault.write(now_at, data, seen=stored.status)
     call.session.record("write", path=now_at, note_version=content_hash(data))
     return True

@@ -10,6 +10,7 @@ from kbvault.markdown.quoted_errors import quoted_errors
 from kbvault.memory.rules import places, properties
 from kbvault.paths import layout
 from kbvault.search.known_errors import holders_of
+from kbvault.search.query import parse_query
 from kbvault.search.searcher import search
 from kbvault.text.error_lines import is_alarming
 from kbvault.text.formatting import DATA_NOTICE, one_line, some
@@ -52,7 +53,7 @@ def nearest_memories(call: Call, path: str, note: Note, written: str) -> dict[st
     catalog, now = call.indexed_vault.catalog, time.time()
     text = written[parse_frontmatter(written).end :][:_SEARCHED_CHARACTERS]
     words = " ".join(words_of(f"{places.stem(path)} {note.title} {text}"))
-    results = search(call.indexed_vault.database, words, Scope("memories"), 3 * _NEAREST)
+    results = search(call.indexed_vault.database, parse_query(words), Scope("memories"), 3 * _NEAREST)
     paths = [hit.note.path for hit in results.hits]
     said, superseded = catalog.properties_of(paths), catalog.successors(paths)
     current = [

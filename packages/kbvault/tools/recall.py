@@ -16,6 +16,7 @@ from kbvault.memory.temperature import observations
 from kbvault.memory.temperature.tally import MOST_HOT_NOTES
 from kbvault.paths import names
 from kbvault.search.indexed_vault import IndexedVault
+from kbvault.search.query import Query
 from kbvault.search.ranking import Candidate
 from kbvault.search.searcher import Results, opening_of, search
 from kbvault.text.formatting import one_line
@@ -103,7 +104,7 @@ def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float
 
 
 def lead_to_successors(
-    indexed_vault: IndexedVault, results: Results, query: str, scope: Scope, limit: int, now: float
+    indexed_vault: IndexedVault, results: Results, query: Query, scope: Scope, limit: int, now: float
 ) -> dict[str, Fate]:
     """Put each successor where the note that it replaces stood, and outdated notes last."""
     catalog, hits = indexed_vault.catalog, results.hits

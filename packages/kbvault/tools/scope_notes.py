@@ -4,6 +4,7 @@ import json
 
 from kbvault.index.catalog import Catalog, NoteInfo, NoteSummary, Scope
 from kbvault.memory.rules import places, properties
+from kbvault.search.query import parse_query
 from kbvault.search.searcher import search
 from kbvault.text.normalize import label_key
 from kbvault.tools import recall
@@ -29,7 +30,7 @@ def for_scope(
 ) -> tuple[list[NoteSummary], list[NoteSummary]]:
     """Return the current notes that fit the scope: those of the project, and the others. Best first."""
     catalog, name = call.indexed_vault.catalog, f" {label_key(places.stem(project))} "
-    hits = search(call.indexed_vault.database, scope, Scope(), _MOST_HITS).hits
+    hits = search(call.indexed_vault.database, parse_query(scope), Scope(), _MOST_HITS).hits
     linked = {note.path for note in related}
     own = [
         hit.note

@@ -7,7 +7,7 @@ from typing import Any
 from kbvault.index.catalog import Scope
 from kbvault.index.words import words_of
 from kbvault.search.known_errors import match_error
-from kbvault.search.query import MAX_QUERY_CHARACTERS, plain_query
+from kbvault.search.query import MAX_QUERY_CHARACTERS, parse_query, plain_query
 from kbvault.search.searcher import WEAK_HITS, Results, opening_of, search
 from kbvault.search.shortlist import MAX_ARCHIVED_COUNT
 from kbvault.store import spool
@@ -37,19 +37,23 @@ def search_notes(
             query, scope = "", tagged
     match = match_error(call.indexed_vault.database, query)
     judge, most = Judge(call, scope, match), limit or DEFAULT_HITS
-    results, offered, why_only_keywords = Results(), [], ""
+    results, offered, elsewhere, why_only_keywords = Results(), [], [], ""
     verdict = judge.same_error(limit or WEAK_HITS)
     if scope.tag and not query:
         results = _latest(call, scope, most)
         verdict = judge.listing(results)
     elif verdict is None or limit > len(verdict.hits):  # a known error needs no ranking, unless more is asked
         now, hot = time.time(), recall.hot_notes(call.indexed_vault)
-        results, why_only_keywords = find(call, query, scope, most, {summary.path for summary in hot})
-        fates = recall.lead_to_successors(call.indexed_vault, results, query, scope, most, now)
+        parsed = parse_query(query)
+        results, why_only_keywords = find(call, parsed, scope, most, {summary.path for summary in hot})
+        fates = recall.lead_to_successors(call.indexed_vault, results, parsed, scope, most, now)
         if verdict:
             verdict = judge.with_more(verdict, results, fates, most)
         else:
             verdict = judge.by_words(query, results, fates, limit)
+        if not verdict.hits and scope_words(scope):
+            whole = Scope(include_archived=scope.include_archived)
+            elsewhere = [hit.note.path for hit in search(call.indexed_vault.database, parsed, whole, 3).hits]
         found = {hit.note.path for hit in results.hits}
         in_domain = recall.touching(call.indexed_vault.catalog, hot, f"{query} {tag}", now)
         offered = [summary.path for summary in in_domain if summary.path not in found][:_MAX_OFFERED]
@@ -72,7 +76,8 @@ def search_notes(
         notices.append(why_only_keywords)
         data["keywords_only"] = why_only_keywords
     if not verdict.hits:
-        return Answer("\n".join([_no_match(call, query, scope, bool(match.signature)), *notices]), data)
+        opening = _no_match(call, query, scope, elsewhere, is_error=bool(match.signature))
+        return Answer("\n".join([opening, *notices]), data)
     return Answer(_as_text(call, verdict, results, limit, notices), data)
 
 
@@ -165,19 +170,15 @@ def _notices(call: Call, results: Results, query: str) -> list[str]:
     return notices
 
 
-def _no_match(call: Call, query: str, scope: Scope, is_error: bool) -> str:
+def _no_match(call: Call, query: str, scope: Scope, elsewhere: list[str], *, is_error: bool) -> str:
     if not words_of(query) and (query or not scope.tag):
         return "No match: the query has no word. Add one, or use list_notes to see a folder or a tag."
     if not call.freshness.complete:
         return "Nothing matches among the notes that are indexed so far."
     opening = f"No {'close ' * is_error}match{scope_words(scope)}."
-    if scope_words(scope):
-        elsewhere = search(
-            call.indexed_vault.database, query, Scope(include_archived=scope.include_archived), 3
-        ).hits
-        if elsewhere:
-            filters = "these filters" if scope.since or scope.author else "folder and tag"
-            return f"{opening} Without {filters} there is: {some([hit.note.path for hit in elsewhere])}."
+    if elsewhere:
+        filters = "these filters" if scope.since or scope.author else "folder and tag"
+        return f"{opening} Without {filters} there is: {some(elsewhere)}."
     if not query:
         return f"{opening} list_tags shows the tags in use."
     if is_error:

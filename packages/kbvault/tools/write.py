@@ -58,9 +58,7 @@ def write_note(
         stored = load(vault, path)
         draft = _changed(call, vault, stored, request) if stored else _created(call, path, request)
         data = draft.revision.data
-        before = stored.decoded.text if stored else ""
-        policy.check_text(data, before)
-        policy.check_skill(path, data, before)
+        policy.check_text(path, data, stored.decoded.text if stored else "")
         call.require_time_left()
         if stored is None:
             retire_ratings(call, vault, path)
