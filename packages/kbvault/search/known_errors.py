@@ -45,9 +45,9 @@ def match_error(database: Database, text: str) -> ErrorMatch:
     return _match(database, query)
 
 
-def holders_of(database: Database, text: str, *, is_issue: bool = False) -> list[str]:
+def holders_of(database: Database, text: str) -> list[str]:
     """List the notes that show the same error as this text of a note. It may be among them."""
-    errors = quoted_errors(parse_note(text), is_issue=is_issue)[:_MOST_ERRORS_OF_A_NOTE]
+    errors = quoted_errors(parse_note(text))[:_MOST_ERRORS_OF_A_NOTE]
     return list(dict.fromkeys(one.path for error in errors for one in _match(database, error.output).same))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kbvault.index.words import ENGLISH_STOP_WORDS, FRENCH_STOP_WORDS, bare, is_cjk, terms_of, words_of
 from kbvault.text import logs
-from kbvault.text.error_lines import signatures_of
+from kbvault.text.error_lines import both_ends, signatures_of
 
 MAX_QUERY_CHARACTERS = 20_000
 MAX_WORDS = 40  # a longer text is searched as a pasted one
@@ -44,18 +44,13 @@ class Query(NamedTuple):
     error_lines: tuple[str, ...] = ()
 
 
-def both_ends(text: str, length: int = MAX_QUERY_CHARACTERS) -> str:
-    """Cut the middle out of a text that is too long: an error stands at one end of a trace."""
-    return text if len(text) <= length else f"{text[: length // 2]}\n{text[-length // 2 :]}"
-
-
 def plain_query(text: str) -> str:
     """Remove colour codes and log prefixes, unless they are all there is, as in a search for a time."""
     return logs.plain(text).strip() or text
 
 
 def parse_query(text: str) -> Query:
-    text = both_ends(plain_query(text)).strip()
+    text = both_ends(plain_query(text), MAX_QUERY_CHARACTERS).strip()
     is_long = "\n" in text or len(words_of(text)) > MAX_WORDS
     if is_long or _is_pasted_line(text):
         first_line, quiet = text.partition("\n")[0], _NOISE.sub(" ", text)

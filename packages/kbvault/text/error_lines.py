@@ -105,7 +105,7 @@ def signatures_of(text: str) -> list[Signature]:
 @lru_cache(maxsize=1)  # a search asks for the verdict, and again for the ranking
 def read_query(text: str) -> Output:
     """Read a query, which may be a whole output, one line of it, or a sentence around that line."""
-    text = logs.plain(_both_ends(text).lstrip("\ufeff")).strip()
+    text = logs.plain(both_ends(text).lstrip("\ufeff")).strip()
     if "```" in text and "\n" in text:
         text = "\n".join(text.split("```")[1::2]) or text
     if "\n" in text:
@@ -133,7 +133,7 @@ def read_query(text: str) -> Output:
 
 def read_output(text: str, *, marked_only: bool = False, or_any_line: bool = False) -> Output:
     """Find the error lines of a plain output. `marked_only` suits a text that is mostly something else."""
-    lines = [line for raw in _both_ends(text).split("\n") if (line := raw[:_MAX_LINE_CHARACTERS].strip())]
+    lines = [line for raw in both_ends(text).split("\n") if (line := raw[:_MAX_LINE_CHARACTERS].strip())]
     found: dict[str, bool] = {}  # whether each is given as the cause of those before it
     others, is_awaited, is_cause, is_unexplained = [], False, False, False
     for number, line in enumerate(lines):
@@ -171,7 +171,7 @@ def read_output(text: str, *, marked_only: bool = False, or_any_line: bool = Fal
 
 def is_report(text: str) -> bool:
     """Check whether a text of several lines has a person's account in it, and not only output."""
-    return "\n" in text and bool(_FIRST_PERSON.search(_both_ends(text)))
+    return "\n" in text and bool(_FIRST_PERSON.search(both_ends(text)))
 
 
 def is_alarming(text: str) -> bool:
@@ -212,9 +212,10 @@ def _is_sentence(line: str) -> bool:
     return line.count(" ") >= _WORDS_OF_A_SENTENCE and not _LABELLED.search(line)
 
 
-def _both_ends(text: str) -> str:
-    half = _MAX_CHARACTERS // 2
-    return text if len(text) <= _MAX_CHARACTERS + 1 else f"{text[:half]}\n{text[-half:]}"
+def both_ends(text: str, length: int = _MAX_CHARACTERS) -> str:
+    """Cut the middle out of a text that is too long: an error stands at one end of a trace."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]}\n{text[-half:]}"
 
 
 def _is_source(lines: list[str], number: int) -> bool:
