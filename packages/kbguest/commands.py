@@ -40,5 +40,5 @@ def _settings() -> ProgramSettings:
     path = Path(os.environ.get("KB_PROGRAM") or SETTINGS_PATH)
     try:
         return ProgramSettings.from_dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError) as error:
         raise BadRequest(f"Cannot read {path}: {error}. Set the agent's `program`, and apply.") from None

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from kbvault.errors import VaultError
 from kbvault.paths.layout import SPOOL_FOLDER
@@ -32,17 +33,17 @@ class Reporter:
         return time.monotonic() - self._last_written > task_reports.SILENCE_SECONDS
 
     def begin(self) -> None:
-        self._began, self._report = time.monotonic(), self._report._replace(state="running")
+        self._began, self._report = time.monotonic(), replace(self._report, state="running")
         self._changed.set()
 
     def tell_of_missing_vault(self) -> None:
-        self._report = self._report._replace(without_vault=True)
+        self._report = replace(self._report, without_vault=True)
 
     def end(self, outcome: str, tokens: int, answer: str, patience: float) -> None:
         """Report the end, and wait for the keeper to record it, so that the next task's notes are its own."""
         limit = task_reports.MAX_SUMMARY_CHARACTERS
         summary = answer if len(answer) <= limit else answer[: limit - 1] + "…"
-        self._report = self._report._replace(state=outcome, tokens=tokens, summary=summary)
+        self._report = replace(self._report, state=outcome, tokens=tokens, summary=summary)
         self._changed.set()
         self._thread.join(patience)
 
@@ -63,7 +64,7 @@ class Reporter:
         seconds = None if self._began is None else round(time.monotonic() - self._began)
         descriptor = vault.open(self._path, os.O_WRONLY | os.O_CREAT)
         with open(descriptor, "wb") as file:
-            file.write(report._replace(seconds=seconds).to_bytes())
+            file.write(replace(report, seconds=seconds).to_bytes())
             file.truncate()
         self._last_written = time.monotonic()
         self.was_heard.set()

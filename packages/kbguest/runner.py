@@ -24,7 +24,7 @@ from kbvault.paths import layout
 from kbvault.server.task_marks import TaskMarks
 from kbvault.store.locations import Locations
 from kbvault.store.lock import try_lock
-from kbwire.programs import WORK_FOLDER, ProgramSettings
+from kbwire.programs import WORK_FOLDER, ProgramSettings, TaskOrder
 from kbwire.task_reports import SILENCE_SECONDS, task_key
 
 SAVE = (
@@ -47,7 +47,7 @@ class TaskRunner:
     def __init__(self, folder: Path, settings: ProgramSettings, locations: Locations) -> None:
         self._folder, self._settings, self._vault = folder, settings, locations.vault
         self._marks = TaskMarks(locations)
-        self._task = json.loads((folder / "task.json").read_bytes())
+        self._task = TaskOrder.from_dict(json.loads((folder / "task.json").read_bytes()))
         self._is_stopping = False
 
     def run(self) -> None:
@@ -56,7 +56,7 @@ class TaskRunner:
         except FileExistsError:
             return  # the same id never runs twice
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_stopping", True))
-        self._reporter = Reporter(self._vault, self._task["id"])
+        self._reporter = Reporter(self._vault, self._task.id)
         with (self._folder.parent / "queue.lock").open("wb") as queue:
             while not (outcome := self._stopped()) and not (
                 self._reporter.was_heard.is_set() and try_lock(queue.fileno())
@@ -89,15 +89,15 @@ class TaskRunner:
 
     def _run_program(self) -> tuple[str, str]:
         task, folder, adapter = self._task, self._folder, adapter_for(self._settings)
-        session, text = "", task["prompt"]
-        if task["resume"] and not self._settings.command:
-            earlier = folder.parent / task_key(task["resume"])
+        session, text = "", task.prompt
+        if task.resume and not self._settings.command:
+            earlier = folder.parent / task_key(task.resume)
             if not (earlier / "prompt").exists():
-                return "failed", f"Task {task['resume']} left no session on this VM, so it cannot be resumed."
+                return "failed", f"Task {task.resume} left no session on this VM, so it cannot be resumed."
             session, unheard = _left_by(earlier, adapter)
             text = unheard + text
         (folder / "session").write_text(session or adapter.new_session)
-        began, deadline = time.time(), time.monotonic() + task["timeout"]
+        began, deadline = time.time(), time.monotonic() + task.timeout
         program = self._start(adapter, text, session, "prompt")
         outcome = self._supervise(program, deadline)
         answer = _answer_in(folder / "output", adapter)
@@ -127,7 +127,7 @@ class TaskRunner:
         task, settings, workplace = self._task, self._settings, Path.home() / WORK_FOLDER
         workplace.mkdir(exist_ok=True)
         (self._folder / file_name).write_text(text, encoding="utf-8")
-        own = {"KB_TASK": task["id"], "KB_RESUME": task["resume"], "KB_MODEL": settings.model}
+        own = {"KB_TASK": task.id, "KB_RESUME": task.resume, "KB_MODEL": settings.model}
         own["KB_CONTEXT_TOKENS"] = str(settings.context_tokens or "")
         own["KB_OUTPUT_TOKENS"] = str(settings.output_tokens or "")
         with (self._folder / file_name).open("rb") as prompt:

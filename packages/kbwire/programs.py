@@ -1,12 +1,9 @@
-"""The agent programs that kbfleet installs, and what the provisioner tells a VM about its own."""
+"""The agent programs that kbfleet installs, and what the provisioner tells a VM of its program and tasks."""
 
-import json
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
 
-from kbwire.records import versioned
+from kbwire.records import VersionedRecord
 
-VERSION = 1
 SETTINGS_PATH = "/etc/kbvault/program.json"
 TASKS_FOLDER = "/var/lib/kbvault/tasks"
 WORK_FOLDER = "work"  # in the agent's home
@@ -74,7 +71,7 @@ PROGRAMS = {
 
 
 @dataclass(frozen=True)
-class ProgramSettings:
+class ProgramSettings(VersionedRecord):
     program: str = ""  # one of PROGRAMS, or else
     command: str = ""  # the operator's own, read by a shell
     model: str = ""
@@ -97,13 +94,15 @@ class ProgramSettings:
     def base_url(self) -> str:
         return base_url(self.gateway, self.service, self.api)
 
-    def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
 
-    @classmethod
-    def from_dict(cls, data: Any) -> Self:
-        given = {key: value for key, value in versioned(data, VERSION).items() if key != "version"}
-        return cls(**{**given, "reminders": tuple(given.get("reminders", cls.reminders))})
+@dataclass(frozen=True)
+class TaskOrder(VersionedRecord):
+    """The `task.json` in a task's folder."""
+
+    id: str
+    prompt: str
+    timeout: int
+    resume: str  # the task whose conversation it continues, if any
 
 
 def base_url(gateway: str, service: str, api: str) -> str:

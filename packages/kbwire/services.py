@@ -1,12 +1,9 @@
 """What the provisioner tells a node's gateway about one workspace, and where the gateway's files lie."""
 
-import json
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
 
-from kbwire.records import versioned
+from kbwire.records import VersionedRecord
 
-VERSION = 1
 GATEWAY_PORT = 7780
 SECRET_FIELD = "{secret}"
 SHORTEST_KEY, LONGEST_KEY = 8, 4096
@@ -23,11 +20,6 @@ class Upstream:
     pass_headers: tuple[str, ...] = ()  # further ones that pass either way, in lower case
     set_headers: dict[str, str] = field(default_factory=dict)
     extra_fields: tuple[str, ...] = ()  # of a model's request, which pass unchecked
-
-    @classmethod
-    def from_dict(cls, data: Any) -> Self:
-        lists: Any = {key: tuple(value) for key, value in data.items() if isinstance(value, list)}
-        return cls(**data | lists)
 
     @property
     def needs_key(self) -> bool:
@@ -62,28 +54,13 @@ class GatewayAgent:
 
 
 @dataclass(frozen=True)
-class GatewayWorkspace:
+class GatewayWorkspace(VersionedRecord):
     name: str
     volume: str  # names the folder of its counts: a rename keeps it, and it is deleted with the vault
     agents: tuple[GatewayAgent, ...]
     services: dict[str, Upstream]
     tokens_per_day: int | None
     is_egress_restricted: bool
-
-    def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
-
-    @classmethod
-    def from_dict(cls, data: Any) -> Self:
-        data = versioned(data, VERSION)
-        return cls(
-            data["name"],
-            data["volume"],
-            tuple(GatewayAgent(**agent) for agent in data["agents"]),
-            {name: Upstream.from_dict(service) for name, service in data["services"].items()},
-            data["tokens_per_day"],
-            data["is_egress_restricted"],
-        )
 
 
 def url_variable(service: str) -> str:

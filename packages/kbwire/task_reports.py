@@ -6,9 +6,13 @@ The keeper believes only the file's owner, and removes the file once it has reco
 import hashlib
 import json
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated
 
-FORMAT_VERSION = 1
+from pydantic import Field, StrictBool
+
+from kbwire.records import VersionedRecord
+
 HEARTBEAT_SECONDS = 15.0
 SILENCE_SECONDS = 180.0  # after which the keeper, and the VM too, take the task for interrupted
 MAX_SUMMARY_CHARACTERS = 4000
@@ -17,18 +21,20 @@ MAX_BYTES = 65_536
 UNDER_WAY = ("queued", "running")
 OUTCOMES = ("done", "failed", "timed out", "cancelled", "interrupted")
 _FILE_NAME = re.compile(r"[0-9a-f]{32}\.task")
+_Count = Annotated[int, Field(strict=True, ge=0, lt=2**48)]
 
 
-class TaskReport(NamedTuple):
+@dataclass(frozen=True)
+class TaskReport(VersionedRecord):
     id: str
     state: str
-    seconds: int | None = None  # since its program started
-    tokens: int = 0
+    seconds: _Count | None = None  # since its program started
+    tokens: _Count = 0
     summary: str = ""
-    without_vault: bool = False  # its program could not reach the vault
+    without_vault: StrictBool = False  # its program could not reach the vault
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"version": FORMAT_VERSION, **self._asdict()}).encode()
+        return json.dumps(self.to_dict()).encode()
 
 
 def task_key(task_id: str) -> str:
@@ -47,18 +53,8 @@ def is_report_name(file_name: str) -> bool:
 def parse_report(data: bytes) -> TaskReport | None:
     """Parse and check a report, or return None for junk. It never raises."""
     try:
-        said = json.loads(data)
-        said = {"without_vault": False, **said}
-        report = TaskReport(**{name: said[name] for name in TaskReport._fields})
-        numbers = (0 if report.seconds is None else report.seconds, report.tokens)
-        is_sound = (
-            said["version"] == FORMAT_VERSION
-            and report.state in (*UNDER_WAY, *OUTCOMES)
-            and all(type(number) is int and 0 <= number < 2**48 for number in numbers)
-            and all(type(text) is str for text in (report.id, report.summary))
-            and type(report.without_vault) is bool
-            and len(report.summary) <= MAX_SUMMARY_CHARACTERS
-        )
-    except (ValueError, TypeError, KeyError, RecursionError):
+        report = TaskReport.from_dict(json.loads(data))
+    except (ValueError, RecursionError):
         return None
+    is_sound = report.state in (*UNDER_WAY, *OUTCOMES) and len(report.summary) <= MAX_SUMMARY_CHARACTERS
     return report if is_sound else None

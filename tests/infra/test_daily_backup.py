@@ -16,7 +16,7 @@ def test_the_default_backup_is_private_and_is_restored_and_erased(fleet, tmp_pat
     host, schedule = fleet.host_of(real), keeper_description(fleet.config, real, record, ()).storage_backup
     vaults, volume = Vaults(lambda _workspace: host), "kb-scratch-1"
     (tmp_path / "leçon.md").write_text("été\n")
-    with scratch_workspace(host, storage_backup=schedule._asdict(), volume=volume) as name:
+    with scratch_workspace(host, storage_backup=vars(schedule), volume=volume) as name:
         try:
             # The set-up has started a first backup, of the empty vault. `start` waits for it.
             run = 'systemctl is-active --quiet "kb-backup@$1.timer"; systemctl start "kb-backup@$1.service"'

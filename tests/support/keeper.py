@@ -121,7 +121,7 @@ class Site:
         else:
             # The kernel's stamp cannot be faked, so the keeper's list of uids is turned round instead.
             agents = [
-                a._replace(uid=os.geteuid() if a.name == agent else -1) for a in self.keeper.workspace.agents
+                replace(a, uid=os.geteuid() if a.name == agent else -1) for a in self.keeper.workspace.agents
             ]
             object.__setattr__(self.keeper.workspace, "agents", tuple(agents))
 

@@ -20,6 +20,8 @@ SENT = [
     m.Revert("bob", 7, False, True),
     m.Submit([m.Upload("é.md", None, b"\xff")]),
     m.Rename({"a": "b"}),
+    m.Rename({"\udcff": "\udc80.md"}),  # names that are not UTF-8
+    m.Diff(since="1234567"),
     m.GetStatus(),
 ]
 ANY_JSON = st.recursive(
@@ -65,3 +67,14 @@ def test_any_arguments_are_either_typed_or_refused(kind, data):
         request = decoded(kind, given)
         again = decode_request(kind, BytesIO(encode_request(request)).readline)
         assert encode_request(again) == encode_request(request)
+
+
+@pytest.mark.parametrize("content", ["not base64!", 7, ["eA=="]])
+def test_content_that_is_not_base64_is_refused(content):
+    with pytest.raises(Refused, match="malformed"):
+        decoded(m.Submit, {"changes": [["a.md", None, content]]})
+
+
+def test_a_reply_keeps_a_name_that_is_not_utf_8():
+    item = m.QuarantinedItem("1", 7, "\udcff.sh", "not a note", "file", "bob")
+    assert decode_reply(m.ListQuarantine(), encode_reply([item])) == [item]

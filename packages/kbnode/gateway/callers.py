@@ -69,7 +69,7 @@ class Callers:
             exports = (self._exports / f"kbfleet-{workspace.name}.exports").read_text()
         except FileNotFoundError:
             return []
-        except (ValueError, TypeError, KeyError) as error:
-            log.error("%s is not valid, and `kbfleet apply` writes it again: %r", file, error)
+        except ValueError as error:
+            log.error("%s is not valid, and `kbfleet apply` writes it again: %s", file, error)
             return []
         return [Caller(workspace, agent) for agent in workspace.agents if f" {agent.address}(" in exports]

@@ -12,12 +12,9 @@ from kbwire.errors import Refused
 from kbwire.keeper.workspace import WORKSPACES, WorkspaceDescription
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workspace(WorkspaceDescription):
-    settings: VaultSettings = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "settings", VaultSettings.from_dict(self.vault_settings))
+    settings: VaultSettings = field(default_factory=VaultSettings)
 
     @property
     def backup_calendar(self) -> str:
@@ -31,9 +28,8 @@ class Workspace(WorkspaceDescription):
             return cls.from_dict(json.loads(path.read_bytes()))
         except FileNotFoundError:
             raise Refused(f"{path} does not exist.", "Check the name, or run `kbfleet apply`.") from None
-        except (BadRequest, ValueError, TypeError, KeyError) as error:
-            problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise Refused(f"{path} is not valid: {problem}", "`kbfleet apply` writes it again.") from None
+        except (BadRequest, ValueError) as error:
+            raise Refused(f"{path} is not valid: {error}", "`kbfleet apply` writes it again.") from None
 
     def agent_with(self, uid: int) -> str | None:
         return next((agent.name for agent in (*self.agents, *self.former_agents) if agent.uid == uid), None)

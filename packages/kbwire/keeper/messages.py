@@ -1,4 +1,4 @@
-"""Every request that a keeper takes, with the type of its reply. Field names are the keys on the wire.
+"""Every request that a keeper takes, with the type of its reply.
 
 Times are seconds since the epoch, by the node's clock. A keeper serves only callers of its own release
 (`release.py`), so every field is on the wire, and no other.
@@ -7,7 +7,12 @@ Times are seconds since the epoch, by the node's clock. A keeper serves only cal
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypedDict, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+
+from pydantic import StrictBool
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
+
+from kbwire.records import Binary
 
 Reply = TypeVar("Reply")
 Point = int | str  # a time, or the id of a version
@@ -44,9 +49,9 @@ class KeeperStatus(TypedDict):
     journal: bool
     active_agents: list[str]
     vault: dict[str, int]
-    history: dict[str, int]
+    history: dict[str, Any]
     quarantine: dict[str, int]
-    deletions: dict[str, int]
+    deletions: dict[str, Any]
     backup: dict[str, Any] | None
     warnings: list[str]
 
@@ -113,7 +118,7 @@ class UndoResult:
 class Restore(KeeperRequest[UndoResult], operation="restore"):
     """Go back to `at`. With none, bring back the notes deleted since `since`, or by the latest deletion."""
 
-    dry_run: bool
+    dry_run: StrictBool
     path: str = ""
     at: Point | None = None
     since: int | None = None
@@ -123,8 +128,8 @@ class Restore(KeeperRequest[UndoResult], operation="restore"):
 class Revert(KeeperRequest[UndoResult], operation="revert"):
     agent: str
     since: int
-    include_unknown: bool
-    dry_run: bool
+    include_unknown: StrictBool
+    dry_run: StrictBool
 
 
 @dataclass(frozen=True)
@@ -187,7 +192,7 @@ class PutBack:
 class ReleaseQuarantined(KeeperRequest[PutBack], operation="release"):
     id: str
     path: str = ""
-    replace: bool = False
+    replace: StrictBool = False
 
 
 @dataclass(frozen=True)
@@ -305,16 +310,16 @@ class LoadedBackup:
 class LoadBackup(KeeperRequest[LoadedBackup], operation="load-backup"):
     """Load the backup that follows the request."""
 
-    replace: bool
+    replace: StrictBool
 
 
 @dataclass(frozen=True)
 class ReportBackup(KeeperRequest[None], operation="backup-done"):
     error: str  # empty if the scheduled backup succeeded
     place: str = ""  # a storage with its folder, or a restic repository
-    outlives_node: bool = False
+    outlives_node: StrictBool = False
     passed_over: str = ""  # why a better storage was not used
-    empty: bool = False  # the vault had nothing to back up
+    empty: StrictBool = False  # the vault had nothing to back up
 
 
 @dataclass(frozen=True)
@@ -330,7 +335,7 @@ class GetHeads(KeeperRequest[Heads], operation="heads"):
     """Get the commits to fetch. Every sync begins with it."""
 
     # Hurrying costs a fresh deletion its author's claim, so a sync that keeps polling does not ask for it.
-    hurry: bool = False
+    hurry: StrictBool = False
 
 
 @dataclass(frozen=True)
@@ -361,7 +366,7 @@ class Fetch(KeeperRequest[None], operation="fetch"):
 class Upload(NamedTuple):
     path: str
     base: str | None  # the blob that the vault must still hold; None for a new note
-    content: bytes | None  # None deletes the note
+    content: Binary | None  # None deletes the note
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def keeper_description(
         ),
         former_agents=tuple(Agent(name, uid) for uid, name in sorted(former.items())),
         people=tuple(Person(name, key) for name, key in sorted(declared.people.items())),
-        vault_settings=declared.vault_settings().to_dict(),
+        settings=declared.vault_settings().to_dict(),
         egress=declared.destinations,
         services=declared.services,
         backup=_restic_schedule(config.backup),

@@ -9,7 +9,8 @@ from kbfleet.domain.node_services import GATEWAY, PROXY
 from kbfleet.domain.paths import services_path
 from kbfleet.domain.state import State
 from kbfleet.resources import render
-from kbwire.services import VERSION, GatewayAgent, GatewayWorkspace
+from kbwire.records import VERSION
+from kbwire.services import GatewayAgent, GatewayWorkspace
 
 
 def no_service_files(workspace: str) -> dict[str, str]:

@@ -1,12 +1,10 @@
 """A task's unit and folder on its VM."""
 
-import json
-
 from kbfleet.domain.paths import AGENT_USER
 from kbfleet.machines.mcp import as_agent
 from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
-from kbwire.programs import SETTINGS_PATH, TASKS_FOLDER
+from kbwire.programs import SETTINGS_PATH, TASKS_FOLDER, TaskOrder
 from kbwire.task_reports import task_key
 
 _CHUNK_BYTES = 3_500_000  # more than the runner keeps of an output
@@ -21,9 +19,8 @@ class TaskUnit:
         return self._shell.run(["test", "-e", SETTINGS_PATH], check=False).status == 0
 
     def start(self, prompt: str, timeout: int, resume: str) -> None:
-        task = {"version": 1, "id": self._id, "prompt": prompt, "timeout": timeout, "resume": resume}
         command = script("task_start", TASKS_FOLDER, self._key, AGENT_USER)
-        self._shell.run(command, input=json.dumps(task).encode())
+        self._shell.run(command, input=TaskOrder(self._id, prompt, timeout, resume).to_json().encode())
 
     def cancel(self) -> None:
         self._shell.run(as_agent("install", "-D", "/dev/null", f"{self._folder}/cancelled"))

@@ -12,6 +12,7 @@ from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
 from kbfleet.util.text import printable
 from kbwire.keeper.backup_format import StoredBackup
+from kbwire.records import checked
 
 _CALL_SECONDS = 3600  # another vault's backup may have the node's turn
 
@@ -28,7 +29,7 @@ class StoredBackups:
         state = parse_state(self._read(state_path(self._fleet)), self._fleet, "its node")
         volumes = {one.volume for one in state.workspaces.values()} | {one.volume for one in state.archives}
         found = json.loads(self._ask("list", others=sorted(volumes - {self._volume})))
-        return [StoredBackup(**backup) for backup in found]
+        return [checked(StoredBackup, backup) for backup in found]
 
     def download(self, backup: StoredBackup, sink: IO[bytes]) -> None:
         self._shell.stream(["cat", "--", backup.path], sink=sink)

@@ -25,6 +25,7 @@ from kbvault.store import state_files
 from kbwire.errors import Refused
 from kbwire.keeper.backup_format import StoredBackup
 from kbwire.keeper.codec import parse_object
+from kbwire.records import checked
 
 RECORDS = Path("/var/lib/kbfleet/backups")
 _FOLDER = "kbfleet-backups"
@@ -117,7 +118,7 @@ def answer(workspace: str, operation: str, line: bytes) -> str:
         case "list", {"fleet": str(fleet), "volume": str(volume), "others": list(others)}:
             return json.dumps([asdict(backup) for backup in listing(fleet, workspace, volume, others)]) + "\n"
         case "adopt", {"volume": str(volume), "backup": dict(backup)}:
-            adopt(volume, StoredBackup(**backup))
+            adopt(volume, checked(StoredBackup, backup))
             return ""
         case "erase", {"fleet": str(fleet), "volume": str(volume), "others": list() | None as kept}:
             return "".join(f"{warning}\n" for warning in erase(fleet, workspace, volume, kept))
