@@ -7,7 +7,6 @@
     - role: kb_vault_host
     - role: kb_package
       vars:
-        kb_package_precompile: kbnode
         kb_package_with_server: false
     - role: kb_keeper
   tasks:

@@ -10,6 +10,7 @@ from importlib import import_module
 
 import pytest
 
+from kbfleet.ansible import search_model
 from kbfleet.ansible.addon_contents import lock_of
 from kbfleet.ansible.locked_packages import unpack_locked
 from kbfleet.errors import KbfleetError
@@ -52,7 +53,7 @@ def test_a_package_is_unpacked_only_if_it_has_its_checksum(tmp_path, monkeypatch
 
 def test_the_modules_that_roles_import_or_run_exist():
     text = "".join(file.read_text() for file in ROLES.rglob("*") if file.suffix in (".py", ".yml"))
-    imports = re.findall(r"^from (kbvault[\w.]*) import (\w+)", text, re.M)
+    imports = re.findall(r"^from (kbvault[\w.]*) import (\w+)", text + search_model._TRIAL, re.M)
     imports += [(module, "main") for module in re.findall(r"kbfleet\.ansible\.\w+", text)]
-    assert len(imports) > 4
+    assert len(imports) > 2
     assert [(module, name) for module, name in imports if not hasattr(import_module(module), name)] == []

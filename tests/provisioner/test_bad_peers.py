@@ -10,7 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from kbfleet.ansible import bundle
+from kbfleet.ansible import pack
 from kbfleet.errors import CommandError, SshError
 from kbfleet.machines import mcp
 from kbfleet.machines.node import SshNode
@@ -98,7 +98,7 @@ def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
 
 @pytest.mark.parametrize("answer", [("../3.13", "x86_64"), ("3.13", "--offline"), ("3.13", "a/b")])
 def test_what_a_vm_says_of_its_python_is_checked(monkeypatch, capsys, answer):
-    monkeypatch.setattr("sys.argv", ["bundle", "--", *answer])
+    monkeypatch.setattr("sys.argv", ["pack", "--", "package", "guest", *answer])
     with pytest.raises(SystemExit):
-        bundle.main()
+        pack.main()
     assert "no usable Python version" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
-from kbfleet.ansible import bundle, search_model, variables
+from kbfleet.ansible import bundle, pack, search_model, variables
 from kbfleet.ansible.variables import agent_variables, read_digests, template_variables
 from kbfleet.config.agent_key import AgentKey
 from tests.support.fleet_text import fleet_text, load
@@ -23,10 +23,10 @@ def test_the_template_can_turn_unattended_tools_off():
 
 @pytest.mark.parametrize("answer", [("../3.13", "x86_64"), ("3.13", "--offline"), ("3.13", "a/b")])
 def test_the_search_model_is_packed_only_for_a_usable_python(monkeypatch, capsys, answer):
-    monkeypatch.setattr(search_model, "build", lambda *_: pytest.fail("it was packed"))
-    monkeypatch.setattr("sys.argv", ["search_model", "--", *answer, "owner/model"])
+    monkeypatch.setattr(search_model, "packed", lambda *_: pytest.fail("it was packed"))
+    monkeypatch.setattr("sys.argv", ["pack", "--", "model", "owner/model", *answer])
     with pytest.raises(SystemExit):
-        search_model.main()
+        pack.main()
     assert "no usable Python version" in capsys.readouterr().err
 
 
@@ -51,6 +51,7 @@ def test_importing_fleet_leaves_the_environment_as_it_was():
         ("roles/kb_keeper/tasks/main.yml", True, False),
         ("roles/kb_mcp_server/tasks/main.yml", False, True),
         ("roles/kb_package/tasks/main.yml", True, True),
+        ("roles/kb_archive/files/install.py", True, True),
         ("packages/kbvault/store/files.py", True, True),
     ],
 )
@@ -102,6 +103,7 @@ for module in pkgutil.walk_packages(["lib"]):
 """
     done = run("-c", code)
     assert (done.returncode, done.stderr) == (0, "")
+    assert run("trial", "kbvault").returncode == 0
     assert run("kb", "--version").stdout == f"kb {version('kbfleet')}\n"
 
 

@@ -1,7 +1,4 @@
-"""What the archive of an agent program, or of the gateway's libraries, is made from.
-
-It holds `trial`, which must succeed on the target, and in `bin` the commands that it provides.
-"""
+"""What the archive of an agent program, or of the gateway's libraries, is made from."""
 
 from pathlib import Path
 

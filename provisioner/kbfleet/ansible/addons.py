@@ -1,18 +1,15 @@
-"""Packs the optional software, so that targets need no registry: agent programs, and the gateway's libraries.
+"""Packs agent programs and the gateway's libraries, so that targets need no registry."""
 
-The kb_addon role runs this on the controller: python -m kbfleet.ansible.addons 3.13 x86_64 NAME
-"""
-
-import json
-import sys
 from functools import partial
 from pathlib import Path
 
 from kbfleet.ansible.addon_contents import GATEWAY, addon_digest, lock_of, scripts_of
-from kbfleet.ansible.archives import install_wheels, packed, target_parser
+from kbfleet.ansible.archives import add_scripts, install_wheels, packed
 from kbfleet.ansible.locked_packages import unpack_locked
 from kbfleet.errors import KbfleetError
 from kbwire.programs import PROGRAMS
+
+NAMES = (GATEWAY, *PROGRAMS)
 
 
 def build(name: str, python: str, machine: str) -> Path:
@@ -27,25 +24,4 @@ def _fill(name: str, python: str, machine: str, tree: Path) -> None:
         unpack_locked(lock_of(name), tree)
     else:
         raise KbfleetError(f"{name} is pinned for x86_64, and this VM is {machine}.", "Install it by a role.")
-    for path, text in scripts_of(name).items():
-        (tree / path).parent.mkdir(exist_ok=True)
-        (tree / path).write_text(text)
-        (tree / path).chmod(0o755)
-
-
-def main() -> None:
-    parser = target_parser(__doc__)
-    parser.add_argument("name", choices=(GATEWAY, *PROGRAMS))
-    parser.add_argument("--unless", metavar="RELEASE", help="make no archive if this is the wanted release")
-    options = parser.parse_args()
-    answer = {"release": f"{addon_digest(options.name)}-py{options.python}"}
-    try:
-        if answer["release"] != options.unless:
-            answer["archive"] = str(build(options.name, options.python, options.machine))
-    except (KbfleetError, OSError) as error:
-        sys.exit(str(error))
-    print(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main()
+    add_scripts(tree, scripts_of(name))

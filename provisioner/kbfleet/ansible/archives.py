@@ -1,8 +1,6 @@
-"""What the archives for nodes and VMs share: the cache, locked wheels, and the check of a target."""
+"""What the archives for nodes and VMs share: the cache, locked wheels and scripts."""
 
-import argparse
 import fcntl
-import re
 import shutil
 import subprocess
 import sys
@@ -53,6 +51,13 @@ def install_wheels(target: Path, python: str, machine: str, lock: Path) -> None:
     shutil.rmtree(target / "bin", ignore_errors=True)
 
 
+def add_scripts(tree: Path, scripts: dict[str, str]) -> None:
+    for path, text in scripts.items():
+        (tree / path).parent.mkdir(parents=True, exist_ok=True)
+        (tree / path).write_text(text)
+        (tree / path).chmod(0o755)
+
+
 def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     mode = 0o755 if entry.mode & 0o100 else 0o644
     # A fixed whole-second time spares each entry an extended header, and bytecode a stale source.
@@ -60,23 +65,3 @@ def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     entry.uid = entry.gid = 0
     entry.uname = entry.gname = "root"
     return entry
-
-
-def target_parser(description: str | None) -> argparse.ArgumentParser:
-    """Return a parser of a target's Python version and processor.
-
-    An untrusted VM chose both, and they go into a path and a command.
-    """
-
-    def matching(pattern: str) -> Callable[[str], str]:
-        def check(text: str) -> str:
-            if not re.fullmatch(pattern, text, re.ASCII):
-                raise argparse.ArgumentTypeError("the target gave no usable Python version and processor")
-            return text
-
-        return check
-
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("python", type=matching(r"3\.\d{1,3}"), help="its Python version, such as 3.13")
-    parser.add_argument("machine", type=matching(r"\w{1,20}"), help="its processor, such as x86_64")
-    return parser

@@ -1,18 +1,12 @@
-"""Packs `kb` with its hash-locked wheels for one Python, so that targets need no package index.
-
-The kb_package role runs this on the controller: python -m kbfleet.ansible.bundle 3.13 x86_64 [--build]
-"""
+"""Packs `kb` with its hash-locked wheels for one Python, so that targets need no package index."""
 
 import functools
-import json
 import shutil
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import kbvault
-from kbfleet.ansible.archives import install_wheels, packed, target_parser
-from kbfleet.errors import KbfleetError
+from kbfleet.ansible.archives import add_scripts, install_wheels, packed
 from kbfleet.resources import render
 from kbfleet.util.digests import digest_files, digest_of, source_files
 
@@ -50,7 +44,7 @@ BUNDLES = {
 @functools.cache
 def package_digest(kind: str) -> str:
     """Return the version of what goes onto that kind of machine."""
-    return digest_of(digest_files(SOURCE, _sources(kind)), _launcher(kind))
+    return digest_of(digest_files(SOURCE, _sources(kind)), _scripts(kind))
 
 
 def _sources(kind: str) -> list[Path]:
@@ -60,10 +54,6 @@ def _sources(kind: str) -> list[Path]:
         files.update(source_files(path) if path.is_dir() else [path.with_suffix(".py")])
         files.add(SOURCE / name.partition(".")[0] / "__init__.py")
     return sorted(files)
-
-
-def _launcher(kind: str) -> str:
-    return render("kb.j2", package=BUNDLES[kind].entry)
 
 
 def build(kind: str, python: str, machine: str) -> Path:
@@ -79,24 +69,11 @@ def _add_source(tree: Path, kind: str) -> None:
         copy = tree / "lib" / path.relative_to(SOURCE)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
-    (tree / "kb").write_text(_launcher(kind))
-    (tree / "kb").chmod(0o755)
+    add_scripts(tree, _scripts(kind))
+    (tree / "bin").mkdir()
+    (tree / "bin/kb").symlink_to("../kb")
 
 
-def main() -> None:
-    parser = target_parser(__doc__)
-    parser.add_argument("--build", action="store_true", help="make the archive, and print its path too")
-    parser.add_argument("--kind", choices=BUNDLES, default="both")
-    options = parser.parse_args()
-    digest = package_digest(options.kind)
-    answer = {"digest": digest, "release": f"{digest}-py{options.python}"}
-    try:
-        if options.build:
-            answer["archive"] = str(build(options.kind, options.python, options.machine))
-    except KbfleetError as error:
-        sys.exit(str(error))
-    print(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main()
+def _scripts(kind: str) -> dict[str, str]:
+    entry = BUNDLES[kind].entry
+    return {"kb": render("kb.j2", package=entry), "trial": render("kb-trial.j2", package=entry)}

@@ -1,15 +1,10 @@
-"""Packs a search model with the wheels that run it, so that VMs need neither a model hub nor a package index.
+"""Packs a search model with the wheels that run it, so that VMs need no model hub and no package index."""
 
-The kb_search_model role runs this on the controller: python -m kbfleet.ansible.search_model 3.13 x86_64 MODEL
-"""
-
-import json
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 
-from kbfleet.ansible.archives import install_wheels, packed, target_parser
+from kbfleet.ansible.archives import add_scripts, install_wheels, packed
 from kbfleet.errors import KbfleetError
 from kbfleet.util.digests import digest_folder, digest_of
 from kbvault import embedding
@@ -17,19 +12,24 @@ from kbvault.embedding.model_card import EXTRA_HINT, is_folder_name
 from kbvault.errors import VaultError
 
 RUNTIME = Path(embedding.__file__).parent  # the code that runs a model, and the lock file of its wheels
+_TRIAL = """#!/usr/bin/python3 -IS
+import os, pathlib, sys
+here = pathlib.Path(__file__).parent
+sys.path += [os.path.realpath("/opt/kbvault/current/lib"), str(here / "lib")]
+from kbvault.embedding.encoder import Encoder
+from kbvault.embedding.model_card import read_card
+Encoder(here / "model", read_card(here / "model")).query("a trial")
+"""
 
 
-def release_of(model: str, python: str) -> str:
-    """Name the release of a model without fetching it.
-
-    A hub name stands for what was first fetched under it.
-    """
+def model_digest(model: str) -> str:
+    """Digest a model without fetching it. A hub name stands for what was first fetched under it."""
     source = digest_folder(Path(model)) if is_folder_name(model) else model
-    return f"{digest_of(source, digest_folder(RUNTIME))}-py{python}"
+    return digest_of(source, digest_folder(RUNTIME))
 
 
 def build(model: str, python: str, machine: str) -> Path:
-    name = f"{release_of(model, python)}-{machine}"
+    name = f"{model_digest(model)}-py{python}-{machine}"
     return packed("search-models", name, partial(_fill, model, python, machine))
 
 
@@ -45,21 +45,4 @@ def _fill(model: str, python: str, machine: str, tree: Path) -> None:
     install_wheels(tree / "lib", python, machine, RUNTIME / "requirements.lock")
     for tests in list((tree / "lib" / "numpy").rglob("tests")):
         shutil.rmtree(tests, ignore_errors=True)
-
-
-def main() -> None:
-    parser = target_parser(__doc__)
-    parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
-    parser.add_argument("--unless", metavar="RELEASE", help="make no archive if this is the wanted release")
-    options = parser.parse_args()
-    try:
-        answer = {"release": release_of(options.model, options.python)}
-        if answer["release"] != options.unless:
-            answer["archive"] = str(build(options.model, options.python, options.machine))
-    except (KbfleetError, OSError) as error:
-        sys.exit(str(error))
-    print(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main()
+    add_scripts(tree, {"trial": _TRIAL})

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from kbfleet.ansible import search_model
+from kbfleet.ansible import bundle, search_model
 from kbfleet.ansible.variables import agent_variables, read_digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.errors import KbfleetError
@@ -71,7 +71,7 @@ def test_the_archive_is_made_once_and_anyone_can_read_it(published, locks):
         modes = {entry.name: entry.mode for entry in tar}
         assert json.load(tar.extractfile("./model/card.json"))["name"] == "tiny"
     files = dict.fromkeys(["./model/card.json", "./model/model.onnx", "./model/tokenizer.json"], 0o644)
-    assert modes == {".": 0o755, "./model": 0o755, **files}
+    assert modes == {".": 0o755, "./model": 0o755, "./trial": 0o755, **files}
 
 
 def test_a_bad_model_leaves_no_archive(tmp_path, published, locks):
@@ -81,10 +81,22 @@ def test_a_bad_model_leaves_no_archive(tmp_path, published, locks):
     assert not list(tmp_path.rglob("*.tar.gz"))
 
 
-def test_the_package_compiles_on_a_machine_without_the_libraries():
+def test_the_package_compiles_on_a_machine_without_the_libraries(tmp_path):
+    bundle._add_source(tmp_path, "guest")
     code = (
-        "import runpy, sys, pathlib; sys.modules.update(numpy=None, onnx=None, onnxruntime=None);"
-        "runpy.run_path(sys.argv[1])['precompile'](pathlib.Path('absent'), 'kbvault.search.semantic');"
+        "import runpy, sys; sys.modules.update(numpy=None, onnx=None, onnxruntime=None);"
+        "runpy.run_path('trial');"
         "assert 'kbvault.search.semantic.fusion' in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code, ROOT / "roles/kb_package/files/install.py"], check=True)
+    packages = ["kbvault.embedding", "kbvault.search.semantic"]
+    subprocess.run([sys.executable, "-c", code, *packages], cwd=tmp_path, check=True)
+
+
+def test_the_trial_runs_the_model_that_lies_beside_it(published, locks, tmp_path):
+    subprocess.run(
+        ["tar", "-xf", search_model.build(str(published), "3.13", "x86_64")], cwd=tmp_path, check=True
+    )
+    trial = [sys.executable, tmp_path / "trial"]
+    assert subprocess.run(trial).returncode == 0
+    (tmp_path / "model/model.onnx").write_text("damaged")
+    assert subprocess.run(trial, capture_output=True).returncode == 1

@@ -1,0 +1,3 @@
+---
+kb_archive_unit: ""
+kb_archive_trial_arguments: []
