@@ -1,4 +1,4 @@
-"""`kb program`, which kbfleet runs on a VM as the agent's user."""
+"""`kb program`, which kbfleet runs on a VM as the agent's user. Each command imports only what it needs."""
 
 import argparse
 import json
@@ -7,9 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from kbguest import hook
-from kbguest.program_setup import configure
-from kbguest.runner import TaskRunner
-from kbvault.clients import connect
 from kbvault.clients.errors import ConnectError
 from kbvault.command import DONE
 from kbvault.errors import BadRequest
@@ -18,6 +15,9 @@ from kbwire.programs import SETTINGS_PATH, ProgramSettings
 
 
 def set_up(options: argparse.Namespace) -> int:
+    from kbguest.program_setup import configure
+    from kbvault.clients import connect
+
     settings = _settings()
     try:
         connect.save([connect.plan_unattended(settings.program, partial(configure, settings))])
@@ -27,6 +27,8 @@ def set_up(options: argparse.Namespace) -> int:
 
 
 def run_task(options: argparse.Namespace) -> int:
+    from kbguest.runner import TaskRunner
+
     TaskRunner(Path(options.folder), _settings(), load_locations()).run()
     return DONE
 
