@@ -30,9 +30,13 @@ def _bare_key(line: str) -> str:
 
 
 @dataclass(frozen=True)
-class Agent:
+class Account:
     name: Annotated[str, AfterValidator(_name)]
     uid: int
+
+
+@dataclass(frozen=True)
+class Agent(Account):
     address: str = ""
     clients: tuple[str, ...] = ()
 
@@ -72,7 +76,7 @@ class WorkspaceDescription(VersionedRecord):
     uid: int
     gid: int
     agents: tuple[Agent, ...]
-    former_agents: tuple[Agent, ...] = ()
+    former_agents: tuple[Account, ...] = ()
     people: tuple[Person, ...] = ()
     settings: Any  # in the vault's own format
     backup: BackupSchedule | None = None  # to restic

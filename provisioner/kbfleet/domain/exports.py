@@ -10,7 +10,14 @@ from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.domain.paths import history_path, vault_path
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.resources import render
-from kbwire.keeper.workspace import Agent, BackupSchedule, Person, StorageSchedule, WorkspaceDescription
+from kbwire.keeper.workspace import (
+    Account,
+    Agent,
+    BackupSchedule,
+    Person,
+    StorageSchedule,
+    WorkspaceDescription,
+)
 
 
 def exports_text(fleet: str, workspace: str, record: WorkspaceRecord, admitted: Collection[str]) -> str:
@@ -63,7 +70,7 @@ def keeper_description(
             for name, agent in sorted(record.agents.items())
             if name not in leaving
         ),
-        former_agents=tuple(Agent(name, uid) for uid, name in sorted(former.items())),
+        former_agents=tuple(Account(name, uid) for uid, name in sorted(former.items())),
         people=tuple(Person(name, key) for name, key in sorted(declared.people.items())),
         settings=declared.vault_settings().to_dict(),
         egress=declared.destinations,
