@@ -7,10 +7,13 @@ import sys
 from importlib.metadata import version
 from importlib.resources import files
 
+import pytest
 import yaml
 
 from kbfleet.resources import PLAYBOOK, ROLES
 from kbfleet.util.digests import digest_folder
+
+pytestmark = pytest.mark.slow
 
 INSIDE = "ansible_collections/kbfleet/fleet"
 MODULES = ("agent", "fleet", "workspace")

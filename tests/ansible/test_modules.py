@@ -14,6 +14,8 @@ from kbfleet.cli import main
 from tests.support.fleet_text import public_key
 from tests.support.simulated_cluster import Cluster
 
+pytestmark = pytest.mark.slow
+
 RELAY = """#!{python} -IS
 import json, socket, sys
 link = socket.create_connection(("127.0.0.1", {port})).makefile("rw")

@@ -11,8 +11,9 @@ import pytest
 
 from kbfleet.resources import ROLES
 
+
 APT_GET = shutil.which("apt-get")
-pytestmark = pytest.mark.skipif(not APT_GET, reason="needs apt")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not APT_GET, reason="needs apt")]
 
 # Holds the lock on the package lists, as apt-daily.service does, for as long as the file `busy` exists.
 BUSY_APT_GET = f"""#!{sys.executable}

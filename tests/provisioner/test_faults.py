@@ -88,6 +88,7 @@ def test_an_id_reused_between_the_plan_and_the_destroy_is_spared(faulty):
     assert cluster.names() == ["other"]
 
 
+@pytest.mark.slow
 def test_a_reply_takes_twelve_seconds(faulty):
     cluster, faults = faulty
     faults.delay("POST", "/clone", 12)

@@ -40,6 +40,7 @@ EVERY_WRITE = [
 @pytest.mark.parametrize(
     ("prepare", "version", "share"), EVERY_WRITE if os.environ.get("KBFLEET_EVERY_WRITE") else SAMPLE
 )
+@pytest.mark.slow
 def test_apply_killed_after_each_write(tmp_path, tmp_path_factory, version, prepare, share):
     with Cluster(tmp_path_factory.mktemp("prepared"), version) as prepared:
         expected = prepare(prepared)

@@ -92,6 +92,7 @@ def kb_of(kind, folder):
         ("both", "kbguest kbnode kbvault kbwire"),
     ],
 )
+@pytest.mark.slow
 def test_a_bundle_holds_all_that_it_imports(tmp_path, kind, packages):
     run = kb_of(kind, tmp_path)
     assert sorted(path.name for path in (tmp_path / "lib").iterdir()) == packages.split()

@@ -70,6 +70,7 @@ def test_a_shell_that_runs_nothing_does_not_pass_for_a_node_with_no_state(site, 
 
 
 @pytest.mark.parametrize(("shell", "strategy"), [("bash", "linear"), ("tcsh", None), ("tcsh", "linear")])
+@pytest.mark.slow
 def test_ansible_runs_modules_and_copies_files(site, shell, strategy):
     use_shell(site, shell, NOISE)
     inventory = build_inventory(fleet(), ["pve"], {}).for_file()

@@ -14,6 +14,8 @@ from kbfleet.errors import CommandError
 from kbfleet.resources import ROLES
 from kbfleet.util.clock import Clock
 
+pytestmark = pytest.mark.slow
+
 FOR_OTHER_PLAYBOOKS = """\
 [defaults]
 transport = local

@@ -1,6 +1,6 @@
 """scripts/test --lab: the demo, then Molecule and the failure tests on the fleet that it made.
 
-Last comes the long form of a quick test, which needs no VM: an apply killed after each of its writes.
+Last come the slow tests that need no VM, among them an apply killed after each of its writes.
 """
 
 import os
@@ -29,7 +29,7 @@ def require_fresh_start():
 
 def main():
     require_fresh_start()
-    results, reports = [], [report_path(name) for name in ("repair", "default", "vms", "kills")]
+    results, reports = [], [report_path(name) for name in ("repair", "default", "vms", "slow", "kills")]
     for report in reports:
         report.unlink(missing_ok=True)
 
@@ -57,7 +57,10 @@ def main():
         passed = all(ok for _, ok, _ in results)
     finally:
         lab.stop(keep_logs=not passed)
-    kills = ("pytest", "-q", "-n2", "--timeout=900", f"--junit-xml={report_path('kills')}", INTERRUPTIONS)
+    parallel = ("pytest", "-q", "-n4", "--dist=worksteal", "--timeout=900")
+    slow = (*parallel, f"--junit-xml={report_path('slow')}", "-m", "slow", f"--ignore={INTERRUPTIONS}")
+    passed &= stage("slow tests", lambda: succeeds(*slow))
+    kills = (*parallel, f"--junit-xml={report_path('kills')}", INTERRUPTIONS)
     passed &= stage("every kill point", lambda: succeeds(*kills, KBFLEET_EVERY_WRITE="1"))
     for name, ok, seconds in results:
         print(f"{'passed' if ok else 'FAILED':<8}{name} ({seconds:.0f} s)")

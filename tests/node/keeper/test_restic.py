@@ -1,7 +1,6 @@
 """Scheduled backups against the real restic, with other processes on the same repository."""
 
 import json
-import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -13,8 +12,6 @@ from kbnode.keeper.root import restic
 from kbvault.errors import OperationFailed
 from kbwire.keeper.workspace import BackupSchedule
 from tests.support.lab_api import eventually
-
-pytestmark = pytest.mark.skipif(not shutil.which("restic"), reason="needs restic")
 
 
 class Repository:
@@ -61,6 +58,7 @@ def repository(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("exclusively", [False, True])
+@pytest.mark.slow
 def test_the_lock_of_a_dead_process_stops_neither_backup_nor_pruning(repository, exclusively):
     with repository.held(exclusively=exclusively):
         pass
@@ -69,6 +67,7 @@ def test_the_lock_of_a_dead_process_stops_neither_backup_nor_pruning(repository,
     assert (repository.contents(), repository.locks()) == ([b"second"], set())
 
 
+@pytest.mark.slow
 def test_a_live_backup_keeps_its_lock_and_only_puts_pruning_off(repository, capsys):
     with repository.held(exclusively=False) as holder:
         locks = repository.locks()
@@ -77,6 +76,7 @@ def test_a_live_backup_keeps_its_lock_and_only_puts_pruning_off(repository, caps
     assert (repository.contents(), "will prune" in capsys.readouterr().err) == ([b"first", b"second"], True)
 
 
+@pytest.mark.slow
 def test_a_live_exclusive_lock_is_waited_for_and_never_removed(repository, monkeypatch):
     with repository.held(exclusively=True) as holder:
         locks = repository.locks()

@@ -22,6 +22,8 @@ KB = """#!{python}
 import os, sys
 os.environ["HOME"] = {home!r}
 from kbvault.cli import main
+
+pytestmark = pytest.mark.slow
 sys.exit(main(sys.argv[1:]))
 """
 
