@@ -18,7 +18,7 @@ class Digests:
     # After its first dot, it lists what the template holds for only some agents. The others disregard that.
     template: str
     programs: dict[str, str]
-    agents: dict[AgentKey, str]
+    agents: dict[AgentKey, str]  # of what is particular to each
     node_roles: dict[str, str]
     filter_files: dict[str, str]
     certificates: dict[str, str]
@@ -35,12 +35,8 @@ class Digests:
         own = set(self.config.agent(key.workspace, key.name).packages) - set(self.config.defaults.packages)
         return all(extra_in_name(package) in template.split(".") for package in own)
 
-    def roles(self, key: AgentKey) -> str:
-        """Return the digest of what is particular to one agent."""
-        return self.agents[key]
-
     def baked_roles(self, template: str, key: AgentKey) -> str:
-        """Return what `roles` would be if the agent needed nothing but what that template holds."""
+        """Return what an agent's digest would be if it needed nothing but what that template holds."""
         defaults = self.config.defaults
         program = self.config.agent(key.workspace, key.name).installed_program
         if program and extra_in_name(self.programs[program]) not in template.split("."):

@@ -109,10 +109,6 @@ def node_rule(subnet: str, service: NodeService) -> Rule:
     return rule("in", "ACCEPT", source=subnet, proto="tcp", dport=str(service.port))
 
 
-def nfs_rule(subnet: str) -> Rule:
-    return node_rule(subnet, NFS)
-
-
 INTERNET_RULE = rule("out", "ACCEPT", dest=",".join(EVERYWHERE))
 # Earlier releases left this on the nodes, where it would shut out the clients of other exports.
 OLD_NFS_DROP = rule("in", "DROP", proto="tcp", dport=str(NFS_PORT))

@@ -68,9 +68,8 @@ def program_settings(config: FleetConfig, key: AgentKey, gateway: str) -> Progra
         return None
     service, api = model_service(config, key.workspace, name)
     call = _openai_call(config.upstream(service)) if api == "openai" else ""
-    common = replace(
-        common, reminders=config.workspaces[key.workspace].reminders, private_memory=agent.private_memory
-    )
+    reminders = config.workspaces[key.workspace].reminders
+    common = replace(common, reminders=reminders, private_memory=agent.private_memory)
     return replace(common, program=name, service=service, api=api, openai_call=call)
 
 

@@ -51,12 +51,15 @@ def network_context(config: FleetConfig, state: State, node: str) -> NetworkCont
     )
 
 
-def unused_addresses(config: FleetConfig, state: State, key: AgentKey) -> list[str]:
-    """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
-    subnet = config.network.subnet
+def taken_addresses(config: FleetConfig, state: State) -> set[str]:
     taken = {record.address for record in state.agents_and_spares().values()}
     taken |= {address for node in state.nodes.values() for address in (node.builder_address, *node.addresses)}
-    taken |= {gateway(config), *map(str, config.network.nameservers)}
+    return taken | {gateway(config), *map(str, config.network.nameservers)}
+
+
+def unused_addresses(config: FleetConfig, state: State, key: AgentKey) -> list[str]:
+    """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
+    subnet, taken = config.network.subnet, taken_addresses(config, state)
     from_top = (str(subnet[-offset]) for offset in range(2, subnet.num_addresses))
     free = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
     free = free or [state.nodes[state.node_of(key)].builder_address]

@@ -44,9 +44,8 @@ def standing_grants(version: int, pool: str, storage: str, image_storage: str) -
 def pveum_commands(version: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
     """List the commands for root on a node. The last prints the token. `version` is 8, "8.4" or 9."""
     major = _major(version)
-    prefix = f"kbfleet-{pool.replace('/', '--')}"[
-        :60
-    ]  # a user's name has no slash, and at most 64 characters
+    # A user's name has no slash, and at most 64 characters.
+    prefix = f"kbfleet-{pool.replace('/', '--')}"[:60]
     user, levels = f"{prefix}@pve", pool.split("/")
     grants = [*standing_grants(major, pool, storage, image_storage), ENABLE_FIREWALL]
     if major < 9:

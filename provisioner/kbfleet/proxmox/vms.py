@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.marks import Mark, read_mark
 from kbfleet.domain.observed import Vm
 from kbfleet.errors import KbfleetError, Problem, ProxmoxError
@@ -103,11 +104,12 @@ class Vms:
             self._warn(warning)
 
     def make(
-        self, node: str, mark: Callable[[int], Mark], begin: Callable[[Mark], str], source: Vm | None
+        self, node: str, template: str, agent: AgentKey, begin: Callable[[Mark], str], source: Vm | None
     ) -> Vm:
         """Run `begin`, a create or a clone, with free ids until one is really ours."""
         for _ in range(ID_ATTEMPTS):
-            if vm := self._make_with(node, mark(self._choose_id()), begin, source):
+            mark = Mark(self._fleet, self._choose_id(), template, agent)
+            if vm := self._make_with(node, mark, begin, source):
                 return vm
         raise ProxmoxError("Another tool keeps taking the free VM ids.", "Run `kbfleet apply` again.")
 

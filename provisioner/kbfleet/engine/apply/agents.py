@@ -45,9 +45,8 @@ def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None
         if boots := action.restart or not vm.running:
             with context.store.change() as state:
                 record = state.agent(key)
-                record.keys = (
-                    record.keys if record.booted else keys
-                )  # a first boot takes them from cloud-init
+                if not record.booted:
+                    record.keys = keys  # a first boot takes them from cloud-init
                 record.vmid, record.booted = vm.vmid, spec.boot_digest
             track.phase("booting")
             context.vms.start(vm)
@@ -90,8 +89,7 @@ def _replace_vm(context: ApplyContext, action: ProvideVm, spec: VmSpec, track: T
     record = context.state.agent(key)
     if record != (blank := AgentRecord(uid=record.uid, address=record.address)):
         with context.store.change() as state:
-            workspace, name = key.workspace, key.name
-            state.workspaces[workspace].agents[name] = blank
+            state.workspaces[key.workspace].agents[key.name] = blank
     template = context.built_templates.get(action.template_node) or current_template(
         context.observed, context.digests.template, action.template_node
     )
@@ -104,14 +102,11 @@ def _replace_vm(context: ApplyContext, action: ProvideVm, spec: VmSpec, track: T
     }
 
     def begin(mark: Mark) -> str:
-        return str(
-            context.api.post(f"{template.path}/clone", newid=mark.vmid, description=str(mark), **options)
-        )
+        ours = {"newid": mark.vmid, "description": str(mark)}
+        return str(context.api.post(f"{template.path}/clone", **ours, **options))
 
     track.phase("cloning")
-    return context.vms.make(
-        node, lambda vmid: Mark(context.config.name, vmid, context.digests.template, key), begin, template
-    )
+    return context.vms.make(node, context.digests.template, key, begin, template)
 
 
 def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -> None:
@@ -136,12 +131,8 @@ def connect_agent(context: ApplyContext, action: ConnectAgent, track: Tracker) -
     _await_egress(context, key, track)
     context.show_condition(key, "")
     with context.store.change():
-        record.was_spare = False
-        record.software, record.roles, record.mount = (
-            context.digests.software,
-            context.digests.roles(key),
-            source,
-        )
+        record.software, record.roles = context.digests.software, context.digests.agents[key]
+        record.mount, record.was_spare = source, False
 
 
 def _await_egress(context: ApplyContext, key: AgentKey, track: Tracker) -> None:
@@ -153,10 +144,8 @@ def _await_egress(context: ApplyContext, key: AgentKey, track: Tracker) -> None:
 
 def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: Tracker) -> None:
     """The settings come first, since the roles may need the proxy. The program's own need the roles."""
-    record, settings = (
-        context.state.agent(action.agent),
-        guest_settings(context.config, context.state, action.agent),
-    )
+    record = context.state.agent(action.agent)
+    settings = guest_settings(context.config, context.state, action.agent)
     must_play = action.all_roles or action.own_roles
     if is_due := record.settings != settings.digest or bool(must_play and settings.program):
         with context.store.change():

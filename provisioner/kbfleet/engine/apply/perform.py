@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from kbfleet.domain.firewall import OLD_NFS_DROP, nfs_rule, node_rule
+from kbfleet.domain.firewall import OLD_NFS_DROP, node_rule
 from kbfleet.domain.network import gateway, sdn_name
 from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES, optional_services
 from kbfleet.engine.apply import agents, spares, workspaces
@@ -25,7 +25,8 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
         case actions.SetUpFilter(node):
             context.machines.node(node).set_up_filter()
         case actions.AllowNfs(node):
-            context.api.retry(lambda: add_missing_rules(context.api, f"/nodes/{node}", [nfs_rule(subnet)]))
+            rules = [node_rule(subnet, NFS)]
+            context.api.retry(lambda: add_missing_rules(context.api, f"/nodes/{node}", rules))
             context.api.retry(lambda: remove_rule(context.api, f"/nodes/{node}", OLD_NFS_DROP))
             context.firewall.note_write()
         case actions.AllowServices(node, services):
@@ -51,11 +52,9 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
         case actions.SetUpNode(node, disable_nfsv3):
             context.machines.play_node(config, node, disable_nfsv3=disable_nfsv3)
             with context.store.change() as state:
-                state.nodes[node].software = context.digests.node
-                state.nodes[node].roles = context.digests.node_roles[node]
-                state.nodes[node].services = [
-                    one.name for one in optional_services(config.workspaces.values())
-                ]
+                record = state.nodes[node]
+                record.software, record.roles = context.digests.node, context.digests.node_roles[node]
+                record.services = [one.name for one in optional_services(config.workspaces.values())]
         case actions.BuildTemplate(node):
             build_template(context, node, track)
         case actions.RemoveVm(vm):

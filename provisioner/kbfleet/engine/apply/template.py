@@ -87,9 +87,8 @@ def _download(context: ApplyContext, node: str) -> str:
     try:
         context.api.retry(attempt)
     except ProxmoxError as error:
-        error.hint = (
-            error.hint or "Check `image.url` and `image.checksum`, and that the node reaches that URL."
-        )
+        if not error.hint:
+            error.hint = "Check `image.url` and `image.checksum`, and that the node reaches that URL."
         raise
     return f"{storage}:import/{name}"
 
@@ -104,6 +103,4 @@ def _create(context: ApplyContext, node: str, spec: VmSpec, image: str) -> Vm:
         ours = {"vmid": mark.vmid, "pool": context.config.pool, "description": str(mark)}
         return str(context.api.post(f"/nodes/{node}/qemu", **ours, **hardware, **spec.settings))
 
-    return context.vms.make(
-        node, lambda vmid: Mark(context.config.name, vmid, context.digests.template), begin, None
-    )
+    return context.vms.make(node, context.digests.template, spec.agent, begin, None)

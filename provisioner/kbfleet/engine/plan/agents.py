@@ -11,18 +11,13 @@ from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.platform import template_node
 from kbfleet.engine.plan.requests import RebuildAgent, RestartAgent, RollOutTemplate
-from kbfleet.engine.plan.steps import Step
 from kbfleet.util.digests import digest_of
 
 _LABELS = {"sshkeys": "operators' keys", "description": "ownership mark"}
 
 
 def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
-    request, vm, node = (
-        builder.request,
-        builder.observed.vm_of(builder.state, key),
-        builder.state.node_of(key),
-    )
+    request, vm, node = builder.request, builder.vm_of(key), builder.state.node_of(key)
     spec = agent_spec(builder.config, builder.state, key)
     if builder.config.is_stopped(key):
         _plan_stop(builder, spec, vm)
@@ -46,17 +41,17 @@ def plan_agent(builder: PlanBuilder, key: AgentKey) -> None:
 
 def _plan_condition(builder: PlanBuilder, key: AgentKey, vm: Vm | None) -> None:
     """A step that connects the agent sees to this itself."""
-    facts, step = builder.observed.nodes[builder.state.node_of(key)].facts, StepKind.AGENT.of(key)
+    facts, step = builder.facts_of(key), StepKind.AGENT.of(key)
     wanted = "quarantined" if vm and vm.quarantined else "stopped" if builder.config.is_stopped(key) else ""
     if facts.conditions.get(key, "") != wanted and all(other.key != step for other in builder.steps[-1:]):
         details = (f"show it as {wanted or 'running'} in agents.md",)
         needs = (StepKind.VM.of(key), StepKind.KEEPER.of(key.workspace))
-        builder.steps.append(Step(step, "change", details, actions.ShowCondition(key, wanted), needs))
+        builder.add(step, "change", details, actions.ShowCondition(key, wanted), needs)
 
 
 def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
     """Plan an agent's removal, and return whether it leaves."""
-    vm = builder.observed.vm_of(builder.state, key)
+    vm = builder.vm_of(key)
     if vm and vm.quarantined and not (builder.removes_by_name() or builder.request.destroys_vms):
         _plan_quarantine(builder, key, vm)
         builder.notices.append(
@@ -68,9 +63,7 @@ def plan_departure(builder: PlanBuilder, key: AgentKey) -> bool:
     # Until a rename, the old export holds the address.
     needs = (StepKind.EXPORT.of(workspace), StepKind.RENAME.of(workspace), StepKind.SERVICES.of(workspace))
     action = actions.RemoveAgent(key, vm)
-    builder.steps.append(
-        Step(StepKind.AGENT.of(key), "remove", (detail,), action, needs, destroys=vm is not None)
-    )
+    builder.add(StepKind.AGENT.of(key), "remove", [detail], action, needs, destroys=vm is not None)
     return True
 
 
@@ -81,9 +74,7 @@ def failure_notice(key: AgentKey, inside: GuestFacts) -> str:
 def _plan_quarantine(builder: PlanBuilder, key: AgentKey, vm: Vm) -> None:
     builder.notices.append(f"{key} is in quarantine until `kbfleet agent release {key}`.")
     if not all(is_on(properties(vm.config[name]).get("link_down")) for name in vm.nic_names):
-        builder.steps.append(
-            Step(StepKind.VM.of(key), "change", ("cut its link again",), actions.HoldQuarantine(vm))
-        )
+        builder.add(StepKind.VM.of(key), "change", ["cut its link again"], actions.HoldQuarantine(vm))
 
 
 def vm_needs(builder: PlanBuilder, key: AgentKey) -> tuple[StepKey, ...]:
@@ -104,11 +95,7 @@ def plan_new_vm(builder: PlanBuilder, spec: VmSpec, old: Vm | None, after: tuple
         details.insert(0, f"VM {lost} is gone")
     action = actions.ProvideVm(key, old, source, rebuild=old is not None, restart=False)
     needs = (*vm_needs(builder, key), StepKind.TEMPLATE.of(source), *after)
-    builder.steps.append(
-        Step(
-            StepKind.VM.of(key), "change" if old else "add", tuple(details), action, needs, destroys=bool(old)
-        )
-    )
+    builder.add(StepKind.VM.of(key), "change" if old else "add", details, action, needs, destroys=bool(old))
 
 
 def _plan_stop(builder: PlanBuilder, spec: VmSpec, vm: Vm | None) -> None:
@@ -119,10 +106,7 @@ def _plan_stop(builder: PlanBuilder, spec: VmSpec, vm: Vm | None) -> None:
     if vm and vm.quarantined:
         _plan_quarantine(builder, key, vm)
     elif vm and (details := ["shut down"] * vm.running + _differences(builder, spec, vm)):
-        action = actions.StopVm(key, vm)
-        builder.steps.append(
-            Step(StepKind.VM.of(key), "change", tuple(details), action, vm_needs(builder, key))
-        )
+        builder.add(StepKind.VM.of(key), "change", details, actions.StopVm(key, vm), vm_needs(builder, key))
 
 
 def _differences(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> list[str]:
@@ -148,7 +132,7 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
     """Whether the VM is about to boot."""
     key, record = spec.agent, builder.state.agent(spec.agent)
     changed, details = spec.changed_settings(vm), _differences(builder, spec, vm)
-    if vm.mark.agent.is_spare:
+    if is_spare := vm.mark.agent.is_spare:
         details = [f"take the spare VM {vm.vmid}, at {spec.address}"]
         changed.pop("name", None)  # its host name is set as it runs
     due = record.booted != spec.boot_digest or not {*vm.pending, *changed}.isdisjoint(AT_START)
@@ -163,17 +147,9 @@ def _plan_repairs(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> bool:
     }
     details += [reason for reason, holds in reasons.items() if holds]
     if details:
+        step, needs = StepKind.VM.of(key), vm_needs(builder, key)
         action = actions.ProvideVm(key, vm, "", rebuild=False, restart=restart)
-        builder.steps.append(
-            Step(
-                StepKind.VM.of(key),
-                "add" if vm.mark.agent.is_spare else "change",
-                tuple(details),
-                action,
-                vm_needs(builder, key),
-                restarts=restart,
-            )
-        )
+        builder.add(step, "add" if is_spare else "change", details, action, needs, restarts=restart)
     return restart or not vm.running
 
 
@@ -191,7 +167,7 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
         and (inside.mounted or not inside.error)
         and not (inside.service and inside.package == digests.guest_package)
     )
-    all_roles, own_roles = software != digests.software or damaged, roles != digests.roles(key)
+    all_roles, own_roles = software != digests.software or damaged, roles != digests.agents[key]
     probe = bool(vm and key in builder.admitted and not vm.firewall.drops_tagged_frames)
     reasons = {
         "export the vault to it": vm is None or key not in builder.admitted,
@@ -219,15 +195,9 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
             StepKind.NFS_RULE.of(node),
             StepKind.SERVICES.of(workspace),
             StepKind.SERVICE_RULES.of(node),
+            *vm_needs(builder, key),
         )
         action = actions.ConnectAgent(key, all_roles, own_roles, probe)
         details += ("check that MCP answers",)
-        builder.steps.append(
-            Step(
-                StepKind.AGENT.of(key),
-                "change" if vm and not record.was_spare else "add",
-                details,
-                action,
-                needs + vm_needs(builder, key),
-            )
-        )
+        is_new = vm is None or record.was_spare
+        builder.add(StepKind.AGENT.of(key), "add" if is_new else "change", details, action, needs)

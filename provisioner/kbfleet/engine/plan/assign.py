@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv4Interface, ip_address
 from itertools import chain
 
 from kbfleet.config.agent_key import SPARES, AgentKey
-from kbfleet.domain.network import gateway, nfs_address
+from kbfleet.domain.network import nfs_address, taken_addresses
 from kbfleet.domain.state import AgentRecord, NodeRecord, WorkspaceRecord
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
@@ -120,7 +120,7 @@ def _enrol(builder: PlanBuilder, workspace: str, name: str, addresses: Iterator[
         has_vm = any(vm.mark.agent == key for vm in builder.observed.vms)
         if has_vm or not take_spare(builder, key, uid):
             agents[name] = AgentRecord(uid=uid, address=next(addresses))
-    record, vm = agents[name], builder.observed.vm_of(builder.state, key)
+    record, vm = agents[name], builder.vm_of(key)
     if vm and vm.vmid != record.vmid:
         agents[name] = AgentRecord(uid=record.uid, address=record.address, vmid=vm.vmid)
     elif not vm and record.vmid in builder.observed.hidden_ids:
@@ -140,10 +140,7 @@ def _next_id(builder: PlanBuilder) -> int:
 def _free_addresses(builder: PlanBuilder) -> Iterator[str]:
     """In turn round the subnet, so that a freed address is the last to be used again."""
     state, subnet = builder.state, builder.config.network.subnet
-    taken = {gateway(builder.config), *map(str, builder.config.network.nameservers)}
-    taken |= {record.address for record in state.agents_and_spares().values()}
-    for node in state.nodes.values():
-        taken |= {node.builder_address, *node.addresses}
+    taken = taken_addresses(builder.config, state)
     last = IPv4Address(state.last_address or subnet[0])
     start, count = int(last) - int(subnet[0]) if last in subnet else 0, subnet.num_addresses - 2
     for offset in range(count):

@@ -1,15 +1,21 @@
 """A plan while it is being drawn up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.digests import Digests
-from kbfleet.domain.observed import Observed
+from kbfleet.domain.observed import NodeFacts, Observed, Vm
 from kbfleet.domain.state import State
+from kbfleet.engine.plan.actions import Action
+from kbfleet.engine.plan.keys import StepKey
 from kbfleet.engine.plan.requests import Request
 from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.errors import Problem
+
+A = TypeVar("A", bound=Action)
 
 
 @dataclass
@@ -24,6 +30,30 @@ class PlanBuilder:
     problems: list[Problem] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     admitted: set[AgentKey] = field(default_factory=set)
+
+    def add(
+        self,
+        key: StepKey,
+        change: Literal["add", "change", "remove"],
+        details: Sequence[str],
+        action: Action,
+        after: Sequence[StepKey] = (),
+        *,
+        restarts: bool = False,
+        destroys: bool = False,
+    ) -> None:
+        self.steps.append(Step(key, change, tuple(details), action, tuple(after), restarts, destroys))
+
+    def planned(self, kind: type[A]) -> list[A]:
+        """List the actions of one kind that the plan has so far."""
+        return [step.action for step in self.steps if isinstance(step.action, kind)]
+
+    def vm_of(self, key: AgentKey) -> Vm | None:
+        return self.observed.vm_of(self.state, key)
+
+    def facts_of(self, name: str) -> NodeFacts:
+        """Return the facts of the node that hosts a workspace or an agent."""
+        return self.observed.nodes[self.state.node_of(name)].facts
 
     def refuse(self, message: str, hint: str) -> None:
         if Problem(message, hint) not in self.problems:

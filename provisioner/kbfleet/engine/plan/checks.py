@@ -51,9 +51,8 @@ def check(builder: PlanBuilder) -> None:
 def _check_rights(builder: PlanBuilder) -> None:
     config, observed = builder.config, builder.observed
     grants = standing_grants(observed.major_version, config.pool, config.storage.vms, config.storage.images)
-    planned = {type(step.action) for step in builder.steps}
-    grants += [ENABLE_FIREWALL] if EnableFirewall in planned else []
-    grants += [EDIT_STORAGE] if AllowImages in planned else []
+    grants += [ENABLE_FIREWALL] if builder.planned(EnableFirewall) else []
+    grants += [EDIT_STORAGE] if builder.planned(AllowImages) else []
     for grant in grants:
         if missing := missing_privileges(observed.permissions, grant):
             hint = RIGHTS_HINT
@@ -83,8 +82,8 @@ def _check_reach(builder: PlanBuilder) -> None:
 
 def _check_templates(builder: PlanBuilder) -> None:
     config = builder.config
-    for node in [step.action.node for step in builder.steps if isinstance(step.action, BuildTemplate)]:
-        _check_cores(builder, "The template's VM", config.defaults.cores, node, "defaults.cores")
+    for build in builder.planned(BuildTemplate):
+        _check_cores(builder, "The template's VM", config.defaults.cores, build.node, "defaults.cores")
         if names_another_system(config.image.url):
             builder.refuse(f"The name of the image {config.image.url} is not that of Debian 13.", IMAGE_HINT)
 
@@ -142,7 +141,7 @@ def _check_storage(builder: PlanBuilder, node: Node) -> None:
 
 
 def _check_network(builder: PlanBuilder, node: Node) -> None:
-    network = builder.config.network
+    network, own_bridge = builder.config.network, bridge_name(builder.config)
     if not node.facts.checks_sources:
         builder.refuse(
             f"Node {node.name} has `net.ipv4.conf.all.rp_filter = 0`, which lets a VM's firewall bridge take "
@@ -151,9 +150,7 @@ def _check_network(builder: PlanBuilder, node: Node) -> None:
             "then run `sysctl --system`.",
         )
     for address, interface in node.facts.addresses.items():
-        if interface != bridge_name(builder.config) and IPv4Interface(address).network.overlaps(
-            network.subnet
-        ):
+        if interface != own_bridge and IPv4Interface(address).network.overlaps(network.subnet):
             builder.refuse(
                 f"{network.subnet} clashes with {address} on {interface} of node {node.name}.",
                 "Choose another `network.subnet`.",
@@ -174,7 +171,7 @@ def _check_network(builder: PlanBuilder, node: Node) -> None:
 
 def _check_vault(builder: PlanBuilder, workspace: str) -> None:
     declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
-    facts, path = builder.observed.nodes[record.node].facts, vault_path(workspace)
+    facts, path = builder.facts_of(workspace), vault_path(workspace)
     known = workspace in builder.observed.state.workspaces
     if declared.node not in (None, record.node):
         builder.refuse(

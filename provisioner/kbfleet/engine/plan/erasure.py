@@ -6,7 +6,6 @@ from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.requests import PurgeArchives
-from kbfleet.engine.plan.steps import Step
 
 
 def plan_archive_deletions(builder: PlanBuilder, names: Collection[str]) -> None:
@@ -15,7 +14,7 @@ def plan_archive_deletions(builder: PlanBuilder, names: Collection[str]) -> None
         if (archive.workspace in names or archive.volume in names) and archive.node in builder.observed.nodes:
             details = (f"delete the archived notes, history and daily backups of {archive.workspace}",)
             key, action = StepKind.ARCHIVE.of(archive.volume), actions.DeleteArchive(archive)
-            builder.steps.append(Step(key, "remove", details, action, destroys=True))
+            builder.add(key, "remove", details, action, destroys=True)
 
 
 def plan_erasure(builder: PlanBuilder) -> None:

@@ -66,11 +66,7 @@ def _ask_to_destroy(builder: PlanBuilder) -> None:
     request = builder.request
     owners = (vm.mark.agent for vm in map(destroyed_vm, builder.steps) if vm and not request.names_disks)
     disks = [key for key in owners if key and not key.is_spare]
-    vaults = [
-        step.action.workspace
-        for step in builder.steps
-        if isinstance(step.action, actions.RetireVault) and not request.names_vault
-    ]
+    vaults = [action.workspace for action in builder.planned(actions.RetireVault) if not request.names_vault]
     losses = []
     if disks:
         losses.append(f"Destroy the disks of {listed(disks)}, with their files and conversations.")

@@ -62,7 +62,7 @@ def check_moves(builder: PlanBuilder) -> None:
     request, state = builder.request, builder.state
     if isinstance(request, MoveOut):
         for key in filter(request.covers, state.agents()):
-            if (vm := builder.observed.vm_of(state, key)) and vm.quarantined:
+            if (vm := builder.vm_of(key)) and vm.quarantined:
                 builder.refuse(
                     f"{key} is in quarantine, and a move would replace its VM with one that is not.",
                     f"First run `kbfleet agent release {key}` or `kbfleet agent remove {key}`.",

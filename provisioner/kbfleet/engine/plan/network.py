@@ -1,16 +1,15 @@
 """Steps for the agents' network: the SDN zone, and each node's routing, packet filter and firewall rules."""
 
 from collections.abc import Collection
-from typing import Literal
 
-from kbfleet.domain.firewall import OLD_NFS_DROP, nfs_rule, node_rule
+from kbfleet.domain.firewall import OLD_NFS_DROP, node_rule
 from kbfleet.domain.network import sdn_name, subnet_id
-from kbfleet.domain.node_services import optional_services_on
+from kbfleet.domain.node_services import NFS, optional_services_on
 from kbfleet.domain.observed import Node
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
-from kbfleet.engine.plan.steps import Consent, Step
+from kbfleet.engine.plan.steps import Consent
 from kbfleet.util.text import printable
 
 
@@ -40,7 +39,7 @@ def _plan_sdn(builder: PlanBuilder, nodes: Collection[Node]) -> None:
     if ready and sdn.zone and sdn.subnets == (subnet_id(name, subnet),) and name not in sdn.pending:
         return
     details = (f"{subnet} with NAT, as SDN zone and vnet {name}",)
-    builder.steps.append(Step(NETWORK, "change" if sdn.vnet else "add", details, actions.MakeNetwork()))
+    builder.add(NETWORK, "change" if sdn.vnet else "add", details, actions.MakeNetwork())
     ask_sdn_consent(builder)
     for node in nodes:
         if not node.facts.uplink:
@@ -60,27 +59,25 @@ def _plan_routing(builder: PlanBuilder, node: Node) -> None:
     }
     if details := tuple(reason for reason, holds in reasons.items() if holds):
         action = actions.SetUpRouting(node.name, uplink)
-        builder.steps.append(Step(StepKind.ROUTING.of(node.name), "change", details, action, (NETWORK,)))
+        builder.add(StepKind.ROUTING.of(node.name), "change", details, action, [NETWORK])
 
 
 def _plan_service_rules(builder: PlanBuilder, node: Node) -> None:
-    subnet, used = (
-        str(builder.config.network.subnet),
-        optional_services_on(builder.config, builder.state, node.name),
-    )
+    subnet = str(builder.config.network.subnet)
+    used = optional_services_on(builder.config, builder.state, node.name)
     if closed := tuple(service for service in used if node_rule(subnet, service) not in node.rules):
         details = tuple(f"accept calls to the {service.name} from {subnet}" for service in closed)
         action = actions.AllowServices(node.name, closed)
-        builder.steps.append(Step(StepKind.SERVICE_RULES.of(node.name), "add", details, action))
+        builder.add(StepKind.SERVICE_RULES.of(node.name), "add", details, action)
 
 
 def _plan_filter(builder: PlanBuilder, node: Node) -> None:
     facts, subnet = node.facts, str(builder.config.network.subnet)
     if facts.filter_files != builder.digests.filter_files or subnet not in facts.filtered_subnets:
         details = ("drop what VMs send to the node through their firewall bridges", "close NFS to strangers")
-        action, needs = actions.SetUpFilter(node.name), (StepKind.NODE.of(node.name),)
-        change: Literal["add", "change"] = "change" if facts.filter_files else "add"
-        builder.steps.append(Step(StepKind.FILTER.of(node.name), change, details, action, needs))
+        key, needs = StepKind.FILTER.of(node.name), [StepKind.NODE.of(node.name)]
+        action = actions.SetUpFilter(node.name)
+        builder.add(key, "change" if facts.filter_files else "add", details, action, needs)
     if facts.unlisted_clients:
         builder.notices.append(
             f"The NFS port of {node.name} is open to all, since it has an export for "
@@ -91,11 +88,9 @@ def _plan_filter(builder: PlanBuilder, node: Node) -> None:
 
 def _plan_nfs_rule(builder: PlanBuilder, node: Node) -> None:
     subnet = str(builder.config.network.subnet)
-    is_new = nfs_rule(subnet) not in node.rules
+    is_new = node_rule(subnet, NFS) not in node.rules
     is_replaced = any(rule == OLD_NFS_DROP and rule.is_ours for rule in node.rules)
     reasons = {f"accept NFS from {subnet}": is_new, "leave dropping NFS to the packet filter": is_replaced}
     if details := tuple(reason for reason, holds in reasons.items() if holds):
         key, needs = StepKind.NFS_RULE.of(node.name), (StepKind.FILTER.of(node.name),) if is_replaced else ()
-        builder.steps.append(
-            Step(key, "add" if is_new else "change", details, actions.AllowNfs(node.name), needs)
-        )
+        builder.add(key, "add" if is_new else "change", details, actions.AllowNfs(node.name), needs)

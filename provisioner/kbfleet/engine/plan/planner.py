@@ -27,7 +27,7 @@ from kbfleet.engine.plan.requests import (
 )
 from kbfleet.engine.plan.services import plan_services
 from kbfleet.engine.plan.spares import plan_spares, spares_to_make, spares_to_remove
-from kbfleet.engine.plan.steps import Plan, Step
+from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.plan.uninstall import plan_uninstall
 from kbfleet.engine.plan.workspaces import plan_export, plan_keeper, plan_retirement, plan_vault
 from kbfleet.util.text import suggest
@@ -75,7 +75,7 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
         plan_retirement(builder, workspace, delete=True)
     elif isinstance(request, Destroy):
         builder.notices.append(f"The vault of {workspace} is kept. `--delete-vault {workspace}` deletes it.")
-        if declared and workspace in builder.observed.nodes[builder.state.node_of(workspace)].facts.keepers:
+        if declared and workspace in builder.facts_of(workspace).keepers:
             plan_keeper(builder, workspace, leaving)
     elif declared:
         plan_vault(builder, workspace)
@@ -87,12 +87,10 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
 
 
 def _plan_foundations(builder: PlanBuilder) -> None:
+    sources = {action.template_node for action in builder.planned(actions.ProvideVm)} - {""}
     later, builder.steps = builder.steps, []
     used = {builder.state.node_of(name) for name in builder.workspaces() if name in builder.config.workspaces}
     used |= {builder.state.node_of(key) for key in spares_to_make(builder)}
-    sources = {step.action.template_node for step in later if isinstance(step.action, actions.ProvideVm)} - {
-        ""
-    }
     if isinstance(builder.request, BuildTemplates):
         sources = {platform.template_node(builder, node) for node in builder.observed.nodes}
     platform.plan_platform(builder, used | sources)
@@ -121,28 +119,18 @@ def _choose_canary(builder: PlanBuilder) -> None:
     """Until one agent has run the new version or template, the others wait for the first."""
     state, digests = builder.state, builder.digests
     if isinstance(builder.request, RollOutTemplate):
-        vms = (builder.observed.vm_of(state, key) for key, record in state.agents().items() if record.mount)
+        vms = (builder.vm_of(key) for key, record in state.agents().items() if record.mount)
         proven = any(vm and digests.is_current(vm.mark.template) for vm in vms)
-        moving = [
-            s.action.agent
-            for s in builder.steps
-            if isinstance(s.action, actions.ProvideVm) and s.action.rebuild
-        ]
+        moving = [action.agent for action in builder.planned(actions.ProvideVm) if action.rebuild]
         moving = _on_new_template(builder)[:1] + moving  # a canary that failed is tried again, not another
+        waiting = StepKind.VM
     else:
         proven = any(record.software == digests.software for record in state.agents().values())
-        moving = [
-            s.action.agent
-            for s in builder.steps
-            if isinstance(s.action, actions.ConnectAgent) and s.action.all_roles
-        ]
+        moving = [action.agent for action in builder.planned(actions.ConnectAgent) if action.all_roles]
+        waiting = StepKind.AGENT
     if proven or len(moving) < 2:
         return
-    canary = StepKind.AGENT.of(moving[0])
-    held = {
-        (StepKind.VM if isinstance(builder.request, RollOutTemplate) else StepKind.AGENT).of(key)
-        for key in moving[1:]
-    }
+    canary, held = StepKind.AGENT.of(moving[0]), set(map(waiting.of, moving[1:]))
     builder.steps = [
         replace(step, after=(*step.after, canary)) if step.key in held else step for step in builder.steps
     ]
@@ -151,36 +139,27 @@ def _choose_canary(builder: PlanBuilder) -> None:
 
 def _stop_before_starting(builder: PlanBuilder) -> None:
     """The plan's sums count on the memory that these free."""
-    stops = [
-        (step.key, step.action.vm.node)
-        for step in builder.steps
-        if isinstance(step.action, actions.StopVm) and step.action.vm.running
-    ]
+    stops = [stop for stop in builder.planned(actions.StopVm) if stop.vm.running]
     for position, step in enumerate(builder.steps):
         if isinstance(step.action, actions.ProvideVm):
-            first = (key for key, node in stops if node == builder.state.node_of(step.action.agent))
+            node = builder.state.node_of(step.action.agent)
+            first = (StepKind.VM.of(stop.agent) for stop in stops if stop.vm.node == node)
             builder.steps[position] = replace(step, after=(*step.after, *first))
 
 
 def _on_new_template(builder: PlanBuilder) -> list[AgentKey]:
     """The agents to be connected that have no old VM to lose."""
-    keys = (step.action.agent for step in builder.steps if isinstance(step.action, actions.ConnectAgent))
-    vms = {key: builder.observed.vm_of(builder.state, key) for key in keys}
+    vms = {action.agent: builder.vm_of(action.agent) for action in builder.planned(actions.ConnectAgent)}
     return [key for key, vm in vms.items() if vm is None or builder.digests.is_current(vm.mark.template)]
 
 
 def _plan_orphans(builder: PlanBuilder) -> None:
-    observed, state = builder.observed, builder.state
-    claimed = {vm.vmid for key in state.agents_and_spares() if (vm := observed.vm_of(state, key))}
-    exports = tuple(step.key for step in builder.steps if step.key.kind is StepKind.EXPORT)
-    builder.steps += [
-        platform.removal(vm, f"an orphan, once {vm.mark.agent}", exports)
-        for vm in observed.vms
-        if vm.mark.agent
-        and not vm.is_copy
-        and vm.vmid not in claimed
-        and builder.request.covers(vm.mark.agent)
-    ]
+    claimed = {vm.vmid for vm in map(builder.vm_of, builder.state.agents_and_spares()) if vm}
+    exports = [step.key for step in builder.steps if step.key.kind is StepKind.EXPORT]
+    for vm in builder.observed.vms:
+        owner = vm.mark.agent
+        if owner and not vm.is_copy and vm.vmid not in claimed and builder.request.covers(owner):
+            platform.plan_removal(builder, vm, f"an orphan, once {owner}", exports)
 
 
 def _plan_leftovers(builder: PlanBuilder) -> None:
@@ -196,35 +175,27 @@ def _plan_leftovers(builder: PlanBuilder) -> None:
                 "Give it another address before you start it."
             )
     _plan_orphans(builder)
-    builder.steps += [
-        platform.removal(vm, "an unfinished template")
-        for vm in platform.unfinished_builds(observed)
-        if StepKind.VM.of(vm.vmid) not in planned
-    ]
+    for vm in platform.unfinished_builds(observed):
+        if StepKind.VM.of(vm.vmid) not in planned:
+            platform.plan_removal(builder, vm, "an unfinished template")
     clones = tuple(step.key for step in builder.steps if step.key.kind in (StepKind.VM, StepKind.AGENT))
-    for vm in observed.vms:
-        if not vm.is_template or vm.is_copy or vm.mark.agent:
-            continue
+    for vm in platform.templates(observed):
         if builder.request.destroys_vms:
-            builder.steps.append(platform.removal(vm, "the template", clones + spares))
+            platform.plan_removal(builder, vm, "the template", clones + spares)
         elif vm.mark.template not in (builder.digests.template, *in_use) and not observed.unreachable:
-            builder.steps.append(platform.removal(vm, "a template that is no longer used", spares))
+            platform.plan_removal(builder, vm, "a template that is no longer used", spares)
 
 
 def _plan_destruction(builder: PlanBuilder, request: Destroy) -> None:
     state = builder.state
     plan_archive_deletions(builder, request.delete_vaults)
-    known = {
-        *state.workspaces,
-        *(name for archive in state.archives for name in (archive.workspace, archive.volume)),
-    }
+    known = {name for archive in state.archives for name in (archive.workspace, archive.volume)}
+    known.update(state.workspaces)
     for name in sorted(request.delete_vaults - known):
         builder.notices.append(f"There is no vault {name} to delete. {suggest(name, known)}")
     if builder.observed.sdn.zone and request.remove_network:
-        users = [StepKind.AGENT.of(key) for key in state.agents()] + [
-            StepKind.VM.of(vm.vmid) for vm in builder.observed.vms
-        ]
-        users += map(StepKind.SPARE.of, state.spare_keys())
-        details = ("remove the SDN zone and vnet",)
-        builder.steps.append(Step(NETWORK, "remove", details, actions.RemoveNetwork(), tuple(users)))
+        users = [StepKind.AGENT.of(key) for key in state.agents()]
+        users += [StepKind.VM.of(vm.vmid) for vm in builder.observed.vms]
+        users += [StepKind.SPARE.of(key) for key in state.spare_keys()]
+        builder.add(NETWORK, "remove", ["remove the SDN zone and vnet"], actions.RemoveNetwork(), users)
         ask_sdn_consent(builder)

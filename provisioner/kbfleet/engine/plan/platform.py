@@ -1,6 +1,6 @@
 """Steps for what the workspaces stand on: datacenter firewall, nodes and templates."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from kbfleet.domain.node_services import optional_services_on
 from kbfleet.domain.observed import Observed, Vm
@@ -8,14 +8,14 @@ from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import FIREWALL, IMAGES, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.network import plan_network
-from kbfleet.engine.plan.steps import Consent, Step
+from kbfleet.engine.plan.steps import Consent
 
 
 def plan_platform(builder: PlanBuilder, nodes: Collection[str]) -> None:
     if not nodes:
         return
     if not builder.observed.firewall_on:
-        builder.steps.append(Step(FIREWALL, "change", ("turn on",), actions.EnableFirewall()))
+        builder.add(FIREWALL, "change", ["turn on"], actions.EnableFirewall())
         builder.consents[Consent.FIREWALL] = (
             "Turn on the datacenter firewall, without which no VM is filtered. The nodes' input policy "
             "is set to ACCEPT so that you stay in, but any dormant rules of nodes and other guests take "
@@ -51,20 +51,15 @@ def _plan_node(builder: PlanBuilder, name: str) -> None:
         builder.consents[Consent.NFSV3] = (
             "Turn off NFSv3 on a node with other exports: their v3 clients lose them."
         )
-    builder.steps.append(Step(StepKind.NODE.of(name), "change", details, actions.SetUpNode(name, in_use)))
+    builder.add(StepKind.NODE.of(name), "change", details, actions.SetUpNode(name, in_use))
 
 
 def current_template(observed: Observed, digest: str, node: str) -> Vm | None:
-    return next(
-        (
-            vm
-            for vm in observed.vms
-            if vm.is_template
-            and not (vm.is_copy or vm.mark.agent)
-            and (vm.mark.template, vm.node) == (digest, node)
-        ),
-        None,
-    )
+    return next((vm for vm in templates(observed) if (vm.mark.template, vm.node) == (digest, node)), None)
+
+
+def templates(observed: Observed) -> list[Vm]:
+    return [vm for vm in observed.vms if vm.is_template and not (vm.is_copy or vm.mark.agent)]
 
 
 def template_node(builder: PlanBuilder, node: str) -> str:
@@ -73,10 +68,8 @@ def template_node(builder: PlanBuilder, node: str) -> str:
     if not (storage and storage.shared):
         return node
     nodes = sorted(builder.observed.nodes)
-    return next(
-        (name for name in nodes if current_template(builder.observed, builder.digests.template, name)),
-        nodes[0],
-    )
+    holders = (name for name in nodes if current_template(builder.observed, builder.digests.template, name))
+    return next(holders, nodes[0])
 
 
 def plan_templates(builder: PlanBuilder, nodes: Collection[str]) -> None:
@@ -84,26 +77,21 @@ def plan_templates(builder: PlanBuilder, nodes: Collection[str]) -> None:
     lacking = [node for node in sorted(nodes) if not current_template(builder.observed, digest, node)]
     stores = [store for node in lacking if (store := builder.observed.nodes[node].storages.get(images))]
     if any("import" not in store.content for store in stores):
-        builder.steps.append(
-            Step(IMAGES, "change", (f"let {images} hold disk images",), actions.AllowImages())
-        )
+        builder.add(IMAGES, "change", [f"let {images} hold disk images"], actions.AllowImages())
     for node in lacking:
-        # An unfinished build holds the address that the new one needs.
-        unfinished = [vm for vm in unfinished_builds(builder.observed) if vm.node == node]
-        builder.steps += [removal(vm, "an unfinished template") for vm in unfinished]
-        removals = (StepKind.VM.of(vm.vmid) for vm in unfinished)
-        needs = (FIREWALL, NETWORK, StepKind.ROUTING.of(node), IMAGES, *removals)
+        needs = [FIREWALL, NETWORK, StepKind.ROUTING.of(node), IMAGES]
+        for vm in unfinished_builds(builder.observed):
+            if vm.node == node:  # it holds the address that the new build needs
+                plan_removal(builder, vm, "an unfinished template")
+                needs.append(StepKind.VM.of(vm.vmid))
         details = (f"build {digest} from {builder.config.image.url.rpartition('/')[2]}",)
-        builder.steps.append(
-            Step(StepKind.TEMPLATE.of(node), "add", details, actions.BuildTemplate(node), needs)
-        )
+        builder.add(StepKind.TEMPLATE.of(node), "add", details, actions.BuildTemplate(node), needs)
 
 
 def unfinished_builds(observed: Observed) -> list[Vm]:
     return [vm for vm in observed.vms if not (vm.is_copy or vm.mark.agent or vm.is_template)]
 
 
-def removal(vm: Vm, why: str, needs: tuple[StepKey, ...] = ()) -> Step:
-    return Step(
-        StepKind.VM.of(vm.vmid), "remove", (why,), actions.RemoveVm(vm), needs, destroys=bool(vm.mark.agent)
-    )
+def plan_removal(builder: PlanBuilder, vm: Vm, why: str, needs: Sequence[StepKey] = ()) -> None:
+    key = StepKind.VM.of(vm.vmid)
+    builder.add(key, "remove", [why], actions.RemoveVm(vm), needs, destroys=bool(vm.mark.agent))

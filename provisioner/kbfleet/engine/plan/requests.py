@@ -1,7 +1,6 @@
 """What the planner can be asked for: one type for each request."""
 
 import shlex
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,18 +8,19 @@ from kbfleet.config.agent_key import SPARES, AgentKey
 
 
 @dataclass(frozen=True)
-class Request(ABC):
+class Request:
     only: str = ""  # a workspace, or workspace/agent; empty for the whole fleet
 
     destroys_vms: ClassVar[bool] = False  # all those in scope, whatever the fleet file says
     # What the command names, and so may destroy or archive with no consent:
     names_disks: ClassVar[bool] = False
     names_vault: ClassVar[bool] = False
+    retry: ClassVar[str]  # the hint, with {only} for the scope's name or {option} for its --only
 
     @property
-    @abstractmethod
     def retry_hint(self) -> str:
         """What to run after a failure or an interruption."""
+        return self.retry.format(only=self.only, option=f" --only {self.only}" if self.only else "")
 
     def covers(self, name: str) -> bool:
         """Check whether a workspace, or an agent by its key, is in scope."""
@@ -31,10 +31,6 @@ class Request(ABC):
         """Whether people's keys are withheld, so that nobody syncs."""
         return False
 
-    def _retry(self, command: str) -> str:
-        scope = f" --only {self.only}" if self.only else ""
-        return f"Run `kbfleet {command}{scope}`: it retries only what is left."
-
 
 @dataclass(frozen=True)
 class Apply(Request):
@@ -42,49 +38,39 @@ class Apply(Request):
 
     deep: bool = False  # look inside every VM
 
+    retry = "Run `kbfleet apply{option}`: it retries only what is left."
+
     @property
     def retry_hint(self) -> str:
-        return "Run `kbfleet spares` again." if self.only == SPARES else self._retry("apply")
+        return "Run `kbfleet spares` again." if self.only == SPARES else super().retry_hint
 
 
 class Remove(Request):
     """Take away a workspace or an agent that the same command takes out of the fleet file."""
 
     names_disks = names_vault = True
-
-    @property
-    def retry_hint(self) -> str:
-        return self._retry("apply --allow destroy")
+    retry = "Run `kbfleet apply --allow destroy{option}`: it retries only what is left."
 
 
 class RestartAgent(Request):
-    @property
-    def retry_hint(self) -> str:
-        return f"Run `kbfleet agent restart {self.only}` again."
+    retry = "Run `kbfleet agent restart {only}` again."
 
 
 class RebuildAgent(Request):
     names_disks = True
-
-    @property
-    def retry_hint(self) -> str:
-        return f"Run `kbfleet agent rebuild {self.only}` again."
+    retry = "Run `kbfleet agent rebuild {only}` again."
 
 
 class RollOutTemplate(Request):
     """Rebuild the agents whose template is out of date."""
 
-    @property
-    def retry_hint(self) -> str:
-        return self._retry("template rollout --allow destroy")
+    retry = "Run `kbfleet template rollout --allow destroy{option}`: it retries only what is left."
 
 
 class BuildTemplates(Request):
     """Build the current template on every node, and do nothing for any workspace."""
 
-    @property
-    def retry_hint(self) -> str:
-        return self._retry("template build")
+    retry = "Run `kbfleet template build{option}`: it retries only what is left."
 
     def covers(self, name: str) -> bool:
         return False
@@ -102,25 +88,20 @@ class Destroy(Request):
     def retry_hint(self) -> str:
         vaults = "".join(f" --delete-vault {shlex.quote(name)}" for name in sorted(self.delete_vaults))
         extent = " --uninstall" if self.uninstall else " --network" if self.remove_network else ""
-        return self._retry(f"destroy{vaults}{extent}")
+        return f"Run `kbfleet destroy{vaults}{extent}`: it retries only what is left."
 
 
 class Erase(Request):
     """Delete all that is left of a workspace that has left the fleet file."""
 
     names_disks = names_vault = True
-
-    @property
-    def retry_hint(self) -> str:
-        return f"Run `kbfleet workspace remove {self.only} --delete-vault` again."
+    retry = "Run `kbfleet workspace remove {only} --delete-vault` again."
 
 
 class PurgeArchives(Request):
     """Delete a workspace's archives, and leave alone one that has its name today."""
 
-    @property
-    def retry_hint(self) -> str:
-        return f"Run `kbfleet workspace purge {self.only}` again."
+    retry = "Run `kbfleet workspace purge {only}` again."
 
     def covers(self, name: str) -> bool:
         return False
@@ -130,10 +111,7 @@ class MoveStage(Request):
     """One of the applies that make up `workspace move`."""
 
     names_vault = True
-
-    @property
-    def retry_hint(self) -> str:
-        return "Run the same `kbfleet workspace move` again."
+    retry = "Run the same `kbfleet workspace move` again."
 
 
 @dataclass(frozen=True)

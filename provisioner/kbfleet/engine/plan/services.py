@@ -13,13 +13,12 @@ from kbfleet.domain.service_files import domain_pattern, no_service_files, servi
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
-from kbfleet.engine.plan.steps import Step
 from kbwire.services import PRESETS, key_file_name
 
 
 def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:
     record = builder.state.workspaces[workspace]
-    facts, files = builder.observed.nodes[record.node].facts, no_service_files(workspace)
+    facts, files = builder.facts_of(workspace), no_service_files(workspace)
     if workspace in builder.config.workspaces and not builder.request.destroys_vms:
         files = service_files(builder.config, builder.state, workspace, leaving, builder.digests.certificates)
         builder.notices += _notices(builder, workspace, facts)
@@ -42,7 +41,7 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
     if details:
         needs = (StepKind.NODE.of(record.node), NETWORK) if any(files.values()) else ()
         action = actions.SetUpServices(workspace, files)
-        builder.steps.append(Step(StepKind.SERVICES.of(workspace), "change", tuple(details), action, needs))
+        builder.add(StepKind.SERVICES.of(workspace), "change", details, action, needs)
 
 
 def _budget_change(facts: NodeFacts, files: Mapping[str, str], workspace: str) -> list[str]:
@@ -76,10 +75,8 @@ def _notices(builder: PlanBuilder, workspace: str, facts: NodeFacts) -> Iterator
             yield f"{workspace} has no key for {name} on {record.node}. {advice}"
         if upstream.header and upstream.url.startswith("http:"):
             yield f"The key of {name} travels in the clear to {urlsplit(upstream.url).hostname}. Use https."
-    providers = (upstream for upstream in upstreams.values() if upstream.api)
-    for host in sorted(
-        {urlsplit(upstream.url).hostname or "" for upstream in (*PRESETS.values(), *providers)}
-    ):
+    providers = [*PRESETS.values(), *(upstream for upstream in upstreams.values() if upstream.api)]
+    for host in sorted({urlsplit(upstream.url).hostname or "" for upstream in providers}):
         if any(re.match(domain_pattern(name), host) for name in declared.domains):
             yield (
                 f"The `egress` of {workspace} opens {host}, so a VM can send text there with its own key. "

@@ -15,7 +15,6 @@ from kbfleet.engine.plan.agents import plan_new_vm, vm_needs
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.requests import RollOutTemplate
-from kbfleet.engine.plan.steps import Step
 
 _SIZE = {"cores", "cpu", "memory", "disk", "power"}
 
@@ -55,14 +54,14 @@ def plan_spares(builder: PlanBuilder) -> None:
     leaving = spares_to_remove(builder)
     for key, vm in leaving.items():
         details = (f"destroy VM {vm.vmid}, a spare" if vm else "forget it: it has no VM",)
-        builder.steps.append(Step(StepKind.SPARE.of(key), "remove", details, actions.RemoveSpare(key, vm)))
+        builder.add(StepKind.SPARE.of(key), "remove", details, actions.RemoveSpare(key, vm))
     for key in spares_to_make(builder):
         node = state.node_of(key)
         room = tuple(StepKind.SPARE.of(old) for old in leaving if state.node_of(old) == node)
         plan_new_vm(builder, agent_spec(builder.config, state, key), None, room)
         needs = (StepKind.VM.of(key), *vm_needs(builder, key))
         details = ("check that it is isolated, and keep it for a new agent",)
-        builder.steps.append(Step(StepKind.SPARE.of(key), "add", details, actions.ReadySpare(key), needs))
+        builder.add(StepKind.SPARE.of(key), "add", details, actions.ReadySpare(key), needs)
 
 
 def spares_to_make(builder: PlanBuilder) -> list[AgentKey]:
@@ -84,7 +83,7 @@ def spares_to_remove(builder: PlanBuilder) -> dict[AgentKey, Vm | None]:
 def _sound_spares(builder: PlanBuilder, node: str) -> dict[AgentKey, Vm]:
     state, digests, found = builder.state, builder.digests, {}
     for key in state.spare_keys():
-        spare, vm = state.spares[key.name], builder.observed.vm_of(state, key)
+        spare, vm = state.spares[key.name], builder.vm_of(key)
         if not (spare.ready and vm and vm.running and spare.node == vm.node == node):
             continue
         spec = agent_spec(builder.config, state, key)

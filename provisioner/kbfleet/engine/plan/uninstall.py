@@ -6,7 +6,6 @@ from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.requests import Destroy
-from kbfleet.engine.plan.steps import Step
 
 
 def plan_uninstall(builder: PlanBuilder, request: Destroy) -> None:
@@ -30,7 +29,4 @@ def plan_uninstall(builder: PlanBuilder, request: Destroy) -> None:
             builder.notices.append(f"kbfleet stays installed on {name}, for {others}.")
         else:
             details.append("remove kbfleet's units, accounts and files")
-        step = Step(
-            StepKind.UNINSTALL.of(name), "remove", tuple(details), actions.Uninstall(name), everything
-        )
-        builder.steps.append(step)
+        builder.add(StepKind.UNINSTALL.of(name), "remove", details, actions.Uninstall(name), everything)

@@ -12,7 +12,6 @@ from kbfleet.domain.paths import vault_path
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import StepKind
-from kbfleet.engine.plan.steps import Step
 from kbfleet.util.digests import digest_of
 
 _SECURITY_OPTIONS = ("rw", "all_squash", "anonuid=", "anongid=", "mountpoint")
@@ -24,12 +23,12 @@ def plan_export(builder: PlanBuilder, workspace: str) -> None:
     One that may still send tagged frames keeps its vault while that is repaired, and is probed afterwards.
     """
     record = builder.state.workspaces[workspace]
-    facts = builder.observed.nodes[record.node].facts
+    facts = builder.facts_of(workspace)
     if builder.observed.lets_vms_spoof(record.node):
         for name in sorted({workspace, record.moving_from} & {*facts.export_files, *facts.exported}):
             details = ("withdraw it from all its VMs, which can forge their addresses",)
             action = actions.WithdrawExport(record.node, name)
-            builder.steps.append(Step(StepKind.EXPORT.of(name), "change", details, action))
+            builder.add(StepKind.EXPORT.of(name), "change", details, action)
         return
     written = facts.export_files.get(workspace, "")
     listed = clients_in(written)
@@ -37,7 +36,7 @@ def plan_export(builder: PlanBuilder, workspace: str) -> None:
         name
         for name, agent in record.agents.items()
         if agent.address in listed
-        and (vm := builder.observed.vm_of(builder.state, AgentKey.of(workspace, name)))
+        and (vm := builder.vm_of(AgentKey.of(workspace, name)))
         and vm.filters_address(agent.address)
         and not vm.quarantined
     }
@@ -46,9 +45,7 @@ def plan_export(builder: PlanBuilder, workspace: str) -> None:
     if written != wanted or not _is_in_force(facts, workspace, wanted):
         unexpected_clients = sorted({*listed, *facts.exported.get(workspace, ())} - clients_in(wanted).keys())
         detail = f"withdraw {', '.join(unexpected_clients)}" if unexpected_clients else "undo changes"
-        builder.steps.append(
-            Step(StepKind.EXPORT.of(workspace), "change", (detail,), actions.WriteExport(workspace))
-        )
+        builder.add(StepKind.EXPORT.of(workspace), "change", [detail], actions.WriteExport(workspace))
 
 
 def _is_in_force(facts: NodeFacts, workspace: str, text: str) -> bool:
@@ -66,14 +63,12 @@ def _is_in_force(facts: NodeFacts, workspace: str, text: str) -> bool:
 
 def plan_vault(builder: PlanBuilder, workspace: str) -> None:
     declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
-    facts, size = builder.observed.nodes[record.node].facts, max(declared.vault_size, record.size)
+    facts, size = builder.facts_of(workspace), max(declared.vault_size, record.size)
     if record.moving_from:
         details = (f"from {record.moving_from}, with its vault, history and VMs",)
         # Once the rename is done, nothing would tell which files of the services had the old name.
         first = (StepKind.SERVICES.of(workspace),)
-        builder.steps.append(
-            Step(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace), first)
-        )
+        builder.add(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace), first)
     if declared.vault_size < record.size:
         builder.notices.append(
             f"The vault of {workspace} stays at {format_size(record.size)}: it cannot shrink."
@@ -90,18 +85,14 @@ def plan_vault(builder: PlanBuilder, workspace: str) -> None:
         detail = f"mount at {vault_path(workspace)}"
     else:
         return
-    action, needs = (
-        actions.MountVault(workspace, size),
-        (StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace)),
-    )
-    builder.steps.append(
-        Step(StepKind.VAULT.of(workspace), "change" if record.size else "add", (detail,), action, needs)
-    )
+    action = actions.MountVault(workspace, size)
+    needs = (StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace))
+    builder.add(StepKind.VAULT.of(workspace), "change" if record.size else "add", [detail], action, needs)
 
 
 def plan_keeper(builder: PlanBuilder, workspace: str, leaving: Collection[str]) -> None:
     record = builder.state.workspaces[workspace]
-    facts = builder.observed.nodes[record.node].facts
+    facts = builder.facts_of(workspace)
     described = keeper_description(builder.config, workspace, record, leaving)
     text = (replace(described, people=()) if builder.request.bars_people else described).to_json()
     wanted, found = json.loads(text), facts.descriptions.get(workspace, {})
@@ -114,13 +105,9 @@ def plan_keeper(builder: PlanBuilder, workspace: str, leaving: Collection[str]) 
         detail = "start"
     else:
         return
-    action, needs = (
-        actions.SetUpKeeper(workspace, text),
-        (StepKind.NODE.of(record.node), StepKind.VAULT.of(workspace)),
-    )
-    builder.steps.append(
-        Step(StepKind.KEEPER.of(workspace), "change" if found else "add", (detail,), action, needs)
-    )
+    action = actions.SetUpKeeper(workspace, text)
+    needs = (StepKind.NODE.of(record.node), StepKind.VAULT.of(workspace))
+    builder.add(StepKind.KEEPER.of(workspace), "change" if found else "add", [detail], action, needs)
 
 
 def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> None:
@@ -136,6 +123,4 @@ def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> No
         *(StepKind.AGENT.of(AgentKey.of(workspace, name)) for name in record.agents),
     )
     action = actions.RetireVault(workspace, delete)
-    builder.steps.append(
-        Step(StepKind.VAULT.of(workspace), "remove", (detail,), action, needs, destroys=delete)
-    )
+    builder.add(StepKind.VAULT.of(workspace), "remove", [detail], action, needs, destroys=delete)
