@@ -11,7 +11,7 @@ from kbfleet.config.load import parse_fleet
 from kbfleet.domain.exports import keeper_description
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import KbfleetError
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.workflows.metrics import prometheus_text
 from kblab.api import ApiServer, NodeSpec, StorageSpec
 from kblab.novm import NoVmBackend
@@ -79,7 +79,7 @@ def test_the_storages_are_read_from_what_pvesh_prints(version, tmp_path, monkeyp
 
 
 def test_a_node_is_asked_to_erase_backups_once_it_can_have_some(machine):
-    node = SshNode(machine, "studio", None)
+    node = NodeMachine(machine, "studio", None)
     machine.put({"answers/kb": 'echo "$*"; cat'})
     assert node.erase_backups("w", "kb-w-1", None) == []
     (machine.root / "var/lib/kbfleet/backups").mkdir(parents=True)

@@ -13,7 +13,7 @@ import pytest
 from kbfleet.ansible import pack
 from kbfleet.errors import CommandError, SshError
 from kbfleet.machines import mcp
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.machines.ssh.target import Target
 from kbfleet.util.clock import Clock
@@ -74,7 +74,7 @@ class LockShell:
 
 def test_a_lock_that_the_node_has_let_go_closes_the_connection():
     shell = LockShell()
-    with SshNode(shell, "studio", Clock()).locks():
+    with NodeMachine(shell, "studio", Clock()).locks():
         assert not shell.closed.is_set()
         shell.ended.set()
         assert shell.closed.wait(60)
@@ -82,7 +82,7 @@ def test_a_lock_that_the_node_has_let_go_closes_the_connection():
 
 def test_a_lock_given_back_leaves_the_connection_open():
     shell, before = LockShell(), set(threading.enumerate())
-    with SshNode(shell, "studio", Clock()).locks():
+    with NodeMachine(shell, "studio", Clock()).locks():
         started = set(threading.enumerate()) - before
     for thread in started:
         thread.join(60)
@@ -92,7 +92,7 @@ def test_a_lock_given_back_leaves_the_connection_open():
 def test_a_user_with_no_name_can_take_the_lock(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", Mock(side_effect=KeyError))
     shell = LockShell()
-    with SshNode(shell, "studio", Clock()).locks():
+    with NodeMachine(shell, "studio", Clock()).locks():
         assert shell.command[-1].partition("@")[0].isdigit()
 
 

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from kbfleet.domain.observed import GuestFacts
-from kbfleet.machines.guest import SshGuest
+from kbfleet.machines.guest import Guest
 from kbfleet.machines.scripts import forged_frames, python_script
 from kbfleet.workflows.verify.promises import PROMISES, Findings, ProbeResults
 
@@ -19,7 +19,7 @@ TOKEN = "0a1b2c3d-1111-2222-3333-444455556666"
 
 @pytest.fixture
 def guest(machine):
-    return SshGuest(machine)
+    return Guest(machine)
 
 
 @pytest.fixture
@@ -181,4 +181,4 @@ def test_the_frame_probe_names_what_arrived(passes, expected):
 
 def test_a_frame_probe_that_answers_nonsense_proves_nothing():
     shell = Mock(**{"run.return_value.stdout": b'{"all": "fine"}'})
-    assert SshGuest(shell).forged_frames("10.77.0.1", ["10.77.3.1"], 1) is None
+    assert Guest(shell).forged_frames("10.77.0.1", ["10.77.3.1"], 1) is None

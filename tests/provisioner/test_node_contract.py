@@ -11,7 +11,7 @@ from kbfleet.domain.exports import clients_in, exports_text
 from kbfleet.domain.paths import ARCHIVE
 from kbfleet.domain.state import AgentRecord, WorkspaceRecord
 from kbfleet.errors import CommandError
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.util.clock import Clock
 from tests.support.simulated_machines import NodeSystem, SimulatedNode
 
@@ -35,7 +35,7 @@ def export(host, *names):
 @pytest.fixture(params=["real", "simulated"])
 def host(request, machine):
     if request.param == "real":
-        return SshNode(machine, "studio", Clock())
+        return NodeMachine(machine, "studio", Clock())
     cluster = SimpleNamespace(writing=lambda *_: nullcontext(), mounting_addresses=set)
     return SimulatedNode(
         cluster, NodeSystem("pve", package="0", installed_services={"gateway", "proxy"}), "studio"
@@ -99,7 +99,7 @@ def test_an_export_gives_exactly_its_clients_access(host):
 
 
 def test_another_exports_file_that_opens_a_vault_is_an_error(host, machine):
-    if isinstance(host, SshNode):
+    if isinstance(host, NodeMachine):
         machine.put({"etc/exports": "/data/vaults/my-team 192.0.2.0/24(rw)\n"})
     else:
         host.system.exported_elsewhere["my-team"] = ["192.0.2.0/24"]

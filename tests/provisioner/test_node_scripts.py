@@ -8,7 +8,7 @@ import pytest
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines import scripts
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
@@ -23,7 +23,7 @@ esac"""
 
 @pytest.fixture
 def host(machine):
-    return SshNode(machine, "studio", Clock())
+    return NodeMachine(machine, "studio", Clock())
 
 
 def record(backing, size=0):

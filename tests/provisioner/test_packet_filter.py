@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kbfleet.machines.filter_files import filter_files
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.util.clock import Clock
 
 NFT = 'if [ "$1" = -f ]; then cat > rules; else cat rules; fi'
@@ -31,7 +31,7 @@ def host(machine):
             "var/lib/kbfleet/fleets/damaged/state.json": '{"sub',
         }
     )
-    return SshNode(machine, "studio", Clock())
+    return NodeMachine(machine, "studio", Clock())
 
 
 @pytest.mark.parametrize(

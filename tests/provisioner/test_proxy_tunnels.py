@@ -7,7 +7,7 @@ import pytest
 
 from kbfleet.domain.service_files import domain_pattern
 from kbfleet.errors import CommandError
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 
@@ -24,7 +24,7 @@ class Proxy:
     """A node with two workspaces, whose Squid only reports its requests until `ss` has killed them."""
 
     def __init__(self, machine):
-        self.machine, self.host, self.status = machine, SshNode(machine, "studio", Clock()), 200
+        self.machine, self.host, self.status = machine, NodeMachine(machine, "studio", Clock()), 200
         (machine.root / "bin/ss").symlink_to(machine.root / "system_commands.sh")
         proxy = self
 

@@ -5,8 +5,8 @@ import stat
 
 from kbfleet.domain.guest_settings import GuestSettings
 from kbfleet.domain.paths import services_path
-from kbfleet.machines.guest import SshGuest
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.guest import Guest
+from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.scripts import python_script
 from kbfleet.util.clock import Clock
 from kbwire.programs import ProgramSettings
@@ -20,7 +20,7 @@ def answer(machine, script, *arguments):
 
 def test_a_vms_settings_come_and_go_and_leave_other_variables_alone(machine):
     machine.put({"etc/environment": "EDITOR=vi\n"})
-    guest, program = SshGuest(machine), ProgramSettings(command="echo '$(x)' \"é\" \\n")
+    guest, program = Guest(machine), ProgramSettings(command="echo '$(x)' \"é\" \\n")
     for _ in range(2):
         guest.write_settings(GuestSettings({"A": "1", "http_proxy": "http://n:1"}, program, sudo=True))
     lines = machine.read("etc/environment").splitlines()
@@ -37,7 +37,7 @@ def test_a_vms_settings_come_and_go_and_leave_other_variables_alone(machine):
 
 
 def test_a_key_is_private_and_is_found_on_a_vm_by_its_digest(machine):
-    SshNode(machine, "studio", Clock()).set_key("forge", KEY)
+    NodeMachine(machine, "studio", Clock()).set_key("forge", KEY)
     file = machine.root / "etc/kbfleet/services/studio/keys/forge"
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == (KEY, 0o640)
     ((digest, length),) = answer(machine, "key_digests", services_path("studio")).items()

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from kbfleet.errors import KbfleetError, PreflightError
-from kbfleet.machines.guest import SshGuest
+from kbfleet.machines.guest import Guest
 from tests.support.threads import at_once
 
 
@@ -116,7 +116,7 @@ def test_they_follow_the_template_count_in_capacity_and_go_with_destroy(stocked)
 def test_the_host_name_script_renames_a_running_vm(machine):
     hosts = "127.0.1.1 {0}.lan {0}\n127.0.0.1 localhost\n"
     machine.put({"etc/hosts": hosts.format("spare-20004"), "proc/sys/kernel/hostname": ""})
-    SshGuest(machine).set_host_name("labo-dan")
+    Guest(machine).set_host_name("labo-dan")
     assert machine.read("etc/hosts") == hosts.format("labo-dan")
     assert machine.read("etc/hostname") == machine.read("proc/sys/kernel/hostname") == "labo-dan\n"
 

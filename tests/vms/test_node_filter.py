@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from kbfleet.domain.firewall import Flow
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.scripts import python_script
 from kbfleet.machines.scripts.forged_frames import BYPASS
 from kbfleet.machines.ssh.shell import Result
@@ -124,7 +124,7 @@ def test_an_ended_connection_stays_closed_and_the_others_go_on(net, tmp_path):
     # SDN puts the firewall bridges in a conntrack zone of their own.
     zone = "table ip raw { chain in { type filter hook prerouting priority raw; ct zone set 1; }; }"
     net.switch.namespace.run("nft", zone)
-    host = SshNode(Shell(net.switch.namespace, tmp_path), "studio", Clock())
+    host = NodeMachine(Shell(net.switch.namespace, tmp_path), "studio", Clock())
     net.filter(PINNED)
     with (
         net.alice.connect(GATEWAY, 2049, 60) as nfs,

@@ -17,7 +17,7 @@ from kbfleet.domain.state import State, merge_states, parse_state
 from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
 from kbfleet.engine.events import Event, Progress
 from kbfleet.engine.state_store import StateStore
-from kbfleet.machines.protocols import HoldLocks
+from kbfleet.machines.node_locks import HoldLocks
 from kbfleet.util.concurrency import each
 
 EVERYTHING = "*"

@@ -9,8 +9,8 @@ from kbfleet.ansible.variables import template_variables
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
-from kbfleet.machines.guest import SshGuest
-from kbfleet.machines.node import SshNode
+from kbfleet.machines.guest import Guest
+from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.machines.ssh.targets import guest_target, node_alias, node_target, own_keys
 from kbfleet.util.clock import Clock
@@ -20,19 +20,19 @@ class SshMachines:
     def __init__(self, config: FleetConfig, clock: Clock) -> None:
         self._config = config
         self._clock = clock
-        self._nodes: dict[str, SshNode] = {}
+        self._nodes: dict[str, NodeMachine] = {}
         self._finding = threading.Lock()
 
-    def node(self, node: str) -> SshNode:
+    def node(self, node: str) -> NodeMachine:
         with self._finding:
             if node not in self._nodes:
                 shell = SshConnection(node_target(self._config, node), self._clock.patience)
-                self._nodes[node] = SshNode(shell, self._config.name, self._clock)
+                self._nodes[node] = NodeMachine(shell, self._config.name, self._clock)
             return self._nodes[node]
 
-    def guest(self, node: str, name: str, address: str, host_key: str) -> SshGuest:
+    def guest(self, node: str, name: str, address: str, host_key: str) -> Guest:
         target = guest_target(self._config, node, name, address, host_key)
-        return SshGuest(SshConnection(target, self._clock.patience, jump=self.node(node).shell))
+        return Guest(SshConnection(target, self._clock.patience, jump=self.node(node).shell))
 
     def own_keys(self) -> frozenset[str]:
         return own_keys(self._config)

@@ -21,11 +21,12 @@ MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 _FRAMES = TypeAdapter[list[str] | None](list[str] | None)
 
 
-class SshGuest:
+class Guest:
     def __init__(self, shell: SshConnection) -> None:
         self.shell = shell
 
     def greet(self) -> str:
+        """Log in, and return the host key that it showed."""
         return self.shell.host_key()
 
     def os_release(self) -> dict[str, str]:
@@ -33,6 +34,7 @@ class SshGuest:
         return dict(re.findall(r'^(\w+)="?(.*?)"?$', text, re.MULTILINE))
 
     def mirror_obstacle(self, wait: float) -> str:
+        """Say why apt can reach none of its mirrors. Empty if it can, or if it needs none."""
         answer = self.shell.run(python_script("apt_mirrors", str(wait)), timeout=300).stdout
         return printable(answer.decode(errors="replace"))
 
@@ -47,6 +49,7 @@ class SshGuest:
         return self.shell.run(try_connect, check=False).status == 0
 
     def forged_frames(self, node: str, unused: Sequence[str], wait: float) -> list[str] | None:
+        """Send frames from `unused` addresses, and name those that arrived. None if that cannot be told."""
         asked = json.dumps({"node": node, "unused": unused, "wait": wait})
         try:
             return _FRAMES.validate_json(self.shell.run(python_script("forged_frames", asked)).stdout)
@@ -69,6 +72,7 @@ class SshGuest:
         )
 
     def set_up_program(self) -> None:
+        """Give the agent's program its vault and its gateway."""
         self.shell.run(as_agent("/usr/local/bin/kb", "program", "setup"))
 
     def facts(self, source: str) -> GuestFacts:
@@ -83,15 +87,18 @@ class SshGuest:
         )
 
     def mcp(self, *, probe: bool = False) -> McpClient:
+        """Start an agent session."""
         return mcp_session(self.shell.start(serve_command(probe=probe)))
 
     def probe(self) -> None:
+        """Make one MCP call against the mounted vault."""
         with self.mcp(probe=True) as session:
             result = session.call("list_notes", limit=1)
         if result.is_error:
             raise CommandError(f"The MCP server on {self.shell.target.label} says: {printable(result.text)}")
 
     def seal(self) -> None:
+        """Remove all that would let clones share an identity."""
         self.shell.run(script("seal", GUEST_VAULT))
 
     def close(self) -> None:

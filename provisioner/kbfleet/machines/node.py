@@ -24,8 +24,7 @@ from kbfleet.domain.paths import (
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines.filter_files import FILTER_PROGRAM, filter_files
-from kbfleet.machines.node_locks import node_locks
-from kbfleet.machines.protocols import HoldLocks
+from kbfleet.machines.node_locks import HoldLocks, node_locks
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
@@ -33,13 +32,16 @@ from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
 
 
-class SshNode:
+class NodeMachine:
+    """A node. Every write can be repeated."""
+
     def __init__(self, shell: SshConnection, fleet: str, clock: Clock) -> None:
         self.shell = shell
         self._fleet = fleet
         self._clock = clock
 
     def locks(self) -> AbstractContextManager[HoldLocks]:
+        """Open the fleet's locks. All are let go when the block ends, or when the connection does."""
         return node_locks(self.shell, self._fleet, self._clock.patience)
 
     def facts(self, backings: Collection[str]) -> NodeFacts:
@@ -49,9 +51,11 @@ class SshNode:
         return NodeFacts(**found)
 
     def nat_rules(self) -> str:
+        """Return the node's NAT rules, as iptables-save and nft print them."""
         return self.shell.run(script("nat_rules")).stdout.decode(errors="replace")
 
     def pin_bridge_mac(self, bridge: str) -> None:
+        """Keep the MAC address that the bridge has now, across reboots too."""
         spare_mac = (b"\x02" + os.urandom(5)).hex(":")
         self.shell.run(script("pin_bridge_mac", bridge, bridge_pin_path(bridge), spare_mac))
 
@@ -62,14 +66,17 @@ class SshNode:
         self.shell.run(script("enable_forwarding", interface))
 
     def drop_repeated_nat(self, subnet: str) -> None:
+        """Leave one copy of SDN's NAT rules for a subnet, since its removal deletes only one."""
         self.shell.run(script("drop_repeated_nat", subnet))
 
     def set_up_filter(self) -> None:
+        """Install and load the packet filter, for every fleet whose state is on the node."""
         for path, text in filter_files().items():
             self._write(path, text)
         self.shell.run(script("start_filter", FILTER_PROGRAM))
 
     def connections(self, address: str) -> set[Flow]:
+        """List the connections that were opened from this address."""
         lines = self.shell.run(script("list_connections", address)).stdout.decode().splitlines()
         return {
             Flow(int(protocol), to, int(port), answered == "1")
@@ -81,6 +88,7 @@ class SshNode:
         self.shell.run(script("end_connections", address), input=places.encode(), timeout=600)
 
     def drop_tagged_frames(self, vmid: int) -> None:
+        """Add `layer2_protocols: ARP` to the VM's firewall file, which must already have options."""
         self.shell.run(script("drop_tagged_frames", vmid))
 
     def read_state(self) -> str:
@@ -90,6 +98,7 @@ class SshNode:
         self._write(state_path(self._fleet), text, keep_previous=True)
 
     def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int) -> None:
+        """Make the volume unless the record says it exists, grow it to `size`, and mount it."""
         kind, _, pool = record.backing.partition(":")
         device, path = volume_device(record.backing, record.volume), vault_path(workspace)
         unit_text = render("host/vault.mount.j2", workspace=workspace, device=device, path=path, kind=kind)
@@ -98,16 +107,22 @@ class SshNode:
         self.shell.run(script("mount_vault", *arguments), timeout=600)
 
     def unmount_vault(self, workspace: str, keep_history_as: str) -> None:
+        """Stop the keeper, unmount, and move the history to a path under /var/lib/kbfleet."""
         places = (vault_path(workspace), _mount_unit(workspace), description_path(workspace))
         command = script("unmount_vault", workspace, *places, history_path(workspace), keep_history_as)
         self.shell.run(command, timeout=300)
 
     def delete_volume(self, backing: str, volume: str) -> None:
+        """Delete a volume, with the history that was archived beside it and the gateway's counts."""
         kind, device = backing.partition(":")[0], volume_device(backing, volume)
         folders = f"{ARCHIVE}/{volume}", f"/var/lib/kb-gateway/{self._fleet}/{volume}"
         self.shell.run(script("delete_volume", kind, device, *folders), timeout=300)
 
     def erase_backups(self, workspace: str, volume: str, others: Collection[str] | None) -> list[str]:
+        """Delete a vault's daily backups, and return warnings.
+
+        Given `others`, the volumes that stay, also warn of what lost vaults of that name have left.
+        """
         kept = None if others is None else sorted(others)
         request = json.dumps({"fleet": self._fleet, "volume": volume, "others": kept})
         done = self.shell.run(script("erase_backups", workspace), input=request.encode(), timeout=600)
@@ -118,6 +133,7 @@ class SshNode:
         self.shell.run(script("set_up_keeper", workspace), timeout=300)
 
     def show_condition(self, key: AgentKey, condition: str) -> None:
+        """Have agents.md show an agent as building, stopped or quarantined. Empty for none of these."""
         path = condition_path(key.workspace, key.name)
         if condition:
             self._write(path, condition)
@@ -125,13 +141,19 @@ class SshNode:
             self.shell.run(script("remove", path))
 
     def unfinished_tasks(self, workspace: str) -> dict[str, str]:
+        """Return the agent of each task that was given and has not ended, by the task's id."""
         done = self.shell.run(python_script("unfinished_tasks", history_path(workspace)))
         return dict(json.loads(done.stdout))
 
     def uninstall(self) -> None:
+        """Delete the fleet's state and keys, and all of kbfleet if no other fleet uses the node."""
         self.shell.run(script("uninstall", self._fleet), timeout=300)
 
     def set_up_services(self, files: Mapping[str, str]) -> None:
+        """Write files for the gateway and the proxy, and run each only if a workspace has one there.
+
+        An empty text removes a file.
+        """
         command = python_script("set_up_services", self._fleet, services_path(self._fleet))
         self.shell.run(command, input=json.dumps(files).encode(), timeout=300)
 
@@ -139,12 +161,14 @@ class SshNode:
         self.shell.run(script("set_key", services_path(self._fleet), name, len(key)), input=key.encode())
 
     def move_key(self, name: str, new_name: str) -> None:
+        """Rename a key's file if it is there. With no new name, delete it."""
         self.shell.run(script("move_key", services_path(self._fleet), name, new_name))
 
     def read_export(self, workspace: str) -> str:
         return self._read(export_path(workspace))
 
     def export(self, workspace: str, text: str, clients: Collection[str]) -> None:
+        """Install an exports file, and check that it leaves exactly `clients` with access."""
         done = self.shell.run(script("export", export_path(workspace), text))
         table = done.stdout.decode(errors="replace")
         admitted = set(re.findall(rf"^{re.escape(vault_path(workspace))}\s+(\S*)\(", table, re.MULTILINE))

@@ -6,17 +6,20 @@ import os
 import queue
 import socket
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from kbfleet.errors import CommandError, DeadlineError, KbfleetError
-from kbfleet.machines.protocols import HoldLocks
 from kbfleet.machines.scripts import python_script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.util.text import printable
 
 HEARTBEAT_SECONDS = 20
 ANSWER_SECONDS = 60
+
+# Holds exactly the locks of these names, without waiting. If one is taken, nothing changes, and the
+# answer says who has it.
+HoldLocks = Callable[[Collection[str]], str]
 
 
 @contextmanager
