@@ -3,7 +3,7 @@
 import io
 import sys
 
-from kbfleet.errors import KbfleetError
+from kbfleet.errors import KbfleetError, problems_in
 
 
 def main() -> None:
@@ -23,8 +23,6 @@ def main() -> None:
             error_console.print(error.hint)
         sys.exit(error.exit_status)
     except OSError as error:
-        error_console.print(
-            f"{error.filename or 'A local operation failed'}: {error.strerror or error}.", style="red"
-        )
+        error_console.print(problems_in(error)[0].message, style="red")
         error_console.print("Check the path, its permissions and the free space, then run the command again.")
         sys.exit(1)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 WRITER, COLLEAGUE, STRANGER = "atelier/alice", "atelier/bob", "labo/carol"
 _DURATION = "With no KVM, this takes 5 to 15 minutes on two cores. The template is the longest step."
+_REPORT_IT = "Please report this, with the output above."
 _STORY_SUMMARY = (
     "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
     "What alice learned, bob found. carol, in another workspace, could neither find nor mount it.\n"
@@ -71,7 +72,7 @@ def demo(
                 verdicts = fleet.verify()
             show_verdicts(verdicts)
             if not all(verdict.held for verdict in verdicts):
-                raise KbfleetError("A promise is broken.", "Please report this, with the output above.")
+                raise KbfleetError("A promise is broken.", _REPORT_IT)
             _heading("5. kbfleet status")
             show_status(fleet.status())
     finally:
@@ -101,9 +102,7 @@ def _give_tasks(fleet: "Fleet") -> None:
             f"{task.outcome}, {task.tokens:,} tokens. The model quotes what its tools returned:", task.answer
         )
         if task.outcome != "done" or FIX not in (*task.read, *task.written):
-            raise KbfleetError(
-                f"{agent} did not use the vault.", "Please report this, with the output above."
-            )
+            raise KbfleetError(f"{agent} did not use the vault.", _REPORT_IT)
 
 
 def _heading(text: str) -> None:
@@ -127,9 +126,7 @@ def _tell_story(fleet: "Fleet") -> None:
     _quote(f"{STRANGER}, in another workspace, makes the same search", story.stranger_found)
     _quote(f"{STRANGER}, as root, tries to mount that vault", story.stranger_mount_error)
     if NOTE in story.stranger_found or not story.stranger_mount_error:
-        raise KbfleetError(
-            f"{STRANGER} reached another workspace.", "Please report this, with the output above."
-        )
+        raise KbfleetError(f"{STRANGER} reached another workspace.", _REPORT_IT)
 
 
 def _show_look_alike(fleet: "Fleet") -> None:
@@ -140,9 +137,7 @@ def _show_look_alike(fleet: "Fleet") -> None:
     _quote(f"{COLLEAGUE} fails in the same way, and searches for its traceback", answers.to_the_same_error)
     _quote(f"{COLLEAGUE} fails to import {OTHER_MODULE}, which has another cure", answers.to_the_look_alike)
     if not answers.are_told_apart:
-        raise KbfleetError(
-            "The two errors were not told apart.", "Please report this, with the output above."
-        )
+        raise KbfleetError("The two errors were not told apart.", _REPORT_IT)
 
 
 def _sum_up(summary: str, file: Path | None, seconds: float) -> None:

@@ -106,23 +106,17 @@ def show_status(found: "Status") -> None:
         )
         remarks += [f"Warning: {workspace.name}: {warning}" for warning in workspace.warnings]
         for agent in workspace.agents:
-            key, power = (
-                f"{workspace.name}/{agent.name}",
-                _flag(agent.power == "running", "running", agent.power.upper()),
-            )
-            version = (
-                agent.version + (" (old)" if agent.version != found.version else "") if agent.version else "-"
-            )
+            key = f"{workspace.name}/{agent.name}"
+            power = _flag(agent.power == "running", "running", agent.power.upper())
+            version = f"{agent.version} (old)" if agent.version not in ("", found.version) else agent.version
             health = _flag(agent.mounted, "ok", "NO"), _flag(agent.mcp, "ok", "NO")
             condition = ("stopped", "-", "-") if agent.is_resting else (power, *health)
-            agents.append((key, str(agent.vmid or "-"), agent.address, *condition, version))
+            agents.append((key, str(agent.vmid or "-"), agent.address, *condition, version or "-"))
             remarks += [f"Warning: {key}: {agent.error}"] if agent.error else []
+    backups = [_backup_row(workspace) for workspace in found.workspaces]
     for columns, rows in (
         (("Workspace", "Node", "Vault", "Free", "Keeper"), vaults),
-        (
-            ("Workspace", "Last backup", "Outlives the node", "Backups in"),
-            list(map(_backup_row, found.workspaces)),
-        ),
+        (("Workspace", "Last backup", "Outlives the node", "Backups in"), backups),
         (("Agent", "VM", "Address", "Power", "Mount", "MCP", "Version"), agents),
     ):
         if rows:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kbfleet.cli.options import EXIT_UNHEALTHY, JsonOption
-from kbfleet.cli.output import console, error_console, print_json
+from kbfleet.cli.output import console, error_console, print_json, print_result
 
 if TYPE_CHECKING:
     from kblab.lifecycle import Status
@@ -55,10 +55,8 @@ def down(
     from kbfleet.demo import lab
 
     was_running = lab.stop(keep_logs=keep_logs)
-    if json:
-        print_json({"running": False, "was_running": was_running})
-    else:
-        console.print("The lab is down." if was_running else "The lab was not running.")
+    said = "The lab is down." if was_running else "The lab was not running."
+    print_result(json, {"running": False, "was_running": was_running}, said)
 
 
 @app.command()
@@ -77,10 +75,10 @@ def status(json: JsonOption = False) -> None:
 
 
 def _show(current: "Status | None", fleet_file: Path | None, json: bool) -> None:
-    if json:
+    if current is None:
+        print_result(json, {"running": False}, "The lab is not running. Start it with: kbfleet lab up")
+    elif json:
         print_json(_report(current, fleet_file))
-    elif current is None:
-        console.print("The lab is not running. Start it with: kbfleet lab up")
     else:
         info = current.info
         login = f"ssh -i {info.key_file} -o UserKnownHostsFile={info.known_hosts_file} -p {info.ssh_port}"
@@ -96,19 +94,13 @@ def _show(current: "Status | None", fleet_file: Path | None, json: bool) -> None
                 console.print(f"{label:<12} {value}")
 
 
-def _report(current: "Status | None", fleet_file: Path | None) -> dict[str, Any]:
-    if current is None:
-        return {"running": False}
+def _report(current: "Status", fleet_file: Path | None) -> dict[str, Any]:
     # Secrets are the fields left out of the repr.
-    public = {
-        field.name: getattr(current.info, field.name)
-        for field in dataclasses.fields(current.info)
-        if field.repr
-    }
+    public = [field.name for field in dataclasses.fields(current.info) if field.repr]
     return {
         "running": True,
         "node_powered": current.node_powered,
         "running_vms": current.running_vms,
         "fleet_file": fleet_file,
-        **public,
+        **{name: getattr(current.info, name) for name in public},
     }

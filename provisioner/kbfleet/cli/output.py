@@ -47,6 +47,24 @@ def print_json(value: Any) -> None:
     print_text(json.dumps(value, indent=2, default=_jsonable) + "\n")
 
 
+def print_result(json: bool, result: Any, words: str) -> None:
+    """Print a command's result as JSON, or else say it in words."""
+    if json:
+        print_json(result)
+    else:
+        console.print(words)
+
+
+def print_listing(
+    json: bool, result: Any, columns: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str
+) -> None:
+    """Print a command's result as JSON, or else as a table."""
+    if rows and not json:
+        print_table(columns, rows)
+    else:
+        print_result(json, result, if_empty)
+
+
 def print_text(text: str) -> None:
     """Print a command's result as it is. A reader that has left does not change the exit status."""
     try:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet, read_input
-from kbfleet.cli.output import console, print_json, print_table
+from kbfleet.cli.output import console, print_listing, print_result, print_table
 from kbfleet.cli.vault.options import TIME_HELP
 from kbfleet.errors import UsageError
 
@@ -44,12 +44,8 @@ def set_secret(
         else:
             key = read_input("The key", LONGEST_KEY)
         stored = fleet.set_secret(service, key, workspace=workspace)
-    if json:
-        print_json(stored)
-    else:
-        console.print(
-            f"The key of {service} for {workspace or 'the fleet'} is set on {', '.join(stored.nodes)}."
-        )
+    nodes = ", ".join(stored.nodes)
+    print_result(json, stored, f"The key of {service} for {workspace or 'the fleet'} is set on {nodes}.")
 
 
 @app.command("list")
@@ -62,15 +58,8 @@ def list_secrets(file: FileOption = DEFAULT_FILE, json: JsonOption = False) -> N
 
     with open_fleet(file) as fleet:
         keys = fleet.list_secrets()
-    if json:
-        print_json(keys)
-    elif keys:
-        rows = (
-            (key.service, key.workspace or "(all)", ", ".join(key.nodes), shown(key.changed)) for key in keys
-        )
-        print_table(("Service", "Workspace", "Nodes", "Set"), rows)
-    else:
-        console.print("No key is set.")
+    rows = [(key.service, key.workspace or "(all)", ", ".join(key.nodes), shown(key.changed)) for key in keys]
+    print_listing(json, keys, ("Service", "Workspace", "Nodes", "Set"), rows, "No key is set.")
 
 
 @app.command()
@@ -86,10 +75,7 @@ def remove(
     """
     with open_fleet(file) as fleet:
         removed = fleet.remove_secret(service, workspace=workspace)
-    if json:
-        print_json(removed)
-    else:
-        console.print(f"The key of {service} for {workspace or 'the fleet'} is removed.")
+    print_result(json, removed, f"The key of {service} for {workspace or 'the fleet'} is removed.")
 
 
 def usage(
@@ -104,31 +90,21 @@ def usage(
     """
     with open_fleet(file) as fleet:
         days = fleet.usage(workspace, since=since)
-    if json:
-        print_json(days)
-    elif days:
-        rows = (
-            (
-                day.day,
-                day.agent,
-                f"{day.tokens:,}",
-                day.requests,
-                _counts(day.refusals),
-                _counts(day.refused_domains),
-            )
-            for day in days
-        )
-        print_table(("Day", "Agent", "Tokens", "Requests", "Refused calls", "Refused domains"), rows)
-        by_model = [
-            (day.day, day.agent, model, *(f"{tokens:,}" for tokens in astuple(kinds)))
-            for day in days
-            for model, kinds in day.models.items()
-        ]
-        if by_model:
-            console.print()
-            print_table(("Day", "Agent", "Model", "Input", "Cached", "Cache write", "Output"), by_model)
-    else:
-        console.print("No agent has used the gateway, or been refused a domain, in that time.")
+    columns = ("Day", "Agent", "Tokens", "Requests", "Refused calls", "Refused domains")
+    rows = []
+    for day in days:
+        refused = _counts(day.refusals), _counts(day.refused_domains)
+        rows.append((day.day, day.agent, f"{day.tokens:,}", day.requests, *refused))
+    none = "No agent has used the gateway, or been refused a domain, in that time."
+    print_listing(json, days, columns, rows, none)
+    by_model = [
+        (day.day, day.agent, model, *(f"{tokens:,}" for tokens in astuple(kinds)))
+        for day in days
+        for model, kinds in day.models.items()
+    ]
+    if by_model and not json:
+        console.print()
+        print_table(("Day", "Agent", "Model", "Input", "Cached", "Cache write", "Output"), by_model)
 
 
 def _counts(counts: dict[str, int]) -> str:

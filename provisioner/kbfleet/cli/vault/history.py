@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, YesOption, confirm, open_fleet
-from kbfleet.cli.output import console, print_json, print_table
+from kbfleet.cli.output import console, print_json, print_listing, print_result
 from kbfleet.cli.vault.options import TIME_HELP, DryRunOption, PathArgument, WorkspaceArgument
 from kbfleet.cli.vault.transfer import restore_backup
 from kbfleet.errors import UsageError
@@ -38,24 +38,13 @@ def log(
     from kbfleet.vaults.times import shown
 
     versions = open_fleet(file).vaults.log(workspace, path, author=agent, since=since, limit=limit or None)
-    if json:
-        print_json({"versions": versions})
-    elif not versions:
-        console.print("No change is on record there.")
-    else:
-        rows = (
-            (
-                version.id[:10],
-                shown(version.time),
-                version.author or "-",
-                version.evidence,
-                change.kind,
-                change.path,
-            )
-            for version in versions
-            for change in version.changes
-        )
-        print_table(("Version", "Time", "Author", "Evidence", "Change", "Note"), rows)
+    columns = ("Version", "Time", "Author", "Evidence", "Change", "Note")
+    rows = [
+        (one.id[:10], shown(one.time), one.author or "-", one.evidence, change.kind, change.path)
+        for one in versions
+        for change in one.changes
+    ]
+    print_listing(json, {"versions": versions}, columns, rows, "No change is on record there.")
 
 
 def diff(
@@ -80,12 +69,9 @@ def diff(
 
 
 def _print_diff(text: str) -> None:
+    in_colour = bool(console.color_system) and not console.no_color
     for line in text.replace("\r\n", "\n").split("\n")[:-1]:
-        typer.secho(
-            safe_line(line),
-            fg=_DIFF_STYLES.get(line[:1]),
-            color=bool(console.color_system) and not console.no_color,
-        )
+        typer.secho(safe_line(line), fg=_DIFF_STYLES.get(line[:1]), color=in_colour)
 
 
 def restore(
@@ -180,14 +166,12 @@ def purge(
     vaults = open_fleet(file).vaults
     confirm(f"Erase {path or 'a text'} from every version of {workspace}, for good?", yes)
     result = vaults.purge(workspace, text=_read_secret() if text else "", path=path)
-    if json:
-        print_json(result)
-        return
-    console.print(
+    said = (
         f"Purged from {counted(result.notes, 'note')}, {counted(result.versions, 'version')} "
         f"and {counted(result.quarantined, 'quarantined item')}.\n"
         "Agents, people and backups may have copies: revoke the secret too."
     )
+    print_result(json, result, said)
 
 
 def prune(
@@ -208,10 +192,8 @@ def prune(
     versions = f"the versions of {workspace} from before {shown(cut_off)}"
     confirm(f"Forget, for good, {versions}?", yes)
     size = vaults.prune(workspace, before=datetime.fromtimestamp(cut_off, UTC))
-    if json:
-        print_json({"before": cut_off, "size": size})
-    else:
-        console.print(f"Forgot {versions}. The history now takes {size / 2**20:.1f} MiB.")
+    said = f"Forgot {versions}. The history now takes {size / 2**20:.1f} MiB."
+    print_result(json, {"before": cut_off, "size": size}, said)
 
 
 def _read_secret() -> str:

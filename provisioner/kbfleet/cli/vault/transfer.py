@@ -11,7 +11,12 @@ import typer
 from rich.filesize import decimal
 
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, confirm, open_fleet
-from kbfleet.cli.output import console, discard, error_console, print_json, print_table
+from kbfleet.cli.output import (
+    discard,
+    error_console,
+    print_listing,
+    print_result,
+)
 from kbfleet.cli.vault.options import DryRunOption, WorkspaceArgument
 from kbfleet.errors import KbfleetError, UsageError
 from kbvault.text.formatting import counted
@@ -60,12 +65,8 @@ def backup(
             "The pipe was closed before the backup's end, so its reader has no whole copy.",
             "See why that program stopped, then run the command again.",
         ) from None
-    if json:
-        print_json(result)
-    else:
-        console.print(
-            f"Wrote and checked {result.file}: {counted(result.notes, 'note')}, with their history."
-        )
+    notes = counted(result.notes, "note")
+    print_result(json, result, f"Wrote and checked {result.file}: {notes}, with their history.")
 
 
 def _is_standard_output(target: str) -> bool:
@@ -94,13 +95,9 @@ def backups(workspace: WorkspaceArgument, file: FileOption = DEFAULT_FILE, json:
     from kbfleet.vaults.times import shown
 
     found = open_fleet(file).vaults.backups(workspace)
-    if json:
-        print_json({"backups": found})
-    elif found:
-        rows = ((one.name, shown(one.time), decimal(one.size), one.origin, one.path) for one in found)
-        print_table(("Backup", "Time", "Size", "Of", "File on the node"), rows)
-    else:
-        console.print(f"No storage that is online on its node has a backup of {workspace}.")
+    rows = [(one.name, shown(one.time), decimal(one.size), one.origin, one.path) for one in found]
+    none = f"No storage that is online on its node has a backup of {workspace}."
+    print_listing(json, {"backups": found}, ("Backup", "Time", "Size", "Of", "File on the node"), rows, none)
 
 
 def restore_backup(
@@ -114,12 +111,8 @@ def restore_backup(
         result = vaults.restore_backup(workspace, source, replace=replace)
     else:
         result = vaults.restore_stored_backup(workspace, source, replace=replace)
-    if json:
-        print_json(result)
-    else:
-        _print_left_out(result.left_out)
-        notes = counted(result.notes, "note")
-        console.print(f"Restored and checked {notes}, with their history, from {result.file}.")
+    said = f"Restored and checked {counted(result.notes, 'note')}, with their history, from {result.file}."
+    print_result(json, result, _left_out_lines(result.left_out) + said)
 
 
 def import_folder(
@@ -135,14 +128,10 @@ def import_folder(
     Example: kbfleet vault import research ~/Documents/Notes --into imported
     """
     result = open_fleet(file).vaults.import_folder(workspace, folder, into=into, dry_run=dry_run)
-    if json:
-        print_json(result)
-    else:
-        _print_left_out(result.left_out)
-        verb = "Would import" if dry_run else "Imported"
-        console.print(f"{verb} {counted(len(result.imported), 'note')}; {len(result.left_out):,} left out.")
+    verb = "Would import" if dry_run else "Imported"
+    said = f"{verb} {counted(len(result.imported), 'note')}; {len(result.left_out):,} left out."
+    print_result(json, result, _left_out_lines(result.left_out) + said)
 
 
-def _print_left_out(items: "Iterable[LeftOut]") -> None:
-    for item in items:
-        console.print(f"left out  {safe_line(item.path)}: {item.reason}")
+def _left_out_lines(items: "Iterable[LeftOut]") -> str:
+    return "".join(f"left out  {safe_line(item.path)}: {item.reason}\n" for item in items)
