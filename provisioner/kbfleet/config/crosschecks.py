@@ -26,6 +26,7 @@ from kbfleet.util.text import suggest
 from kbwire.services import PRESETS
 
 T = TypeVar("T")
+_Findings = Iterator[tuple[Keys, str]]  # each a place, and what is wrong there
 
 
 def crosscheck(document: FleetDocument) -> Iterator[FileProblem]:
@@ -33,16 +34,16 @@ def crosscheck(document: FleetDocument) -> Iterator[FileProblem]:
         *(_certificate, _nodes, _placement, _network, _vm_names, _renames, _keys),
         *(_egress, _template_egress, _services, _service_names),
     ):
-        yield from check(document)
+        yield from (document.problem(keys, message) for keys, message in check(document))
 
 
-def _certificate(document: FleetDocument) -> Iterator[FileProblem]:
+def _certificate(document: FleetDocument) -> _Findings:
     proxmox = mapping_at(document.data, ("proxmox",))
     if proxmox.get("fingerprint") and proxmox.get("ca_file"):
-        yield document.problem(("proxmox", "ca_file"), "`fingerprint` is given too. Keep one of the two.")
+        yield ("proxmox", "ca_file"), "`fingerprint` is given too. Keep one of the two."
 
 
-def _nodes(document: FleetDocument) -> Iterator[FileProblem]:
+def _nodes(document: FleetDocument) -> _Findings:
     places: dict[Keys, object] = {}
     for name in mapping_at(document.data, ("nodes",)):
         node = mapping_at(document.data, ("nodes", name))
@@ -53,36 +54,33 @@ def _nodes(document: FleetDocument) -> Iterator[FileProblem]:
                 str(node.get("bastion")),
             )
     for keys, first in _repeats(places):
-        yield document.problem(keys, f"The node {quoted(first[1])} has this address too. Give each its own.")
+        yield keys, f"The node {quoted(first[1])} has this address too. Give each its own."
 
 
-def _placement(document: FleetDocument) -> Iterator[FileProblem]:
+def _placement(document: FleetDocument) -> _Findings:
     nodes = [name for name in mapping_at(document.data, ("nodes",)) if _valid(check_identifier, name)]
     known = set(nodes)
     for keys, value in _in_workspaces(document, "node"):
         if nodes and (node := _valid(check_identifier, value)) and node not in known:
-            yield document.problem(
-                keys, f"{node} is not among `nodes`. {suggest(node, nodes[:MAX_REPORTED])}"
-            )
+            yield keys, f"{node} is not among `nodes`. {suggest(node, nodes[:MAX_REPORTED])}"
 
 
-def _network(document: FleetDocument) -> Iterator[FileProblem]:
+def _network(document: FleetDocument) -> _Findings:
     network = mapping_at(document.data, ("network",))
     subnet = _valid(check_subnet, network.get("subnet") or NetworkConfig.model_fields["subnet"].default)
     gateway = _valid(check_address, network.get("gateway"))
     if network.get("gateway") and not network.get("bridge"):
-        yield document.problem(
-            ("network", "gateway"), "This is only for an existing bridge. Name the `bridge`, or remove this."
+        yield (
+            ("network", "gateway"),
+            "This is only for an existing bridge. Name the `bridge`, or remove this.",
         )
     if subnet is None:
         return
     if gateway and not subnet.network_address < gateway < subnet.broadcast_address:
-        yield document.problem(
-            ("network", "gateway"), f"{gateway} is not a host of {subnet}. Correct it, or the `subnet`."
-        )
+        yield ("network", "gateway"), f"{gateway} is not a host of {subnet}. Correct it, or the `subnet`."
     needed = _addresses_needed(document)
     if _usable(subnet) < needed:
-        yield document.problem(
+        yield (
             ("network", "subnet"),
             f"{subnet} has {_usable(subnet)} addresses, and the agents, nodes and gateway need {needed}. "
             f"Use a /{32 - (needed + 1).bit_length()} or a wider network.",
@@ -98,16 +96,16 @@ def _usable(subnet: IPv4Network) -> int:
     return max(subnet.num_addresses - 2, 0)
 
 
-def _vm_names(document: FleetDocument) -> Iterator[FileProblem]:
+def _vm_names(document: FleetDocument) -> _Findings:
     for keys, first in _repeats({keys: f"{keys[1]}-{keys[3]}" for keys in _agents(document)}):
-        yield document.problem(
+        yield (
             keys,
             f"Its VM would be named {quoted(f'{keys[1]}-{keys[3]}')}, "
             f"as is that of the agent on line {document.line_of(first)}. Rename one of the two.",
         )
 
 
-def _renames(document: FleetDocument) -> Iterator[FileProblem]:
+def _renames(document: FleetDocument) -> _Findings:
     former = {
         keys: name
         for keys, value in _in_workspaces(document, "renamed_from")
@@ -115,17 +113,15 @@ def _renames(document: FleetDocument) -> Iterator[FileProblem]:
     }
     for keys, name in former.items():
         if name in mapping_at(document.data, ("workspaces",)):
-            yield document.problem(
+            yield (
                 keys,
                 f"The workspace {name} is still in this file. Remove this line once the rename is applied.",
             )
     for keys, first in _repeats(former):
-        yield document.problem(
-            keys, f"{quoted(first[1])} is renamed from it too. Only one can keep its vault."
-        )
+        yield keys, f"{quoted(first[1])} is renamed from it too. Only one can keep its vault."
 
 
-def _keys(document: FleetDocument) -> Iterator[FileProblem]:
+def _keys(document: FleetDocument) -> _Findings:
     for group in [("ssh", "operators"), *(keys for keys, _ in _in_workspaces(document, "people"))]:
         owners = {
             (*group, name): key
@@ -133,62 +129,55 @@ def _keys(document: FleetDocument) -> Iterator[FileProblem]:
             if (key := _valid(check_public_key, line))
         }
         for keys, first in _repeats(owners):
-            yield document.problem(keys, f"This is also the key of {quoted(first[-1])}. Give each their own.")
+            yield keys, f"This is also the key of {quoted(first[-1])}. Give each their own."
 
 
-def _egress(document: FleetDocument) -> Iterator[FileProblem]:
+def _egress(document: FleetDocument) -> _Findings:
     """A list whose last item was taken out must not fall back to the default, which may be wider."""
     rules = list(_in_workspaces(document, "egress"))
     if "egress" in (template := mapping_at(document.data, ("template",))):
         rules.append((("template", "egress"), template["egress"]))
     for keys, egress in rules:
         if egress is None:
-            yield document.problem(
-                keys, "This has no value. Write internet, none, or a list of destinations."
-            )
+            yield keys, "This has no value. Write internet, none, or a list of destinations."
         for index, rule in enumerate(egress if isinstance(egress, list) else [egress]):
             if not isinstance(rule, dict) or rule.get("ports"):
                 continue
             if "ports" in rule:
-                yield document.problem(
-                    (*keys, index, "ports"), "List some, or remove this to allow all traffic."
-                )
+                yield (*keys, index, "ports"), "List some, or remove this to allow all traffic."
             elif "protocol" in rule:
-                yield document.problem((*keys, index, "protocol"), "This applies to `ports`. Add them.")
+                yield (*keys, index, "protocol"), "This applies to `ports`. Add them."
 
 
-def _template_egress(document: FleetDocument) -> Iterator[FileProblem]:
+def _template_egress(document: FleetDocument) -> _Findings:
     entries = as_words(mapping_at(document.data, ("template",)).get("egress"))
     if isinstance(entries, list) and any(_valid(check_domain, entry) for entry in entries):
-        yield document.problem(
-            ("template", "egress"), "The template is built with no proxy. List addresses, or write internet."
+        yield (
+            ("template", "egress"),
+            "The template is built with no proxy. List addresses, or write internet.",
         )
 
 
-def _services(document: FleetDocument) -> Iterator[FileProblem]:
+def _services(document: FleetDocument) -> _Findings:
     for name in mapping_at(document.data, ("services",)):
         service = mapping_at(document.data, ("services", name))
         needed = ("url",) if service.get("api") else ("url", "header", "paths")
         if name not in PRESETS and (missing := [key for key in needed if not service.get(key)]):
-            yield document.problem(
+            yield (
                 ("services", name),
                 f"This needs {', '.join(missing)}. Only {', '.join(PRESETS)} need no settings.",
             )
         endpoint = re.search("/(?:chat/completions|responses|messages)/?$", str(service.get("url")))
         if endpoint and (service.get("api") or name in PRESETS):
-            yield document.problem(
-                ("services", name, "url"), f"Write the base URL, without {endpoint[0]}. Agents add that."
-            )
+            yield ("services", name, "url"), f"Write the base URL, without {endpoint[0]}. Agents add that."
 
 
-def _service_names(document: FleetDocument) -> Iterator[FileProblem]:
+def _service_names(document: FleetDocument) -> _Findings:
     known = [*PRESETS, *mapping_at(document.data, ("services",))]
     for keys, value in _in_workspaces(document, "services"):
         for entry in names if isinstance(names := as_words(value), list) else ():
             if (name := _valid(lambda text: check_name(text.lower()), entry)) and name not in known:
-                yield document.problem(
-                    keys, f"{name} is not among `services`. {suggest(name, known[:MAX_REPORTED])}"
-                )
+                yield keys, f"{name} is not among `services`. {suggest(name, known[:MAX_REPORTED])}"
 
 
 def _agents(document: FleetDocument) -> list[Keys]:

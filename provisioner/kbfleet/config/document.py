@@ -46,10 +46,6 @@ class FleetDocument:
     def problem(self, keys: Keys, message: str) -> FileProblem:
         return FileProblem(self.line_of(keys), message, keys)
 
-    def walk(self) -> Iterator[tuple[Keys, Any]]:
-        """Yield every value below the top, with its place."""
-        return _walk(self.data, ())
-
     def _read(self, node: YamlNode, keys: Keys) -> Any:
         node = as_mapping(node, keys) or node
         if isinstance(node, YamlMapping):
@@ -96,11 +92,12 @@ def mapping_at(data: Any, keys: Keys) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-def _walk(data: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
+def walk(data: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield every value below the top, with its place."""
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
             yield (*keys, key), value
-            yield from _walk(value, (*keys, key))
+            yield from walk(value, (*keys, key))
 
 
 def as_mapping(node: YamlNode, keys: Keys) -> YamlMapping | None:

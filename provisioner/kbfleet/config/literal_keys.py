@@ -7,7 +7,7 @@ looks generated.
 import re
 from collections.abc import Iterator
 
-from kbfleet.config.document import FleetDocument, in_vars
+from kbfleet.config.document import FleetDocument, in_vars, walk
 from kbfleet.config.problems import FileProblem
 from kbfleet.errors import Problem
 from kbvault.markdown.content_rules import secrets
@@ -38,7 +38,7 @@ _MIN_PASSWORD_LENGTH = 10
 def find_keys(document: FleetDocument, text: str) -> Iterator[tuple[FileProblem, str]]:
     """Yield each key with its place, which has no message. Comments count: the nodes get them too."""
     found = set()
-    for keys, value in document.walk():
+    for keys, value in walk(document.data):
         if isinstance(value, str):
             name = next(key for key in reversed(keys) if isinstance(key, str)) if in_vars(keys) else ""
             for key in keys_in(name, value):

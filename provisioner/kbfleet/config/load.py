@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kbfleet.config.crosschecks import crosscheck
-from kbfleet.config.document import FleetDocument
+from kbfleet.config.document import FleetDocument, walk
 from kbfleet.config.file import check_size, plain_text
 from kbfleet.config.literal_keys import key_problems
 from kbfleet.config.messages import explain
@@ -63,7 +63,7 @@ def _check_format(document: FleetDocument) -> None:
 
 
 def _placeholders(document: FleetDocument) -> Iterator[FileProblem]:
-    for keys, value in document.walk():
+    for keys, value in walk(document.data):
         if PLACEHOLDER in (value, keys[-1]):
             setting = tuple(key for key in keys if key != PLACEHOLDER)
             yield FileProblem(document.line_of(keys), f"Replace {PLACEHOLDER} with your own value.", setting)

@@ -1,21 +1,15 @@
 """The values in `vars` that are looked up in the environment."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
+
+from kbfleet.config.document import walk
 
 _EXPRESSION = re.compile(r"\{\{(?:(?!\{\{|\}\}).)*\}\}", re.DOTALL)
 _LOOKUP = re.compile(r"""\blookup\(\s*["'](?:ansible\.builtin\.)?env["']\s*,\s*["'](\w+)["']\s*\)""")
 _HAS_DEFAULT = re.compile(r"\|\s*(?:d|default)\b")
 _EXPECTS_EMPTY = re.compile(r"\|\s*(?:bool|length|ternary)\b|\s(?:or|if|is|in)\s|[=!]=")
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(inner)
 
 
 def rewritten(value: Any, change: Callable[[str], str]) -> Any:
@@ -26,9 +20,10 @@ def rewritten(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def required_environment(variables: Any) -> list[str]:
+def required_environment(variables: dict[str, Any]) -> list[str]:
     """List the environment variables that are looked up with nothing to fall back on."""
-    expressions = (found for text in _texts_in(variables) for found in _unguarded_expressions(text))
+    texts = (value for _, value in walk(variables) if isinstance(value, str))
+    expressions = (found for text in texts for found in _unguarded_expressions(text))
     bare = (expression for expression in expressions if not _HAS_DEFAULT.search(expression))
     return sorted({name for expression in bare for name in _LOOKUP.findall(expression)})
 

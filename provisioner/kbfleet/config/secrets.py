@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kbfleet.config.document import FleetDocument, in_vars
+from kbfleet.config.document import FleetDocument, in_vars, walk
 from kbfleet.config.problems import FileProblem, Keys
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -33,7 +33,7 @@ def hide_secrets(text: str) -> tuple[str, list[FileProblem]]:
 
 def secret_values(document: FleetDocument) -> Iterator[FileProblem]:
     """Find values that are secrets where they stand, though they would be fair in prose or as a variable."""
-    for keys, value in document.walk():
+    for keys, value in walk(document.data):
         if in_vars(keys) or keys[-1] == "description" or _names_a_workspace(keys):
             continue
         if re.search(_UUID, str(keys[-1])):
