@@ -7,7 +7,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, cast
 
@@ -40,13 +40,8 @@ def writing(file: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
         partial.replace(target)
 
 
-@contextmanager
-def compressing(output: IO[bytes], *, with_gzip: bool) -> Iterator[IO[bytes]]:
-    if not with_gzip:
-        yield output
-        return
-    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=output) as packed:
-        yield cast(IO[bytes], packed)
+def compressing(output: IO[bytes], *, with_gzip: bool) -> AbstractContextManager[IO[bytes] | gzip.GzipFile]:
+    return gzip.GzipFile("", "wb", compresslevel=6, fileobj=output) if with_gzip else nullcontext(output)
 
 
 @contextmanager

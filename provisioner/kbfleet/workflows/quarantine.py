@@ -30,11 +30,10 @@ def cut_off(config: FleetConfig, connections: Connections, name: str, progress: 
     return key
 
 
-def lift(config: FleetConfig, connections: Connections, name: str) -> str:
+def lift(config: FleetConfig, connections: Connections, name: str) -> None:
     state = reach_nodes(config, connections.machines).state
     key = find_agent(name, state.agents())
     quarantine.lift(connections.api, *_find_vm(config, connections, state, key))
-    return key
 
 
 def _sever(config: FleetConfig, connections: Connections, state: State, key: AgentKey) -> None:
@@ -52,14 +51,11 @@ def _sever(config: FleetConfig, connections: Connections, state: State, key: Age
 
 
 def _find_vm(config: FleetConfig, connections: Connections, state: State, key: AgentKey) -> tuple[Vms, Vm]:
-    vms, vmid = (
-        Vms(connections.api, config.name, connections.clock.patience, lambda _: None),
-        state.agent(key).vmid,
-    )
+    vms = Vms(connections.api, config.name, connections.clock.patience, lambda _: None)
+    record = state.agent(key)
     listed = connections.api.get("/cluster/resources", type="vm")
-    vm = next(
-        (vms.read(entry["node"], vmid) for entry in listed if vmid and int(entry["vmid"]) == vmid), None
-    )
-    if vm is None or not (vm.mark.agent == key or (state.agent(key).was_spare and vm.mark.agent.is_spare)):
+    nodes = {int(entry["vmid"]): entry["node"] for entry in listed}
+    vm = vms.read(nodes[record.vmid], record.vmid) if record.vmid in nodes else None
+    if vm is None or not (vm.mark.agent == key or (record.was_spare and vm.mark.agent.is_spare)):
         raise KbfleetError(f"{key} has no VM.", "See `kbfleet status`.")
     return vms, vm

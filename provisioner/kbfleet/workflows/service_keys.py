@@ -24,9 +24,8 @@ class StoredKey:
 def set_key(config: FleetConfig, machines: Machines, service: str, workspace: str, key: str) -> StoredKey:
     check_names(config, service, workspace)
     key, name = key.strip(), key_file_name(service, workspace)
-    if not re.fullmatch(rf"[!-~]{{{SHORTEST_KEY},{LONGEST_KEY}}}", key) or re.match(
-        r"[\"']|[A-Z_]+=[^=]", key
-    ):
+    is_one_word = re.fullmatch(rf"[!-~]{{{SHORTEST_KEY},{LONGEST_KEY}}}", key)
+    if not is_one_word or re.match(r"[\"']|[A-Z_]+=[^=]", key):
         raise UsageError(
             f"This is not a key, which is one word of {SHORTEST_KEY} to {LONGEST_KEY:,} ASCII characters.",
             "Give the key alone, with no quotes, no variable's name and no `Bearer`.",
@@ -81,10 +80,8 @@ def list_keys(config: FleetConfig, machines: Machines) -> list[StoredKey]:
 
 
 def remove_key(config: FleetConfig, machines: Machines, service: str, workspace: str) -> StoredKey:
-    name, stored = (
-        key_file_name(service, workspace),
-        {_file_name(one): one for one in list_keys(config, machines)},
-    )
+    name = key_file_name(service, workspace)
+    stored = {_file_name(one): one for one in list_keys(config, machines)}
     if name not in stored:
         raise NotFoundError("No node that answers holds such a key.", "See `kbfleet secret list`.")
     _on_every_node(config, machines, lambda node: node.move_key(name, ""))

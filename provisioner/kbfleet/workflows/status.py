@@ -88,11 +88,8 @@ def _backup(report: dict[str, Any], now: float) -> BackupStatus:
 def _agent(
     config: FleetConfig, observed: Observed, key: AgentKey, digests: Digests, reachable: bool
 ) -> AgentStatus:
-    record, vm, inside = (
-        observed.state.agent(key),
-        observed.vm_of(observed.state, key),
-        observed.guests.get(key, GuestFacts()),
-    )
+    record, vm = observed.state.agent(key), observed.vm_of(observed.state, key)
+    inside = observed.guests.get(key, GuestFacts())
     power: Power = "missing" if reachable else "unknown"
     if vm:
         power = "quarantined" if vm.quarantined else "running" if vm.running else "stopped"

@@ -38,10 +38,8 @@ class AgentUsage:
 
 
 def read_usage(config: FleetConfig, machines: Machines, workspace: str, since: Moment) -> list[AgentUsage]:
-    command, reach = (
-        python_script("service_usage", config.name, day_of(to_epoch(since))),
-        reach_nodes(config, machines),
-    )
+    command = python_script("service_usage", config.name, day_of(to_epoch(since)))
+    reach = reach_nodes(config, machines)
     if workspace and workspace not in (known := {*config.workspaces, *reach.state.workspaces}):
         raise NotFoundError(f"There is no workspace {workspace}.", suggest(workspace, known))
     hosts = {record.node for name, record in reach.state.workspaces.items() if workspace in ("", name)}

@@ -5,9 +5,9 @@ A promise has held only if it was shown on every VM that should be running.
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
@@ -33,6 +33,7 @@ from kbfleet.workflows.verify.services import SERVICE_PROMISES, service_breaches
 
 SAMPLE = 3  # of other vaults and of other agents, for each VM
 CONNECT_SECONDS = 2
+EXPORTS_PROMISE = "Each vault is exported only to its own firewalled VMs"
 
 
 @dataclass(frozen=True)
@@ -66,25 +67,24 @@ def verify(config: FleetConfig, connections: Connections) -> list[Verdict]:
         config.limits.parallel,
     )
 
-    def judge(name: str) -> Verdict:
-        breaches = [
-            f"{key}: {printable(breach)}"
-            for key, seen in found.items()
-            for breach in ([seen] if isinstance(seen, str) else PROMISES[name].breaches(seen))
-        ]
-        return Verdict(name, PROMISES[name].text, not breaches, tuple(breaches))
+    def judge(name: str, promise: str, by_agent: Mapping[AgentKey, list[str]]) -> Verdict:
+        breaches = [f"{key}: {printable(breach)}" for key, own in by_agent.items() for breach in own]
+        return Verdict(name, promise, not (breaches or failed), (*breaches, *failed), excused)
 
+    verdicts = []
+    for name, promise in PROMISES.items():
+        by_agent = {
+            key: [seen] if isinstance(seen, str) else promise.breaches(seen) for key, seen in found.items()
+        }
+        verdicts.append(judge(name, promise.text, by_agent))
     exposed = _exposed_exports(observed)
-    exports = Verdict(
-        "exports", "Each vault is exported only to its own firewalled VMs", not exposed, exposed
-    )
-
-    def with_unprobed(verdict: Verdict) -> Verdict:
-        breaches = verdict.breaches + failed
-        return replace(verdict, held=not breaches, breaches=breaches, not_probed=excused)
-
-    services = _verify_services(config, connections, observed, running)
-    return [*map(with_unprobed, map(judge, PROMISES)), exports, *map(with_unprobed, services)]
+    verdicts.append(Verdict("exports", EXPORTS_PROMISE, not exposed, exposed))
+    if GATEWAY in optional_services(config.workspaces.values()):
+        wait = CONNECT_SECONDS * connections.clock.patience
+        pairs = service_breaches(config, connections, observed, running, wait)
+        for number, (name, text) in enumerate(SERVICE_PROMISES.items()):
+            verdicts.append(judge(name, text, {key: both[number] for key, both in pairs.items()}))
+    return verdicts
 
 
 def _unprobed(
@@ -111,24 +111,9 @@ def _unprobed(
     return tuple(failed), tuple(excused)
 
 
-def _verify_services(
-    config: FleetConfig, connections: Connections, observed: Observed, running: list[AgentKey]
-) -> Iterator[Verdict]:
-    if GATEWAY not in optional_services(config.workspaces.values()):
-        return
-    found = service_breaches(
-        config, connections, observed, running, CONNECT_SECONDS * connections.clock.patience
-    )
-    for number, (name, text) in enumerate(SERVICE_PROMISES.items()):
-        breaches = tuple(
-            f"{key}: {printable(breach)}" for key, both in found.items() for breach in both[number]
-        )
-        yield Verdict(name, text, not breaches, breaches)
-
-
 def _exposed_exports(observed: Observed) -> tuple[str, ...]:
     state = observed.state
-    breaches = [f"not shown on {node}: {cause.message}" for node, cause in observed.unreachable.items()]
+    breaches = [f"not shown on {name}: {cause.message}" for name, cause in observed.unreachable.items()]
     breaches += [] if observed.firewall_on else ["the datacenter firewall is off"]
     breaches += [f"ebtables is off on {node}" for node in observed.nodes_without_arp_filter()]
     for workspace, record in state.workspaces.items():
@@ -138,11 +123,8 @@ def _exposed_exports(observed: Observed) -> tuple[str, ...]:
             if (vm := observed.vm_of(state, AgentKey.of(workspace, name)))
             and vm.stops_spoofing(agent.address)
         }
-        clients = (
-            observed.nodes[record.node].facts.exported.get(workspace, {})
-            if record.node in observed.nodes
-            else {}
-        )
+        node = observed.nodes.get(record.node)
+        clients = node.facts.exported.get(workspace, {}) if node else {}
         breaches += [f"{workspace} is exported to {client}" for client in sorted(clients.keys() - guarded)]
     return tuple(breaches)
 
