@@ -26,10 +26,6 @@ class Faults:
         with self._turn:
             return self._cluster.triggers.unfired()
 
-    def disarm(self) -> None:
-        with self._turn:
-            self._cluster.triggers.clear()
-
     def refuse(self, method: str, path: str, status: int, reason: str, *, times: int | None = 1) -> None:
         """Answer with an error and do nothing."""
         self._arm(f"refusal {method.upper()}", path, (status, reason), times)

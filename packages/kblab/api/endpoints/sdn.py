@@ -10,7 +10,7 @@ from kblab.api.model.firewall import digest_of, require_digest
 from kblab.api.model.sdn import Section, subnet_parts
 from kblab.api.model.tasks import Task
 from kblab.api.params import FLAG, TEXT, Rule, Rules, one_of, required
-from kblab.api.routing import Call, Needs, route
+from kblab.api.routing import Call, Gate, Needs, route
 
 _ZONES, _VNETS = "/cluster/sdn/zones", "/cluster/sdn/vnets"
 _SUBNETS = f"{_VNETS}/{{vnet}}/subnets"
@@ -100,21 +100,6 @@ def create_zone(call: Call) -> None:
     _add(call, "zone", call.params["zone"], {"type": "simple"} | call.given(_ZONE))
 
 
-@route("GET", f"{_ZONES}/{{zone}}", _OWNS_ZONE, _VIEWS)
-def read_zone(call: Call) -> Any:
-    return _read(call, "zone")
-
-
-@route("PUT", f"{_ZONES}/{{zone}}", _OWNS_ZONE, _ZONE | _EDIT)
-def update_zone(call: Call) -> None:
-    call.cluster.sdn.edited["zone"][call.params["zone"]] = _edited(call, "zone", _ZONE)
-
-
-@route("DELETE", f"{_ZONES}/{{zone}}", _OWNS_ZONE)
-def delete_zone(call: Call) -> None:
-    _remove(call, "zone", "vnet")
-
-
 @route("GET", _VNETS, None, _VIEWS)
 def list_vnets(call: Call) -> Any:
     return [vnet for name, vnet in _view(call, "vnet").items() if call.may(_vnet_path(call, name), *_SEEING)]
@@ -126,19 +111,22 @@ def create_vnet(call: Call) -> None:
     _add(call, "vnet", call.params["vnet"], {"type": "vnet", "zone": call.params["zone"]} | call.given(_VNET))
 
 
-@route("GET", f"{_VNETS}/{{vnet}}", _sees_vnet, _VIEWS)
-def read_vnet(call: Call) -> Any:
-    return _read(call, "vnet")
+def _register(kind: str, path: str, sees: Gate, owns: Gate, rules: Rules, child_kind: str) -> None:
+    @route("GET", path, sees, _VIEWS)
+    def read(call: Call) -> Any:
+        return _read(call, kind)
+
+    @route("PUT", path, owns, {**rules, **_EDIT})
+    def update(call: Call) -> None:
+        call.cluster.sdn.edited[kind][call.params[kind]] = _edited(call, kind, rules)
+
+    @route("DELETE", path, owns)
+    def delete(call: Call) -> None:
+        _remove(call, kind, child_kind)
 
 
-@route("PUT", f"{_VNETS}/{{vnet}}", _owns_vnet, _VNET | _EDIT)
-def update_vnet(call: Call) -> None:
-    call.cluster.sdn.edited["vnet"][call.params["vnet"]] = _edited(call, "vnet", _VNET)
-
-
-@route("DELETE", f"{_VNETS}/{{vnet}}", _owns_vnet)
-def delete_vnet(call: Call) -> None:
-    _remove(call, "vnet", "subnet")
+_register("zone", f"{_ZONES}/{{zone}}", _OWNS_ZONE, _OWNS_ZONE, _ZONE, "vnet")
+_register("vnet", f"{_VNETS}/{{vnet}}", _sees_vnet, _owns_vnet, _VNET, "subnet")
 
 
 @route("GET", _SUBNETS, _sees_vnet, _VIEWS)

@@ -37,6 +37,3 @@ class Triggers:
         return [
             f"{trigger.kind} {trigger.pattern.pattern}".strip() for trigger in self._armed if trigger.times
         ]
-
-    def clear(self) -> None:
-        self._armed.clear()
