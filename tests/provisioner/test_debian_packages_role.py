@@ -11,7 +11,6 @@ import pytest
 
 from kbfleet.resources import ROLES
 
-
 APT_GET = shutil.which("apt-get")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not APT_GET, reason="needs apt")]
 
