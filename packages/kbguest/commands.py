@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from kbguest import hook
-from kbvault.clients.errors import ConnectError
 from kbvault.command import DONE
 from kbvault.errors import BadRequest
 from kbvault.store.locations import load_locations
@@ -19,10 +18,7 @@ def set_up(options: argparse.Namespace) -> int:
     from kbvault.clients import connect
 
     settings = _settings()
-    try:
-        connect.save([connect.plan_unattended(settings.program, partial(configure, settings))])
-    except ConnectError as error:
-        raise BadRequest(str(error)) from None
+    connect.save([connect.plan_unattended(settings.program, partial(configure, settings))])
     return DONE
 
 

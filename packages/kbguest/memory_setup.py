@@ -33,11 +33,7 @@ _GEMINI_RULES = """\
 - Never expose, log or commit a secret. Do not retry a call that was declined."""
 
 
-def configure(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
-    _SETUPS[settings.program](settings, client, tunables)
-
-
-def _claude_code(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
+def claude_code(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     assert isinstance(client, ClaudeCode)
     file = client.settings()
     tunables.set(client.config, *client.entry, "alwaysLoad", default=True)
@@ -48,7 +44,7 @@ def _claude_code(settings: ProgramSettings, client: Client, tunables: Tunables) 
     tunables.keep_item("hook", file, "hooks", "PostToolUseFailure", item=hook)
 
 
-def _codex(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
+def codex(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     config, home = client.config, client.config.path.parent
     tunables.set(config, *client.entry, "omit_tools_from", default=["deferred"])
     tunables.set(config, "features", "memories", default=settings.private_memory or None)
@@ -56,10 +52,8 @@ def _codex(settings: ProgramSettings, client: Client, tunables: Tunables) -> Non
     standing = override if override.text.strip() else client.open_text(home / "AGENTS.md")
     standing.text = _with_part(standing.text, f"{INSTRUCTIONS}\n{_BY_COMMAND}")
 
-    hooks, hook = (
-        client.open(home / "hooks.json", "JSON"),
-        _hook_group(settings, client, "Bash", _HOOK_SECONDS),
-    )
+    hooks = client.open(home / "hooks.json", "JSON")
+    hook = _hook_group(settings, client, "Bash", _HOOK_SECONDS)
     tunables.keep_item("hook", hooks, "hooks", "PostToolUse", item=hook)
     # Codex runs a hook only once its digest is listed. Its flag to skip that would admit a repository's too.
     place = hook and f"{hooks.path}:post_tool_use:{hooks.items('hooks', 'PostToolUse').index(hook)}:0"
@@ -75,14 +69,14 @@ def _codex_digest(group: dict[str, Any]) -> str:
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def _gemini(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
+def gemini(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     standing = client.open_text(client.config.path.with_name("GEMINI.md"))
     standing.text = _with_part(standing.text, "" if settings.private_memory else _GEMINI_RULES)
     hook = _hook_group(settings, client, "run_shell_command", _HOOK_SECONDS * 1000)
     tunables.keep_item("hook", client.config, "hooks", "AfterTool", item=hook)
 
 
-def _hermes(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
+def hermes(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     config = client.config
     own = str(config.get("agent", "system_prompt") or "")  # it does not read a server's instructions
     config.put("agent", "system_prompt", value=_with_part(own, INSTRUCTIONS))
@@ -103,7 +97,7 @@ def _hermes(settings: ProgramSettings, client: Client, tunables: Tunables) -> No
     config.add_item("plugins", "enabled", item=PLUGIN)
 
 
-def _openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
+def openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     config, is_private = client.config, settings.private_memory
     tunables.set(config, *client.entry, "connectionTimeoutMs", default=_WAIT_MS)
     tunables.set(config, "plugins", "slots", "memory", default=None if is_private else "none")
@@ -173,12 +167,3 @@ def _with_part(text: str, part: str) -> str:
     if found := re.search(rf"{re.escape(_OPENING)}{inside}{re.escape(_CLOSING)}(\r?\n)?", text, re.DOTALL):
         return text[: found.start()] + marked + text[found.end() :]
     return text + "\n" * bool(marked and text and not text.endswith("\n")) + marked
-
-
-_SETUPS = {
-    "claude-code": _claude_code,
-    "openclaw": _openclaw,
-    "hermes": _hermes,
-    "codex": _codex,
-    "gemini": _gemini,
-}

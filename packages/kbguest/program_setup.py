@@ -25,8 +25,8 @@ _GEMINI_CONTEXT_TOKENS = 1 << 20  # what it assumes of a model, with no setting
 
 def configure(settings: ProgramSettings, client: Client) -> None:
     tunables = Tunables(client)
-    _SETUPS[settings.program](settings, client, tunables)
-    memory_setup.configure(settings, client, tunables)
+    for set_up in _SETUPS[settings.program]:
+        set_up(settings, client, tunables)
 
 
 def _claude_code(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
@@ -124,9 +124,8 @@ def _codex(settings: ProgramSettings, client: Client, tunables: Tunables) -> Non
         tunables.set(config, "web_search", default="disabled")  # under restricted egress, it fails every call
     else:
         config.drop_if("model_provider", value=_PROVIDER)
-    tunables.set(
-        config, "model_context_window", declared=settings.context_tokens
-    )  # it asks for no output size
+    # It asks for no output size.
+    tunables.set(config, "model_context_window", declared=settings.context_tokens)
     config.put("check_for_update_on_startup", value=False)
     tunables.set(config, "features", "plugins", default=False)
 
@@ -155,9 +154,9 @@ def _call(settings: ProgramSettings) -> str:
 
 
 _SETUPS = {
-    "claude-code": _claude_code,
-    "openclaw": _openclaw,
-    "hermes": _hermes,
-    "codex": _codex,
-    "gemini": _gemini,
+    "claude-code": (_claude_code, memory_setup.claude_code),
+    "openclaw": (_openclaw, memory_setup.openclaw),
+    "hermes": (_hermes, memory_setup.hermes),
+    "codex": (_codex, memory_setup.codex),
+    "gemini": (_gemini, memory_setup.gemini),
 }

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from kbvault.clients import CLIENT_NAMES, connect
-from kbvault.clients.errors import ConnectError
+from kbvault.command import BAD_USAGE, FAILED
+from kbvault.errors import BadRequest, VaultError
 
 
 def run(options: argparse.Namespace) -> int:
@@ -24,9 +25,9 @@ def run(options: argparse.Namespace) -> int:
         )
         if not options.check:
             connect.save(changes)
-    except ConnectError as error:
+    except VaultError as error:
         print(f"kb connect: {error}", file=sys.stderr)
-        return error.status
+        return BAD_USAGE if isinstance(error, BadRequest) else FAILED
 
     changed = any(change.documents for change in changes)
     if options.json:

@@ -7,8 +7,8 @@ from typing import Any
 
 from kbvault.clients.base import SERVER_NAME, Client
 from kbvault.clients.document import SettingsFile
-from kbvault.clients.errors import ConnectError
 from kbvault.clients.programs import ClaudeCode, Codex, Gemini, Hermes, OpenClaw
+from kbvault.errors import VaultError
 from kbvault.tools.registry import TOOLS
 
 
@@ -17,7 +17,7 @@ def warnings_for(client: Client) -> list[str]:
     warnings: list[str] = []
     if _value(client.config, *client.entry, "enabled") is False:
         warnings.append(f"{client.config.path}: the entry is switched off; set enabled to true to use it.")
-    with suppress(ConnectError):
+    with suppress(VaultError):
         for warning in _CHECKS[type(client)](client):
             warnings.append(warning)
     return warnings
@@ -113,7 +113,7 @@ def _matching(patterns: list[Any], names: list[str]) -> list[str]:
 
 
 def _value(document: SettingsFile, *path: str) -> Any:
-    with suppress(ConnectError):
+    with suppress(VaultError):
         return document.get(*path)
     return None
 

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from kbvault.clients import CLIENT_NAMES, blocking, user_files
 from kbvault.clients.base import Client
 from kbvault.clients.document import SettingsFile
-from kbvault.clients.errors import BadInput, ConnectError
 from kbvault.clients.programs import PROGRAMS
 from kbvault.clients.text_file import TextFile
-from kbvault.errors import BadRequest
+from kbvault.errors import BadRequest, VaultError
 from kbvault.store.locations import load_locations
 
 
@@ -61,7 +60,7 @@ def plan_sweep(name: str) -> ClientEdit:
     """Plan the removal from a client that nobody asked about. Its broken file must not stop the others."""
     try:
         return plan_remove(name)
-    except ConnectError as error:
+    except VaultError as error:
         return ClientEdit(
             name, connected=False, documents=[], warnings=[f"{name} was left as it is: {error}"]
         )
@@ -85,9 +84,9 @@ def _change(client: Client, *, connected: bool) -> ClientEdit:
 def _require_plain(client: Client, path: str) -> None:
     advice = "Rename the folder, or name it through a symbolic link."
     if re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", path):
-        raise BadInput(f"{path!r} holds a control character, or bytes that are not UTF-8. {advice}")
+        raise BadRequest(f"{path!r} holds a control character, or bytes that are not UTF-8. {advice}")
     if client.variable and re.search(client.variable, path):
-        raise BadInput(f"{path}: {client.name} would read the $ as the start of a variable. {advice}")
+        raise BadRequest(f"{path}: {client.name} would read the $ as the start of a variable. {advice}")
 
 
 def plan(
@@ -111,15 +110,14 @@ def _own_command() -> str:
     for candidate in (sys.argv[0], Path(sys.executable).with_name("kb"), shutil.which("kb")):
         if candidate and Path(candidate).name == "kb" and os.access(candidate, os.X_OK):
             return os.path.abspath(candidate)
-    raise ConnectError("cannot find the kb command to give to the clients. Put it on the PATH.")
+    raise VaultError("cannot find the kb command to give to the clients. Put it on the PATH.")
 
 
 def _vault(option: str | None) -> str:
-    try:
-        config = load_locations(option)
-    except BadRequest as error:
-        raise BadInput(str(error)) from None
+    config = load_locations(option)
     # An agent VM is set up before its vault is mounted, and a look at a stalled mount would hang.
     if not config.require_mount and not os.path.isdir(config.vault):
-        raise BadInput(f"{config.vault}: no such folder. Check the path, or make a vault there with kb init.")
+        raise BadRequest(
+            f"{config.vault}: no such folder. Check the path, or make a vault there with kb init."
+        )
     return config.vault

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kbvault.clients import user_files
-from kbvault.clients.errors import BadInput
 from kbvault.clients.syntax import KeyPath, Malformed, syntax_for
+from kbvault.errors import BadRequest
 
 _GONE = object()
 
@@ -38,8 +38,8 @@ class SettingsFile:
         text = self._text.replace("\n", self._newline)
         user_files.replace(self.path, self.stored, (self._bom + text).encode())
 
-    def refusal(self, problem: str, advice: str = "Correct the file, then try again.") -> BadInput:
-        return BadInput(f"{self.path}: {problem}. {advice}")
+    def refusal(self, problem: str, advice: str = "Correct the file, then try again.") -> BadRequest:
+        return BadRequest(f"{self.path}: {problem}. {advice}")
 
     def get(self, *path: str) -> Any:
         """Return the value at a path of keys, or None."""

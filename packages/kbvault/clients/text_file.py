@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 
 from kbvault.clients import user_files
-from kbvault.clients.errors import BadInput
+from kbvault.errors import BadRequest
 
 _MAX_BYTES = 4 << 20
 
@@ -15,7 +15,7 @@ class TextFile:
         self._stored = user_files.read(path, _MAX_BYTES)
         content = self._stored or b""
         if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise BadInput(f"{path}: the program cannot read UTF-16. Save it as UTF-8, then try again.")
+            raise BadRequest(f"{path}: the program cannot read UTF-16. Save it as UTF-8, then try again.")
         self.text = self._first_text = content.decode(errors="surrogateescape")
 
     @property

@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from kbvault.clients.errors import BadInput, ConnectError
+from kbvault.errors import BadRequest, VaultError
 from kbvault.store.atomic import replacing
 
 
@@ -13,14 +13,14 @@ def read(path: Path, max_bytes: int) -> bytes | None:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise BadInput(f"{path}: not a regular file. Move it aside, then try again.")
+            raise BadRequest(f"{path}: not a regular file. Move it aside, then try again.")
         if status.st_size > max_bytes:
-            raise BadInput(f"{path}: larger than {max_bytes // 2**20} MiB. Trim it, then try again.")
+            raise BadRequest(f"{path}: larger than {max_bytes // 2**20} MiB. Trim it, then try again.")
         return path.read_bytes()
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise ConnectError(f"{path}: cannot read it: {error.strerror}. Check it and its folder.") from None
+        raise VaultError(f"{path}: cannot read it: {error.strerror}. Check it and its folder.") from None
 
 
 def require_writable(path: Path) -> None:
@@ -30,10 +30,10 @@ def require_writable(path: Path) -> None:
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & stat.S_IWUSR):
-        raise ConnectError(f"{target}: the file is read-only. Make it writable, then try again.")
+        raise VaultError(f"{target}: the file is read-only. Make it writable, then try again.")
     folder = next(parent for parent in target.parents if parent.exists())
     if not os.access(folder, os.W_OK):
-        raise ConnectError(f"{folder}: the folder is read-only. Make it writable, then try again.")
+        raise VaultError(f"{folder}: the folder is read-only. Make it writable, then try again.")
 
 
 def replace(path: Path, expected: bytes | None, content: bytes) -> None:
@@ -46,9 +46,9 @@ def replace(path: Path, expected: bytes | None, content: bytes) -> None:
                 _copy_access(target, descriptor)
             # A running client rewrites its own settings.
             if (target.read_bytes() if target.exists() else None) != expected:
-                raise ConnectError(f"{path}: another program has just changed it, so it was left. Try again.")
+                raise VaultError(f"{path}: another program has just changed it, so it was left. Try again.")
     except OSError as error:
-        raise ConnectError(f"{path}: cannot save it: {error.strerror}. The file is as it was.") from None
+        raise VaultError(f"{path}: cannot save it: {error.strerror}. The file is as it was.") from None
 
 
 def _copy_access(source: Path, descriptor: int) -> None:

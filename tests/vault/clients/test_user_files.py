@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from kbvault.clients import CLIENT_NAMES, connect
-from kbvault.clients.errors import ConnectError
 from kbvault.clients.programs import PROGRAMS
+from kbvault.errors import VaultError
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -131,6 +131,6 @@ def test_what_a_running_client_saved_meanwhile_is_not_lost(user):
     user.write(".claude.json", "{}")
     change = connect.plan_connect("claude-code", str(user.kb), str(user.vault), None)
     user.write(".claude.json", '{"new": 1}')
-    with pytest.raises(ConnectError, match="has just changed it"):
+    with pytest.raises(VaultError, match="has just changed it"):
         connect.save([change])
     assert user.files() == {".claude.json": b'{"new": 1}'}
