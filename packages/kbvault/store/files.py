@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self, TypeVar
 
@@ -17,6 +17,7 @@ from kbvault.limits import MAX_DEPTH, MAX_NOTE_BYTES
 
 TEMPORARY_PREFIX = ".kb-tmp-"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _STALE_ATTEMPTS = 5
 _RECALL_SECONDS = 20.0
 _T = TypeVar("_T")
@@ -112,47 +113,40 @@ class VaultDir:
                     raise
 
     def read_if_present(self, path: str) -> Content | None:
-        try:
+        with ignoring(_ABSENT):
             return self.read(path)
-        except OSError as error:
-            if is_absent(error):
-                return None
-            raise
+        return None
 
     def status(self, path: str) -> os.stat_result | None:
         """Return what is at the path, links not followed, or None."""
+        with ignoring(_ABSENT), self._place(path) as (parent, name):
+            return os.stat(name, dir_fd=parent, follow_symlinks=False)
+        return None
+
+    @contextmanager
+    def _listing(self, path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+        with self.folder(path) as shared:
+            # A descriptor of its own: copies made by dup() share one position in the listing.
+            own = os.open(".", _FOLDER_FLAGS, dir_fd=shared)
         try:
-            with self._place(path) as (parent, name):
-                return os.stat(name, dir_fd=parent, follow_symlinks=False)
-        except OSError as error:
-            if is_absent(error):
-                return None
-            raise
+            with os.scandir(own) as listing:
+                yield listing
+        finally:
+            os.close(own)
 
     def names(self, path: str = "") -> list[str]:
-        with self.folder(path) as folder:
-            return _list(folder)
+        with self._listing(path) as listing:
+            return [entry.name for entry in listing]
 
     def entries(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
         """Yield each path in one folder with its status. It is streamed, since a folder may hold millions."""
-        try:
-            with self.folder(path) as shared:
-                # A descriptor of its own: copies made by dup() share one position in the listing.
-                folder = os.open(".", _FOLDER_FLAGS, dir_fd=shared)
-        except OSError as error:
-            if is_absent(error):
-                return
-            raise
-        try:
-            with os.scandir(folder) as listing:
-                for entry in listing:
-                    try:
-                        yield join(path, entry.name), entry.stat(follow_symlinks=False)
-                    except OSError as error:
-                        if error.errno not in (errno.ENOENT, errno.ESTALE):
-                            raise
-        finally:
-            os.close(folder)
+        with ignoring(_ABSENT), self._listing(path) as listing:
+            for entry in listing:
+                try:
+                    yield join(path, entry.name), entry.stat(follow_symlinks=False)
+                except OSError as error:
+                    if error.errno not in (errno.ENOENT, errno.ESTALE):
+                        raise
 
     def walk(
         self, top: str = "", enter: Callable[[str], bool] = lambda path: True, max_depth: int = MAX_DEPTH
@@ -264,7 +258,17 @@ def retry_on_eagain(opening: Callable[[], _T]) -> _T:
 
 def is_absent(error: OSError) -> bool:
     """Check whether the error means that nothing is at the path, a link on the way counting as nothing."""
-    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+    return error.errno in _ABSENT
+
+
+@contextmanager
+def ignoring(numbers: Container[int | None]) -> Iterator[None]:
+    """Suppress an `OSError` that has one of these numbers."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in numbers:
+            raise
 
 
 def read_at(parent: int, name: str, limit: int = MAX_NOTE_BYTES, *, shown: str = "") -> Content:
@@ -392,12 +396,3 @@ def _reserve_and_rename(parent: int, source: str, target: str) -> None:
             if is_untouched():
                 os.unlink(target, dir_fd=parent)
         raise
-
-
-def _list(folder: int) -> list[str]:
-    # A descriptor of its own: copies made by dup() share one position in the listing.
-    own = os.open(".", _FOLDER_FLAGS, dir_fd=folder)
-    try:
-        return os.listdir(own)
-    finally:
-        os.close(own)

@@ -2,14 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from kbvault.errors import Declined, Unavailable
 from kbvault.memory.temperature.observations import has_keeper
 from kbvault.paths import layout
 from kbvault.store.authors import revision_key
-from kbvault.store.files import DISK_FULL, VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir, ignoring
 from kbvault.store.git import blob_id
 from kbvault.store.lock import vault_lock
 from kbvault.store.note import Stored
@@ -29,7 +28,7 @@ def delete_note(call: Call, path: str, expected_version: str) -> Answer:
         call.refresh()
     with call.indexed_vault.open() as vault, ExitStack() as locked:
         # With no room to make the lock's file, nobody else holds the lock either.
-        with _unless_full():
+        with ignoring(DISK_FULL):
             locked.enter_context(vault_lock(vault, call.lock_seconds))
         call.require_time_left()  # a refusal that nobody reads must not count as seen
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
@@ -61,7 +60,7 @@ def _discard(call: Call, vault: VaultDir, stored: Stored) -> str | None:
     """Move a note to the trash, and return its path there. With no room, the history's copy must do."""
     path, moment = stored.path, time.strftime(layout.TRASH_TIME_FORMAT, time.gmtime())
     trashed = f"{layout.TRASH_FOLDER}/{moment}-{os.urandom(3).hex()}/{path}"
-    with _unless_full():
+    with ignoring(DISK_FULL):
         vault.rename(path, trashed)
         return trashed
     if vault.status(trashed):  # only the sync failed
@@ -79,12 +78,3 @@ def _is_in_history(call: Call, vault: VaultDir, stored: Stored) -> bool:
     """The keeper lists a note's very bytes, under their author or under none, once it has committed them."""
     bylines, key = call.indexed_vault.bylines, revision_key(stored.path, blob_id(stored.data))
     return has_keeper(vault) and key in (bylines.keys_of(bylines.of(key).author) or ())
-
-
-@contextmanager
-def _unless_full() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in DISK_FULL:
-            raise

@@ -6,6 +6,8 @@ import os
 import stat
 import struct
 
+from kbvault.store.files import ignoring
+
 TOP_MODE = 0o2770
 FOLDER_MODE = 0o2775
 NOTE_MODE = 0o664
@@ -67,23 +69,17 @@ def _flags(fd: int) -> int:
 
 
 def _acl(fd: int, kind: str) -> bytes | None:
-    try:
+    with ignoring(_NO_ACL):
         return os.getxattr(fd, kind)
-    except OSError as error:
-        if error.errno in _NO_ACL:
-            return None
-        raise
+    return None
 
 
 def _set_default_acl(folder_fd: int, wanted: bytes | None) -> None:
     if _acl(folder_fd, _DEFAULT_ACL) == wanted:
         return
-    try:
+    # With no ACLs, sharing falls back on the guard's mode repairs, and the status says so.
+    with ignoring(_NO_ACL):
         if wanted is None:
             os.removexattr(folder_fd, _DEFAULT_ACL)
         else:
             os.setxattr(folder_fd, _DEFAULT_ACL, wanted)
-    except OSError as error:
-        # With no ACLs, sharing falls back on the guard's mode repairs, and the status says so.
-        if error.errno not in _NO_ACL:
-            raise

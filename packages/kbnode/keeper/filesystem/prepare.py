@@ -9,7 +9,7 @@ from kbnode.keeper.filesystem import modes
 from kbnode.keeper.workspace import Workspace
 from kbvault.paths import layout
 from kbvault.paths.layout import HOLD_FOLDER
-from kbvault.store.files import DISK_FULL, VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir, ignoring
 from kbvault.store.skeleton import create_skeleton
 
 log = logging.getLogger(__name__)
@@ -22,13 +22,10 @@ def prepare_vault(workspace: Workspace, vault: VaultDir, *, pin: bool = False) -
     if not is_pinned(vault):
         # Until they are pinned, the sticky bit keeps guests from moving the platform's folders.
         modes.repair(vault.fd, modes.TOP_MODE | stat.S_ISVTX, workspace.gid, uid=workspace.uid)
-    try:
+    created = []
+    # The keeper of a full vault must still start: it is how the operator makes room.
+    with ignoring(DISK_FULL):
         created = create_skeleton(vault, workspace.settings)
-    except OSError as error:
-        # The keeper of a full vault must still start: it is how the operator makes room.
-        if error.errno not in DISK_FULL:
-            raise
-        created = []
     for path in created:
         if not layout.is_platform(path):
             _repair_folder(workspace, vault, path, modes.FOLDER_MODE)

@@ -20,7 +20,16 @@ from kbvault.markdown.credentials import credentials
 from kbvault.markdown.encoding import decode
 from kbvault.paths import layout, names
 from kbvault.store import policy, spool
-from kbvault.store.files import DISK_FULL, TEMPORARY_PREFIX, Content, VaultDir, is_absent, read_at, split
+from kbvault.store.files import (
+    DISK_FULL,
+    TEMPORARY_PREFIX,
+    Content,
+    VaultDir,
+    ignoring,
+    is_absent,
+    read_at,
+    split,
+)
 from kbwire import task_reports
 
 DONE = None
@@ -344,13 +353,11 @@ class Inspector:
         return 0.0
 
     def _write_making_room(self, path: str, content: bytes) -> None:
-        try:
+        with ignoring(DISK_FULL):
             self._vault.write(path, content, mode=modes.NOTE_MODE)
-        except OSError as error:
-            if error.errno not in DISK_FULL:
-                raise
-            self._quarantine.store_held()  # the corrupted version is still on the vault's disk
-            self._vault.write(path, content, mode=modes.NOTE_MODE)
+            return
+        self._quarantine.store_held()  # the corrupted version is still on the vault's disk
+        self._vault.write(path, content, mode=modes.NOTE_MODE)
 
     def _repair(self, path: str, status: os.stat_result, mode: int) -> None:
         folder, name = split(path)

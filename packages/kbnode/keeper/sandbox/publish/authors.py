@@ -10,7 +10,7 @@ from kbnode.keeper.sandbox.history.tracked import TrackedNotes
 from kbnode.keeper.sandbox.publish.publisher import Publisher
 from kbvault.store import authors
 from kbvault.store.authors import Byline
-from kbvault.store.files import DISK_FULL
+from kbvault.store.files import DISK_FULL, ignoring
 
 _FIRST_PAGE, _LARGEST_PAGE = 10, 2000  # of commits
 
@@ -41,12 +41,9 @@ class AuthorsJob:
         if self._stopping.is_set():
             return
         began = time.thread_time()
-        try:
+        with ignoring(DISK_FULL):
             self._publisher.publish(authors.FILE, authors.encode(dict(self._last.values())))
             self._news = news
-        except OSError as error:
-            if error.errno not in DISK_FULL:
-                raise
         self._next_turn = time.monotonic() + 100 * (time.thread_time() - began)  # a hundredth of the time
 
     def _catch_up(self) -> None:

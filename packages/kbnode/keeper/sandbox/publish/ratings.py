@@ -17,7 +17,7 @@ from kbvault.errors import OperationFailed
 from kbvault.markdown.encoding import decode
 from kbvault.markdown.ratings import is_ratings_note, keys_after_replacing
 from kbvault.store import raters
-from kbvault.store.files import DISK_FULL, VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir, ignoring
 
 _PATIENCE_SECONDS = 1.0
 
@@ -124,12 +124,9 @@ class RatingsJob:
             self._verdicts = raters.Verdicts(since, self._ledger.voices() if self._ledger else [])
             self._encoded = b""
         self._encoded = self._encoded or raters.encode(self._verdicts)
-        try:
+        with ignoring(DISK_FULL):
             self._publisher.publish(raters.FILE, self._encoded)
             self._news = news
-        except OSError as error:
-            if error.errno not in DISK_FULL:
-                raise
 
     def _follow_history(self) -> bool:
         """Give the ledger the new commits. False if none concerns it."""

@@ -18,7 +18,7 @@ from kbvault.memory.editions import editions_of
 from kbvault.memory.review import Review
 from kbvault.memory.rules.properties import DAY
 from kbvault.paths import layout
-from kbvault.store.files import DISK_FULL, VaultDir
+from kbvault.store.files import DISK_FULL, VaultDir, ignoring
 from kbwire.keeper.meetings import meetings
 from kbwire.keeper.messages import UsageRecord
 
@@ -66,12 +66,9 @@ class ReviewJob:
             page = self._review.page(
                 _resolver(self._blobs), self.disputed(), self._met[1], self._settings.language
             )
-            try:
+            with ignoring(DISK_FULL):
                 self._publisher.publish(layout.REVIEW_PAGE, page)
                 self._news = news
-            except OSError as error:
-                if error.errno not in DISK_FULL:
-                    raise
 
     def disputed(self) -> dict[str, Standing]:
         """Return the notes whose present text someone has rated failed or outdated."""
