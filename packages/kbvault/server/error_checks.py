@@ -12,6 +12,7 @@ from kbvault.search.known_errors import ErrorMatch, match_error
 from kbvault.server import wire
 from kbvault.server.protocol import ToolRunner
 from kbvault.store import spool
+from kbvault.store.bounded import remember
 
 _CATCH_UP_SECONDS = 0.04  # after which the index answers as it stands, since the mount may hang
 _MOST_REMEMBERED = 5000
@@ -49,7 +50,7 @@ class ErrorChecks:
                 with suppress(ConnectionError):  # the hook has given up, so the next one is told
                     writer.write(wire.KNOWN)
                     await writer.drain()
-                    _remember(self._reminded, error)
+                    remember(self._reminded, error, None, _MOST_REMEMBERED)
             writer.close()
             if match.verdict != "same":
                 if not await catching_up:
@@ -66,7 +67,7 @@ class ErrorChecks:
         if match.verdict != "same":
             self._runner.marks.add("new-error")
         if error not in self._recorded:
-            _remember(self._recorded, error)
+            remember(self._recorded, error, None, _MOST_REMEMBERED)
             async with self._appending:
                 await self._runner.run(partial(self._append, match, output), self._seconds)
 
@@ -77,9 +78,3 @@ class ErrorChecks:
         record = spool.SpoolRecord("error", now, agent, signature=signature, match=match.verdict)
         with self._vault.open() as vault:
             spool.append(vault, self._spool_file, [record])
-
-
-def _remember(errors: dict[tuple[str, str], None], error: tuple[str, str]) -> None:
-    errors[error] = None
-    if len(errors) > _MOST_REMEMBERED:
-        del errors[next(iter(errors))]

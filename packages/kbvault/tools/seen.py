@@ -19,7 +19,7 @@ from kbvault.markdown.diff import line_start
 from kbvault.markdown.encoding import content_hash
 from kbvault.markdown.sections import Section
 from kbvault.memory.editions import edition_of
-from kbvault.memory.temperature.tally import remember
+from kbvault.store.bounded import remember
 from kbvault.store.files import VaultDir
 from kbvault.store.note import Revision, Stored, load
 from kbvault.text.formatting import one_line, quoted_note

@@ -14,10 +14,10 @@ from kbvault.markdown.property_links import DUPLICATE_OF, FIXES, named_notes
 from kbvault.markdown.ratings import Standing, standing_of
 from kbvault.memory.editions import edition_of, editions_of
 from kbvault.memory.rules import places, properties
-from kbvault.memory.temperature.tally import remember
 from kbvault.paths import layout
 from kbvault.search.indexed_vault import IndexedVault
 from kbvault.search.ranking import Candidate
+from kbvault.store.bounded import remember
 from kbvault.store.note import Revision, load
 from kbvault.tools.recall import Fate, fate_of
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 
 from kbvault.errors import VaultError
 from kbvault.memory.rules.marks import StateMark
-from kbvault.memory.temperature.tally import Tally, remember
+from kbvault.memory.temperature.tally import Tally
 from kbvault.paths import layout
 from kbvault.store import spool
+from kbvault.store.bounded import remember
 from kbvault.store.files import VaultDir, split
 from kbvault.store.settings import MemorySettings
 

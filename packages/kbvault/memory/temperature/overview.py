@@ -11,8 +11,9 @@ from kbvault.memory.rules.marks import StateMark, mark_of
 from kbvault.memory.temperature import indexes, observations
 from kbvault.memory.temperature.indexes import Profile
 from kbvault.memory.temperature.observations import MOST_MARKS, Observations
-from kbvault.memory.temperature.tally import MOST_HOT_NOTES, Tally, remember
+from kbvault.memory.temperature.tally import MOST_HOT_NOTES, Tally
 from kbvault.paths import layout
+from kbvault.store.bounded import remember
 from kbvault.store.settings import VaultSettings
 from kbvault.text.normalize import plain
 

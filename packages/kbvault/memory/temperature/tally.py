@@ -1,10 +1,10 @@
 """Counts how notes are used, from the records of agent sessions."""
 
 from collections import deque
-from typing import TypeVar
 
 from kbvault.memory.rules import places
 from kbvault.memory.rules.properties import DAY
+from kbvault.store.bounded import remember
 from kbvault.store.settings import MemorySettings
 
 MOST_HOT_NOTES = 200
@@ -12,7 +12,6 @@ _USES_RANKED = 50
 # Records are claims by untrusted machines, so what they can make us remember is bounded.
 _MOST_PATHS = 20_000
 _MOST_SESSIONS = 2000
-_Value = TypeVar("_Value")
 
 
 class Tally:
@@ -59,11 +58,3 @@ class Tally:
 
     def sessions_since(self, time: float) -> set[str]:
         return {session for session, start in self._sessions.items() if start >= int(time)}
-
-
-def remember(table: dict[str, _Value], key: str, value: _Value, most: int) -> None:
-    """Set a key. Past `most` keys, the one set longest ago is forgotten."""
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > most:
-        del table[next(iter(table))]

@@ -20,6 +20,7 @@ from kbvault.markdown.credentials import credentials
 from kbvault.markdown.encoding import decode
 from kbvault.paths import layout, names
 from kbvault.store import policy, spool
+from kbvault.store.bounded import remember
 from kbvault.store.files import (
     DISK_FULL,
     TEMPORARY_PREFIX,
@@ -191,7 +192,8 @@ class Inspector:
                 again = self._wait_for_writer(path_events, serial, status)
                 if again is DONE:
                     return self._expel(path, status, problem)
-            self._remember_secrets(content, rest)
+            for secret in _secret_hashes(content) - _secret_hashes(rest):
+                remember(self._secrets_left, secret, None, _MOST_SECRETS_LEFT)
             return again
         if not problem and not policy.is_trash(path):
             return self._record(
@@ -211,11 +213,6 @@ class Inspector:
             # Anyone may write the next lines.
             path_events.first, path_events.created = time.monotonic(), False
             return remaining
-
-    def _remember_secrets(self, content: bytes, rest: bytes) -> None:
-        self._secrets_left |= dict.fromkeys(_secret_hashes(content) - _secret_hashes(rest))
-        for oldest in list(self._secrets_left)[:-_MOST_SECRETS_LEFT]:
-            del self._secrets_left[oldest]
 
     def _problem(self, path: str, content: bytes) -> str | None:
         """What the history has accepted stays, even under a later release's stricter rules."""

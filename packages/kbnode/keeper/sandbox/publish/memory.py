@@ -16,10 +16,11 @@ from kbvault.markdown.note import parse_note
 from kbvault.memory.rules import lifetimes, places
 from kbvault.memory.rules.marks import StateMark
 from kbvault.memory.temperature.overview import Overview
-from kbvault.memory.temperature.tally import Tally, remember
+from kbvault.memory.temperature.tally import Tally
 from kbvault.memory.upkeep.ticks import Tick, Ticks
 from kbvault.memory.upkeep.upkeep import Upkeep
 from kbvault.store import state_files
+from kbvault.store.bounded import remember
 from kbvault.store.files import ChangedMeanwhile, VaultDir
 from kbwire.keeper.messages import UsageRecord
 

@@ -4,7 +4,6 @@ import os
 import stat
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -17,6 +16,7 @@ from kbvault.markdown.credentials import without_secrets
 from kbvault.markdown.encoding import content_hash
 from kbvault.paths import layout
 from kbvault.store import spool, state_files
+from kbvault.store.bounded import remember
 from kbvault.store.files import VaultDir, split
 from kbwire.keeper.messages import DisputedNote, Usage, UsageRecord
 
@@ -50,8 +50,8 @@ class UsageLog:
         self._files = (workspace.state / "usage.1.jsonl", workspace.state / "usage.jsonl")
         self._state_file = workspace.state / "sessions.json"
         self._lock = threading.RLock()
-        self._claims: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
-        self._writers: OrderedDict[str, dict[str, float]] = OrderedDict()
+        self._claims: dict[tuple[str, str], tuple[str, float]] = {}
+        self._writers: dict[str, dict[str, float]] = {}
         self._listeners: list[Callable[[UsageRecord], None]] = []
         self.error_changes = 0  # rises whenever the records of errors change
         saved = state_files.load(self._state_file)
@@ -192,14 +192,10 @@ class UsageLog:
             "move": [(record.path, record.note_version or "moved"), (record.old_path, "deleted")],
         }
         if record.event == "write":
-            self._writers.setdefault(record.path, {})[session.agent] = arrived
-            self._writers.move_to_end(record.path)
-            if len(self._writers) > _MOST_CLAIMS:
-                self._writers.popitem(last=False)
+            writers = self._writers.get(record.path, {}) | {session.agent: arrived}
+            remember(self._writers, record.path, writers, _MOST_CLAIMS)
         for claim in claims.get(record.event, ()):
-            self._claims[claim] = (session.agent, arrived)
-            if len(self._claims) > _MOST_CLAIMS:
-                self._claims.popitem(last=False)
+            remember(self._claims, claim, (session.agent, arrived), _MOST_CLAIMS)
 
     def _as_use(
         self, record: spool.SpoolRecord, session_id: str, session: OpenSession, arrived: float
