@@ -84,10 +84,8 @@ class ModelCalls:
             async for chunk in request_chunks(request, MODEL_BODY_BYTES):
                 if len(body) + len(chunk) > room:
                     receiving.reschedule(None)
-                    is_first, room = (
-                        not room,
-                        request.content_length or (MODEL_BODY_BYTES if room else SMALL_BODY_BYTES),
-                    )
+                    is_first = not room
+                    room = request.content_length or (SMALL_BODY_BYTES if is_first else MODEL_BODY_BYTES)
                     await self._wait_for_room(room, held, is_first)
                     receiving.reschedule(asyncio.get_running_loop().time() + RECEIVE_SECONDS)
                 try:

@@ -145,7 +145,8 @@ class Keeper:
     def keep_house(self) -> None:
         self.usage.collect()
         jobs.empty_old_trash(self.vault, self.quarantine, self.timings.trash)
-        jobs.retry_full_history(self.recorder, self.guard)
+        if self.recorder.full:  # its oldest versions may have aged enough to go
+            self.guard.use_freed_room()
         self.tracked.save()
 
     def start(self) -> None:

@@ -5,10 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kbnode.keeper.sandbox.guard.guard import Guard
 from kbnode.keeper.sandbox.guard.quarantine import Quarantine
 from kbnode.keeper.sandbox.guard.watcher import Watcher
-from kbnode.keeper.sandbox.history.recorder import Recorder
 from kbnode.keeper.sandbox.publish import pages
 from kbnode.keeper.sandbox.publish.publisher import Publisher
 from kbnode.keeper.sandbox.publish.task_watch import TaskWatch
@@ -51,9 +49,3 @@ def empty_old_trash(vault: VaultDir, quarantine: Quarantine, kept_seconds: float
         # The time in a name is a guest's word; the change time is the node's.
         if status.st_ctime < expired:
             quarantine.discard(path, status)
-
-
-def retry_full_history(recorder: Recorder, guard: Guard) -> None:
-    """Trim a full history again, since its oldest versions may have aged enough to go."""
-    if recorder.full:
-        guard.use_freed_room()

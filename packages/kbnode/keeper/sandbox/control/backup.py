@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -55,32 +55,24 @@ class Backups:
 
     def write(self, output: IO[bytes]) -> None:
         self.guard.catch_up()
-        digests = {}
+        digests: dict[str, str] = {}
+
+        def add(name: str, content: bytes | IO[bytes], mtime: float = 0) -> None:
+            digests[name] = backup_format.add_member(tar, name, content, mtime)
+
         with tarfile.open(fileobj=output, mode="w:") as tar:
             for path, content, status in self.notes.read(self.notes.paths()):
-                digests[backup_format.NOTES + path] = backup_format.add_member(
-                    tar, backup_format.NOTES + path, content, status.st_mtime
-                )
+                add(backup_format.NOTES + path, content, status.st_mtime)
             if verdicts := self.ratings.verdicts():
-                digests[backup_format.RATERS] = backup_format.add_member(
-                    tar, backup_format.RATERS, raters.encode(verdicts)
-                )
+                add(backup_format.RATERS, raters.encode(verdicts))
             with self.history.lock, tempfile.TemporaryDirectory(dir=self.workspace.state) as scratch:
                 if head := self.history.head():
                     bundle = Path(scratch, backup_format.HISTORY)
                     self.history.git.run("bundle", "create", "--quiet", str(bundle), "HEAD", MAIN)
                     with bundle.open("rb") as file:
-                        digests[backup_format.HISTORY] = backup_format.add_member(
-                            tar, backup_format.HISTORY, file
-                        )
-            logs: dict[str, Iterable[TaskRecord | UsageRecord]] = {
-                backup_format.TASKS: self.tasks.entries(),
-                backup_format.USAGE: list(self.usage.records()),
-            }
-            for name, records in logs.items():
-                digests[name] = backup_format.add_member(
-                    tar, name, state_files.as_lines(r._asdict() for r in records)
-                )
+                        add(backup_format.HISTORY, file)
+            add(backup_format.TASKS, state_files.as_lines(task._asdict() for task in self.tasks.entries()))
+            add(backup_format.USAGE, state_files.as_lines(use._asdict() for use in self.usage.records()))
             backup_format.add_manifest(
                 tar, digests, workspace=self.workspace.name, head=head, folders=self.notes.folders()
             )
@@ -139,11 +131,8 @@ class Backups:
             tasks = [TaskRecord.from_dict(record) for record in _records(content_of(backup_format.TASKS))]
             self.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
             self.tasks.publish()
-            self.usage.rewrite(
-                lambda _current: [
-                    UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))
-                ]
-            )
+            uses = [UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))]
+            self.usage.rewrite(lambda _current: uses)
         return LoadedBackup(len(notes) - len(left_out), manifest["head"], left_out)
 
     def note_scheduled(self, request: ReportBackup) -> None:

@@ -2,7 +2,7 @@
 
 import shutil
 import socket
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from kbnode.keeper import relay
 from kbvault.errors import VaultError
@@ -21,10 +21,7 @@ class Exchange:
         self.person: str | None = None
         self._replied = False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.reader.close()
         self.writer.close()
 

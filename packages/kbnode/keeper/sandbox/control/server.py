@@ -8,7 +8,7 @@ import socket
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from kbnode.keeper import relay
@@ -55,7 +55,7 @@ class ControlServer:
 
     def _serve(self, connection: socket.socket) -> None:
         try:
-            with suppress(OSError), connection, Exchange(connection) as exchange:
+            with suppress(OSError), connection, closing(Exchange(connection)) as exchange:
                 connection.settimeout(_SILENCE_SECONDS)
                 self._answer(exchange, _peer_uid(connection))
         finally:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from kbnode.keeper.sandbox.guard.inspector import Inspector
@@ -25,28 +26,21 @@ _RECALL_PAUSE = 0.05
 _ERROR_PAUSE = 5.0
 
 
+@dataclass
 class Guard:
-    def __init__(
-        self,
-        vault: VaultDir,
-        timings: Timings,
-        pending: PendingPaths,
-        tracked: TrackedNotes,
-        inspector: Inspector,
-        recorder: Recorder,
-        drain_events: Callable[[], bool],
-    ) -> None:
-        self._vault = vault
-        self._timings = timings
-        self._pending = pending
-        self._tracked = tracked
-        self._inspector = inspector
-        self._recorder = recorder
-        self._drain_events = drain_events
+    _vault: VaultDir
+    _timings: Timings
+    _pending: PendingPaths
+    _tracked: TrackedNotes
+    _inspector: Inspector
+    _recorder: Recorder
+    _drain_events: Callable[[], bool]
+
+    def __post_init__(self) -> None:
         self._sweep: Generator[None, None, None] | None = None
         self._rest_until = 0.0
         self._next_sweep = 0.0
-        self.lock = tracked.lock
+        self.lock = self._tracked.lock
         self.swept = 0
         self.on_caught_up: list[Callable[[], None]] = []
 

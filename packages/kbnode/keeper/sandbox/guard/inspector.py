@@ -5,6 +5,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from kbnode.keeper.filesystem import modes, tree
 from kbnode.keeper.sandbox.guard.grace import grace_period
@@ -41,28 +42,20 @@ _MOVE_SECONDS, _MOST_DEPARTED = 10.0, 5
 _MOST_SECRETS_LEFT = 10_000
 
 
+@dataclass
 class Inspector:
     """Each verdict returns the seconds after which to look again, or DONE."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        vault: VaultDir,
-        timings: Timings,
-        pending: PendingPaths,
-        tracked: TrackedNotes,
-        quarantine: Quarantine,
-        drain_events: Callable[[], bool],
-        read_blob: Callable[[str], bytes | None],
-    ) -> None:
-        self._workspace = workspace
-        self._vault = vault
-        self._timings = timings
-        self._pending = pending
-        self._tracked = tracked
-        self._quarantine = quarantine
-        self._drain_events = drain_events
-        self._read_blob = read_blob
+    _workspace: Workspace
+    _vault: VaultDir
+    _timings: Timings
+    _pending: PendingPaths
+    _tracked: TrackedNotes
+    _quarantine: Quarantine
+    _drain_events: Callable[[], bool]
+    _read_blob: Callable[[str], bytes | None]
+
+    def __post_init__(self) -> None:
         self._departed: deque[tuple[float, str]] = deque(maxlen=_MOST_DEPARTED)  # when, and its blob
         self._secrets_left: dict[int, None] = {}  # the hashes of those left in open files, oldest first
 

@@ -301,10 +301,8 @@ class Watcher:
                 path_events = self._pending.mark(path)
                 path_events.note(flags.CREATE if born_here else flags.MOVED_TO)
                 path_events.sealed, path_events.listed_inode = status.st_size > 0, status.st_ino
-                path_events.writing, path_events.written = (
-                    born_here and not path_events.sealed,
-                    born_here and path_events.sealed,
-                )
+                path_events.writing = born_here and not path_events.sealed
+                path_events.written = born_here and path_events.sealed
             if is_new_file and has_text:
                 self._found.append(path_events)
                 self._want_snapshot(path)

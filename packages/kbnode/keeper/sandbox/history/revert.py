@@ -5,10 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from kbnode.keeper.sandbox.history.commits import (
-    Author,
-    Commit,
-)
+from kbnode.keeper.sandbox.history.commits import Author, Commit
 from kbnode.keeper.sandbox.history.live_notes import LiveNotes
 from kbnode.keeper.sandbox.history.provenance import Deletion, Provenance, Trail, count_lines, line_key
 from kbnode.keeper.sandbox.history.recovery import Notes, Undone

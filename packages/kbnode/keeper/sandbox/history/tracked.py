@@ -41,11 +41,10 @@ class TrackedNotes:
         self._just_deleted: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
         self._deleted_skills: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
         self.changes = 0  # to `blobs`: a cheap way to learn that there is news
-        # The metadata of each file at its last check, which spares a sweep from reading it again.
-        self.stamps: dict[str, str] = {}
         self.expected: dict[tuple[str, str | None], Author] = {}
         self._released: dict[str, str] = state_files.load(self._released_file).get("files", {})
         notes = state_files.load(self._cache).get("notes", {}).items()
+        # The metadata of each file at its last check, which spares a sweep from reading it again.
         self.stamps = {path: seen for path, (seen, blob) in notes if self.blobs.get(path) == blob}
 
     def save(self) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from kbnode.keeper.sandbox.history.commits import MAIN, Commit, History
 from kbnode.keeper.sandbox.history.recorder import Recorder
@@ -15,19 +16,17 @@ from kbvault.store.files import DISK_FULL, ignoring
 _FIRST_PAGE, _LARGEST_PAGE = 10, 2000  # of commits
 
 
+@dataclass
 class AuthorsJob:
     """Reads the whole history once, then only its new commits. With no news, a turn does no I/O."""
 
-    def __init__(
-        self,
-        history: History,
-        recorder: Recorder,
-        tracked: TrackedNotes,
-        publisher: Publisher,
-        stopping: threading.Event,
-    ) -> None:
-        self._history, self._recorder, self._tracked = history, recorder, tracked
-        self._publisher, self._stopping = publisher, stopping
+    _history: History
+    _recorder: Recorder
+    _tracked: TrackedNotes
+    _publisher: Publisher
+    _stopping: threading.Event
+
+    def __post_init__(self) -> None:
         self._last: dict[str, tuple[str, Byline]] = {}  # by path; a deleted note has no key
         self._head = ""
         self._news: object = None

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from dataclasses import dataclass
 
 from kbnode.keeper.sandbox.history.commits import History
 from kbnode.keeper.sandbox.history.tracked import TrackedNotes
@@ -32,27 +33,20 @@ _RETRY_SECONDS = 60.0
 _MOST_REMEMBERED = 2000
 
 
+@dataclass
 class MemoryJob:
-    def __init__(
-        self,
-        workspace: Workspace,
-        vault: VaultDir,
-        timings: Timings,
-        tracked: TrackedNotes,
-        history: History,
-        usage: UsageLog,
-        publisher: Publisher,
-        stopping: threading.Event,
-    ) -> None:
-        self._vault = vault
-        self._timings = timings
-        self._tracked = tracked
-        self._history = history
-        self._usage = usage
-        self._publisher = publisher
-        self._stopping = stopping
-        self._settings = settings = workspace.settings
-        self._file = workspace.state / "upkeep.json"
+    _workspace: Workspace
+    _vault: VaultDir
+    _timings: Timings
+    _tracked: TrackedNotes
+    _history: History
+    _usage: UsageLog
+    _publisher: Publisher
+    _stopping: threading.Event
+
+    def __post_init__(self) -> None:
+        settings = self._workspace.settings
+        self._file = self._workspace.state / "upkeep.json"
         self._saved = state_files.load(self._file)
         self._ticks = Ticks(self._saved.get("ticks", {}))
         marks = {path: StateMark(*mark) for path, mark in self._saved.get("marks", {}).items()}
@@ -86,7 +80,8 @@ class MemoryJob:
             self._publish(now)
             self._failure = None
             self._tidy(now)
-            self._raise_failure()
+            if self._failure:  # only once the other notes have had their turn
+                raise self._failure
         except LockTimeout:
             self._wake_by(now)
         except Exception:
@@ -97,11 +92,6 @@ class MemoryJob:
             if state != self._saved:
                 state_files.save(self._file, state)
                 self._saved = state
-
-    def _raise_failure(self) -> None:
-        """Only once the other notes have had their turn."""
-        if self._failure:
-            raise self._failure
 
     def _wake_by(self, moment: float) -> None:
         self._wake_at = min(self._wake_at, moment)

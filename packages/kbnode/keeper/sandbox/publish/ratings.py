@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kbnode.keeper.sandbox.guard.guard import Guard
 from kbnode.keeper.sandbox.history.commits import History
@@ -22,22 +22,20 @@ from kbvault.store.files import DISK_FULL, VaultDir, ignoring
 _PATIENCE_SECONDS = 1.0
 
 
+@dataclass
 class RatingsJob:
     """Reads the whole history once a vault has ratings, then only its new commits."""
 
-    def __init__(
-        self,
-        vault: VaultDir,
-        history: History,
-        recorder: Recorder,
-        tracked: TrackedNotes,
-        guard: Guard,
-        publisher: Publisher,
-        stopping: threading.Event,
-    ) -> None:
-        self._history, self._recorder, self._tracked, self._guard = history, recorder, tracked, guard
-        self._publisher, self._stopping = publisher, stopping
-        self._verdicts = raters.read(vault)
+    _vault: VaultDir
+    _history: History
+    _recorder: Recorder
+    _tracked: TrackedNotes
+    _guard: Guard
+    _publisher: Publisher
+    _stopping: threading.Event
+
+    def __post_init__(self) -> None:
+        self.latest = raters.read(self._vault)  # as they were last worked out
         self._ledger: RatingLedger | None = None
         self._head, self._encoded = "", b""
         self._news: object = None
@@ -45,13 +43,8 @@ class RatingsJob:
         self._paused = False
         self._lock = threading.Lock()
 
-    @property
-    def latest(self) -> raters.Verdicts | None:
-        """The verdicts as they were last worked out."""
-        return self._verdicts
-
     def turn(self) -> None:
-        if self._verdicts is None:
+        if self.latest is None:
             if not self._guard.swept:
                 return
             self._guard.catch_up(sweep=False)  # a sweep leaves for later the notes that were just written
@@ -74,7 +67,7 @@ class RatingsJob:
         """Return the verdicts on all that the history holds, however long that takes."""
         with self._lock:
             self._publish()
-            return self._verdicts
+            return self.latest
 
     def after_replacing(self, text: str, mark: str) -> raters.Verdicts | None:
         """Return the verdicts as they must be once a text is replaced in every line."""
@@ -99,7 +92,7 @@ class RatingsJob:
         try:
             yield
             with self._lock:
-                self._verdicts = verdicts or self._verdicts
+                self.latest = verdicts or self.latest
                 self._ledger, self._head, self._encoded, self._news = None, "", b"", None
         finally:
             self._paused = False
@@ -108,22 +101,22 @@ class RatingsJob:
     def _publish(self) -> None:
         if self._paused:
             return
-        if self._verdicts is None and not self._guard.swept:
+        if self.latest is None and not self._guard.swept:
             return  # the notes that the vault came with must be in the history when the record begins
         news = (self._tracked.changes, self._recorder.last_commit_time, self._recorder.size)
         if news == self._news:
             return
-        since = self._verdicts.since if self._verdicts else int(time.time())
+        since = self.latest.since if self.latest else int(time.time())
         has_ratings = self._ledger or any(map(is_ratings_note, list(self._tracked.blobs)))
         is_changed = has_ratings and self._follow_history()
         if self._stopping.is_set():
             return
         if self._ledger:
             self._ledger.since = since
-        if is_changed or self._verdicts is None:
-            self._verdicts = raters.Verdicts(since, self._ledger.voices() if self._ledger else [])
+        if is_changed or self.latest is None:
+            self.latest = raters.Verdicts(since, self._ledger.voices() if self._ledger else [])
             self._encoded = b""
-        self._encoded = self._encoded or raters.encode(self._verdicts)
+        self._encoded = self._encoded or raters.encode(self.latest)
         with ignoring(DISK_FULL):
             self._publisher.publish(raters.FILE, self._encoded)
             self._news = news
@@ -139,7 +132,7 @@ class RatingsJob:
             if changes := [change for change in commit.changes if concerns_ratings(commit, change)]:
                 commits.append(replace(commit, changes=changes))
         if ledger is None:
-            since, voices = self._verdicts or (float("inf"), [])
+            since, voices = self.latest or (float("inf"), [])
             ledger = RatingLedger({voice.key: voice for voice in voices}, since)
         self._head = ""  # a failure half way must not leave commits to be taken twice
         with self._history.git.blob_reader() as read:

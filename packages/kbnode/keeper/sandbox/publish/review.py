@@ -4,6 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from kbnode.keeper.sandbox.history.tracked import TrackedNotes
 from kbnode.keeper.sandbox.publish.publisher import Publisher
@@ -26,19 +27,17 @@ _MET_SECONDS = 30 * DAY  # an error that nobody has met for so long needs no not
 _LONGEST_REST_SECONDS = 60.0
 
 
+@dataclass
 class ReviewJob:
-    def __init__(
-        self,
-        workspace: Workspace,
-        vault: VaultDir,
-        tracked: TrackedNotes,
-        usage: UsageLog,
-        ratings_job: RatingsJob,
-        publisher: Publisher,
-        stopping: threading.Event,
-    ) -> None:
-        self._settings, self._vault, self._tracked, self._usage = workspace.settings, vault, tracked, usage
-        self._ratings, self._publisher, self._stopping = ratings_job, publisher, stopping
+    _workspace: Workspace
+    _vault: VaultDir
+    _tracked: TrackedNotes
+    _usage: UsageLog
+    _ratings: RatingsJob
+    _publisher: Publisher
+    _stopping: threading.Event
+
+    def __post_init__(self) -> None:
         self._review = Review()
         self._blobs: dict[str, str] = {}
         self._met: tuple[object, list[str]] = (None, [])
@@ -64,7 +63,7 @@ class ReviewJob:
             if self._met[0] != heard:
                 self._met = heard, [use.signature for use in meetings(self._errors_met())]
             page = self._review.page(
-                _resolver(self._blobs), self.disputed(), self._met[1], self._settings.language
+                _resolver(self._blobs), self.disputed(), self._met[1], self._workspace.settings.language
             )
             with ignoring(DISK_FULL):
                 self._publisher.publish(layout.REVIEW_PAGE, page)
@@ -92,9 +91,9 @@ class ReviewJob:
         }
 
     def _errors_met(self) -> Iterable[UsageRecord]:
-        # The log may hold some from before the workspace stopped recording queries.
-        uses = self._usage.records(time.time() - _MET_SECONDS) if self._settings.record_queries else ()
-        return (use for use in uses if use.signature)
+        if not self._workspace.settings.record_queries:
+            return ()  # the log may hold some from before the workspace stopped recording them
+        return (use for use in self._usage.records(time.time() - _MET_SECONDS) if use.signature)
 
     def _look(self) -> None:
         blobs = self._tracked.snapshot()[1]

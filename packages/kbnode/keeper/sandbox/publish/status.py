@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,56 +74,43 @@ class StatusReporter:
             },
             "deletions": {"missing": missing, **vars(self._deletions)},
             "backup": backup,
-            "warnings": self._warnings(disk, backup),
+            "warnings": list(self._warnings(disk, backup)),
         }
 
-    def _warnings(self, disk: os.statvfs_result, backup: Any) -> list[str]:
+    def _warnings(self, disk: os.statvfs_result, backup: Any) -> Iterator[str]:
         name, recorder, dropped = self.workspace.name, self.recorder, self.quarantine.dropped
         free = min(disk.f_bavail / max(disk.f_blocks, 1), disk.f_favail / disk.f_files if disk.f_files else 1)
         room = f"Raise its size in the fleet file, or run `kbfleet vault prune {name} --before TIME`."
-        backup_error = self.workspace.backup_calendar and backup and backup["error"]
-        last_try = backup["time"] if backup else self.started
-        conditions = [
-            (
-                free < 1 - _NEARLY_FULL and disk.f_bavail * disk.f_frsize < 2**30,
-                f"The vault is {1 - free:.0%} full.",
-            ),
-            (recorder.full, f"The history is full, so changes are not being recorded. {room}"),
-            (
-                recorder.cap * _NEARLY_FULL < recorder.size < recorder.cap,
-                f"The history is nearly full. {room}",
-            ),
-            (
-                self.tracked.taken and free < 1 - _NEARLY_FULL,
+        if free < 1 - _NEARLY_FULL and disk.f_bavail * disk.f_frsize < 2**30:
+            yield f"The vault is {1 - free:.0%} full."
+        if recorder.full:
+            yield f"The history is full, so changes are not being recorded. {room}"
+        elif recorder.size > recorder.cap * _NEARLY_FULL:
+            yield f"The history is nearly full. {room}"
+        if self.tracked.taken and free < 1 - _NEARLY_FULL:
+            yield (
                 "Some corrupted notes were quarantined. "
-                "Their last good versions come back once the vault has room.",
-            ),
-            (recorder.failure, f"The history cannot be written: {recorder.failure}"),
-            (
-                time.time() - dropped["time"] < _WEEK,
-                f"The quarantine is full: its {dropped['count']} oldest items were dropped.",
-            ),
-            (
-                self.watcher.blind,
-                "The vault has too many folders or changes to watch, so the guard is slower.",
-            ),
-            (not self.watcher.journal_alive, "There is no change journal, so searches are slower."),
-            (
-                not is_pinned(self.vault),
-                "With no append-only folders, agents cannot replace each other's top-level notes.",
-            ),
-            (
-                not modes.has_default_acl(self.vault.fd),
+                "Their last good versions come back once the vault has room."
+            )
+        if recorder.failure:
+            yield f"The history cannot be written: {recorder.failure}"
+        if time.time() - dropped["time"] < _WEEK:
+            yield f"The quarantine is full: its {dropped['count']} oldest items were dropped."
+        if self.watcher.blind:
+            yield "The vault has too many folders or changes to watch, so the guard is slower."
+        if not self.watcher.journal_alive:
+            yield "There is no change journal, so searches are slower."
+        if not is_pinned(self.vault):
+            yield "With no append-only folders, agents cannot replace each other's top-level notes."
+        if not modes.has_default_acl(self.vault.fd):
+            yield (
                 "The filesystem has no ACLs (on ZFS, set acltype=posix), "
-                "so new notes are shared a second late.",
-            ),
-            (backup_error, f"The last scheduled backup failed: {backup_error}"),
-            (
-                self.workspace.backup_calendar == "daily" and time.time() - last_try > 2 * _DAY,
-                f"No daily backup has run for two days. See `systemctl status kb-backup@{name}.timer`.",
-            ),
-        ]
-        failures = [
-            f"The keeper's job `{job}` fails: {error}" for job, error in list(self.job_failures.items())
-        ]
-        return [text for holds, text in conditions if holds] + failures
+                "so new notes are shared a second late."
+            )
+        if self.workspace.backup_calendar and backup and backup["error"]:
+            yield f"The last scheduled backup failed: {backup['error']}"
+        last_try = backup["time"] if backup else self.started
+        if self.workspace.backup_calendar == "daily" and time.time() - last_try > 2 * _DAY:
+            yield f"No daily backup has run for two days. See `systemctl status kb-backup@{name}.timer`."
+        for job, error in list(self.job_failures.items()):
+            yield f"The keeper's job `{job}` fails: {error}"
