@@ -10,7 +10,7 @@ from kbvault.markdown.blocks import scan_blocks
 from kbvault.markdown.encoding import Splice, decode
 from kbvault.markdown.frontmatter import read_simple_yaml, read_yaml
 from kbvault.markdown.note import parse_note
-from kbvault.markdown.resolve import link_key, resolve
+from kbvault.markdown.resolve import Resolver, link_key
 from kbvault.markdown.sections import find_sections, section_names
 
 TAGS = {
@@ -218,7 +218,8 @@ def test_sections_nest_repeat_and_inherit_their_level():
     ],
 )
 def test_which_file_a_link_means(target, source, files, expected):
-    assert resolve(target, source, lambda key: [f for f in files.split() if link_key(f) == key]) == expected
+    resolver = Resolver(lambda key: [f for f in files.split() if link_key(f) == key])
+    assert resolver.resolve(target, source) == expected
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ EVERYTHING = ""  # the top folder, as a path to look at again
 class Feed:
     """Knows nothing, so the whole vault's metadata is compared before each answer."""
 
-    name = "compare"
     is_live = False  # whether the last look could tell what changed
 
     def changes(self) -> list[str]:
@@ -38,8 +37,6 @@ class Feed:
 
 class JournalFeed(Feed):
     """The keeper's journal. The position is kept in the index, so a restart costs nothing."""
-
-    name = "journal"
 
     def __init__(self, vault_path: str, database: Database, *, on_nfs: bool) -> None:
         self._reader = JournalReader(vault_path, bypass_cache=on_nfs)
@@ -66,8 +63,6 @@ class JournalFeed(Feed):
 
 class EventFeed(Feed):
     """inotify. An event is queued before the change that caused it returns, so no answer is ever late."""
-
-    name = "events"
 
     def __init__(self) -> None:
         self._inotify = inotify.FolderWatches()

@@ -43,10 +43,16 @@ class Freshness(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, open_vault: Callable[[], VaultDir], database: Database, feed: Feed) -> None:
+    def __init__(
+        self,
+        open_vault: Callable[[], VaultDir],
+        database: Database,
+        feed: Feed,
+        on_indexed: Callable[[], None],
+    ) -> None:
         self.feed = feed
         self.settings_changes = 0  # counts the signs that the published settings may have changed
-        self.on_indexed: list[Callable[[], None]] = []  # called after notes were indexed; must not block
+        self._on_indexed = on_indexed  # must not block
         self._open_vault = open_vault
         self._loader = Loader(database)
         self._polling = threading.Lock()
@@ -187,8 +193,8 @@ class Indexer:
                 return
             if report:
                 report(notes_left)
-        for callback in self.on_indexed if paths else ():
-            callback()
+        if paths:
+            self._on_indexed()
 
     def _is_folder(self, vault: VaultDir, path: str) -> bool:
         """Now, or when it was indexed."""

@@ -27,11 +27,6 @@ def link_keys(path: str) -> set[str]:
     return {link_key(path), link_key(note_name(path))} if is_skill_file(path) else {link_key(path)}
 
 
-def resolve(target: str, source: str, files_named: FilesNamed) -> str | None:
-    """Resolve one link. For many, keep a `Resolver`."""
-    return Resolver(files_named).resolve(target, source)
-
-
 class Resolver:
     """Resolves links among files that do not change meanwhile. Files of one name are sorted out once."""
 

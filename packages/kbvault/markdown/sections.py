@@ -1,6 +1,7 @@
 """A note's sections, and how readily each is loaded."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -139,14 +140,9 @@ def find_sections(sections: list[Section], name: str) -> list[Section]:
 
 def section_names(sections: list[Section]) -> list[str]:
     """Give each section a name by which `find_sections` finds it alone, or "" if it has no heading."""
-    counts: dict[str, int] = {}
-    numbers = []
-    for section in sections:
-        counts[section.heading] = counts.get(section.heading, 0) + 1
-        numbers.append(counts[section.heading])
-    return [
-        f"{section.heading} ({number})"
-        if section.heading and counts[section.heading] > 1
-        else section.heading
-        for section, number in zip(sections, numbers, strict=True)
-    ]
+    totals, met = Counter(section.heading for section in sections), Counter[str]()
+    names = []
+    for heading in (section.heading for section in sections):
+        met[heading] += 1
+        names.append(f"{heading} ({met[heading]})" if heading and totals[heading] > 1 else heading)
+    return names

@@ -103,23 +103,16 @@ class NoteDraft:
 
         Trouble here must not read as a failed write.
         """
-        if (
-            self.note.frontmatter.properties
-            or places.is_project(self.path)
-            or structure.state_section(self.note)
-        ):
-            with suppress(OSError, VaultError):
-                self._observe(vault, stored)
-
-    def _observe(self, vault: VaultDir, stored: Stored | None) -> None:
-        now, mark = time.time(), None
-        if structure.state_section(self.note):
-            if stored:
+        now, mark, state = time.time(), None, structure.state_section(self.note)
+        if not (state or self.note.frontmatter.properties or places.is_project(self.path)):
+            return
+        with suppress(OSError, VaultError):
+            if state and stored:
                 known = observations.load(vault).marks.get(self.path)
                 mark = mark_of(stored.note, stored.status.st_mtime, known)
             if mark := mark_of(self.note, now, mark):
                 observations.keep_marks(vault, {self.path: mark})
-        self.notices += flags.flags_of(self.path, self.note, mark, self.settings, now)
+            self.notices += flags.flags_of(self.path, self.note, mark, self.settings, now)
 
     def _splice(self, splices: list[Splice]) -> None:
         self.revision = self.revision.spliced(splices)

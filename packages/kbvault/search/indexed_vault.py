@@ -4,7 +4,6 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable
 
 from kbvault.errors import BadRequest, Unavailable
 from kbvault.index import database
@@ -37,8 +36,6 @@ class IndexedVault:
         self.catalog = Catalog(self.database, self.raters)
         self.bylines = Bylines(self.open)
         self._semantic = Switch(self.database, config.cache)
-        # Called after notes were indexed; must not block.
-        self.on_indexed: list[Callable[[], None]] = [self._semantic.wake]
         # When the most used notes were last read, on the monotonic clock, and their paths.
         self.hot_paths: tuple[float, list[str]] = (float("-inf"), [])
         self._switching = threading.Lock()
@@ -79,8 +76,8 @@ class IndexedVault:
         with self._switching:
             if self._indexer is None or identity != self._identity:
                 self._close_indexer()
-                self._indexer, self._identity = Indexer(self.open, self.database, self._feed(mount)), identity
-                self._indexer.on_indexed = self.on_indexed
+                self._indexer = Indexer(self.open, self.database, self._feed(mount), self._semantic.wake)
+                self._identity = identity
             return self._indexer
 
     def refresh(self, waits: WaitLimits = USUAL) -> Freshness:

@@ -57,10 +57,8 @@ def search(database: Database, query: Query, scope: Scope, limit: int, hot: Cont
         passages, results.archived = shortlist.passages(depth, query.identifiers), shortlist.archived_notes()
         if query.quoted and not passages and not results.archived:
             shortlist, results.phrase_missing = Shortlist(database, known, [], scope), True
-            passages, results.archived = (
-                shortlist.passages(depth, query.identifiers),
-                shortlist.archived_notes(),
-            )
+            passages = shortlist.passages(depth, query.identifiers)
+            results.archived = shortlist.archived_notes()
         named = [] if pasted else shortlist.named(words_of(query.text), limit)
         candidates = load_candidates(database, list(dict.fromkeys(passages + named)))
         ranked = (pasted or Ranker(vocabulary, query, concepts)).best_per_note(candidates)

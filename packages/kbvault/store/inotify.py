@@ -17,24 +17,15 @@ CHANGES = (
 )
 
 
-class FolderWatches:
-    def __init__(self) -> None:
-        self._inotify = INotify()
-
-    def fileno(self) -> int:
-        return int(self._inotify.fileno())
-
+class FolderWatches(INotify):  # type: ignore[misc]  # the library has no types
     def watch(self, folder: int, mask: int = CHANGES) -> int:
         """Watch a folder by its descriptor, so that no link can be swapped in. One folder has one number."""
-        return int(self._inotify.add_watch(f"/proc/self/fd/{folder}", mask))
+        return int(self.add_watch(f"/proc/self/fd/{folder}", mask))
 
     def forget(self, watch: int) -> None:
         with suppress(OSError):  # the kernel has dropped the watch of a folder that is gone
-            self._inotify.rm_watch(watch)
+            self.rm_watch(watch)
 
     def read(self) -> list[Event]:
         """Return the waiting events, without blocking."""
-        return list(self._inotify.read(timeout=0))
-
-    def close(self) -> None:
-        self._inotify.close()
+        return list(super().read(timeout=0))

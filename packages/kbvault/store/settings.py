@@ -74,29 +74,21 @@ class VaultSettings:
 
         Unknown keys are passed over: during a rollout a newer keeper publishes to older servers.
         """
-        values = _known(cls, versioned(data, FORMAT_VERSION))
+        if not isinstance(data, Mapping):
+            raise BadRequest("the settings must be a JSON object.")
+        if (version := data.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise BadRequest(
+                f"the settings have version {version!r}; this kb reads {FORMAT_VERSION}. Upgrade kb."
+            )
+        values = _known(cls, data)
         return cls(**{**values, "memory": MemorySettings(**_known(MemorySettings, values.get("memory", {})))})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        return cls.from_dict(parse_json(text))
-
-
-def parse_json(text: str | bytes) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BadRequest(f"the settings are not valid JSON: {error}.") from None
-
-
-def versioned(data: object, version: int) -> Mapping[str, Any]:
-    if not isinstance(data, Mapping):
-        raise BadRequest("the settings must be a JSON object.")
-    if data.get("version", version) != version:
-        raise BadRequest(
-            f"the settings have version {data['version']!r}; this kb reads {version}. Upgrade kb."
-        )
-    return data
+        try:
+            return cls.from_dict(json.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise BadRequest(f"the settings are not valid JSON: {error}.") from None
 
 
 def _known(kind: type, data: object) -> dict[str, Any]:

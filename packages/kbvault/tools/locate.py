@@ -8,7 +8,6 @@ from functools import partial
 from kbvault.errors import BadRequest, Declined, Forbidden
 from kbvault.index.catalog import Scope
 from kbvault.index.indexer import NONE
-from kbvault.markdown.resolve import resolve
 from kbvault.paths import layout, names
 from kbvault.store import files, policy
 from kbvault.store.files import VaultDir
@@ -59,7 +58,7 @@ def not_yet(name: str) -> str:
 def _look_up(call: Call, vault: VaultDir, path: str) -> Stored | None:
     call.refresh()
     catalog = call.indexed_vault.catalog
-    linked = resolve(path, "", catalog.files_named)
+    linked = catalog.resolver().resolve(path, "")
     for found in (linked, *catalog.same_place(names.with_note_suffix(path))):
         if found and names.is_note_path(found):
             return load(vault, found)

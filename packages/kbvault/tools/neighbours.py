@@ -9,6 +9,7 @@ from kbvault.markdown.note import Note
 from kbvault.markdown.quoted_errors import quoted_errors
 from kbvault.memory.rules import places, properties
 from kbvault.paths import layout
+from kbvault.paths.names import note_name
 from kbvault.search.known_errors import holders_of
 from kbvault.search.query import parse_query
 from kbvault.search.searcher import search
@@ -52,7 +53,7 @@ def nearest_memories(call: Call, path: str, note: Note, written: str) -> dict[st
         return {}
     catalog, now = call.indexed_vault.catalog, time.time()
     text = written[parse_frontmatter(written).end :][:_SEARCHED_CHARACTERS]
-    words = " ".join(words_of(f"{places.stem(path)} {note.title} {text}"))
+    words = " ".join(words_of(f"{note_name(path)} {note.title} {text}"))
     results = search(call.indexed_vault.database, parse_query(words), Scope("memories"), 3 * _NEAREST)
     paths = [hit.note.path for hit in results.hits]
     said, superseded = catalog.properties_of(paths), catalog.successors(paths)

@@ -109,7 +109,9 @@ def _leading_nowhere(call: Call, path: str, note: Note, name: str) -> Iterator[s
 
 def _suggestion(catalog: Catalog, target: str, path: str) -> str:
     notes = (note for note in catalog.notes(Scope(), limit=_MOST_COMPARED) if note.path != path)
-    named = {label_key(name): note.path for note in notes for name in (note.title, places.stem(note.path))}
+    named = {
+        label_key(name): note.path for note in notes for name in (note.title, names.note_name(note.path))
+    }
     close = get_close_matches(label_key(link_key(target)), named, 1, 0.75)
     return f"Did you mean {one_line(named[close[0]], 200)}?" if close else "Find its path with search_notes."
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from kbvault.errors import VaultError
 from kbvault.index.catalog import Catalog, NoteSummary, Scope
 from kbvault.index.words import STOP_TERMS, family_of, term_of, words_of
-from kbvault.markdown.resolve import resolve
 from kbvault.memory.rules import places, properties
 from kbvault.memory.temperature import observations
 from kbvault.memory.temperature.tally import MOST_HOT_NOTES
@@ -92,7 +91,7 @@ def fate_of(catalog: Catalog, path: str, said: properties.Properties, now: float
     end = properties.expired_on(said, now)
     last, met, name = path, {path}, properties.successor_name(said) or catalog.successor(path)
     while name:
-        following = resolve(name, last, catalog.files_named) or next(
+        following = catalog.resolver().resolve(name, last) or next(
             iter(catalog.same_place(names.with_note_suffix(name))), None
         )
         if following is None or following in met:
@@ -147,7 +146,7 @@ def _fates(catalog: Catalog, paths: list[str], now: float) -> dict[str, Fate]:
 def _domain(summary: NoteSummary) -> frozenset[str]:
     said = json.loads(summary.properties)
     declared = [*properties.domains(said), *properties.values(said, "aliases", "description")]
-    return _stems(" ".join([places.stem(summary.path), summary.title, summary.tags or "", *declared]))
+    return _stems(" ".join([names.note_name(summary.path), summary.title, summary.tags or "", *declared]))
 
 
 def _stems(text: str) -> frozenset[str]:

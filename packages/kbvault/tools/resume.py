@@ -45,7 +45,7 @@ def resume_project(call: Call, project: str, scope: str) -> Answer:
     now, scope = time.time(), scope.strip()
     with call.indexed_vault.open() as vault:
         stored = _project(call, vault, project)
-        todo = _namesake(call, vault, "todo", places.stem(stored.path))
+        todo = _namesake(call, vault, "todo", names.note_name(stored.path))
         known = observations.load(vault)
     path, note = stored.path, parse_note(stored.decoded.text)
     mark = mark_of(note, stored.status.st_mtime, known.marks.get(path))
@@ -127,7 +127,7 @@ def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
     if not name:
         raise BadRequest(f"project is empty. {_choices(call)}")
     exact = call.indexed_vault.catalog.same_place(path if "/" in path else f"projects/{path}")
-    found = load(vault, exact[0]) if exact else _namesake(call, vault, "projects", places.stem(path))
+    found = load(vault, exact[0]) if exact else _namesake(call, vault, "projects", names.note_name(path))
     if found is None and not call.freshness.complete:
         found = load(vault, path) if "/" in path else None
         if found is None:
@@ -139,7 +139,7 @@ def _project(call: Call, vault: VaultDir, typed: str) -> Stored:
 
 def _choices(call: Call) -> str:
     notes = call.indexed_vault.catalog.notes(Scope("projects"), limit=30)
-    projects = [places.stem(note.path) for note in notes if places.is_project(note.path)]
+    projects = [names.note_name(note.path) for note in notes if places.is_project(note.path)]
     return (f"Projects: {some(projects)}. " if projects else "") + "write_note projects/NAME.md starts one."
 
 
@@ -151,9 +151,9 @@ def _namesake(call: Call, vault: VaultDir, kind: str, name: str) -> Stored | Non
     if not paths and (key := label_key(name)):
         notes = call.indexed_vault.catalog.notes(Scope(kind, include_archived=True))
         ranked = [
-            (archived, label_key(places.stem(path)) != key, path)
+            (archived, label_key(names.note_name(path)) != key, path)
             for path, title, archived in ((note.path, note.title, note.archived) for note in notes)
-            if key in (label_key(places.stem(path)), label_key(title))
+            if key in (label_key(names.note_name(path)), label_key(title))
             and (kind == "projects" or not archived)
         ]
         paths = [path for *_, path in sorted(ranked)]
@@ -165,8 +165,8 @@ def _on_disk(vault: VaultDir, kind: str, name: str) -> list[str]:
     folders = (top for top in vault.names() if names.is_visible(top) and layout.folder_kind(top) == kind)
     paths = (path for top in folders for path, _ in vault.entries(top) if names.is_note_path(path))
     key = label_key(name)
-    found = (path for path in paths if key and label_key(places.stem(path)) == key)
-    return sorted(found, key=lambda path: (places.stem(path) != name, path))
+    found = (path for path in paths if key and label_key(names.note_name(path)) == key)
+    return sorted(found, key=lambda path: (names.note_name(path) != name, path))
 
 
 def _of_level(note: Note, level: str | None) -> list[Span]:
@@ -244,10 +244,8 @@ def _offers(
     notes = [
         summary for summary in hot if not places.is_profile(summary.path) and not places.is_todo(summary.path)
     ]
-    profiles, title = (
-        [summary for summary in hot if places.is_profile(summary.path)],
-        "Agent profiles for this scope",
-    )
+    profiles = [summary for summary in hot if places.is_profile(summary.path)]
+    title = "Agent profiles for this scope"
     if scope and not profiles:
         profiles = recall.touching(catalog, recall.profiles_of(catalog), scope, now)
         title += " (stable: on request)"
@@ -265,23 +263,17 @@ def _offers(
 
 
 def _offered(title: str, summaries: list[NoteSummary], unused: list[str]) -> Part:
-    lines = [
-        f"- {summary.path}"
-        + (
-            f" — {one_line(summary.title, 80)}"
-            if label_key(summary.title) not in ("", label_key(places.stem(summary.path)))
-            else ""
-        )
-        + _described(summary)
-        + (" (unused: a candidate for archiving)" if summary.path in unused else "")
-        for summary in summaries
-    ]
+    lines = []
+    for summary in summaries:
+        line = f"- {summary.path}"
+        if label_key(summary.title) not in ("", label_key(names.note_name(summary.path))):
+            line += f" — {one_line(summary.title, 80)}"
+        if description := skill_description(summary.path, json.loads(summary.properties)):
+            line += f": {one_line(description, 150)}"
+        if summary.path in unused:
+            line += " (unused: a candidate for archiving)"
+        lines.append(line)
     return Part(title, "\n".join(lines), "search_notes")
-
-
-def _described(summary: NoteSummary) -> str:
-    description = skill_description(summary.path, json.loads(summary.properties))
-    return f": {one_line(description, 150)}" if description else ""
 
 
 def _warnings(
@@ -294,15 +286,14 @@ def _warnings(
     if mark is None or not structure.body_of(note, structure.state_section(note)).strip():
         warnings.append("It has no current state yet: write one under `## Current state`.")
     else:
-        days = int((now - mark.written) // DAY)
-        reasons = [
-            now - mark.written > settings.memory.stale_state_days * DAY
-            and f"it is {counted(days, 'day')} old",
-            flags.stalled(note, mark, settings)
-            and f"the note has grown by {mark.growth(note):,} lines since",
-            changes >= _BUSY_CHANGES and f"{changes:,} related notes have changed since",
-        ]
-        if said := [reason for reason in reasons if isinstance(reason, str) and reason]:
+        said = []
+        if (days := (now - mark.written) / DAY) > settings.memory.stale_state_days:
+            said.append(f"it is {counted(int(days), 'day')} old")
+        if flags.stalled(note, mark, settings):
+            said.append(f"the note has grown by {mark.growth(note):,} lines since")
+        if changes >= _BUSY_CHANGES:
+            said.append(f"{changes:,} related notes have changed since")
+        if said:
             warnings.append(
                 f"The current state looks out of date: {'; '.join(said)}. Check it, then rewrite it."
             )

@@ -54,10 +54,8 @@ def run_tool(call: Call, name: str, arguments: Mapping[str, object]) -> Answer:
 def failure(error: Exception, call: Call | None = None) -> Answer:
     outcome: Outcome = "failed"
     if isinstance(error, ChangedMeanwhile):
-        text, outcome = (
-            "Not written: another program is changing this note. Read it again, then retry.",
-            "declined",
-        )
+        text = "Not written: another program is changing this note. Read it again, then retry."
+        outcome = "declined"
     elif isinstance(error, OSError):
         where = f" at {error.filename!r}" if error.filename else ""
         general = "The vault could not be used{where}: {reason}. Try again, or tell the operator."

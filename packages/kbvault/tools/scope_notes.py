@@ -4,6 +4,7 @@ import json
 
 from kbvault.index.catalog import Catalog, NoteInfo, NoteSummary, Scope
 from kbvault.memory.rules import places, properties
+from kbvault.paths.names import note_name
 from kbvault.search.query import parse_query
 from kbvault.search.searcher import search
 from kbvault.text.normalize import label_key
@@ -16,7 +17,7 @@ _MOST_HITS = 30
 
 def related_notes(catalog: Catalog, project: str, todo: str) -> list[NoteInfo]:
     """List the project's own notes, those with its tag, and those that a link joins to it."""
-    tagged = catalog.notes(Scope(tag=places.stem(project).lower().replace(" ", "-")), limit=_MOST_OF_A_KIND)
+    tagged = catalog.notes(Scope(tag=note_name(project).lower().replace(" ", "-")), limit=_MOST_OF_A_KIND)
     inside = catalog.notes(Scope(folder=project[:-3]), limit=_MOST_OF_A_KIND)
     # `[[apollo]]` resolves to the todo note, whose path is the shorter, and still means the project.
     linking = [*catalog.backlinks(project), *(catalog.backlinks(todo) if todo else ())]
@@ -29,7 +30,7 @@ def for_scope(
     call: Call, project: str, related: list[NoteInfo], scope: str, now: float
 ) -> tuple[list[NoteSummary], list[NoteSummary]]:
     """Return the current notes that fit the scope: those of the project, and the others. Best first."""
-    catalog, name = call.indexed_vault.catalog, f" {label_key(places.stem(project))} "
+    catalog, name = call.indexed_vault.catalog, f" {label_key(note_name(project))} "
     hits = search(call.indexed_vault.database, parse_query(scope), Scope(), _MOST_HITS).hits
     linked = {note.path for note in related}
     own = [

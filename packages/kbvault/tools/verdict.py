@@ -148,7 +148,7 @@ class Judge:
                 Hit(
                     passage,
                     "",
-                    skill_description(path, said.get(path, {})) if names.is_skill_file(path) else "",
+                    skill_description(path, said.get(path, {})),
                     self._call.indexed_vault.bylines.of(passage.note.revision_key),
                     standings[path],
                     fates.get(path, Fate()),

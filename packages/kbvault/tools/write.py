@@ -1,8 +1,8 @@
 """write_note."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from kbvault.errors import BadRequest, Declined, VaultError
 from kbvault.index.indexer import BRIEF
@@ -69,7 +69,7 @@ def write_note(
         elif data != stored.data:
             vault.write(path, data, seen=stored.status)
         draft.observe(vault, stored)
-    return _answer(draft, stored, request, _after_write(call, draft, stored, request))
+    return _after_write(call, draft, stored, request)
 
 
 def append_rating(call: Call, path: str, outcome: str, edition: str, comment: str = "") -> str:
@@ -259,16 +259,8 @@ def _swap(stored: Revision, request: WriteRequest, section: Section | None) -> S
     return Splice(*found[0], request.content)
 
 
-class _Aftermath(NamedTuple):
-    version: str
-    unresolved: list[str]
-    similar: list[str]
-    same_error: list[str]
-    nearest: dict[str, str]  # an excerpt, by path
-
-
-def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> _Aftermath:
-    """Tell the session and the index of the write, and learn what the writer should hear."""
+def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> Answer:
+    """Tell the session and the index of the write, and answer with what the writer should hear."""
     path, catalog = draft.path, call.indexed_vault.catalog
     call.session.record("write", path=path, note_version=draft.revision.version)
     is_whole = _is_whole_replace(request) and not draft.keeps_omitted
@@ -295,9 +287,8 @@ def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: W
         if before is None:
             linked = catalog.links_from(path).resolved
             alike = similar_notes(call.indexed_vault.database, path, draft.note)
-            similar = [other for other in alike if other not in linked and not are_companions(path, other)][
-                :2
-            ]
+            similar = [other for other in alike if other not in linked and not are_companions(path, other)]
+            del similar[2:]
         if request.mode != "properties":
             same_error = neighbours.holding_its_errors(call, path, request.content)
             similar = [other for other in similar if other not in same_error]
@@ -308,31 +299,23 @@ def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: W
             and neighbours.is_stray_fix(call, path, draft.note)
         ):
             draft.notices.append(neighbours.STRAY_FIX)
-    return _Aftermath(version, unresolved, similar, same_error, nearest)
-
-
-def _answer(draft: NoteDraft, before: Stored | None, request: WriteRequest, aftermath: _Aftermath) -> Answer:
-    version, unresolved, similar, same_error, nearest = aftermath
-    done = _DONE[request.mode] if before else "Created"
-    if before and request.mode == "replace" and request.section:
-        done = "Replaced that section of"
     lines = [
-        f"{done} {draft.path} (version {version}).",
+        f"{_done(before, request)} {path} (version {version}).",
         *draft.notices,
         *_hints(draft.note, unresolved, similar),
         *neighbours.same_error_text(same_error),
         *neighbours.nearest_text(nearest),
     ]
-    facts = {"path": draft.path, "version": version, "created": before is None, "notices": draft.notices}
-    return Answer(
-        "\n".join(lines),
-        {
-            **facts,
-            "unresolved": unresolved,
-            "similar": similar,
-            "same_error": same_error,
-            "nearest": list(nearest),
-        },
+    facts = {"path": path, "version": version, "created": before is None, "notices": draft.notices}
+    found = {"unresolved": unresolved, "similar": similar, "same_error": same_error, "nearest": list(nearest)}
+    return Answer("\n".join(lines), facts | found)
+
+
+def _done(before: Stored | None, request: WriteRequest) -> str:
+    if before is None:
+        return "Created"
+    return (
+        "Replaced that section of" if request.mode == "replace" and request.section else _DONE[request.mode]
     )
 
 
@@ -368,12 +351,10 @@ def _unresolved(call: Call, path: str, targets: list[str], is_current: bool) -> 
     return unresolved
 
 
-def _hints(note: Note, unresolved: list[str], similar: list[str]) -> list[str]:
-    hints = []
+def _hints(note: Note, unresolved: list[str], similar: list[str]) -> Iterator[str]:
     if unresolved:
-        hints.append(f"Links with no note yet: {some([f'[[{target}]]' for target in unresolved])}.")
+        yield f"Links with no note yet: {some([f'[[{target}]]' for target in unresolved])}."
     if similar:
-        hints.append(f"Looks like {some(similar)}. If it is the same thing, keep one note.")
+        yield f"Looks like {some(similar)}. If it is the same thing, keep one note."
     if note.frontmatter.problem:
-        hints.append(f"Its frontmatter is ignored, tags included: {one_line(note.frontmatter.problem)}.")
-    return hints
+        yield f"Its frontmatter is ignored, tags included: {one_line(note.frontmatter.problem)}."

@@ -15,7 +15,7 @@ def is_todo(path: str) -> bool:
 
 
 def is_profile(path: str) -> bool:
-    return layout.kind_of(path) == "agents" and label_key(stem(path)) not in ("index", "readme")
+    return layout.kind_of(path) == "agents" and label_key(note_name(path)) not in ("index", "readme")
 
 
 def is_record(path: str) -> bool:
@@ -30,7 +30,3 @@ def are_companions(path: str, other: str) -> bool:
 
 def is_archived(path: str, pinned: str | None) -> bool:
     return pinned == "archived" or (not pinned and layout.in_archive_folder(path))
-
-
-def stem(path: str) -> str:
-    return note_name(path)

@@ -47,24 +47,14 @@ def index_page(
     language, most = settings.language, settings.memory.index_max_notes
     named = {path for path, _ in hot[:most]}
     others = [path for path in latest if path not in named][: most - len(named)]
+    projects = [_line(path) for path in others if places.is_project(path)]
+    changes = [_line(path) for path in others if not places.is_project(path)]
     folders = Counter(path.partition("/")[0] + "/" if "/" in path else "/" for path in live)
     counts = [f"- {inline(folder[:60])} ({count:,})" for folder, count in folders.most_common(_MOST_FOLDERS)]
     blocks = [
         block("Hot notes", [_line(path, title) for path, title in hot[:most]], len(hot), language),
-        block(
-            "Projects",
-            [_line(path) for path in others if places.is_project(path)],
-            0,
-            language,
-            optional=True,
-        ),
-        block(
-            "Latest changes",
-            [_line(path) for path in others if not places.is_project(path)],
-            0,
-            language,
-            optional=True,
-        ),
+        block("Projects", projects, 0, language, optional=True),
+        block("Latest changes", changes, 0, language, optional=True),
         block("Folders", sorted(counts), len(folders), language),
         phrase("Archived notes: {}", language).format(f"{archived:,}") + "\n",
         f"[[{layout.PROFILES_PAGE[:-3]}|{phrase('Agent profiles', language)}]]\n",
@@ -119,5 +109,5 @@ def link_to(path: str) -> str:
 
 def _line(path: str, remark: str = "") -> str:
     link = link_to(path)
-    is_news = label_key(remark) not in ("", label_key(places.stem(path)))
+    is_news = label_key(remark) not in ("", label_key(names.note_name(path)))
     return f"- {link} — {inline(remark[:_LONGEST_REMARK])}" if is_news else f"- {link}"

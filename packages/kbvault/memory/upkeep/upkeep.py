@@ -59,7 +59,7 @@ class Upkeep:
         note = parse_note(source.decoded.text)
         if note.pinned == "archived" or (self._skips_oversized and lifetimes.is_oversized(note)):
             return None
-        language, day, title = self._settings.language, day_of(now), places.stem(path)
+        language, day, title = self._settings.language, day_of(now), names.note_name(path)
         top, _, name = path.partition("/")
         if places.is_todo(path):
             after, leaving = lifetimes.without_done_todos(source.data, day, due)
