@@ -17,6 +17,7 @@ from kbvault.tools import locate
 from kbvault.tools.call import Answer, Call
 from kbvault.tools.links import all_backlinks
 from kbvault.tools.retire import retire_after_deletion
+from kbvault.tools.seen import Attempt
 
 _REFUSAL = "Not deleted"
 _NO_COPY = "The vault's disk is full, so only the history keeps it. Tell the operator to grow the disk."
@@ -32,11 +33,11 @@ def delete_note(call: Call, path: str, expected_version: str) -> Answer:
             locked.enter_context(vault_lock(vault, call.lock_seconds))
         call.require_time_left()  # a refusal that nobody reads must not count as seen
         stored = locate.existing_note(call, vault, typed, _REFUSAL)
-        seen, expected = call.session.seen, expected_version.strip()
+        seen, attempt = call.session.seen, Attempt(expected_version.strip(), _REFUSAL, call.max_chars)
         if call.is_forced:
-            seen.check_version(stored, expected, _REFUSAL, call.max_chars)
+            seen.check_version(stored, attempt)
         else:
-            seen.check_delete(vault, stored, expected, _REFUSAL, call.max_chars)
+            seen.check_delete(vault, stored, attempt)
         broken: list[str] = []
         with call.optional_index():
             broken = all_backlinks(call, stored.path)

@@ -55,6 +55,14 @@ class Unseen(Declined):
         self.version = version
 
 
+class Attempt(NamedTuple):
+    """A change that may have to be declined."""
+
+    expected: str  # the version that the caller gave, if any
+    refusal: str  # the opening of a refusal
+    max_chars: int  # for its text
+
+
 class _Copy(NamedTuple):
     version: str
     gaps: list[Gap]
@@ -148,57 +156,47 @@ class SeenNotes:
         copy = self._copies.get(path)
         return copy.opening() if copy else ""
 
-    def check_version(self, stored: Stored, expected: str, refusal: str, max_chars: int) -> None:
+    def check_version(self, stored: Stored, attempt: Attempt) -> None:
         """Raise `Declined` if the note is not at the expected version."""
-        self.check_spans(stored, [], expected, refusal, max_chars)
+        self.check_spans(stored, [], attempt)
 
-    def check_spans(
-        self, stored: Stored, spans: list[Span], expected: str, refusal: str, max_chars: int
-    ) -> None:
+    def check_spans(self, stored: Stored, spans: list[Span], attempt: Attempt) -> None:
         """Raise `Declined` unless the session may drop these parts of the note."""
         with self._lock:
-            self._believe(stored, expected)
+            self._believe(stored, attempt.expected)
             gaps = self._gaps(stored) if spans else []
             at_stake = [gap for span in spans for gap in inside(gaps, *span) if not gap.removed]
             at_stake = [gap for gap in at_stake if has_text(stored.decoded.text, gap)]
             scope = (spans[0][0], spans[-1][1]) if spans else (0, 0)
-            self._require(stored, scope, at_stake, expected, refusal, max_chars)
+            self._require(stored, scope, at_stake, attempt)
 
     def check_replace(
-        self,
-        vault: VaultDir,
-        stored: Stored,
-        section: Section | None,
-        expected: str,
-        refusal: str,
-        max_chars: int,
+        self, vault: VaultDir, stored: Stored, section: Section | None, attempt: Attempt
     ) -> None:
         """Raise `Declined` unless the session may replace this section, or else the whole note."""
-        self._believe(stored, expected)
+        self._believe(stored, attempt.expected)
         self._follow_move(vault, stored)
         with self._lock:
             at_stake = dropped_by_replace(self._gaps(stored), stored, section)
             scope = (section.body, section.end) if section else (0, len(stored.decoded.text))
             part = "that section of " if section else ""
-            self._require(stored, scope, at_stake, expected, refusal, max_chars, part)
+            self._require(stored, scope, at_stake, attempt, part)
 
-    def check_delete(
-        self, vault: VaultDir, stored: Stored, expected: str, refusal: str, max_chars: int
-    ) -> None:
+    def check_delete(self, vault: VaultDir, stored: Stored, attempt: Attempt) -> None:
         """Raise `Declined` unless the session may delete the note.
 
         The full version waives what is too long to show, so that a huge note need not be read to its end.
         """
-        self._believe(stored, expected)
+        self._believe(stored, attempt.expected)
         self._follow_move(vault, stored)
         with self._lock:
             gaps = self._gaps(stored)
             at_stake = [gap for gap in gaps if not gap.removed and has_text(stored.decoded.text, gap)]
-            if expected == stored.version and as_diff(stored, at_stake, max_chars) is None:
+            if attempt.expected == stored.version and as_diff(stored, at_stake, attempt.max_chars) is None:
                 return
             unread = f' To delete it unread, pass expected_version="{stored.version}".'
             scope = (0, len(stored.decoded.text))
-            self._require(stored, scope, at_stake, expected, refusal, max_chars, if_long=unread)
+            self._require(stored, scope, at_stake, attempt, if_long=unread)
 
     def _believe(self, stored: Stored, expected: str) -> None:
         """Of a note that the session does not remember, it has seen what a current version says."""
@@ -212,13 +210,12 @@ class SeenNotes:
         stored: Stored,
         scope: Span,
         at_stake: list[Gap],
-        expected: str,
-        refusal: str,
-        max_chars: int,
+        attempt: Attempt,
         part: str = "",
         if_long: str = "",
     ) -> None:
         path, text = stored.path, stored.decoded.text
+        expected, refusal, max_chars = attempt
         if expected and ShownVersion.parse(expected).hash != stored.version:
             reason = f"{path} has changed since version {one_line(expected, 40)}."
             if path not in self._copies and not at_stake:

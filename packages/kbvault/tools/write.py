@@ -27,6 +27,7 @@ from kbvault.tools.gaps import Span
 from kbvault.tools.property_hints import property_hints
 from kbvault.tools.read import one_section
 from kbvault.tools.retire import retire_ratings
+from kbvault.tools.seen import Attempt
 
 _REFUSAL = "Not written"
 _DONE = {
@@ -152,13 +153,12 @@ def _changed(call: Call, vault: VaultDir, stored: Stored, request: WriteRequest)
     section = None
     if request.section and not _is_whole_replace(request):
         section = one_section(base.note, stored.path, request.section, _REFUSAL)
+    attempt = Attempt(request.expected_version, _REFUSAL, call.max_chars)
     if request.mode == "replace" and base is stored and not call.is_forced:
-        call.session.seen.check_replace(
-            vault, stored, section, request.expected_version, _REFUSAL, call.max_chars
-        )
+        call.session.seen.check_replace(vault, stored, section, attempt)
     else:
         spans = [] if call.is_forced else _overwritten_properties(stored, request)
-        call.session.seen.check_spans(stored, spans, request.expected_version, _REFUSAL, call.max_chars)
+        call.session.seen.check_spans(stored, spans, attempt)
     draft = _draft(call, base.spliced([_splice(base, request, section)]))
     draft.notices += notices
     draft.revise(stored, request, saw_all=not call.is_forced)
