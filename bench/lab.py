@@ -10,7 +10,7 @@ from collections import Counter
 from kbfleet import Fleet, changes
 from kbfleet.config.edit import set_value
 from kbfleet.demo import lab
-from kbfleet.machines.protocols import Guest
+from kbfleet.machines.guest import Guest
 from kbfleet.util.clock import Clock
 from kblab.bare_boot import seconds_to_ssh
 

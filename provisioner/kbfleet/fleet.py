@@ -27,7 +27,8 @@ from kbfleet.errors import (
     Problem,
     problems_in,
 )
-from kbfleet.machines.protocols import Guest, Machines
+from kbfleet.machines.guest import Guest
+from kbfleet.machines.protocols import Machines
 from kbfleet.machines.ssh import Shell
 from kbfleet.status import Status
 from kbfleet.util.text import suggest

@@ -36,7 +36,9 @@ NEW = "sqlite3.OperationalError: database is locked"
 STAND_IN = """#!/bin/bash
 prompt=$(cat); echo "$*" >> ~/runs
 fail() { printf '{"hook_event_name": "PostToolUseFailure", "session_id": "%s", "error": "%s"}' $KB_TASK "$1" |
-    kb program remind; }
+    kb program remind
+    # The service notes a new error after the hook has returned. A real program takes far longer to end.
+    while [[ $1 == sqlite3* && ! -e ~/.cache/kbvault/task/new-error ]]; do sleep 0.05; done; }
 echo '{"type": "assistant"}'
 if [[ $prompt == *"answer no"* ]]; then answer=no; . ~/on-save; else answer=first; eval "$prompt"; fi >&2
 echo '{"type": "result", "is_error": false, "result": "'$answer'", "session_id": "s1"}'

@@ -13,7 +13,8 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State, merge_states, parse_state
 from kbfleet.engine.ssh_machines import SshMachines
 from kbfleet.errors import DeadlineError, HostKeyError, KbfleetError, PreflightError, Problem, SshError
-from kbfleet.machines.protocols import Guest, Machines
+from kbfleet.machines.guest import Guest
+from kbfleet.machines.protocols import Machines
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.token import read_token
 from kbfleet.util.clock import Clock

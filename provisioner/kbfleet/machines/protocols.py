@@ -8,8 +8,6 @@ from kbfleet.domain.state import State
 from kbfleet.machines.guest import Guest
 from kbfleet.machines.node import NodeMachine
 
-__all__ = ["Guest", "Machines", "NodeMachine"]
-
 
 class Machines(Protocol):
     def node(self, node: str) -> NodeMachine: ...

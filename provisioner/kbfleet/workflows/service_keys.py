@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from kbfleet.config.schema import FleetConfig
 from kbfleet.engine.connections import reach_nodes
 from kbfleet.errors import ApplyError, NotFoundError, UsageError
-from kbfleet.machines.protocols import Machines, NodeMachine
+from kbfleet.machines.node import NodeMachine
+from kbfleet.machines.protocols import Machines
 from kbfleet.util.concurrency import each
 from kbfleet.util.text import suggest
 from kbwire.services import LONGEST_KEY, PRESETS, SHORTEST_KEY, key_file_name

@@ -20,8 +20,8 @@ from kbfleet.errors import (
     SshError,
     UsageError,
 )
+from kbfleet.machines.guest import Guest
 from kbfleet.machines.guest_tasks import TaskUnit
-from kbfleet.machines.protocols import Guest
 from kbfleet.util.digests import digest_of
 from kbfleet.vaults.keeper_client import HostOf, KeeperClient, KeeperSilent
 from kbvault.text.spans import span_seconds

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROLES = Path(__file__).resolve().parents[3] / "roles"
 
 RUNUSER = """#!/bin/sh
@@ -22,8 +24,6 @@ KB = """#!{python}
 import os, sys
 os.environ["HOME"] = {home!r}
 from kbvault.cli import main
-
-pytestmark = pytest.mark.slow
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -22,7 +22,7 @@ def fleet(folder, settings=""):
 def test_a_keyword_workspace_runs_no_role(tmp_path):
     config = fleet(tmp_path, "embedding_model: acme/unused")
     digests = read_digests(config)
-    assert digests.roles("web/ada") == digests.baked_roles(digests.template, AgentKey("web/ada"))
+    assert digests.agents["web/ada"] == digests.baked_roles(digests.template, AgentKey("web/ada"))
     assert agent_variables(config, AgentKey("web/ada"))["kb_search_model_name"] == ""
 
 
@@ -32,7 +32,7 @@ def test_each_change_of_model_reruns_the_agents_own_roles_only(tmp_path, publish
     digests = [read_digests(fleet(tmp_path, choice)) for choice in choices]
     write_model(published, weights(noise=0.01))
     digests.append(read_digests(fleet(tmp_path, choices[-1])))
-    assert len({each.roles("web/ada") for each in digests}) == 5
+    assert len({each.agents["web/ada"] for each in digests}) == 5
     assert len({each.template for each in digests}) == 1
 
 

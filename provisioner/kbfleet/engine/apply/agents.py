@@ -17,7 +17,7 @@ from kbfleet.engine.connections import guest_of
 from kbfleet.engine.plan.actions import ConnectAgent, ProvideVm, RemoveAgent, StopVm
 from kbfleet.engine.plan.platform import current_template
 from kbfleet.errors import CommandError, DeadlineError
-from kbfleet.machines.protocols import Guest
+from kbfleet.machines.guest import Guest
 from kbfleet.proxmox.guest_agent import read_host_key, write_operator_keys
 from kbfleet.util.digests import digest_of
 

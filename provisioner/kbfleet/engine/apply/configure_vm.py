@@ -10,7 +10,7 @@ from kbfleet.domain.vm_spec import DISK, VmSpec
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.errors import SshError
-from kbfleet.machines.protocols import Guest
+from kbfleet.machines.guest import Guest
 from kbfleet.proxmox.firewall import add_rule, read_firewall, write_firewall
 from kbfleet.proxmox.guest_agent import BOOT_SECONDS
 

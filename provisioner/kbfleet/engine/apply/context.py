@@ -11,7 +11,7 @@ from kbfleet.engine.apply.exports import Exports
 from kbfleet.engine.apply.firewall_timer import FirewallTimer
 from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.session import FleetSession
-from kbfleet.machines.protocols import NodeMachine
+from kbfleet.machines.node import NodeMachine
 from kbfleet.proxmox.vms import Vms
 
 

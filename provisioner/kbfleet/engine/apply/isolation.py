@@ -10,7 +10,7 @@ from kbfleet.domain.vm_spec import agent_spec
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.open_connections import end_forbidden
 from kbfleet.errors import CommandError, DeadlineError
-from kbfleet.machines.protocols import Guest
+from kbfleet.machines.guest import Guest
 from kbfleet.util.concurrency import each
 from kbfleet.util.text import printable
 

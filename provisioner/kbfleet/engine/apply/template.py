@@ -10,7 +10,7 @@ from kbfleet.engine.apply.configure_vm import await_ssh, configure_vm, raise_lin
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.errors import HostKeyError, KbfleetError, ProxmoxError
-from kbfleet.machines.protocols import Guest
+from kbfleet.machines.guest import Guest
 from kbfleet.proxmox.guest_agent import read_host_key
 from kbfleet.util.text import printable
 
