@@ -10,7 +10,7 @@
         kb_package_with_server: false
     - role: kb_keeper
   tasks:
-    - name: Install the gateway and the proxy, if a workspace uses them
+    - name: Install the gateway, the proxy and the task service, if a workspace uses them
       ansible.builtin.include_role:
         name: kb_{{ kbfleet_service }}
       loop: "{{ kbfleet_node_services | default([]) }}"

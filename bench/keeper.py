@@ -22,7 +22,7 @@ _IDLE_CPU_SECONDS = 0.025
 class KeeperProcess(Process):
     def settle(self) -> None:
         """Wait until the keeper has judged and recorded every change, and its upkeep has seen them."""
-        if taken := Vaults(lambda _workspace: SocketShell()).quarantine(_NAME):
+        if taken := Vaults(lambda _workspace: SocketShell(), lambda: "bench").quarantine(_NAME):
             raise BenchError(f"The keeper quarantined {taken[0].path}.")
         before = -1.0
         while (now := self.cpu_seconds()) - before > _IDLE_CPU_SECONDS:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from kbguest.hermes_plugin import UNFINISHED
+from kbguest.output_files import ends_of
 from kbwire.programs import PROGRAMS, ProgramSettings
 
 
@@ -74,10 +75,10 @@ class OpenClawAdapter(Adapter):
         end = _last(event for event in _objects(output) if "payloads" in event or "ok" in event)
         meta, payloads = end.get("meta", {}), end.get("payloads") or []
         failed = not meta or meta.get("error") or meta.get("aborted") or _last(iter(payloads)).get("isError")
-        lines, log = [payload.get("text") or "" for payload in payloads], _text_of(folder / "log")
+        lines, log = [payload.get("text") or "" for payload in payloads], ends_of(folder / "log")
         if problem := _error_of(end):  # what the API said is only in its log
             lines = [problem, *map(_in_words, re.findall(r" rawError=(.*)", log)[-1:])]
-        session = meta.get("agentMeta", {}).get("sessionId") or _text_of(folder / "session")
+        session = meta.get("agentMeta", {}).get("sessionId") or ends_of(folder / "session")
         return FinalAnswer(not failed, "\n".join(lines), session, bool(meta) or "[model-fetch] start" in log)
 
 
@@ -87,7 +88,7 @@ class HermesAdapter(Adapter):
         return ["chat", "--quiet", "--yolo", *_option("--resume", session), f"--query={prompt}"]
 
     def answer(self, output: str, folder: Path) -> FinalAnswer:
-        log = _text_of(folder / "log")
+        log = ends_of(folder / "log")
         session = ["", *re.findall(r"^session_id: (\S+)$", log, re.MULTILINE)][-1]
         if UNFINISHED in log.splitlines():
             return FinalAnswer(False, f"{UNFINISHED}\n{output}", session, bool(session))
@@ -153,10 +154,6 @@ def adapter_for(settings: ProgramSettings) -> Adapter:
 
 def _option(name: str, value: str) -> list[str]:
     return [f"{name}={value}"] if value else []
-
-
-def _text_of(file: Path) -> str:
-    return file.read_text("utf-8", "replace") if file.exists() else ""
 
 
 def _error_of(event: dict[str, Any]) -> str:

@@ -11,8 +11,8 @@ def add_commands(commands: Any) -> None:
     program = add_command(commands, "program", summary, "kb program setup", "")
     add = partial(add_command, program.add_subparsers(dest="command", metavar="COMMAND", required=True))
     add("setup", "give the program its vault and its gateway", "kb program setup", "kbguest.commands.set_up")
-    task = add("task", "do the task in a folder", "kb program task FOLDER", "kbguest.commands.run_task")
-    add_folder(task, "folder")
+    work = add("work", "wait for a task, and do it", "kb program work", "kbguest.commands.work")
+    add_folder(work, "--records", help="for the tasks' logs and sessions")
     remind = add(
         "remind", "check a failed command, as a hook", "kb program remind", "kbguest.commands.remind"
     )

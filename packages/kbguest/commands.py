@@ -10,7 +10,7 @@ from kbguest import hook
 from kbvault.command import DONE
 from kbvault.errors import BadRequest
 from kbvault.store.locations import load_locations
-from kbwire.programs import SETTINGS_PATH, ProgramSettings
+from kbwire.programs import READY_FILE, SETTINGS_PATH, TASKS_FOLDER, ProgramSettings
 
 
 def set_up(options: argparse.Namespace) -> int:
@@ -22,10 +22,15 @@ def set_up(options: argparse.Namespace) -> int:
     return DONE
 
 
-def run_task(options: argparse.Namespace) -> int:
-    from kbguest.runner import TaskRunner
+def work(options: argparse.Namespace) -> int:
+    from kbguest.tasks import worker
 
-    TaskRunner(Path(options.folder), _settings(), load_locations()).run()
+    worker.work(
+        Path(options.records or TASKS_FOLDER),
+        _settings_path().with_name(READY_FILE),
+        _settings,
+        load_locations(),
+    )
     return DONE
 
 
@@ -34,8 +39,12 @@ def remind(options: argparse.Namespace) -> int:
     return DONE
 
 
+def _settings_path() -> Path:
+    return Path(os.environ.get("KB_PROGRAM") or SETTINGS_PATH)
+
+
 def _settings() -> ProgramSettings:
-    path = Path(os.environ.get("KB_PROGRAM") or SETTINGS_PATH)
+    path = _settings_path()
     try:
         return ProgramSettings.from_dict(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:

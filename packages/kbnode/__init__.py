@@ -1,1 +1,1 @@
-"""What runs on a Proxmox node: the keeper of each vault, and the gateway."""
+"""What runs on a Proxmox node: the keeper of each vault, the gateway and the task service."""

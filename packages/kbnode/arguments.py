@@ -1,4 +1,4 @@
-"""The arguments and help of `kb keeper` and `kb gateway`."""
+"""The arguments and help of `kb keeper`, `kb gateway` and `kb tasks`."""
 
 import argparse
 from functools import partial
@@ -31,7 +31,25 @@ def add_commands(commands: Any) -> None:
     add_folder(gateway, "settings", help="what `kbfleet apply` and `kbfleet secret set` wrote")
     add_folder(gateway, "state", help="for the counts of tokens")
     add_folder(gateway, "--exports", default="/etc/exports.d", help="which say what addresses are trusted")
+    gateway.add_argument("--fleet", help="count tokens for the task service of this fleet too")
     add_folder(gateway, "--libraries", help="holds aiohttp")
+    _add_tasks(add("tasks", "keep the queues of a fleet, on the node", "kb tasks serve studio", ""))
+
+
+def _add_tasks(parser: Parser) -> None:
+    add = partial(add_command, parser.add_subparsers(dest="command", metavar="COMMAND", required=True))
+    serve = add(
+        "serve", "be the service (systemd does this)", "kb tasks serve studio", "kbnode.tasks.cli.serve"
+    )
+    serve.add_argument("fleet")
+    add_folder(serve, "--libraries", help="holds aiohttp")
+    summary = "pass a request on standard input to the running service (kbfleet does this)"
+    call = add("call", summary, "kb tasks call studio list", "kbnode.tasks.cli.call")
+    call.add_argument("fleet")
+    call.add_argument("operation")
+    summary = "queue a schedule's task (a timer does this)"
+    turn = add("turn", summary, "kb tasks turn studio:research:review", "kbnode.tasks.cli.take_turn")
+    turn.add_argument("schedule", metavar="FLEET:WORKSPACE:SCHEDULE")
 
 
 def _add_keeper(parser: Parser) -> None:

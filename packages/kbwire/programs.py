@@ -1,13 +1,14 @@
-"""The agent programs that kbfleet installs, and what the provisioner tells a VM of its program and tasks."""
+"""The agent programs that kbfleet installs, and what the provisioner tells a VM of its own."""
 
 from dataclasses import dataclass, field
 
 from kbwire.records import VersionedRecord
 
 SETTINGS_PATH = "/etc/kbvault/program.json"
+READY_FILE = "ready"  # beside it, while the agent may take tasks
 TASKS_FOLDER = "/var/lib/kbvault/tasks"
 WORK_FOLDER = "work"  # in the agent's home
-MAX_PROMPT_BYTES = 100_000  # some programs take it as one argument, which Linux limits to 128 KiB
+TASK_FOLDERS = "tasks"  # there too, for the tasks that have inputs
 PLACEHOLDER_KEY = "held-by-the-gateway"  # programs insist on a key, and the gateway drops it
 REMINDERS = ("known-error", "save")
 
@@ -74,6 +75,7 @@ PROGRAMS = {
 class ProgramSettings(VersionedRecord):
     program: str = ""  # one of PROGRAMS, or else
     command: str = ""  # the operator's own, read by a shell
+    queue: str = ""  # the task service's URL
     model: str = ""
     gateway: str = ""  # its URL, if the workspace has services
     service: str = ""  # the one that is its model, if any
@@ -93,16 +95,6 @@ class ProgramSettings(VersionedRecord):
     @property
     def base_url(self) -> str:
         return base_url(self.gateway, self.service, self.api)
-
-
-@dataclass(frozen=True)
-class TaskOrder(VersionedRecord):
-    """The `task.json` in a task's folder."""
-
-    id: str
-    prompt: str
-    timeout: int
-    resume: str  # the task whose conversation it continues, if any
 
 
 def base_url(gateway: str, service: str, api: str) -> str:

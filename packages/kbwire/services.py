@@ -7,7 +7,6 @@ from kbwire.records import VersionedRecord
 GATEWAY_PORT = 7780
 SECRET_FIELD = "{secret}"
 SHORTEST_KEY, LONGEST_KEY = 8, 4096
-LONGEST_TASK_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,7 @@ class GatewayWorkspace(VersionedRecord):
     services: dict[str, Upstream]
     tokens_per_day: int | None
     is_egress_restricted: bool
+    workspace_tokens_per_day: int | None = None
 
 
 def url_variable(service: str) -> str:

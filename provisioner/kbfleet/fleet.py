@@ -31,6 +31,7 @@ from kbfleet.machines.guest import Guest
 from kbfleet.machines.protocols import Machines
 from kbfleet.machines.ssh import Shell
 from kbfleet.status import Status
+from kbfleet.tasks import AgentTasks
 from kbfleet.util.text import suggest
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.times import Moment
@@ -38,7 +39,6 @@ from kbfleet.workflows import listings, move, quarantine, service_keys
 from kbfleet.workflows.doctor import diagnose
 from kbfleet.workflows.login import find_running_agent
 from kbfleet.workflows.status import read_status
-from kbfleet.workflows.tasks import AgentTasks
 from kbfleet.workflows.usage import AgentUsage, read_usage
 from kbfleet.workflows.verify.proof import Verdict, verify
 
@@ -55,8 +55,8 @@ class Fleet:
     ) -> None:
         self.path = Path(path)
         self.progress = progress
-        self.vaults = Vaults(self.host_of)
-        self.tasks = AgentTasks(self.host_of, self.guest)
+        self.vaults = Vaults(self.host_of, lambda: self.config.name)
+        self.tasks = AgentTasks(lambda: self.config, self._machines, self.host_of, self.guest)
         self.connector = connector or Connector()
         self._file = FleetFile.read(self.path)
         self._opened: list[tuple[object, Machines]] = []  # each with the settings that it was opened for

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from kbwire.tasks.messages import QueueFigures
+
 Power = Literal["running", "stopped", "quarantined", "missing", "unknown"]
 
 
@@ -56,6 +58,7 @@ class WorkspaceStatus:
     new_in_quarantine: int = 0  # files, in the last day
     backup_failed: bool = False
     backup: BackupStatus | None = None  # None with `backup: none`
+    queue: QueueFigures | None = None  # None if it has none, or if the task service does not answer
 
     @property
     def healthy(self) -> bool:
@@ -89,6 +92,8 @@ class Status:
                 )
             if workspace.backup and (why := workspace.backup.passed_over):
                 lines.append(f"{name} is backed up to {workspace.backup.place}, since {why}")
+            if workspace.queue and (held := workspace.queue.tasks.get("held")):
+                lines.append(f"{name} has {held:,} held tasks. See `kbfleet task list {name}`.")
             spent = (agent.name for agent in workspace.agents if agent.budget_spent)
             lines += [f"{name}/{agent} has spent its budget, until midnight UTC." for agent in spent]
         return lines

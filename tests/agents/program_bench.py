@@ -1,4 +1,4 @@
-"""A real program, as packed for a VM, with the real runner, keeper and gateway and a scripted model."""
+"""A real program, as packed for a VM, with the real worker and node services, and a scripted model."""
 
 import json
 import socket
@@ -18,8 +18,7 @@ from kbwire.programs import PROGRAMS, ProgramSettings
 from kbwire.services import PRESETS
 from tests.runners.agents import PYTHON
 from tests.support.gateway import GatewayProcess, serving
-from tests.support.keeper import running_keeper
-from tests.support.task_runs import LocalAgent, own_user_as_alpha
+from tests.support.task_runs import LocalAgent, running_site
 
 
 class RecordingModel(ModelServer):
@@ -45,8 +44,8 @@ class Bench:
     def __init__(self, stack, folder, installed, name, api=None, **choices):
         api = api or PROGRAMS[name].apis[0]
         self.model = stack.enter_context(serving(RecordingModel()))
-        self.gateway = stack.enter_context(GatewayProcess(folder))
-        self.site = stack.enter_context(running_keeper(folder, agents=own_user_as_alpha()))
+        self.site = stack.enter_context(running_site(folder, has_gateway=True))
+        self.gateway = stack.enter_context(GatewayProcess(folder, self.site.node))
         url = f"http://127.0.0.1:{self.model.server_address[1]}"
         self.services = {"model": replace(PRESETS[api], url=url, api=api)}
         self.gateway.set_key("model", new_model_key())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kbguest.hook import KNOWN_ERROR
-from kbguest.runner import SAVE
+from kbguest.tasks.program import SAVE
 from kbvault.clients.document import SettingsFile
 from kbvault.clients.programs import PROGRAMS as CLIENTS
 from kbvault.tools.registry import INSTRUCTIONS, TOOLS

@@ -7,8 +7,8 @@ import pytest
 from kbguest.adapters import adapter_for
 from kbguest.hermes_plugin import UNFINISHED
 from kbwire.programs import ProgramSettings
-from tests.support.keeper import running_keeper, wait_until
-from tests.support.task_runs import LocalAgent, own_user_as_alpha
+from tests.support.keeper import wait_until
+from tests.support.task_runs import LocalAgent, running_site
 
 # What each prints as it starts, and then once its model has replied.
 OPENINGS = {
@@ -82,12 +82,12 @@ def test_hermes_has_failed_at_its_turn_limit(tmp_path):
 @pytest.mark.parametrize(
     ("printed", "option", "prompt"), [(2, True, "Go on."), (1, False, "Paint the fence.\n\nGo on.")]
 )
-def test_a_task_whose_runner_died_is_resumed(tmp_path, printed, option, prompt):
+def test_a_task_whose_worker_died_is_resumed(tmp_path, printed, option, prompt):
     (program := tmp_path / "bin/claude").parent.mkdir()
     hold = "while [ -e ~/events ]; do sleep 0.1; done"
     program.write_text(f'#!/bin/sh\necho "$@" > options; cat > prompt; cat ~/events; {hold}\n')
     program.chmod(0o755)
-    with running_keeper(tmp_path, agents=own_user_as_alpha()) as site:
+    with running_site(tmp_path) as site:
         agent = LocalAgent(tmp_path, site, ProgramSettings("claude-code"))
         (agent.home / "events").write_text(events := lines(*OPENINGS["claude-code"][:printed]))
         runner, log = agent.start("first", "Paint the fence."), agent.folder("first") / "log"
@@ -95,6 +95,7 @@ def test_a_task_whose_runner_died_is_resumed(tmp_path, printed, option, prompt):
         runner.kill()
         runner.wait()
         (agent.home / "events").unlink()
+        assert agent.work().wait() == 0
         agent.run("second", "Go on.", resume="first")
     assert ("--resume=s1" in (agent.home / "work/options").read_text()) == option
     assert (agent.home / "work/prompt").read_text() == prompt

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.disruptive
 def test_the_default_backup_is_private_and_is_restored_and_erased(fleet, tmp_path):
     real, record = next(iter(fleet.state().workspaces.items()))
     host, schedule = fleet.host_of(real), keeper_description(fleet.config, real, record, ()).storage_backup
-    vaults, volume = Vaults(lambda _workspace: host), "kb-scratch-1"
+    vaults, volume = Vaults(lambda _workspace: host, lambda: "scratch"), "kb-scratch-1"
     (tmp_path / "leçon.md").write_text("été\n")
     with scratch_workspace(host, storage_backup=vars(schedule), volume=volume) as name:
         try:

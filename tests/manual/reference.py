@@ -7,8 +7,8 @@ import typing
 from pathlib import Path
 
 from kbfleet.config.json_schema import fleet_schema
+from kbfleet.tasks import AgentTasks
 from kbfleet.vaults import Vaults
-from kbfleet.workflows.tasks import AgentTasks
 
 PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("fleet-file.md", "python-api.md")]
 BLOCK = re.compile(r"(<!-- scripts/docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

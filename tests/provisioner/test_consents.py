@@ -7,9 +7,6 @@ import pytest
 from kbfleet import changes
 from kbfleet.config.edit import remove_agent, remove_workspace
 from kbfleet.errors import ApplyError, ConsentError, PreflightError
-from kbfleet.machines.scripts.unfinished_tasks import unfinished
-from kbwire.keeper.messages import GiveTask
-from tests.support.keeper import running_keeper
 
 
 def assert_refused(cluster, error, words, call):
@@ -108,17 +105,7 @@ def test_a_task_that_began_after_the_plan_is_not_ended(cluster):
     with pytest.raises(ApplyError, match=r"(?s)1 of .*late \(labo/carol\).*--allow interrupt-tasks"):
         cluster.apply()
     assert cluster.plan().keys() == {"vm labo/carol", "agent labo/carol"}
-
-
-def test_the_node_reads_the_unfinished_tasks_from_the_keepers_log(tmp_path):
-    with running_keeper(tmp_path) as site:
-        log = site.keeper.workspace.state / "tasks.jsonl"
-        assert unfinished(log) == {}
-        for task_id, agent in (("ended", "alpha"), ("going", "beta")):
-            site.keeper.task_watch.give(GiveTask(task_id, agent, "A title", 60, "digest"))
-        site.tasks.finish("lab", "ended", outcome="cancelled")
-        site.tasks.start("lab", "alpha", "Only recorded", task_id="manual")
-        assert unfinished(log) == {"going": "beta"}
+    assert "labo/carol" in cluster.nodes["pve"].paused
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def site(tmp_path):
 @pytest.fixture
 def keepers(site):
     real = Keepers(site)
-    site.notes = Vaults(real.host_of)
+    site.notes = Vaults(real.host_of, lambda: "test")
     with real.running:
         real.live().write("Leçons/été.md", b"\xef\xbb\xbfun\r\n")
         real.live().write("Leçons/été.md", b"\xef\xbb\xbfun\r\ndeux\r\n", agent="beta")

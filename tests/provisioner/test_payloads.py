@@ -47,7 +47,7 @@ def test_importing_fleet_leaves_the_environment_as_it_was():
         ("packages/kbvault/search/ranking.py", False, True),
         ("packages/kbvault/tools/trust.py", False, True),
         ("packages/kbvault/requirements.lock", False, True),
-        ("packages/kbguest/runner.py", False, True),
+        ("packages/kbguest/tasks/worker.py", False, True),
         ("roles/kb_keeper/tasks/main.yml", True, False),
         ("roles/kb_mcp_server/tasks/main.yml", False, True),
         ("roles/kb_package/tasks/main.yml", True, True),

@@ -27,7 +27,7 @@ class BackupNode(SocketShell):
         self.storages = {}
         self.files = {}  # what the provisioner has written on the node
         self.volumes = set()  # of the fleet's vaults and archives
-        self.vaults = Vaults(lambda _workspace: self)
+        self.vaults = Vaults(lambda _workspace: self, lambda: "test")
         self.add_storage("local")
         self.storages["local-lvm"] = {"content": "images,rootdir", "enabled": 1, "active": 1, "shared": 0}
 

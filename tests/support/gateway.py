@@ -84,7 +84,9 @@ def reason(answer):
 
 
 class GatewayProcess:
-    def __init__(self, folder):
+    def __init__(self, folder, tasks=None):
+        """`tasks` is the `LocalNode` whose tasks it counts."""
+        self.tasks = tasks
         self.settings, self.state, self.exports = (folder / name for name in ("settings", "usage", "exports"))
         for made in (self.settings / "gateway", self.settings / "keys", self.state, self.exports):
             made.mkdir(parents=True)
@@ -96,7 +98,9 @@ class GatewayProcess:
     def __enter__(self):
         command = [sys.executable, "-m", "kbnode", "gateway", self.settings, self.state]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen([*command, "--exports", self.exports], stdout=log, stderr=log)
+            options = ["--exports", self.exports, *(["--fleet", "test"] if self.tasks else [])]
+            environment = self.tasks.environment if self.tasks else None
+            self.process = subprocess.Popen([*command, *options], stdout=log, stderr=log, env=environment)
         wait_until(self._is_listening)
         return self
 
@@ -104,12 +108,14 @@ class GatewayProcess:
         self.process.terminate()
         assert self.process.wait() == 0, self.log.read_text()
 
-    def declare(self, workspace, hosts, services, budget=None, restricted=True):
+    def declare(self, workspace, hosts, services, budget=None, restricted=True, together=None):
         """`hosts` are the last numbers of its agents' addresses. Returns once the gateway has read it."""
         agents = tuple(GatewayAgent(f"agent-{host}", 70000 + host, f"127.0.0.{host}") for host in hosts)
         draft = self.settings / "draft"
         draft.write_text(
-            GatewayWorkspace(workspace, f"kb-{workspace}", agents, services, budget, restricted).to_json()
+            GatewayWorkspace(
+                workspace, f"kb-{workspace}", agents, services, budget, restricted, together
+            ).to_json()
         )
         draft.replace(self.settings / "gateway" / f"{workspace}.json")
         self.export(workspace, hosts)

@@ -9,20 +9,27 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from io import BytesIO
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
+from kbfleet.config.load import parse_fleet
 from kbfleet.machines.ssh import Result
+from kbfleet.tasks import AgentTasks
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.keeper_client import result_of
-from kbfleet.workflows.tasks import AgentTasks
 from kbnode.keeper import relay
 from kbnode.keeper.sandbox.daemon import running
 from kbnode.keeper.sandbox.timings import Timings
 from kbnode.keeper.workspace import Workspace
+from kbnode.tasks import relay as task_relay
+from kbvault.errors import OperationFailed
 from kbvault.store import spool
-from kbwire.keeper.codec import encode_request
+from kbwire.codec import encode_failure, encode_request
 from kbwire.keeper.messages import GetStatus
+from tests.support.fleet_text import fleet_text
 
 QUICK = Timings(quiet=0.05, overdue=0.2, commit=0.2, lock=0.3)
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKwqv1Y0dyjyGJ3BDZkpmbmTYjGtW1RcLKKSe0yPQTsB alice@laptop"
@@ -59,7 +66,9 @@ def workspace_data(folder, name="lab", **changes):
 
 
 class SocketShell:
-    """Does what `kb keeper call` does over SSH, without starting Python for each request."""
+    """Does what `kb keeper call` and `kb tasks call` do over SSH, with no new Python for each request."""
+
+    places = None  # of the task service, if there is one
 
     def run(self, argv, *, input=b"", timeout=120, check=True):
         sink = BytesIO()
@@ -67,12 +76,24 @@ class SocketShell:
         return Result(0, sink.getvalue(), "")
 
     def stream(self, argv, source=None, sink=None, person=None):
-        assert argv[:3] == ["/usr/local/bin/kb", "keeper", "call"]
-        with relay.connect(*argv[3:], person) as connection, connection.makefile("rb") as reader:
+        if argv[3] != "task_call":
+            assert argv[:3] == ["/usr/local/bin/kb", "keeper", "call"]
+            connection = relay.connect(*argv[3:], person)
+        elif self.places and (self.places.address.parent / argv[4].split("/", 5)[5]).exists():
+            try:
+                connection = task_relay.connect(self.places, argv[6])
+            except OperationFailed as error:
+                sink.write(encode_failure(error, error.hint))
+                return Result(0, b"", "")
+        else:
+            sink.write(b"no queue\n")
+            return Result(0, b"", "")
+        with connection, connection.makefile("rb") as reader:
 
             def send():
                 with suppress(OSError):
-                    connection.sendall(source.read())
+                    while piece := source.read(1 << 16):
+                        connection.sendall(piece)
                     connection.shutdown(socket.SHUT_WR)
 
             sender = threading.Thread(target=send)
@@ -91,14 +112,27 @@ def ask(request, line=None, person=None, workspace="lab"):
     return result_of(request, reply.getvalue())
 
 
+@cache
+def small_fleet():
+    workspaces = "workspaces:\n  lab: {agents: [alpha, beta], services: [forge]}\n"
+    forge = "services:\n  forge: {url: 'http://127.0.0.1:1', header: none, paths: /*}\n"
+    return parse_fleet(fleet_text(forge + workspaces), Path("/fleet.yml"))
+
+
+def tasks_through(shell, guest=None):
+    machines = SimpleNamespace(node=lambda _name: SimpleNamespace(shell=shell))
+    return AgentTasks(small_fleet, lambda: machines, lambda _workspace: shell, guest)
+
+
 class Site:
     def __init__(self, keeper):
         self.keeper = keeper
         self.name = keeper.workspace.name
         self.root = keeper.workspace.vault
         self.state = keeper.workspace.state
-        self.vaults = Vaults(lambda _workspace: SocketShell())
-        self.tasks = AgentTasks(lambda _workspace: SocketShell(), guest=None)
+        self.shell = SocketShell()
+        self.vaults = Vaults(lambda _workspace: self.shell, lambda: "test")
+        self.tasks = tasks_through(self.shell)
 
     def write(self, path, content, agent="alpha"):
         """Write a note as an agent, and wait until the history has it."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from kbfleet.domain.paths import GUEST_VAULT
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.keeper_client import KeeperClient
-from kbfleet.workflows.tasks import AgentTasks
 from kbwire.keeper.messages import GetStatus
 
 # `await CONDITION...` polls on the machine itself, which costs far less than polling over SSH.
@@ -38,8 +37,8 @@ class Stage:
         }
         self.host = fleet.host_of(self.name)
         self.other_host = fleet.host_of(self.other)
-        self.vaults = Vaults(lambda _workspace: self.host)
-        self.tasks = AgentTasks(lambda _workspace: self.host, guest=None)
+        self.vaults = Vaults(lambda _workspace: self.host, lambda: fleet.config.name)
+        self.tasks = fleet.tasks
         self.vault = f"/data/vaults/{self.name}"
         self.folder = f"keeper-test-{secrets.token_hex(3)}"
 

@@ -14,6 +14,7 @@ from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.errors import CommandError, HostKeyError, SshError
 from kbfleet.machines.filter_files import filter_files
 from kbfleet.machines.scripts.forged_frames import BYPASS
+from kbwire.tasks.messages import QueueFigures
 from tests.support.packets import lets_out
 
 LOCKING = threading.Lock()
@@ -59,6 +60,8 @@ class NodeSystem:
     conditions: dict = field(default_factory=dict)
     reports: dict = field(default_factory=dict)  # what each keeper adds to its status
     tasks: dict = field(default_factory=dict)  # workspace -> {id: agent}
+    paused: set = field(default_factory=set)  # the agents that were to get no task for a while
+    queues: dict = field(default_factory=dict)  # the figures of each workspace's
     locks: dict = field(default_factory=dict)  # the names that each operation holds
 
 
@@ -71,6 +74,7 @@ class GuestSystem:
     host_key: str = ""
     settings: object = None
     program_setups: int = 0
+    takes_tasks: bool = False
     host_name: str = ""
 
 
@@ -274,8 +278,13 @@ class SimulatedNode:
             self.system.conditions.pop(key, None)
             self.system.conditions.update({key: condition} if condition else {})
 
-    def unfinished_tasks(self, workspace):
+    def unfinished_tasks(self, workspace, pausing=()):
+        self.system.paused |= {f"{workspace}/{agent}" for agent in pausing}
         return dict(self.system.tasks.get(workspace, {}))
+
+    def queue_figures(self):
+        names = (path[6:-5] for path in self.system.service_files if path.startswith("tasks/"))
+        return {name: self.system.queues.get(name, QueueFigures({}, 0, 0)) for name in names}
 
     def uninstall(self):
         system = self.system
@@ -359,11 +368,15 @@ class SimulatedGuest:
 
     def write_settings(self, settings):
         with self.cluster.writing("guest settings", self.name):
-            self._inside().settings = settings
+            self._inside().settings, self._inside().takes_tasks = settings, False
 
     def set_up_program(self):
         with self.cluster.writing("program", self.name):
             self._inside().program_setups += 1
+
+    def start_worker(self):
+        with self.cluster.writing("worker", self.name):
+            self._inside().takes_tasks = True
 
     def facts(self, source):
         self.greet()

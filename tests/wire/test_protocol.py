@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kbwire.codec import decode_reply, decode_request, encode_reply, encode_request
 from kbwire.errors import NoReply, Refused
 from kbwire.keeper import messages as m
-from kbwire.keeper.codec import decode_reply, decode_request, encode_reply, encode_request
 from kbwire.release import greeting
+from kbwire.tasks.messages import QueueRequest
 
 SENT = [
     m.Log("a.md", limit=1),
@@ -60,7 +61,7 @@ def test_a_reply_of_another_shape_is_no_reply(line):
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.sampled_from(list(m.REQUESTS.values())), st.data())
+@given(st.sampled_from([*m.KeeperRequest.kinds.values(), *QueueRequest.kinds.values()]), st.data())
 def test_any_arguments_are_either_typed_or_refused(kind, data):
     given = {field.name: data.draw(ANY_JSON) for field in dataclasses.fields(kind)}
     with suppress(Refused):

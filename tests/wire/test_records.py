@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from kbwire.programs import ProgramSettings
-from kbwire.task_reports import TaskReport, parse_report
+from kbwire.tasks.orders import Ending
 
-REPORT = TaskReport("a", "done", 3, 7, "\udcff é")
+ENDING = Ending("done", 3, ("é",))
 
 
 def test_a_record_opens_with_a_later_key_and_not_with_a_later_version():
@@ -22,27 +22,29 @@ def test_a_record_opens_with_a_later_key_and_not_with_a_later_version():
 @pytest.mark.parametrize(
     "change",
     [
-        {"state": "asleep"},
-        {"tokens": -1},
-        {"tokens": True},
-        {"tokens": "7"},
-        {"seconds": 2**48},
-        {"summary": "x" * 4001},
-        {"summary": None},
+        {"outcome": "asleep"},
+        {"log_bytes": "many"},
+        {"notices": ["x" * 1025]},
+        {"notices": ["x"] * 11},
+        {"read": ["a.md"] * 51},
+        {"read": None},
+        {"commit": "--output=x"},
         {"without_vault": 1},
         {"version": 2},
     ],
     ids=lambda change: str(change)[:20],
 )
-def test_an_unsound_report_is_junk(change):
-    assert parse_report(REPORT.to_bytes()) == REPORT
-    assert parse_report(json.dumps(REPORT.to_dict() | change).encode()) is None
+def test_an_unsound_ending_is_refused(change):
+    assert Ending.from_dict(json.loads(ENDING.to_json())) == ENDING
+    with pytest.raises(ValueError, match=r"malformed|version"):
+        Ending.from_dict(ENDING.to_dict() | change)
 
 
 @pytest.mark.parametrize(
     ("command", "runs"),
     [
         ("kbnode keeper call lab status", "kbnode.keeper.relay"),
+        ("kbnode tasks call test list", "kbnode.tasks.relay"),
         ("kbguest program remind", "kbguest.hook"),
         ("kbguest tags", "kbvault.cli.tools"),
     ],
@@ -50,7 +52,7 @@ def test_an_unsound_report_is_junk(change):
 def test_the_commands_that_start_often_load_no_pydantic(command, runs, tmp_path):
     done = subprocess.run(
         [sys.executable, "-v", "-m", *command.split()],
-        env={name: str(tmp_path) for name in ("HOME", "KB_VAULT", "KB_KEEPER_RUN")},
+        env={name: str(tmp_path) for name in ("HOME", "KB_VAULT", "KB_KEEPER_RUN", "KBFLEET_ROOT")},
         input="",
         capture_output=True,
         text=True,

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from kbnode.tasks.places import TaskPlaces
 from kbvault.command import DONE
 from kbvault.errors import Unavailable
 
@@ -15,5 +16,6 @@ def run(options: argparse.Namespace) -> int:
         raise Unavailable("The gateway is installed only on the nodes of a fleet that has `services`.")
     from kbnode.gateway import daemon
 
-    daemon.run(Path(options.settings), Path(options.exports), Path(options.state))
+    tasks = TaskPlaces(options.fleet) if options.fleet else None
+    daemon.run(Path(options.settings), Path(options.exports), Path(options.state), tasks)
     return DONE

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
 
+from kbnode.gateway.budgets import Budgets
 from kbnode.gateway.callers import Caller
 from kbnode.gateway.counts import total
 from kbnode.gateway.forwarding import PIECE_BYTES, UpstreamCall, request_chunks
@@ -26,37 +27,33 @@ _FREE_CALLS = ("/count_tokens", ":countTokens", "/input_tokens")
 
 
 class ModelCalls:
-    def __init__(self, ledger: Ledger, memory: MemoryCap) -> None:
-        self._ledger, self._memory = ledger, memory
+    def __init__(self, ledger: Ledger, budgets: Budgets, memory: MemoryCap) -> None:
+        self._ledger, self._budgets, self._memory = ledger, budgets, memory
         self._turn = asyncio.Lock()  # an agent has one request in memory at a time
-        self._advanced = 0  # tokens in the ledger that the provider has not counted yet
-        self._reserved = 0  # the most that the calls under way can cost
 
     async def serve(
         self, caller: Caller, call: UpstreamCall, has_own_key: Callable[[], bool]
     ) -> web.StreamResponse:
         async with AsyncExitStack() as held:
             request = await self._checked(caller, call, has_own_key, held)
-            day = day_of(time.time())
-            self._admit(caller, day)
+            day, task = day_of(time.time()), self._budgets.task_of(caller)
+            payers = self._budgets.admit(caller, task, day)
+            self._ledger.entry(caller, day).requests += 1
             call.headers["content-length"] = str(len(request.body))
             if call.url.partition("?")[0].endswith(_FREE_CALLS):
                 return await _send(call, request, held, None)
             meter = Meter(call.service.api, request)
             # Charged in advance, so that a crash does not make the call free.
-            advance = meter.counts
-            self._ledger.entry(caller, day).charge(advance)
-            self._advanced += total(advance)
-            self._reserved += request.most_tokens
+            advance, key = meter.counts, task.key if task else ""
+            self._ledger.entry(caller, day).charge(advance, key)
             try:
-                return await _send(call, request, held, meter)
+                with self._budgets.reserving(payers, total(advance), request.most_tokens):
+                    return await _send(call, request, held, meter)
             finally:
-                self._advanced -= total(advance)
-                self._reserved -= request.most_tokens
                 use = self._ledger.entry(caller, day)
-                use.refund(advance)
+                use.refund(advance, key)
                 if call.may_have_cost:
-                    use.charge(meter.counts)
+                    use.charge(meter.counts, key)
 
     async def _checked(
         self, caller: Caller, call: UpstreamCall, has_own_key: Callable[[], bool], held: AsyncExitStack
@@ -103,22 +100,6 @@ class ModelCalls:
                 await held.enter_async_context(self._memory.pool_for(size).holding(size))
         except TimeoutError:
             raise Refusal(429, "concurrency", "The gateway holds too many requests. Retry.") from None
-
-    def _admit(self, caller: Caller, day: str) -> None:
-        """Only the last call that is admitted can go past the budget."""
-        use, budget = self._ledger.entry(caller, day), caller.workspace.tokens_per_day
-        spent = use.tokens - self._advanced
-        if budget is not None and spent >= budget:
-            key_name = f"workspaces.{caller.workspace.name}.budget.tokens_per_day"
-            raise Refusal(
-                402,
-                "budget",
-                f"{caller.name} has spent its budget of {budget:,} tokens for today. It starts again at "
-                f"midnight UTC. An operator can raise `{key_name}` in the fleet file.",
-            )
-        if budget is not None and spent + self._reserved >= budget:
-            raise Refusal(429, "concurrency", "The calls under way may spend the budget. Retry after them.")
-        use.requests += 1
 
 
 async def _send(

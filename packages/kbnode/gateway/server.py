@@ -5,12 +5,14 @@ It logs no prompt, answer, path or key.
 
 import asyncio
 import functools
+import re
 import time
 from collections import defaultdict
 
 import aiohttp
 from aiohttp import web
 
+from kbnode.gateway.budgets import Budgets
 from kbnode.gateway.callers import Caller, Callers
 from kbnode.gateway.forwarding import UpstreamCall, request_chunks
 from kbnode.gateway.ledger import Ledger
@@ -26,10 +28,15 @@ OTHER_BODY_BYTES = 1 << 30  # streamed
 
 
 class Gateway:
-    def __init__(self, callers: Callers, ledger: Ledger, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, callers: Callers, ledger: Ledger, budgets: Budgets, session: aiohttp.ClientSession
+    ) -> None:
         self._callers, self._ledger, self._session = callers, ledger, session
+        self._budgets = budgets
         self._under_way = defaultdict[str, dict[asyncio.Task[object], UpstreamCall]](dict)
-        self._model_calls = defaultdict[str, ModelCalls](functools.partial(ModelCalls, ledger, MemoryCap()))
+        self._model_calls = defaultdict[str, ModelCalls](
+            functools.partial(ModelCalls, ledger, budgets, MemoryCap())
+        )
 
     def cut_unwanted_calls(self) -> None:
         """Cut those that are no longer allowed, and those that have neither a listener nor a count."""
@@ -46,6 +53,12 @@ class Gateway:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def tell_count(self, request: web.BaseRequest) -> web.Response:
+        """Answer the task service, which alone reaches that socket."""
+        if not (asked := re.fullmatch(r"/([\w-]+)/([0-9]{1,10})/(\w+)", request.path, re.ASCII)):
+            raise web.HTTPNotFound
+        return web.json_response(text=self._budgets.count(asked[1], int(asked[2]), asked[3]).to_json())
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         caller = self._callers.by_address.get(request.remote or "")
@@ -66,7 +79,11 @@ class Gateway:
     async def _serve(self, caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         target, _, query = request.raw_path.partition("?")
         if target == "/":
-            return web.json_response({"agent": caller.name, "tokens": self._ledger.recent_tokens(caller)})
+            task, own = self._budgets.task_of(caller), self._ledger.recent_tokens(caller)
+            used = (
+                self._ledger.task_tokens(caller.workspace.volume, caller.agent.uid, task.key) if task else 0
+            )
+            return web.json_response({"agent": caller.name, "tokens": own, "task_tokens": used})
         name, slash, path = target[1:].partition("/")
         if (service := caller.workspace.services.get(name)) is None:
             known = ", ".join(caller.workspace.services)

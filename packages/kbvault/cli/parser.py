@@ -32,8 +32,8 @@ def run(arguments: list[str]) -> int:
     match arguments:
         case ["connect", *rest]:  # its clients may stand among its options, which no sub-parser allows
             return run_handler(commands["connect"], partial(commands["connect"].parse_intermixed_args, rest))
-        case ["keeper" | "gateway" as name, *_] if name not in commands:
-            raise Unavailable(f"The {name} is installed on nodes only. Run this on the vault's node.")
+        case ["keeper" | "gateway" | "tasks" as name, *_] if name not in commands:
+            raise Unavailable(f"`kb {name}` is installed on nodes only. Run this on the vault's node.")
     return run_handler(parser, partial(parser.parse_args, arguments))
 
 

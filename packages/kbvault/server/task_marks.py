@@ -1,4 +1,4 @@
-"""What a task has done with the vault, left as empty files on the VM's own disk for the task's runner.
+"""What a task has done with the vault, left as small files on the VM's own disk for the task's worker.
 
 The service, a lone `kb serve` and the `kb` command all leave them. Their folder exists only during a task.
 """
@@ -13,13 +13,14 @@ from kbvault.store.locations import Locations
 from kbvault.text.error_lines import signatures_of
 from kbvault.tools.call import Answer
 from kbvault.tools.registry import Tool
+from kbvault.tools.session import TASK_READS
 
 Mark = Literal["connected", "answered", "unanswered", "changed", "new-error", "used-fix"]
 
 
 class TaskMarks:
     def __init__(self, config: Locations) -> None:
-        self._folder = Path(config.cache, "task")
+        self._folder = Path(config.cache, TASK_READS).parent
 
     def begin(self) -> None:
         self.end()
@@ -48,6 +49,12 @@ class TaskMarks:
             self.add("used-fix")
         elif answer.data.get("match") != "same" and signatures_of(str(arguments.get("query", ""))):
             self.add("new-error")
+
+    def notes_read(self) -> list[str]:
+        with suppress(OSError):
+            text = (self._folder.parent / TASK_READS).read_text("utf-8", "replace")
+            return list(dict.fromkeys(text.splitlines()))
+        return []
 
     @property
     def reached_vault(self) -> bool:

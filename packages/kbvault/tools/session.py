@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from kbvault.errors import VaultError
@@ -12,6 +13,7 @@ from kbvault.store import spool
 from kbvault.store.skeleton import read_settings
 from kbvault.tools.seen import SeenNotes
 
+TASK_READS = "task/read"  # in the cache: a line for each note read. Its folder exists only during a task.
 _MAX_WAITING_RECORDS = 1000
 _CAN_WAIT = frozenset({"read", "search"})  # for the next heartbeat, so that a search costs NFS no write
 _GATHER_SECONDS = 0.2
@@ -55,6 +57,9 @@ class RecordedSession(Session):
     def record(self, event: str, **details: Any) -> None:
         if "query" in details:
             details["query"] = spool.as_query(details["query"])
+        if event == "read":
+            with suppress(OSError), Path(self._indexed_vault.config.cache, TASK_READS).open("ab") as reads:
+                reads.write(f"{details['path']}\n".encode(errors="replace"))
         with self._guard:
             if len(self._records) < _MAX_WAITING_RECORDS:
                 self._records.append(spool.SpoolRecord(event, round(time.time(), 3), self._agent, **details))

@@ -5,6 +5,7 @@ history.bundle   the history, which `git clone` opens; absent if there is none y
 tasks.jsonl      the task history
 usage.jsonl      the usage log
 raters.json.gz   for whom each rating counts; absent before release 0.2
+queue.tar        the task service's records, inputs and results; absent if it has none
 """
 
 import hashlib
@@ -15,7 +16,7 @@ import time
 from dataclasses import dataclass
 from typing import IO, Any, Literal, cast
 
-from kbwire.errors import Refused
+from kbwire.errors import NoReply, Refused
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -24,6 +25,8 @@ HISTORY = "history.bundle"
 TASKS = "tasks.jsonl"
 USAGE = "usage.jsonl"
 RATERS = "raters.json.gz"
+QUEUE = "queue.tar"
+QUEUE_END = "whole"  # its last member
 _NOTHING = hashlib.sha256().hexdigest()
 
 
@@ -57,6 +60,25 @@ def add_member(tar: tarfile.TarFile, name: str, content: bytes | IO[bytes], mtim
 def add_manifest(tar: tarfile.TarFile, digests: dict[str, str], **facts: Any) -> None:
     manifest = {"version": VERSION, "time": int(time.time()), **facts, "sha256": digests}
     add_member(tar, MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def add_queue(file: IO[bytes], manifest: dict[str, Any], queue: IO[bytes]) -> dict[str, Any]:
+    """Put the task service's archive into a keeper's backup, and return the new manifest."""
+    queue.seek(0)
+    try:
+        with tarfile.open(fileobj=queue, mode="r:") as tar:
+            tar.getmember(QUEUE_END)
+    except (tarfile.TarError, KeyError):
+        raise NoReply("The tasks did not arrive whole.", "Try again.") from None
+    file.seek(0)
+    with tarfile.open(fileobj=file, mode="r:") as tar:
+        end = tar.getmember(MANIFEST).offset
+    file.truncate(file.seek(end))
+    with tarfile.open(fileobj=file, mode="w:") as tar:
+        manifest = manifest | {"sha256": manifest["sha256"] | {QUEUE: add_member(tar, QUEUE, queue)}}
+        add_member(tar, MANIFEST, json.dumps(manifest, indent=1).encode())
+    file.flush()
+    return manifest
 
 
 def verify(file: IO[bytes]) -> dict[str, Any]:

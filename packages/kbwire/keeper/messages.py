@@ -7,29 +7,23 @@ Times are seconds since the epoch, by the node's clock. A keeper serves only cal
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import StrictBool
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 from kbwire.records import Binary
+from kbwire.requests import Reply, WireRequest
+from kbwire.tasks.messages import AgentTask
 
-Reply = TypeVar("Reply")
 Point = int | str  # a time, or the id of a version
 VERSION_ID = re.compile(r"[0-9a-f]{7,40}(?:\^|~[0-9]{1,6})?")
-REQUESTS: dict[str, type["KeeperRequest[Any]"]] = {}
 
 
 @dataclass(frozen=True)
-class KeeperRequest(Generic[Reply]):
-    operation: ClassVar[str]
-    reply_type: ClassVar[Any]
-    any_release: ClassVar[bool] = False  # such a request has no fields, and its reply never changes
-
-    def __init_subclass__(cls, operation: str) -> None:
-        super().__init_subclass__()
-        cls.operation, (cls.reply_type,) = operation, get_args(vars(cls)["__orig_bases__"][0])
-        REQUESTS[operation] = cls
+class KeeperRequest(WireRequest[Reply]):
+    server: ClassVar[str] = "keeper"
+    kinds: ClassVar[dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -218,36 +212,33 @@ class RecordTask(KeeperRequest[TaskEntry], operation="task"):
 
 
 @dataclass(frozen=True)
-class AgentTask:
-    id: str
-    agent: str
-    title: str
-    # Until it ends: given (its VM has said nothing yet), queued or running; or started, if by `task start`.
-    # Then its outcome: done, failed, timed out, cancelled or interrupted; or the words of `task finish`.
-    outcome: str
-    started: int
-    ended: int | None = None
-    tokens: int = 0
-    answer: str = ""
+class NoteLinks:
     read: tuple[str, ...] = ()
     written: tuple[str, ...] = ()
-    without_vault: bool = False  # its program could not reach the vault
 
 
 @dataclass(frozen=True)
-class GiveTask(KeeperRequest[AgentTask], operation="give-task"):
-    """Record the start of a task that its agent's VM may end."""
+class RecordRun(KeeperRequest[NoteLinks], operation="task-run"):
+    """Record the start of a task of the queue and, if it has one, its end. A repeat adds nothing."""
 
-    id: str
-    agent: str
-    title: str
+    task: AgentTask
     timeout: int
-    digest: str  # of the prompt, so that an id cannot be given again with another
+    digest: str
+
+
+@dataclass(frozen=True)
+class RecordedTask:
+    task: AgentTask
+    digest: str
+
+
+@dataclass(frozen=True)
+class FindTask(KeeperRequest[RecordedTask | None], operation="find-task"):
+    id: str
 
 
 @dataclass(frozen=True)
 class ListTasks(KeeperRequest[list[AgentTask]], operation="tasks"):
-    id: str = ""
     limit: int | None = None
 
 

@@ -20,8 +20,8 @@ class Bundle(NamedTuple):
 
 
 _NOTE_LEVEL = ("command", "errors", "limits", "markdown", "memory", "paths", "store", "text")
-_WIRE_OF_NODES = ("errors", "keeper", "records", "release", "services", "task_reports")
-_WIRE_OF_GUESTS = ("programs", "records", "task_reports")
+_WIRE_OF_NODES = ("codec", "errors", "keeper", "records", "release", "requests", "services", "tasks")
+_WIRE_OF_GUESTS = ("programs", "records", "tasks.orders")
 BUNDLES = {
     "node": Bundle(
         "kbnode",
@@ -52,7 +52,7 @@ def _sources(kind: str) -> list[Path]:
     for name in BUNDLES[kind].packages:
         path = SOURCE.joinpath(*name.split("."))
         files.update(source_files(path) if path.is_dir() else [path.with_suffix(".py")])
-        files.add(SOURCE / name.partition(".")[0] / "__init__.py")
+        files.update(SOURCE / package / "__init__.py" for package in path.relative_to(SOURCE).parents[:-1])
     return sorted(files)
 
 

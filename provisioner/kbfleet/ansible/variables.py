@@ -11,7 +11,7 @@ from kbfleet.ansible.installed_roles import role_folder, role_references
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.backup import uses_restic
 from kbfleet.config.role_variables import rewritten, with_strict_lookups
-from kbfleet.config.schema import FleetConfig
+from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.config.service_values import certificates_in
 from kbfleet.domain.digests import Digests, extra_in_name, installed
 from kbfleet.domain.node_services import optional_services
@@ -24,12 +24,12 @@ from kbvault.embedding.model_card import is_folder_name
 from kbwire import __version__
 
 # The roles that run on one kind of machine only. Any other role counts for both.
-NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper", "kb_gateway", "kb_proxy"})
+NODE_ROLES = frozenset({"kb_vault_host", "kb_keeper", "kb_gateway", "kb_proxy", "kb_tasks"})
 GUEST_ROLES = frozenset({"kb_agent_base", "kb_mcp_server", "kb_mcp_clients", "kb_search_model", "kb_program"})
 
 
 def node_variables(config: FleetConfig, node: str) -> dict[str, Any]:
-    services = [service.name for service in optional_services(config.workspaces.values())]
+    services = [service.name for service in optional_services(config, config.workspaces)]
     return {
         **rewritten(config.nodes[node].vars, with_strict_lookups),
         "kb_keeper_restic": uses_restic(config.backup),
@@ -73,6 +73,7 @@ def agent_variables(config: FleetConfig, key: AgentKey) -> dict[str, Any]:
         **_common_variables(config),
         **rewritten(agent.vars, with_strict_lookups),
         "kb_mcp_clients_names": list(dict.fromkeys([*agent.clients, *programs])),
+        "kb_agent_base_git": _reaches_mirrors(config.workspaces[workspace]),
         "kb_program_names": programs,
         "kb_program_packages": list(agent.packages),
         "kbfleet_agent_roles": role_references(agent.roles),
@@ -80,6 +81,11 @@ def agent_variables(config: FleetConfig, key: AgentKey) -> dict[str, Any]:
         "kbfleet_agent": name,
         "kb_search_model_name": config.workspaces[workspace].search_model,
     }
+
+
+def _reaches_mirrors(workspace: WorkspaceConfig) -> bool:
+    """A clone has git from its template. A VM of release 0.1.0 has none, and can get it only from there."""
+    return workspace.has_internet or "deb.debian.org" in workspace.domains
 
 
 def read_digests(config: FleetConfig) -> Digests:

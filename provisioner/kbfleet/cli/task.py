@@ -1,5 +1,12 @@
 """kbfleet task: giving tasks to agents, and the record of them."""
 
+import re
+import sys
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,14 +14,15 @@ import typer
 from kbfleet.cli.options import DEFAULT_FILE, FileOption, JsonOption, open_fleet, read_input
 from kbfleet.cli.output import console, error_console, print_json, print_table
 from kbfleet.cli.vault.options import WorkspaceArgument
+from kbfleet.errors import KbfleetError, UsageError
+from kbvault.text.formatting import counted
 from kbvault.text.terminal import safe_lines
 
 if TYPE_CHECKING:
+    from kbfleet.fleet import Fleet
     from kbfleet.vaults import AgentTask, TaskEntry
 
-app = typer.Typer(
-    help="Give tasks to agents, and record them in _workspace/task-history.md.", no_args_is_help=True
-)
+app = typer.Typer(help="Give tasks to agents, follow them, and get their results.", no_args_is_help=True)
 
 SummaryOption = Annotated[str, typer.Option(help="A few lines about the task.")]
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
@@ -23,28 +31,59 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 @app.command()
 def run(
     workspace: WorkspaceArgument,
-    agent: Annotated[str, typer.Argument(help="The agent whose program does the task.")],
-    prompt: Annotated[str, typer.Argument(help="What to do, or - to read it from standard input.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[AGENT] PROMPT",
+            help="With no agent, the first that is free takes it. A prompt of - is read from standard input.",
+        ),
+    ],
+    repo: Annotated[
+        str,
+        typer.Option(metavar="PATH", help="A checkout to send, or SERVICE:PATH to clone. Either takes @REF."),
+    ] = "",
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option("--file", help="A file or a folder to start from. Repeat it for more."),
+    ] = None,
+    budget: Annotated[int | None, typer.Option(metavar="TOKENS", help="A cap for this task.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")] = False,
     timeout: Annotated[str, typer.Option(help="The time limit, such as 30m or 2h.")] = "1h",
     task_id: Annotated[
         str | None, typer.Option("--id", help="Your own id for it. The same id never runs twice.")
     ] = None,
     resume: Annotated[str, typer.Option(metavar="ID", help="Go on from this task's conversation.")] = "",
-    file: FileOption = DEFAULT_FILE,
+    file: Annotated[
+        Path, typer.Option("--fleet", "-f", envvar="KBFLEET_FILE", help="The fleet file.")
+    ] = DEFAULT_FILE,
     json: JsonOption = False,
 ) -> None:
     """Have an agent's program do a task, and print its answer. Exits 1 unless the task is done.
 
-    Example: kbfleet task run research scout "Survey the NFS options" --timeout 30m
+    Example: kbfleet task run acme --repo . --id fix-1 "Make the failing test pass"
     """
-    from kbwire.programs import MAX_PROMPT_BYTES
+    from kbwire.tasks import MAX_PROMPT_BYTES
 
-    prompt = read_input("The prompt", MAX_PROMPT_BYTES) if prompt == "-" else prompt
+    if len(words) > 2:
+        raise UsageError(f"There are {len(words)} words after the workspace.", "Put the prompt in quotes.")
+    # As in every other command, --file may name the fleet file, which is then no input.
+    file = next(filter(_is_fleet_file, inputs or ()), file)
+    files = [path for path in inputs or () if path != file]
+    if words[-1] == "-":
+        words = [*(words[:-1] or [""]), read_input("The prompt", MAX_PROMPT_BYTES)]
     with open_fleet(file) as fleet:
         task = fleet.tasks.run(
-            workspace, agent, prompt, detach=True, timeout=timeout, task_id=task_id, resume=resume
+            workspace,
+            *words,
+            detach=True,
+            timeout=timeout,
+            task_id=task_id,
+            resume=resume,
+            repo=repo,
+            files=files,
+            budget=budget,
         )
+        _show_notices(task.notices)
         if detach:
             print_json(task) if json else print(task.id)
             return
@@ -52,7 +91,81 @@ def run(
             error_console.print(
                 f"It goes on if you leave. To come back: kbfleet task wait {workspace} {task.id}"
             )
-        _show_end(fleet.tasks.wait(workspace, task.id), json)
+        _wait(fleet, workspace, task.id, json, shown=task.notices)
+
+
+@app.command()
+def get(
+    workspace: WorkspaceArgument,
+    task_id: IdArgument,
+    patch: Annotated[
+        bool, typer.Option("--patch", help="Print its repository's changes, for git apply.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save what it left in $KB_OUT there.")
+    ] = None,
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Print a task's record or its patch, or save its files. Its VM need not run.
+
+    Example: kbfleet task get acme fix-1 --patch | git apply
+    """
+    with open_fleet(file) as fleet:
+        task = fleet.tasks.get(workspace, task_id)
+        changes = fleet.tasks.patch(workspace, task_id) if patch else None
+        saved = fleet.tasks.save_files(workspace, task_id, out) if out else None
+    if json:
+        # Git writes binary files as text, but leaves a text file's bytes as they are.
+        more = {} if changes is None else {"patch": changes.decode(errors="surrogateescape")}
+        print_json(asdict(task) | more | (asdict(saved) if saved else {}))
+        return
+    if changes is not None:
+        _print_bytes(changes)
+        _show_notices([] if changes else [f"Task {task.id} changed nothing."])
+    if saved:
+        _show_notices([f"Left out {one.path}: {one.reason}." for one in saved.left_out])
+        error_console.print(f"Saved {counted(len(saved.files), 'file')} in {out}.")
+    if not (patch or out):
+        _show_record(task)
+    elif task.outcome != "done":
+        _show_notices([f"Task {task.id}: {task.outcome}, so its work may be unfinished."])
+    _show_notices(task.notices)
+
+
+@app.command()
+def events(
+    workspace: Annotated[str, typer.Argument(help="By default, all workspaces.")] = "",
+    follow: Annotated[bool, typer.Option("--follow", help="Go on as changes come.")] = False,
+    after: Annotated[
+        str, typer.Option(metavar="CURSOR", help="Begin after the event with this cursor.")
+    ] = "",
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = True,
+) -> None:
+    """Print one JSON line for each change of a task's state, oldest first.
+
+    Example: kbfleet task events acme --follow
+    """
+    with open_fleet(file) as fleet:
+        for event in fleet.tasks.events(workspace, follow=follow, after=after):
+            print(dumps(vars(event)), flush=True)
+
+
+@app.command()
+def release(
+    workspace: WorkspaceArgument,
+    task_id: Annotated[str, typer.Argument(metavar="ID", help="By default, all that are held.")] = "",
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Queue the tasks that are held, such as those that were waiting in a restored backup.
+
+    Example: kbfleet task release acme
+    """
+    with open_fleet(file) as fleet:
+        count = fleet.tasks.release(workspace, task_id)
+    print_json({"released": count}) if json else console.print(f"Queued {counted(count, 'held task')}.")
 
 
 @app.command()
@@ -67,7 +180,7 @@ def wait(
     Example: kbfleet task wait research job-42
     """
     with open_fleet(file) as fleet:
-        _show_end(fleet.tasks.wait(workspace, task_id), json)
+        _wait(fleet, workspace, task_id, json)
 
 
 @app.command("list")
@@ -107,12 +220,15 @@ def logs(
     Example: kbfleet task logs research job-42 --follow
     """
     with open_fleet(file) as fleet:
-        pieces = fleet.tasks.logs(workspace, task_id, follow=follow)
         if json:
-            print_json({"id": task_id, "log": "".join(pieces)})
-            return
-        for piece in pieces:
-            print(piece, end="", flush=True)
+            print_json({"id": task_id, "log": "".join(fleet.tasks.logs(workspace, task_id, follow=follow))})
+        elif sys.stdout.isatty():
+            for text in fleet.tasks.logs(workspace, task_id, follow=follow):
+                print(text, end="", flush=True)
+        else:
+            for data in fleet.tasks.raw_logs(workspace, task_id, follow=follow):
+                _print_bytes(data)
+        _show_notices(fleet.tasks.get(workspace, task_id).notices)
 
 
 @app.command()
@@ -169,17 +285,64 @@ def finish(
     _show(tasks.finish(workspace, task_id, outcome=outcome, summary=summary, agent=agent, title=title), json)
 
 
-def _show_end(task: "AgentTask", json: bool) -> None:
+def _is_fleet_file(path: Path) -> bool:
+    from kbfleet.config.file import read_fleet_text
+
+    with suppress(KbfleetError):
+        text = read_fleet_text(path) if path.is_file() else ""
+        return all(
+            re.search(rf"(?m)(^|[{{,]) *\"?{key}\"? *:", text) for key in ("proxmox", "nodes", "ssh", "image")
+        )
+    return False
+
+
+def _wait(fleet: "Fleet", workspace: str, task_id: str, json: bool, shown: Collection[str] = ()) -> None:
+    task = fleet.tasks.wait(workspace, task_id)
     if json:
         print_json(task)
     else:
-        if task.answer:
-            print(safe_lines(task.answer), flush=True)
+        is_text = "\ufffd" not in task.answer or "answer" not in task.results
+        _print_bytes(task.answer.encode() if is_text else fleet.tasks.read(workspace, task_id, "answer"))
         error_console.print(safe_lines(f"Task {task.id}: {task.outcome}, {task.tokens:,} tokens."))
+    _show_notices([notice for notice in task.notices if notice not in shown])
     if task.without_vault:
         error_console.print("Its program could not reach the vault. Run `kbfleet status` to see why.")
     if task.outcome != "done":
         raise typer.Exit(1)
+
+
+def _print_bytes(data: bytes) -> None:
+    """A pipe gets what the VM sent, byte for byte. A terminal gets nothing that it would act on."""
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(data)
+    elif data:
+        print(safe_lines(data.decode(errors="replace").removesuffix("\n")))
+    sys.stdout.flush()
+
+
+def _show_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        error_console.print(safe_lines(notice))
+
+
+def _show_record(task: "AgentTask") -> None:
+    from kbfleet.vaults.times import shown
+
+    facts = {
+        "Task": f"{task.id}: {task.title}",
+        "Outcome": task.outcome,
+        "Agent": task.agent,
+        "Queued": shown(task.started),
+        "Began": task.began and shown(task.began),
+        "Ended": task.ended and shown(task.ended),
+        "Tokens": f"{task.tokens:,}",
+        "Commit": task.commit,
+        "Results": ", ".join(f"{part} ({size:,} bytes)" for part, size in task.results.items()),
+        "Read": ", ".join(task.read),
+        "Written": ", ".join(task.written),
+    }
+    lines = [f"{name + ':':<9}{value}" for name, value in facts.items() if value]
+    print(safe_lines("\n".join([*lines, "", task.answer]).rstrip()))
 
 
 def _show(entry: "TaskEntry", json: bool) -> None:

@@ -32,6 +32,7 @@ from kbfleet.config.addresses import (
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.backup import DEFAULT_BACKUP, Backup
 from kbfleet.config.base import OTHER_BRANCH, WORD_BRANCH, ConfigModel, branch_of
+from kbfleet.config.schedules import ScheduleConfig
 from kbfleet.config.service_values import (
     NO_HEADER,
     CertificateFile,
@@ -253,6 +254,8 @@ class ServiceConfig(ConfigModel):
 class BudgetConfig(ConfigModel):
     tokens_per_day: TokenBudget = DEFAULT_BUDGET
     """What each agent may use from midnight to midnight, UTC: a number, or unlimited."""
+    workspace_tokens_per_day: TokenBudget = None
+    """What all its agents may use together in that time. By default, only each agent's own budget applies."""
 
 
 class CommandConfig(ConfigModel):
@@ -376,6 +379,10 @@ class WorkspaceConfig(ConfigModel):
     services: ServiceNames = ()
     """The services that its agents may call through the gateway."""
     budget: BudgetConfig = BudgetConfig()
+    schedules: dict[Name, ScheduleConfig] = Field(default_factory=dict)
+    """The tasks that its node queues by the clock, by name."""
+    task_storage: Annotated[Size, at_least(MIB)] = GIB
+    """The cap of its tasks' inputs and results on the node. Past it, the oldest results go."""
     defaults: AgentConfig = AgentConfig()
     """What its agents get unless they say otherwise, on top of the fleet's `defaults`."""
     renamed_from: WorkspaceName | None = None
@@ -476,6 +483,10 @@ class FleetConfig(ConfigModel):
         declared = self.workspaces[workspace]
         own = self.defaults.overlaid_with(declared.defaults).overlaid_with(declared.agents[name])
         return own.sized_for_program()
+
+    def agents_with_programs(self, workspace: str) -> tuple[str, ...]:
+        names = self.workspaces[workspace].agents
+        return tuple(name for name in sorted(names) if self.agent(workspace, name).program != "none")
 
     def upstream(self, service: str, ca: str = "") -> Upstream:
         """Return a service's settings, with those of its API filled in. `ca` is what its `ca_file` holds."""

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import CommandConfig, Destination, FleetConfig
-from kbfleet.domain.node_services import GATEWAY, PROXY
+from kbfleet.domain.node_services import GATEWAY, PROXY, TASKS
 from kbfleet.domain.state import State
 from kbfleet.util.digests import digest_of
 from kbwire.programs import PLACEHOLDER_KEY, PROGRAMS, ProgramSettings, base_url
@@ -52,7 +52,8 @@ def guest_settings(config: FleetConfig, state: State, key: AgentKey) -> GuestSet
         for name, value in (("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", direct)):
             environment |= {name: value, name.upper(): value}
         environment["NODE_USE_ENV_PROXY"] = "1"
-    program = program_settings(config, key, gateway)
+    if program := program_settings(config, key, gateway):
+        program = replace(program, queue=f"http://{node}:{TASKS.port}")
     return GuestSettings(environment | (program.environment if program else {}), program, agent.sudo)
 
 

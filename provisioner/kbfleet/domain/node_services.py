@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kbfleet.config.schema import FleetConfig, WorkspaceConfig
+from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
 from kbwire.services import GATEWAY_PORT
+from kbwire.tasks import TASKS_PORT
 
 
 @dataclass(frozen=True)
@@ -13,21 +14,30 @@ class NodeService:
     name: str
     port: int
 
+    @property
+    def title(self) -> str:
+        return "task service" if self == TASKS else self.name
+
 
 NFS = NodeService("NFS", 2049)
 GATEWAY = NodeService("gateway", GATEWAY_PORT)
 PROXY = NodeService("proxy", 7781)
-OPTIONAL_SERVICES = (GATEWAY, PROXY)  # each runs as kb-NAME@FLEET.service, and only while it is used
+TASKS = NodeService("tasks", TASKS_PORT)
+OPTIONAL_SERVICES = (GATEWAY, PROXY, TASKS)  # each runs as kb-NAME@FLEET.service, and only while it is used
 
 
-def optional_services(workspaces: Collection[WorkspaceConfig]) -> tuple[NodeService, ...]:
+def optional_services(config: FleetConfig, workspaces: Collection[str]) -> tuple[NodeService, ...]:
+    """List those that the agents of these workspaces use."""
+    declared = {name: config.workspaces[name] for name in workspaces if name in config.workspaces}
     is_used = {
-        GATEWAY: any(workspace.services for workspace in workspaces),
-        PROXY: any(workspace.domains for workspace in workspaces),
+        GATEWAY: any(workspace.services for workspace in declared.values()),
+        PROXY: any(workspace.domains for workspace in declared.values()),
+        TASKS: any(map(config.agents_with_programs, declared)),
     }
     return tuple(service for service in OPTIONAL_SERVICES if is_used[service])
 
 
 def optional_services_on(config: FleetConfig, state: State, node: str) -> tuple[NodeService, ...]:
-    hosted = {name for name, record in state.workspaces.items() if record.node == node}
-    return optional_services([config.workspaces[name] for name in hosted & config.workspaces.keys()])
+    return optional_services(
+        config, [name for name, record in state.workspaces.items() if record.node == node]
+    )

@@ -47,6 +47,7 @@ class WorkspaceRecord(BaseModel):
     moving_from: str = ""  # its old name, until a rename has been carried out on the node
     agents: dict[str, AgentRecord] = {}
     former_agents: dict[int, str] = {}
+    has_queue: bool = False  # an agent has had a program, so there may be results to keep
 
 
 class NodeRecord(BaseModel):

@@ -104,7 +104,7 @@ def agent_spec(config: FleetConfig, state: State, key: AgentKey) -> VmSpec:
     if key.is_spare:
         return _spec(config, key, state.agent(key).address, spare_size(config), guest_rules(context, "none"))
     workspace, name, declared = key.workspace, key.name, config.workspaces[key.workspace]
-    rules = guest_rules(context, declared.egress, optional_services([declared]))
+    rules = guest_rules(context, declared.egress, optional_services(config, [workspace]))
     return _spec(config, key, state.agent(key).address, config.agent(workspace, name), rules)
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,6 +17,7 @@ from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.text import printable
 from kbvault.mcp_client import McpClient
+from kbwire.programs import READY_FILE, SETTINGS_PATH, TASKS_FOLDER
 
 MOUNT_OPTIONS = frozenset({"rw", "noexec", "nosuid", "nodev", "nosymfollow"})
 _FRAMES = TypeAdapter[list[str] | None](list[str] | None)
@@ -74,6 +76,14 @@ class Guest:
     def set_up_program(self) -> None:
         """Give the agent's program its vault and its gateway."""
         self.shell.run(as_agent("/usr/local/bin/kb", "program", "setup"))
+
+    def start_worker(self) -> None:
+        """Let the agent take tasks, which `write_settings` has stopped."""
+        ready, unit = (
+            Path(SETTINGS_PATH).with_name(READY_FILE),
+            render("guest/kb-worker.service.j2", user=AGENT_USER),
+        )
+        self.shell.run(script("start_worker", TASKS_FOLDER, str(ready), AGENT_USER, unit))
 
     def facts(self, source: str) -> GuestFacts:
         output = self.shell.run(script("guest_facts", GUEST_VAULT), timeout=15).stdout

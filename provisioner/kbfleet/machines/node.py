@@ -4,7 +4,8 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from pathlib import PurePosixPath
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.firewall import Flow
@@ -25,11 +26,16 @@ from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines.filter_files import FILTER_PROGRAM, filter_files
 from kbfleet.machines.node_locks import HoldLocks, node_locks
+from kbfleet.machines.queue_command import queue_command
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
+from kbwire.codec import decode_reply, encode_request
+from kbwire.errors import WireError
+from kbwire.requests import Reply
+from kbwire.tasks.messages import GetFigures, PauseAgents, QueueFigures, QueueRequest
 
 
 class NodeMachine:
@@ -113,9 +119,12 @@ class NodeMachine:
         self.shell.run(command, timeout=300)
 
     def delete_volume(self, backing: str, volume: str) -> None:
-        """Delete a volume, with the history that was archived beside it and the gateway's counts."""
+        """Delete a volume, with the history that was archived beside it, its counts and its queue."""
         kind, device = backing.partition(":")[0], volume_device(backing, volume)
-        folders = f"{ARCHIVE}/{volume}", f"/var/lib/kb-gateway/{self._fleet}/{volume}"
+        folders = (
+            f"{ARCHIVE}/{volume}",
+            *(f"/var/lib/kb-{service}/{self._fleet}/{volume}" for service in ("gateway", "tasks")),
+        )
         self.shell.run(script("delete_volume", kind, device, *folders), timeout=300)
 
     def erase_backups(self, workspace: str, volume: str, others: Collection[str] | None) -> list[str]:
@@ -140,20 +149,32 @@ class NodeMachine:
         else:
             self.shell.run(script("remove", path))
 
-    def unfinished_tasks(self, workspace: str) -> dict[str, str]:
-        """Return the agent of each task that was given and has not ended, by the task's id."""
+    def unfinished_tasks(self, workspace: str, pausing: Collection[str] = ()) -> dict[str, str]:
+        """Return the agent of each running task, by its id. Those in `pausing` get no new one for a while."""
+        with suppress(WireError):
+            return self._ask_queue(PauseAgents(workspace, tuple(pausing)))
         done = self.shell.run(python_script("unfinished_tasks", history_path(workspace)))
         return dict(json.loads(done.stdout))
+
+    def queue_figures(self) -> dict[str, QueueFigures]:
+        """Sum up each workspace's queue. Empty if the task service does not answer."""
+        with suppress(WireError):
+            return self._ask_queue(GetFigures(""))
+        return {}
 
     def uninstall(self) -> None:
         """Delete the fleet's state and keys, and all of kbfleet if no other fleet uses the node."""
         self.shell.run(script("uninstall", self._fleet), timeout=300)
 
     def set_up_services(self, files: Mapping[str, str]) -> None:
-        """Write files for the gateway and the proxy, and run each only if a workspace has one there.
+        """Write files for the node's services, and run each only if a workspace has one there.
 
         An empty text removes a file.
         """
+        # The timers first: the plan sees only the files.
+        for path, text in files.items():
+            if path.startswith("tasks/"):
+                self._set_timers(PurePosixPath(path).stem, json.loads(text or "{}").get("schedules", {}))
         command = python_script("set_up_services", self._fleet, services_path(self._fleet))
         self.shell.run(command, input=json.dumps(files).encode(), timeout=300)
 
@@ -179,6 +200,15 @@ class NodeMachine:
             )
         if set(clients) - admitted:
             raise CommandError(f"{vault_path(workspace)} was not exported: {printable(done.stderr)}")
+
+    def _ask_queue(self, request: QueueRequest[Reply]) -> Reply:
+        command = queue_command(self._fleet, request)
+        done = self.shell.run(command, input=encode_request(request), timeout=180, check=False)
+        return decode_reply(request, done.stdout)
+
+    def _set_timers(self, workspace: str, schedules: Mapping[str, Mapping[str, str]]) -> None:
+        calendars = json.dumps({name: schedule["calendar"] for name, schedule in schedules.items()})
+        self.shell.run(python_script("schedules", self._fleet, workspace), input=calendars.encode())
 
     def _read(self, path: str) -> str:
         """Empty if there is no such file."""

@@ -5,13 +5,13 @@ from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChan
 from kbfleet.vaults.vaults import Vaults
 from kbwire.keeper.backup_format import StoredBackup
 from kbwire.keeper.messages import (
-    AgentTask,
     Conflict,
     PurgeResult,
     QuarantinedItem,
     TaskEntry,
     UndoResult,
 )
+from kbwire.tasks.messages import AgentTask
 
 __all__ = [
     "AgentTask",

@@ -1,20 +1,23 @@
-"""Requests to a workspace's keeper, through root on its node."""
+"""Requests to a workspace's keeper or to the task service, through root on its node."""
 
 import io
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
 from kbfleet.errors import KbfleetError, UsageError
 from kbfleet.errors import KeeperError as KeeperError
+from kbfleet.machines.queue_command import NO_QUEUE, queue_command
 from kbfleet.machines.ssh import Shell
 from kbfleet.util.text import printable
 from kbvault.errors import VaultError
+from kbwire.codec import decode_reply, encode_request
 from kbwire.errors import NoReply, OtherRelease, Refused, WireError
-from kbwire.keeper.codec import decode_reply, encode_request
-from kbwire.keeper.messages import KeeperRequest, Reply, Submit, Submitted, Upload
+from kbwire.keeper.messages import Submit, Submitted, Upload
+from kbwire.requests import Reply, WireRequest
 
 HostOf = Callable[[str], Shell]
 """Gives root on the node that holds a workspace's vault."""
@@ -33,36 +36,49 @@ class KeeperOfOtherRelease(KeeperError):
     """The keeper, or this kbfleet, must be upgraded first. The message says which."""
 
 
-class KeeperClient:
-    def __init__(self, shell: Shell, workspace: str) -> None:
-        self._shell = shell
-        self._command = ["/usr/local/bin/kb", "keeper", "call", workspace]
+class NoQueue(KeeperError):
+    """That node has no queue for the workspace."""
 
-    def call(self, request: KeeperRequest[Reply]) -> Reply:
-        command = [*self._command, request.operation]
-        done = self._shell.run(command, input=encode_request(request), timeout=_CALL_SECONDS)
+
+class ServiceClient:
+    def __init__(self, shell: Shell, command: Callable[[Any], Sequence[str]]) -> None:
+        self._shell, self._command = shell, command
+
+    def call(self, request: WireRequest[Reply]) -> Reply:
+        done = self._shell.run(self._command(request), input=encode_request(request), timeout=_CALL_SECONDS)
         return result_of(request, done.stdout)
 
-    def download(self, request: KeeperRequest[Reply], sink: IO[bytes]) -> Reply:
+    def download(self, request: WireRequest[Reply], sink: IO[bytes]) -> Reply:
         """Send a request, and copy the body of its reply to `sink`."""
         with tempfile.TemporaryFile() as reply:
-            self._shell.stream(
-                [*self._command, request.operation], io.BytesIO(encode_request(request)), reply
-            )
+            self._shell.stream(self._command(request), io.BytesIO(encode_request(request)), reply)
             reply.seek(0)
             result = result_of(request, reply.readline())
             shutil.copyfileobj(reply, sink)
         return result
 
-    def upload(self, request: KeeperRequest[Reply], source: IO[bytes]) -> Reply:
+    def upload(self, request: WireRequest[Reply], source: IO[bytes]) -> Reply:
         """Send a request with `source` as its body."""
         reply = io.BytesIO()
         with tempfile.TemporaryFile() as sent:
             sent.write(encode_request(request))
+            source.seek(0)
             shutil.copyfileobj(source, sent)
             sent.seek(0)
-            self._shell.stream([*self._command, request.operation], sent, reply)
+            self._shell.stream(self._command(request), sent, reply)
         return result_of(request, reply.getvalue())
+
+
+class KeeperClient(ServiceClient):
+    def __init__(self, shell: Shell, workspace: str) -> None:
+        super().__init__(
+            shell, lambda request: ["/usr/local/bin/kb", "keeper", "call", workspace, request.operation]
+        )
+
+
+class QueueClient(ServiceClient):
+    def __init__(self, shell: Shell, fleet: str) -> None:
+        super().__init__(shell, partial(queue_command, fleet))
 
 
 @contextmanager
@@ -80,7 +96,9 @@ def translated_errors() -> Iterator[None]:
         raise kind(printable(str(error)), printable(error.hint)) from None
 
 
-def result_of(request: KeeperRequest[Reply], output: bytes) -> Reply:
+def result_of(request: WireRequest[Reply], output: bytes) -> Reply:
+    if output.startswith(NO_QUEUE):
+        raise NoQueue("The node has no such queue.")
     with translated_errors():
         return decode_reply(request, output.partition(b"\n")[0])
 

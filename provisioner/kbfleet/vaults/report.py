@@ -15,7 +15,8 @@ from kbvault.markdown.resolve import Resolver, link_key
 from kbvault.paths import layout, names
 from kbvault.text.i18n import day_of
 from kbvault.text.normalize import plain
-from kbwire.keeper.messages import AgentTask, DisputedNote, Usage, UsageRecord
+from kbwire.keeper.messages import DisputedNote, Usage, UsageRecord
+from kbwire.tasks.messages import AgentTask
 
 _COUNTED = {"start": "sessions", "search": "searches", "read": "reads"}
 

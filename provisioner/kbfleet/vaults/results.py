@@ -41,3 +41,4 @@ class BackupResult:
     notes: int
     head: str | None  # the history's latest version
     left_out: tuple[LeftOut, ...] = ()
+    held_tasks: int = 0  # which wait for `task release`

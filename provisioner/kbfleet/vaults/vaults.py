@@ -5,7 +5,8 @@ import io
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import IO
@@ -13,7 +14,7 @@ from typing import IO
 from kbfleet.errors import KeeperError, UsageError
 from kbfleet.vaults import backup_files
 from kbfleet.vaults.importing import sort_folder
-from kbfleet.vaults.keeper_client import HostOf, KeeperClient, submit
+from kbfleet.vaults.keeper_client import HostOf, KeeperClient, NoQueue, QueueClient, submit, translated_errors
 from kbfleet.vaults.report import UsageReport, build_report
 from kbfleet.vaults.results import BackupResult, ImportResult, LeftOut, NoteChange, Version
 from kbfleet.vaults.stored_backups import StoredBackups, choose
@@ -45,13 +46,14 @@ from kbwire.keeper.messages import (
     UndoResult,
     Upload,
 )
+from kbwire.tasks.messages import ExportQueue, ImportQueue, PurgeTasks
 
 
 class Vaults:
     """A `path` is a note or a folder of the vault; left empty, it means the whole vault."""
 
-    def __init__(self, host_of: HostOf) -> None:
-        self._host_of = host_of
+    def __init__(self, host_of: HostOf, fleet: Callable[[], str]) -> None:
+        self._host_of, self._fleet = host_of, fleet
 
     def log(
         self,
@@ -111,7 +113,11 @@ class Vaults:
         path = _inside(path)
         if bool(text) == bool(path):
             raise UsageError("Give either a text or the path of a note to purge.")
-        return self._keeper(workspace).call(Purge(text, path))
+        result = self._keeper(workspace).call(Purge(text, path))
+        if text:
+            with suppress(NoQueue):
+                self._queue(workspace).call(PurgeTasks(workspace, text))
+        return result
 
     def quarantine(self, workspace: str) -> list[QuarantinedItem]:
         """List what the guard has taken out of the vault, oldest first."""
@@ -160,6 +166,9 @@ class Vaults:
                 manifest = backup_format.verify(copy)
             except Refused as error:
                 raise KeeperError(f"The download was damaged. {error}", "Try again.") from None
+            with tempfile.TemporaryFile() as tasks, suppress(NoQueue), translated_errors():
+                if self._queue(workspace).download(ExportQueue(workspace), tasks):
+                    backup_format.add_queue(copy, manifest, tasks)
             copy.seek(0)
             with backup_files.compressing(output, with_gzip=gzip) as sink:
                 shutil.copyfileobj(copy, sink)
@@ -167,13 +176,16 @@ class Vaults:
         notes = sum(name.startswith(backup_format.NOTES) for name in manifest["sha256"])
         return BackupResult(backup_files.STANDARD, notes, manifest["head"])
 
-    def restore_backup(self, workspace: str, file: Path, *, replace: bool = False) -> BackupResult:
+    def restore_backup(
+        self, workspace: str, file: Path, *, replace: bool = False, release_tasks: bool = False
+    ) -> BackupResult:
         """Load a backup into a workspace that has no notes yet, or with `replace` over what it has.
 
         It may be gzipped. `-` is standard input.
+        Its waiting tasks are held, since they may have run since. `release_tasks` queues them at once.
         """
         with backup_files.reading(Path(file)) as source:
-            return self._load(workspace, file, source, replace)
+            return self._load(workspace, file, source, replace, release_tasks)
 
     def backups(self, workspace: str) -> list[StoredBackup]:
         """List the daily backups of a vault, and of earlier vaults of its name, newest first."""
@@ -221,16 +233,30 @@ class Vaults:
         imported = sorted(path for path in paths if path not in refused)
         return ImportResult(tuple(imported), tuple(sorted(left_out, key=lambda item: item.path)))
 
-    def _load(self, workspace: str, file: Path, source: IO[bytes], replace: bool) -> BackupResult:
+    def _load(
+        self, workspace: str, file: Path, source: IO[bytes], replace: bool, release_tasks: bool = False
+    ) -> BackupResult:
         source.seek(0)
         try:
-            backup_format.verify(source)
+            manifest = backup_format.verify(source)
         except Refused as error:
             raise UsageError(f"{file}: {error}", error.hint) from None
-        source.seek(0)
         result = self._keeper(workspace).upload(LoadBackup(replace), source)
-        left_out = tuple(LeftOut(*item) for item in result.left_out.items())
-        return BackupResult(file, result.notes, result.head, left_out)
+        left_out, held = [LeftOut(*item) for item in result.left_out.items()], 0
+        if backup_format.QUEUE in manifest["sha256"]:
+            source.seek(0)
+            with tarfile.open(fileobj=source, mode="r:") as tar:
+                tasks = tar.extractfile(backup_format.QUEUE)
+                assert tasks
+                try:
+                    held = self._queue(workspace).upload(ImportQueue(workspace, release_tasks), tasks)
+                except NoQueue:
+                    why = "it holds the tasks' results, and no agent of this workspace has a program"
+                    left_out.append(LeftOut(backup_format.QUEUE, why))
+        return BackupResult(file, result.notes, result.head, tuple(left_out), held)
+
+    def _queue(self, workspace: str) -> QueueClient:
+        return QueueClient(self._host_of(workspace), self._fleet())
 
     def _stored(self, workspace: str) -> StoredBackups:
         return StoredBackups(self._host_of(workspace), workspace)

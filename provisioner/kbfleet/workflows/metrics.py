@@ -1,8 +1,10 @@
 """A status as Prometheus text."""
 
 import time
+from typing import get_args
 
 from kbfleet.status import Status
+from kbwire.tasks.orders import Outcome
 
 _HELP = {
     "healthy": "1 if there is no drift and everything answers.",
@@ -20,6 +22,10 @@ _HELP = {
     "vault_free_bytes": "Free space in the vault.",
     "keeper_up": "1 if the workspace's keeper is at work.",
     "keeper_warnings": "Warnings from the workspace's keeper.",
+    "tasks_waiting": "Tasks in the queue that no agent has taken yet.",
+    "tasks_oldest_wait_seconds": "How long the oldest of those has waited.",
+    "tasks": "Tasks that the queue has ever had, by their state or outcome.",
+    "tasks_stored_bytes": "What their inputs and results take of `task_storage`.",
     "agent_running": "1 if the VM has power and is not in quarantine.",
     "agent_wanted_running": "1 unless the fleet file says `power: stopped`.",
     "agent_mounted": "1 if the VM has its vault mounted with the right options.",
@@ -60,6 +66,13 @@ def prometheus_text(status: Status) -> str:
         if backup and backup.age is not None:
             add(where, backup_age_seconds=backup.age)
         add(where, keeper_up=workspace.keeper, keeper_warnings=len(workspace.warnings))
+        if queue := workspace.queue:
+            add(
+                where, tasks_waiting=queue.tasks.get("queued", 0), tasks_oldest_wait_seconds=queue.oldest_wait
+            )
+            add(where, tasks_stored_bytes=queue.stored_bytes)
+            for state in ("queued", "held", "running", *get_args(Outcome)):
+                add({**where, "state": state}, tasks=queue.tasks.get(state, 0))
         for agent in workspace.agents:
             who = {**where, "agent": agent.name}
             add(

@@ -199,7 +199,7 @@ class _Stages:
     def _restore(self, vaults: Vaults) -> list[str]:
         name, backup, warnings = self._name, self._backup, []
         try:
-            result = vaults.restore_backup(name, backup)
+            result = vaults.restore_backup(name, backup, release_tasks=True)
         except UsageError:
             if self._leaving:
                 raise
@@ -207,7 +207,7 @@ class _Stages:
             kept = backup.with_stem(f"{backup.stem}-replaced-{time.time_ns()}")
             vaults.backup(name, kept)
             warnings.append(f"The new vault was not empty. What it held is in {kept}.")
-            result = vaults.restore_backup(name, backup, replace=True)
+            result = vaults.restore_backup(name, backup, replace=True, release_tasks=True)
         return warnings + [f"{note.path} is only in {backup}: {note.reason}." for note in result.left_out]
 
 

@@ -6,6 +6,7 @@ from kbfleet.ansible.variables import read_digests
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.digests import Digests
+from kbfleet.domain.node_services import TASKS
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
 from kbfleet.engine.connections import Connections, reach_nodes
@@ -13,7 +14,9 @@ from kbfleet.engine.plan.agents import failure_notice
 from kbfleet.engine.plan.requests import Apply
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.status import AgentStatus, BackupStatus, Power, Status, WorkspaceStatus
+from kbfleet.util.concurrency import each
 from kbfleet.util.text import printable
+from kbwire.tasks.messages import QueueFigures
 
 KEEPER_SILENCE_SECONDS = 30
 
@@ -33,11 +36,15 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
     # Replacing a spare is routine.
     steps = [step for step in plan.steps if not (applying and AgentKey(step.key.name).is_spare)]
     failures = {failure_notice(key, inside) for key, inside in observed.guests.items()}
+    serving = [name for name, node in observed.nodes.items() if TASKS.name in node.facts.running_services]
+    figures = each(lambda node: connections.machines.node(node).queue_figures(), serving)
+    queues = {name: one for found in figures.values() for name, one in found.items()}
     return Status(
         fleet=file.config.name,
         version=digests.guest_package,
         workspaces=tuple(
-            _workspace(file.config, observed, name, digests) for name in sorted(observed.state.workspaces)
+            _workspace(file.config, observed, name, digests, queues.get(name))
+            for name in sorted(observed.state.workspaces)
         ),
         drift=tuple(f"{step.subject}: {', '.join(step.details)}" for step in steps),
         problems=tuple(map(str, plan.problems)),
@@ -47,13 +54,20 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
     )
 
 
-def _workspace(config: FleetConfig, observed: Observed, name: str, digests: Digests) -> WorkspaceStatus:
+def _workspace(
+    config: FleetConfig, observed: Observed, name: str, digests: Digests, queue: QueueFigures | None
+) -> WorkspaceStatus:
     record = observed.state.workspaces[name]
     reachable = record.node in observed.nodes
     facts = observed.nodes[record.node].facts if reachable else NodeFacts()
     space, report = facts.mounted.get(name, Space(0, 0)), facts.keeper_reports.get(name, {})
     backup = None if config.backup == "none" else report.get("backup") or {}
     silence = facts.time - report.get("updated", 0)
+    warnings = list(report.get("warnings", ()))
+    if queue is None and f"tasks/{name}.json" in facts.service_files:
+        warnings.append(
+            f"Its queue does not answer. Read `journalctl -u kb-tasks@{config.name}` on the node."
+        )
     return WorkspaceStatus(
         name=name,
         node=record.node,
@@ -62,7 +76,8 @@ def _workspace(config: FleetConfig, observed: Observed, name: str, digests: Dige
         keeper=name in facts.keepers and silence < KEEPER_SILENCE_SECONDS,
         size=space.size,
         free=space.free,
-        warnings=tuple(printable(str(warning)) for warning in report.get("warnings", ())),
+        warnings=tuple(printable(str(warning)) for warning in warnings),
+        queue=queue,
         deleted_notes=int(report.get("deletions", {}).get("missing", 0)),
         new_in_quarantine=int(report.get("quarantine", {}).get("new", 0)),
         backup_failed=bool(backup and backup.get("error")),
@@ -96,6 +111,10 @@ def _agent(
     node, declared = observed.nodes.get(observed.state.node_of(key)), config.workspaces.get(key.workspace)
     tokens = node.facts.tokens_today.get(str(record.uid), 0) if node else 0
     budget = declared.budget.tokens_per_day if declared and declared.services else None
+    shared = declared.budget.workspace_tokens_per_day if declared and declared.services else None
+    workspace = observed.state.workspaces[key.workspace]
+    uids = (*(agent.uid for agent in workspace.agents.values()), *workspace.former_agents)
+    together = sum(node.facts.tokens_today.get(str(uid), 0) for uid in uids) if node else 0
     return AgentStatus(
         name=key.name,
         vmid=vm.vmid if vm else record.vmid,
@@ -108,5 +127,5 @@ def _agent(
         error=inside.error,
         wanted_power="stopped" if config.is_stopped(key) else "running",
         tokens_today=tokens,
-        budget_spent=budget is not None and tokens >= budget,
+        budget_spent=(budget is not None and tokens >= budget) or (shared is not None and together >= shared),
     )

@@ -7,3 +7,7 @@ argument_specs:
         description: The unprivileged account that the agent runs under.
         type: str
         default: agent
+      kb_agent_base_git:
+        description: Whether to install git, which tasks with a repository need.
+        type: bool
+        default: true

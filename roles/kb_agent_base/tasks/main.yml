@@ -1,9 +1,9 @@
 ---
-- name: Install the guest agent and the NFS client
+- name: Install the guest agent, the NFS client and git
   ansible.builtin.include_role:
     name: kb_debian_packages
   vars:
-    kb_debian_packages_names: [qemu-guest-agent, nfs-common]
+    kb_debian_packages_names: "{{ ['qemu-guest-agent', 'nfs-common'] + (['git'] if kb_agent_base_git else []) }}"
 
 # udev starts it at boot, but not when it has just been installed.
 - name: Run the guest agent

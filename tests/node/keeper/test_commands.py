@@ -18,7 +18,7 @@ from kbfleet.vaults.keeper_client import result_of
 from kbfleet.vaults.times import to_epoch, to_point
 from kbnode.keeper.sandbox.control.history import HistoryOperations
 from kbnode.keeper.sandbox.control.operations import Operations
-from kbwire.keeper.codec import encode_request
+from kbwire.codec import encode_request
 from kbwire.keeper.messages import Body, GetStatus, Log, Prune
 from kbwire.release import greeting
 from tests.support.keeper import ask, socket_folder, wait_until, workspace_data

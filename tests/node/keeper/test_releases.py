@@ -7,9 +7,9 @@ import pytest
 
 import kbwire
 from kbfleet.vaults.keeper_client import KeeperOfOtherRelease, result_of
+from kbwire.codec import encode_request, parse_object
 from kbwire.errors import OtherRelease, Refused
 from kbwire.keeper import messages as m
-from kbwire.keeper.codec import encode_request, parse_object
 from kbwire.release import check_keeper
 from tests.support.keeper import SocketShell
 

@@ -1,11 +1,11 @@
 """Owners, modes, ACLs and attributes that let every agent's uid share the notes and nothing else."""
 
-import errno
 import fcntl
 import os
 import stat
 import struct
 
+from kbnode import acl
 from kbvault.store.files import ignoring
 
 TOP_MODE = 0o2770
@@ -16,13 +16,8 @@ READ_ONLY_NOTE_MODE = 0o644
 # Not sticky: a guest sees its own files under a squashed uid, so its kernel would refuse to reopen them.
 SPOOL_MODE = 0o2770
 
-_ACCESS_ACL = "system.posix_acl_access"
-_DEFAULT_ACL = "system.posix_acl_default"
-_NO_ACL = (errno.ENODATA, errno.EOPNOTSUPP)
-# u::rwx,g::rwx,o::r-x in the kernel's encoding. As a default ACL it overrides the guests' umask.
-_SHARED_BY_GROUP = struct.pack("<I", 2) + b"".join(
-    struct.pack("<HHI", tag, rights, 0xFFFFFFFF) for tag, rights in ((0x01, 7), (0x04, 7), (0x20, 5))
-)
+# As a default ACL it overrides the guests' umask.
+_SHARED_BY_GROUP = acl.encoded(7, 7, 5)
 
 _GET_FLAGS = 0x80086601
 _SET_FLAGS = 0x40086602
@@ -37,8 +32,8 @@ def repair(fd: int, mode: int, gid: int, *, uid: int | None = None, shared: bool
     found = os.fstat(fd)
     if found.st_gid != gid or uid not in (None, found.st_uid):
         os.fchown(fd, -1 if uid is None else uid, gid)
-    if _acl(fd, _ACCESS_ACL) is not None:
-        os.removexattr(fd, _ACCESS_ACL)
+    if _acl(fd, acl.ACCESS) is not None:
+        os.removexattr(fd, acl.ACCESS)
     if stat.S_IMODE(os.fstat(fd).st_mode) != mode:
         os.fchmod(fd, mode)
     if stat.S_ISDIR(found.st_mode):
@@ -46,7 +41,7 @@ def repair(fd: int, mode: int, gid: int, *, uid: int | None = None, shared: bool
 
 
 def has_default_acl(folder_fd: int) -> bool:
-    return _acl(folder_fd, _DEFAULT_ACL) == _SHARED_BY_GROUP
+    return _acl(folder_fd, acl.DEFAULT) == _SHARED_BY_GROUP
 
 
 def is_pinned(folder_fd: int) -> bool:
@@ -69,17 +64,17 @@ def _flags(fd: int) -> int:
 
 
 def _acl(fd: int, kind: str) -> bytes | None:
-    with ignoring(_NO_ACL):
+    with ignoring(acl.ABSENT):
         return os.getxattr(fd, kind)
     return None
 
 
 def _set_default_acl(folder_fd: int, wanted: bytes | None) -> None:
-    if _acl(folder_fd, _DEFAULT_ACL) == wanted:
+    if _acl(folder_fd, acl.DEFAULT) == wanted:
         return
     # With no ACLs, sharing falls back on the guard's mode repairs, and the status says so.
-    with ignoring(_NO_ACL):
+    with ignoring(acl.ABSENT):
         if wanted is None:
-            os.removexattr(folder_fd, _DEFAULT_ACL)
+            os.removexattr(folder_fd, acl.DEFAULT)
         else:
-            os.setxattr(folder_fd, _DEFAULT_ACL, wanted)
+            os.setxattr(folder_fd, acl.DEFAULT, wanted)

@@ -22,9 +22,9 @@ from pathlib import Path
 from kbnode.keeper.root.storages import FileStorage, file_storages
 from kbvault.errors import OperationFailed
 from kbvault.store import state_files
+from kbwire.codec import parse_object
 from kbwire.errors import Refused
 from kbwire.keeper.backup_format import StoredBackup
-from kbwire.keeper.codec import parse_object
 from kbwire.records import checked
 
 RECORDS = Path("/var/lib/kbfleet/backups")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from kbnode.keeper import relay
+from kbnode import relay
 from kbnode.keeper.filesystem.prepare import prepare_vault
 from kbnode.keeper.sandbox import jobs
 from kbnode.keeper.sandbox.control.backup import Backups
@@ -33,7 +33,7 @@ from kbnode.keeper.sandbox.publish.publisher import Publisher
 from kbnode.keeper.sandbox.publish.ratings import RatingsJob
 from kbnode.keeper.sandbox.publish.review import ReviewJob
 from kbnode.keeper.sandbox.publish.status import StatusReporter
-from kbnode.keeper.sandbox.publish.task_watch import TaskWatch
+from kbnode.keeper.sandbox.publish.task_runs import TaskRuns
 from kbnode.keeper.sandbox.publish.tasks import TaskLog
 from kbnode.keeper.sandbox.publish.usage import UsageLog
 from kbnode.keeper.sandbox.threads import Job, Threads
@@ -76,9 +76,7 @@ class Keeper:
             workspace, vault, tracked, usage, self.ratings, self.publisher, self.threads.stopping
         )
         self.editing = Editing(vault, tracked, guard, timings.lock)
-        self.task_watch = TaskWatch(
-            workspace, vault, timings, self.tasks, usage, self.history, guard.catch_up
-        )
+        self.task_runs = TaskRuns(self.tasks, usage, self.history, partial(guard.catch_up, sweep=False))
         self.status = StatusReporter(
             workspace, vault, tracked, recorder, guard, quarantine, usage, watcher, self.threads.job_failures
         )
@@ -110,7 +108,7 @@ class Keeper:
             ),
             SyncOperations(vault, history, self.recorder, guard, editing, notes),
             tasks,
-            self.task_watch,
+            self.task_runs,
             usage,
             self.review,
         )
@@ -129,11 +127,10 @@ class Keeper:
     def jobs(self) -> list[Job]:
         workspace, publisher = self.workspace, self.publisher
         authors = AuthorsJob(self.history, self.recorder, self.tracked, publisher, self.threads.stopping)
-        presence = self.usage, self.watcher, self.task_watch
+        presence = self.usage, self.watcher, self.task_runs
         return [
             Job("workspace", 30, partial(jobs.publish_workspace, workspace, publisher, self.tasks)),
             Job("presence", 1, partial(jobs.publish_presence, workspace, publisher, *presence)),
-            Job("tasks", 1, self.task_watch.turn),
             Job("memory", 1, lambda: self.memory.turn()),
             Job("authors", 1, authors.turn),
             Job("ratings", 1, self.ratings.turn),
@@ -185,7 +182,7 @@ def serve(workspace: Workspace) -> int:
 
 @contextmanager
 def running(workspace: Workspace, timings: Timings | None = None) -> Iterator[Keeper]:
-    socket_path = relay.socket_path(workspace.name)
+    socket_path = relay.keeper_socket(workspace.name)
     socket_path.parent.mkdir(parents=True, exist_ok=True)
     workspace.state.mkdir(parents=True, exist_ok=True)
     with (workspace.state / "keeper.lock").open("wb") as only_one:

@@ -9,7 +9,7 @@ from kbnode.keeper.sandbox.guard.quarantine import Quarantine
 from kbnode.keeper.sandbox.guard.watcher import Watcher
 from kbnode.keeper.sandbox.publish import pages
 from kbnode.keeper.sandbox.publish.publisher import Publisher
-from kbnode.keeper.sandbox.publish.task_watch import TaskWatch
+from kbnode.keeper.sandbox.publish.task_runs import TaskRuns
 from kbnode.keeper.sandbox.publish.tasks import TaskLog
 from kbnode.keeper.sandbox.publish.usage import UsageLog
 from kbnode.keeper.workspace import Workspace
@@ -25,7 +25,7 @@ def publish_workspace(workspace: Workspace, publisher: Publisher, tasks: TaskLog
 
 
 def publish_presence(
-    workspace: Workspace, publisher: Publisher, usage: UsageLog, watcher: Watcher, tasks: TaskWatch
+    workspace: Workspace, publisher: Publisher, usage: UsageLog, watcher: Watcher, tasks: TaskRuns
 ) -> None:
     if watcher.spool_changed.is_set() or watcher.blind:
         usage.collect()

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from kbwire.task_reports import SILENCE_SECONDS
-
 
 @dataclass(frozen=True)
 class Timings:
@@ -16,7 +14,6 @@ class Timings:
     temporary: float = 60.0
     held_open: float = 3600.0  # editors' swap files and `.nfs*`, which last as long as their program
     silence: float = 70.0
-    task_silence: float = SILENCE_SECONDS
     sweep: float = 600.0
     lock: float = 10.0
     trash: float = 30 * 86400.0

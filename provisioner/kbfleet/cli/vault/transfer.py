@@ -112,6 +112,9 @@ def restore_backup(
     else:
         result = vaults.restore_stored_backup(workspace, source, replace=replace)
     said = f"Restored and checked {counted(result.notes, 'note')}, with their history, from {result.file}."
+    if result.held_tasks:
+        said += f"\nIt has {counted(result.held_tasks, 'held task')}, which may have run since the backup."
+        said += f" To run them: kbfleet task release {workspace}"
     print_result(json, result, _left_out_lines(result.left_out) + said)
 
 

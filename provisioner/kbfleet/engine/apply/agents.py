@@ -157,6 +157,8 @@ def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: T
         if settings.program and settings.program.program:
             track.phase("setting up its program")
             guest.set_up_program()
+        if settings.program:
+            guest.start_worker()
         with context.store.change():
             record.settings = settings.digest
 

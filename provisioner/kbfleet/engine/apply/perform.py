@@ -54,7 +54,7 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             with context.store.change() as state:
                 record = state.nodes[node]
                 record.software, record.roles = context.digests.node, context.digests.node_roles[node]
-                record.services = [one.name for one in optional_services(config.workspaces.values())]
+                record.services = [one.name for one in optional_services(config, config.workspaces)]
         case actions.BuildTemplate(node):
             build_template(context, node, track)
         case actions.RemoveVm(vm):

@@ -34,6 +34,8 @@ def assign(builder: PlanBuilder) -> None:
     _place(builder)
     for workspace in builder.workspaces():
         declared = builder.config.workspaces.get(workspace)
+        if declared and builder.config.agents_with_programs(workspace):
+            state.workspaces[workspace].has_queue = True
         for name in sorted(declared.agents if declared else ()):
             if builder.request.covers(AgentKey.of(workspace, name)):
                 _enrol(builder, workspace, name, addresses)

@@ -43,7 +43,7 @@ def _plan_node(builder: PlanBuilder, name: str) -> None:
     }
     current = facts.installed_services.intersection(builder.state.nodes[name].services)
     for service in optional_services_on(builder.config, builder.state, name):
-        reasons[f"install the {service.name}"] = service.name not in current
+        reasons[f"install the {service.title}"] = service.name not in current
     if not (details := tuple(reason for reason, holds in reasons.items() if holds)):
         return
     in_use = facts.nfsv3 and facts.other_exports

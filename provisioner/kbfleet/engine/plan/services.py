@@ -9,10 +9,11 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.guest_settings import guest_settings
 from kbfleet.domain.node_services import OPTIONAL_SERVICES
 from kbfleet.domain.observed import NodeFacts
-from kbfleet.domain.service_files import domain_pattern, no_service_files, service_files
+from kbfleet.domain.service_files import domain_pattern, no_service_files, queue_files, service_files
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.keys import NETWORK, StepKind
+from kbfleet.engine.plan.requests import MoveOut, Request
 from kbwire.services import PRESETS, key_file_name
 
 
@@ -22,6 +23,10 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
     if workspace in builder.config.workspaces and not builder.request.destroys_vms:
         files = service_files(builder.config, builder.state, workspace, leaving, builder.digests.certificates)
         builder.notices += _notices(builder, workspace, facts)
+        _check_schedules(builder, workspace)
+    if workspace in builder.config.workspaces and _keeps_queue(builder.request):
+        is_open = not builder.request.bars_people
+        files |= queue_files(builder.config, builder.state, workspace, leaving, is_open=is_open)
     if record.moving_from:
         files = no_service_files(record.moving_from) | files
     details = []
@@ -29,13 +34,13 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
         own = {path: text for path, text in files.items() if path.startswith(service.name)}
         is_used = any(own.values())
         if any(facts.service_files.get(path, "") != text for path, text in own.items()):
-            details.append(f"{'set up' if is_used else 'leave'} the {service.name}")
+            details.append(f"{'set up' if is_used else 'leave'} the {service.title}")
         elif is_used and service.name not in facts.running_services:
-            details.append(f"start the {service.name}")
+            details.append(f"start the {service.title}")
     details += _budget_change(facts, files, workspace)
     if details and AgentKey(builder.request.only).name and _others_lag(builder, workspace):
         builder.notices.append(
-            f"The gateway and the proxy change for all of {workspace}, whose other agents are not yet set up "
+            f"The node's services change for all of {workspace}, whose other agents are not yet set up "
             f"for that. Run `kbfleet apply --only {workspace}` next."
         )
     if details:
@@ -44,14 +49,37 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
         builder.add(StepKind.SERVICES.of(workspace), "change", details, action, needs)
 
 
+def _keeps_queue(request: Request) -> bool:
+    """A move's backup is taken once the VMs are gone, and must hold the queue."""
+    return not request.destroys_vms or (isinstance(request, MoveOut) and not request.archive)
+
+
+def _check_schedules(builder: PlanBuilder, workspace: str) -> None:
+    declared, programs = builder.config.workspaces[workspace], builder.config.agents_with_programs(workspace)
+    for name, schedule in declared.schedules.items():
+        where, repository = f"workspaces.{workspace}.schedules.{name}", schedule.task().repository
+        if not (schedule.agent in programs if schedule.agent else programs):
+            who = (
+                f"{schedule.agent} is no agent with a program" if schedule.agent else "no agent has a program"
+            )
+            builder.refuse(f"Nobody can do `{where}`: {who}.", "Set its `program`, or change the schedule.")
+        if repository and repository.service not in declared.services:
+            builder.refuse(
+                f"`{where}.repo` names {repository.service}.", f"Add it to the `services` of {workspace}."
+            )
+
+
 def _budget_change(facts: NodeFacts, files: Mapping[str, str], workspace: str) -> list[str]:
     path = f"gateway/{workspace}.json"
     try:
-        budgets = [json.loads(side.get(path, ""))["tokens_per_day"] for side in (facts.service_files, files)]
-    except (ValueError, KeyError, TypeError):
+        sides = [dict(json.loads(side.get(path, ""))) for side in (facts.service_files, files)]
+    except (ValueError, TypeError):
         return []  # the workspace joins or leaves the gateway, or the file is damaged
-    old, new = ("unlimited" if budget is None else budget for budget in budgets)
-    return [f"budget {old} → {new} tokens a day"] if old != new else []
+    changes = []
+    for name, key in (("budget", "tokens_per_day"), ("workspace's budget", "workspace_tokens_per_day")):
+        old, new = ("unlimited" if side.get(key) is None else side[key] for side in sides)
+        changes += [f"{name} {old} → {new} tokens a day"] if old != new else []
+    return changes
 
 
 def _others_lag(builder: PlanBuilder, workspace: str) -> bool:

@@ -12,6 +12,8 @@ put() {
     mv "$1.new" "$1"
 }
 
+rm -f kbvault/ready # the worker takes no task until its program is set up
+[ -n "$program" ] || rm -f systemd/system/multi-user.target.wants/kb-worker.service
 others=$(sed '/^# kbfleet$/,/^# end of kbfleet$/d' environment 2>/dev/null || true)
 put environment 644 "$others${environment:+$'\n# kbfleet\n'$environment$'\n# end of kbfleet'}"
 touch environment

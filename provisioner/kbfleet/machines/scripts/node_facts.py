@@ -150,10 +150,17 @@ def tokens_today(fleet: str) -> dict[str, int]:
 
 
 def services(fleet: str, active: str) -> dict[str, Any]:
-    folder, names = ROOT / "etc/kbfleet/services" / fleet, ("gateway", "proxy")
+    folder, names = ROOT / "etc/kbfleet/services" / fleet, ("gateway", "proxy", "tasks")
     files = [
         path
-        for pattern in ("gateway.json", "gateway/*.json", "proxy.conf", "proxy/*.conf")
+        for pattern in (
+            "gateway.json",
+            "gateway/*.json",
+            "proxy.conf",
+            "proxy/*.conf",
+            "tasks.json",
+            "tasks/*.json",
+        )
         for path in folder.glob(pattern)
     ]
     return {

@@ -26,6 +26,7 @@ def usage(fleet: str, first_day: str) -> list[dict[str, Any]]:
     for file in ROOT.glob(f"var/lib/kb-gateway/{fleet}/*/*.json"):
         for counted in json.loads(file.read_text() or "{}").get("agents", {}).values():
             day = days[file.stem, counted.pop("agent")]
+            counted.pop("tasks", None)
             day["refusals"].update(counted.pop("refusals"))
             for model, kinds in counted.pop("models", {}).items():
                 day["models"][model].update(kinds)

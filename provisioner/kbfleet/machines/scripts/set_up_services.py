@@ -1,4 +1,4 @@
-"""Runs on a node: writes the files on standard input, and runs the gateway and the proxy only while used."""
+"""Runs on a node: writes the files on standard input, and runs each of its services only while it is used."""
 
 import fcntl
 import json
@@ -98,7 +98,7 @@ def set_up(unit: str, shared: Path, files: dict[Path, str]) -> None:
     if any(shared.with_suffix("").glob(f"*{shared.suffix}")):
         if subprocess.run(["systemctl", "--quiet", "is-enabled", unit]).returncode:
             systemctl("enable", unit)
-        systemctl("reload-or-restart" if shared.stem == "proxy" else "start", unit)  # the gateway rereads
+        systemctl("reload-or-restart" if shared.stem == "proxy" else "start", unit)  # the others reread
     elif shared.exists():
         systemctl("disable", "--now", unit)
         shared.unlink()
@@ -118,7 +118,7 @@ def main(fleet: str, folder: Path) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if "gateway.json" in files:
             share_keys(folder / "keys")
-        for shared in (folder / "gateway.json", folder / "proxy.conf"):
+        for shared in (folder / "gateway.json", folder / "proxy.conf", folder / "tasks.json"):
             own = {folder / path: text for path, text in files.items() if path.startswith(shared.stem)}
             if any(text or path.exists() for path, text in own.items()):
                 set_up(f"kb-{shared.stem}@{fleet}.service", shared, own)

@@ -1,6 +1,6 @@
-"""Runs on a node, and prints the agent of each task that was given to a program and has not ended.
+"""Runs on a node, and prints the agent of each task that a program has begun and that has not ended.
 
-It reads the keeper's log, which is exact to the instant and is there whether or not the keeper runs.
+It reads the keeper's log, for when the task service does not answer or is not installed yet.
 """
 
 import json

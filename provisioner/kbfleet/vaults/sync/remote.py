@@ -13,7 +13,7 @@ from kbfleet.util.text import printable
 from kbfleet.vaults.keeper_client import result_of, translated_errors
 from kbvault.errors import OperationFailed
 from kbvault.store.git import Git
-from kbwire.keeper.codec import encode_request
+from kbwire.codec import encode_request
 from kbwire.keeper.messages import (
     FindAbsentFolders,
     FindForgotten,
@@ -21,9 +21,9 @@ from kbwire.keeper.messages import (
     GetHeads,
     KeeperRequest,
     Rename,
-    Reply,
 )
 from kbwire.keeper.workspace import people_account
+from kbwire.requests import Reply
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
 _JUMP = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\w:]+\])(:\d{1,5})?", re.ASCII)

@@ -79,7 +79,7 @@ def verify(config: FleetConfig, connections: Connections) -> list[Verdict]:
         verdicts.append(judge(name, promise.text, by_agent))
     exposed = _exposed_exports(observed)
     verdicts.append(Verdict("exports", EXPORTS_PROMISE, not exposed, exposed))
-    if GATEWAY in optional_services(config.workspaces.values()):
+    if GATEWAY in optional_services(config, config.workspaces):
         wait = CONNECT_SECONDS * connections.clock.patience
         pairs = service_breaches(config, connections, observed, running, wait)
         for number, (name, text) in enumerate(SERVICE_PROMISES.items()):
@@ -143,8 +143,8 @@ def _probe(
     endpoints = {
         f"node {host}:{port}": (host, port) for host in (server, *state.node_addresses[:8]) for port in ports
     }
-    own = optional_services([config.workspaces[workspace]] if workspace in config.workspaces else [])
-    for service in set(optional_services(config.workspaces.values())) - set(own):
+    own = optional_services(config, [workspace])
+    for service in set(optional_services(config, config.workspaces)) - set(own):
         endpoints[f"node {service.name} {server}:{service.port}"] = (server, service.port)
     # The agents that follow it, so that together the VMs cover each other.
     others = running[running.index(key) + 1 :] + running[: running.index(key)]

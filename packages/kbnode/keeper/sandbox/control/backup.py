@@ -129,7 +129,9 @@ class Backups:
                             f"{path} did not read back as it was written.", "Retry with --replace."
                         )
             tasks = [TaskRecord.from_dict(record) for record in _records(content_of(backup_format.TASKS))]
+            running = self.tasks.unfinished()
             self.tasks.rewrite(lambda current: list(dict.fromkeys(tasks + current)))
+            self.tasks.interrupt(start for start in self.tasks.unfinished() if start not in running)
             self.tasks.publish()
             uses = [UsageRecord(**record) for record in _records(content_of(backup_format.USAGE))]
             self.usage.rewrite(lambda _current: uses)

@@ -4,11 +4,12 @@ import shutil
 import socket
 from typing import IO, Any
 
-from kbnode.keeper import relay
+from kbnode import relay
 from kbvault.errors import VaultError
+from kbwire.codec import decode_request, encode_failure, encode_reply, parse_object
 from kbwire.errors import Refused, WireError
-from kbwire.keeper.codec import decode_request, encode_failure, encode_reply, parse_object
-from kbwire.keeper.messages import REQUESTS, Body, Fetch, KeeperRequest, Reply
+from kbwire.keeper.messages import Body, Fetch, KeeperRequest
+from kbwire.requests import Reply, WireRequest
 
 LONGEST_LINE = 16 * 1024 * 1024
 
@@ -32,11 +33,12 @@ class Exchange:
             line += byte
         header = parse_object(line)
         operation, self.person = header.get("operation"), header.get("person")
-        if header.get("version") != relay.VERSION or str(operation) not in REQUESTS:
+        if header.get("version") != relay.VERSION or str(operation) not in KeeperRequest.kinds:
             raise Refused(f"This keeper cannot do {operation!r}.", "`kbfleet apply` upgrades it.")
-        return REQUESTS[str(operation)]
+        kind: type[KeeperRequest[Any]] = KeeperRequest.kinds[str(operation)]
+        return kind
 
-    def read_request(self, kind: type[KeeperRequest[Any]]) -> KeeperRequest[Any]:
+    def read_request(self, kind: type[KeeperRequest[Any]]) -> WireRequest[Any]:
         if kind is Fetch:  # Git says no release, but its caller has just asked for the heads
             return Fetch()
         return decode_request(kind, lambda: self.reader.readline(LONGEST_LINE))

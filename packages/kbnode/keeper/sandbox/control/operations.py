@@ -14,10 +14,11 @@ from kbnode.keeper.sandbox.control.quarantine import QuarantineOperations
 from kbnode.keeper.sandbox.control.sync import SyncOperations
 from kbnode.keeper.sandbox.publish.review import ReviewJob
 from kbnode.keeper.sandbox.publish.status import StatusReporter
-from kbnode.keeper.sandbox.publish.task_watch import TaskWatch
+from kbnode.keeper.sandbox.publish.task_runs import TaskRuns
 from kbnode.keeper.sandbox.publish.tasks import TaskLog
 from kbnode.keeper.sandbox.publish.usage import UsageLog
 from kbwire.keeper import messages
+from kbwire.requests import WireRequest
 
 _BYTES_IN_MEMORY = 8 * 1024 * 1024
 
@@ -32,11 +33,11 @@ class Operations:
     backups: Backups
     sync: SyncOperations
     tasks: TaskLog
-    task_watch: TaskWatch
+    task_runs: TaskRuns
     usage: UsageLog
     review: ReviewJob
 
-    def perform(self, request: messages.KeeperRequest[Any], exchange: Exchange) -> None:
+    def perform(self, request: WireRequest[Any], exchange: Exchange) -> None:
         match request:
             case messages.GetStatus():
                 exchange.reply(request, self.status.read())
@@ -65,10 +66,12 @@ class Operations:
                 exchange.reply(request, self.quarantine.release(request))
             case messages.RecordTask():
                 exchange.reply(request, self.tasks.record(request))
-            case messages.GiveTask():
-                exchange.reply(request, self.task_watch.give(request))
+            case messages.RecordRun():
+                exchange.reply(request, self.task_runs.record(request))
+            case messages.FindTask():
+                exchange.reply(request, self.task_runs.find(request.id))
             case messages.ListTasks():
-                exchange.reply(request, self.task_watch.listing(request))
+                exchange.reply(request, self.task_runs.listing(request.limit))
             case messages.GetUsage():
                 exchange.reply(request, self.usage.since(request.since, self._disputed()))
             case messages.GetNotes():

@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from kbnode import acl
 from kbnode.keeper import relay
 from kbnode.keeper.sandbox.control.exchange import Exchange
 from kbnode.keeper.sandbox.control.operations import Operations
 from kbnode.keeper.workspace import Workspace
 from kbvault.errors import OperationFailed, VaultError
 from kbwire.errors import Refused, WireError
+from kbwire.keeper.messages import FindTask, RecordRun
+from kbwire.tasks import SERVICE_UID
 
 log = logging.getLogger(__name__)
 _MOST_AT_ONCE = 32
@@ -34,6 +37,7 @@ class ControlServer:
         path.unlink(missing_ok=True)
         self._listener.bind(str(path))
         path.chmod(0o660)
+        acl.admit_task_service(path)
         self._listener.listen(128)
 
     def run(self, stop: threading.Event) -> None:
@@ -92,8 +96,10 @@ class ControlServer:
     def _check_rights(self, operation: str, person: str | None, uid: int) -> None:
         if person is None and uid in (0, os.geteuid()):
             return
+        if uid == SERVICE_UID and operation in (RecordRun.operation, FindTask.operation):
+            return
         listed = any(person == known.name for known in self._workspace.people)
-        if not listed or operation not in relay.PEOPLE_OPERATIONS:
+        if uid == SERVICE_UID or not listed or operation not in relay.PEOPLE_OPERATIONS:
             raise Refused("This key is not allowed to do that.", "Ask the fleet's operator.")
 
 

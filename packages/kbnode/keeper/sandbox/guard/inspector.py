@@ -32,7 +32,6 @@ from kbvault.store.files import (
     read_at,
     split,
 )
-from kbwire import task_reports
 
 DONE = None
 _HISTORY_BUSY_SECONDS = 1.0
@@ -375,8 +374,7 @@ class Inspector:
         return DONE
 
     def _spool_file(self, path: str, status: os.stat_result) -> float | None:
-        is_expected = spool.session_of(name := split(path)[1]) or task_reports.is_report_name(name)
-        if not (stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and is_expected):
+        if not (stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and spool.session_of(split(path)[1])):
             if status.st_nlink > 1:
                 self._pending.want_sweep()
             return self._expel(path, status, "not a usage record")

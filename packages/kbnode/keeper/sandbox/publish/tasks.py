@@ -1,9 +1,8 @@
 """The task history. The log in the state folder is the truth; the notes are drawn from it."""
 
-import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -19,13 +18,12 @@ from kbvault.store import state_files
 from kbvault.text.i18n import page_heading, phrase
 from kbwire.errors import Refused
 from kbwire.keeper.messages import RecordTask, TaskEntry
-from kbwire.task_reports import MAX_SUMMARY_CHARACTERS
+from kbwire.tasks import ID, MAX_SUMMARY_CHARACTERS
 
 PAGE = f"{layout.TASK_HISTORY}.md"
 ROLLED_FOLDER = layout.TASK_HISTORY
 ENTRIES_PER_FILE = 100
 LIMITS = {"title": 200, "outcome": 40, "summary": MAX_SUMMARY_CHARACTERS}
-_ID = re.compile(r"[A-Za-z0-9][\w.:@/-]{0,99}", re.ASCII)
 
 
 class TaskRecord(NamedTuple):
@@ -43,6 +41,7 @@ class TaskRecord(NamedTuple):
     read: tuple[str, ...] = ()
     written: tuple[str, ...] = ()
     without_vault: bool = False
+    queued: bool = False  # by the task service, which will tell of its end
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "TaskRecord":
@@ -62,6 +61,8 @@ class TaskLog:
         self._lock = threading.RLock()
         self._rolled = 0
         self._load([TaskRecord.from_dict(record) for record in state_files.read_lines(self._file)])
+        # Release 0.1.0 followed its tasks itself, and nobody will tell of their end now.
+        self.interrupt(start for start in self.unfinished() if not start.queued)
 
     def entries(self) -> list[TaskRecord]:
         with self._lock:
@@ -72,21 +73,21 @@ class TaskLog:
         with self._lock:
             return list(self._unfinished.values())
 
-    def pairs(self, task_id: str = "") -> list[tuple[TaskRecord, TaskRecord | None]]:
-        """List each task's first entry with its finish, oldest first. With an id, only that task's."""
+    def pair(self, task_id: str) -> tuple[TaskRecord | None, TaskRecord | None]:
         with self._lock:
-            ids = [task_id] if task_id else dict.fromkeys(key[0] for key in self._entries)
-            both = ((self._entries.get((one, "start")), self._entries.get((one, "finish"))) for one in ids)
+            return self._entries.get((task_id, "start")), self._entries.get((task_id, "finish"))
+
+    def pairs(self) -> list[tuple[TaskRecord, TaskRecord | None]]:
+        """List each task's first entry with its finish, oldest first."""
+        with self._lock:
+            both = map(self.pair, dict.fromkeys(task_id for task_id, _ in self._entries))
             return [(first, end) for start, end in both if (first := start or end)]
 
     def record(self, request: RecordTask) -> TaskEntry:
-        entry, is_new = self.add(TaskRecord(**vars(request), time=int(time.time())))
-        texts = (entry.agent, entry.title, entry.outcome, entry.summary)
-        return TaskEntry(entry.id, request.event, entry.time, *texts, added=is_new)
-
-    def add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
-        """Add an entry, unless it is there already, and publish the notes."""
-        added = self._add(entry)
+        """Add an operator's entry, unless it is there already, and publish the notes."""
+        if request.id in self._unfinished:
+            raise Refused(f"Task {request.id} is running in the queue.", "End it with `kbfleet task cancel`.")
+        entry, is_new = self.enter(TaskRecord(**vars(request), time=int(time.time())))
         try:
             self.publish()
         except OSError as error:
@@ -94,10 +95,15 @@ class TaskLog:
                 f"The task is recorded, but its note cannot be written yet: {error.strerror}.",
                 "The keeper writes it as soon as it can.",
             ) from None
-        return added
+        texts = (entry.agent, entry.title, entry.outcome, entry.summary)
+        return TaskEntry(entry.id, request.event, entry.time, *texts, added=is_new)
 
-    def _add(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
-        """The entry as recorded, and whether it is new. A finish takes what it leaves out from its start."""
+    def interrupt(self, starts: Iterable[TaskRecord]) -> None:
+        for start in starts:
+            self.enter(TaskRecord(start.id, "finish", int(time.time()), "", "", "interrupted"))
+
+    def enter(self, entry: TaskRecord) -> tuple[TaskRecord, bool]:
+        """Return the entry as recorded, and whether it is new. A finish may leave out what its start has."""
         with self._lock:
             start = self._entries.get((entry.id, "start"))
             if start:
@@ -169,14 +175,14 @@ class TaskLog:
     def _check(self, entry: TaskRecord, *, has_start: bool) -> None:
         if findings := secrets(entry.id):
             raise Refused(f"The task's id holds {findings[0]}")
-        if not _ID.fullmatch(entry.id):
+        if not ID.fullmatch(entry.id):
             raise Refused(f"{entry.id!r} cannot be a task id.", "Use up to 100 letters, digits and _.:@/-")
         if entry.event == "finish" and not has_start and not (entry.agent and entry.title):
             raise Refused(
                 f"No task {entry.id} was started.", "Check the id, or also give the agent and title."
             )
         agents = [agent.name for agent in self._workspace.agents]
-        if not has_start and entry.agent not in agents:
+        if not (has_start or entry.queued) and entry.agent not in agents:
             raise Refused(
                 f"{self._workspace.name} has no agent {entry.agent!r}.",
                 f"Its agents are: {', '.join(agents)}.",

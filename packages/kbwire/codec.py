@@ -1,7 +1,7 @@
-"""Requests and replies as JSON lines, for the keeper and for each of its callers.
+"""Requests and replies as JSON lines, for the keeper, the task service and their callers.
 
 A request is one line that names the operation (the node's relay writes it), one that names the caller's
-release, one of arguments, then any body. A reply is one line, which names the keeper's release, then any
+release, one of arguments, then any body. A reply is one line, which names the server's release, then any
 body. Bytes inside a line are in base64.
 """
 
@@ -14,15 +14,15 @@ from typing import Any
 import kbwire
 from kbwire import release
 from kbwire.errors import NoReply, Refused, WireError
-from kbwire.keeper.messages import KeeperRequest, Reply
 from kbwire.records import as_json, checked
+from kbwire.requests import Reply, WireRequest
 
 
-def encode_request(request: KeeperRequest[Any]) -> bytes:
+def encode_request(request: WireRequest[Any]) -> bytes:
     return release.greeting() + _line(request)
 
 
-def decode_request(kind: type[KeeperRequest[Any]], read_line: Callable[[], bytes]) -> KeeperRequest[Any]:
+def decode_request(kind: type[WireRequest[Any]], read_line: Callable[[], bytes]) -> WireRequest[Any]:
     """Read a request. Raises `OtherRelease`, or `Refused` unless its arguments have the declared types."""
     greeting = read_line()
     if kind.any_release:
@@ -32,7 +32,7 @@ def decode_request(kind: type[KeeperRequest[Any]], read_line: Callable[[], bytes
     try:
         if missing := {field.name for field in dataclasses.fields(kind)} - given.keys():
             raise ValueError(f"it lacks {min(missing)!r}")  # a default is for callers in Python only
-        request: KeeperRequest[Any] = checked(kind, given)
+        request: WireRequest[Any] = checked(kind, given)
     except ValueError as error:
         raise Refused(f"The request is not valid: {error}.", "Use the `kbfleet` command.") from None
     return request
@@ -47,7 +47,7 @@ def encode_failure(error: Exception, hint: str) -> bytes:
     return _line({"release": kbwire.__version__, **failure})
 
 
-def decode_reply(request: KeeperRequest[Reply], line: bytes) -> Reply:
+def decode_reply(request: WireRequest[Reply], line: bytes) -> Reply:
     """Return the result, or raise `OtherRelease`, `Refused`, `WireError` or `NoReply`."""
     try:
         reply = json.loads(line)
@@ -57,7 +57,8 @@ def decode_reply(request: KeeperRequest[Reply], line: bytes) -> Reply:
             raise (Refused if reply["refused"] else WireError)(reply["error"], reply["hint"])
         result: Reply = checked(request.reply_type, reply["result"])
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise NoReply("The keeper gave no answer.", "Try again; `kbfleet status` shows its state.") from None
+        hint = "Try again; `kbfleet status` shows its state."
+        raise NoReply(f"The {request.server} gave no answer.", hint) from None
     return result
 
 
