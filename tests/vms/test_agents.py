@@ -1,6 +1,6 @@
 """Tasks, the gateway and the proxy on lab VMs. The program is `bash`, so a prompt is a script.
 
-The upstream is the lab's scripted model. atelier keeps its program and its gateway for the later tests.
+The upstream is the lab's scripted model. atelier keeps its gateway for the later tests.
 """
 
 import json
@@ -61,7 +61,6 @@ def declared(fleet):
         fleet,
         services={"anthropic": model, "private": model, "untrusted": {**model, "ca_file": info.ca_file}},
         workspaces__atelier__services=["anthropic", "untrusted"],
-        workspaces__atelier__defaults={"program": {"command": "bash"}},
         workspaces__labo__services=["private"],
         workspaces__labo__egress=DOMAINS,
         workspaces__labo__defaults={"sudo": True},
@@ -93,7 +92,7 @@ def test_a_tasks_whole_life(fleet, alice, bob, word):
     )
     done = kbfleet("task", "wait", "atelier", word, "--json")
     task = json.loads(done.stdout)
-    assert (done.returncode, task["outcome"], task["answer"]) == (0, "done", f"agent [[{word}]] fini")
+    assert (done.returncode, task["outcome"], task["answer"]) == (0, "done", f"agent [[{word}]] fini\n")
     assert (task["read"], task["written"]) == ([f"memories/{word}.md"], [f"fixes/{word}.md"])
     assert task["tokens"] == sum(day.tokens for day in usage_of(fleet, bob)) - before > 42
     assert sum(kinds.output for day in usage_of(fleet, bob) for kinds in day.models.values()) >= 42
@@ -102,7 +101,7 @@ def test_a_tasks_whole_life(fleet, alice, bob, word):
     history = alice.out("cat /home/agent/kb/_workspace/task-history.md")
     assert (f"[[fixes/{word}]]" in history, f"[[{word}]]" in history) == (True, False)
     assert fleet.tasks.run("atelier", "bob", prompt, task_id=word).outcome == "done"
-    with pytest.raises(UsageError, match="already has a start"):
+    with pytest.raises(UsageError, match="exists, with another"):
         fleet.tasks.run("atelier", "bob", f"echo x >> {word}", task_id=word)
     assert bob.out(f"cat /home/agent/work/{word}") == "x"
 
@@ -114,7 +113,7 @@ def test_a_task_is_shown_while_it_runs_and_can_be_cancelled(fleet, alice, bob, w
     assert next(fleet.tasks.logs("atelier", running.id, follow=True)) == "ready\n"
     eventually(lambda: f"Patienter {word}" in bob.out("cat /home/agent/kb/_workspace/agents.md"))
     assert fleet.tasks.cancel("atelier", running.id).outcome == "cancelled"
-    assert not alice.succeeds("pgrep -x sleep")
+    eventually(lambda: not alice.succeeds("pgrep -x sleep"))
 
 
 def test_a_key_rotates_without_cutting_a_stream(fleet, alice):

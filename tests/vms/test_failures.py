@@ -158,7 +158,9 @@ def test_no_acknowledged_write_is_lost_to_an_nfs_restart_and_a_power_cut(
     fleet, node, alice, bob, carol, word
 ):
     path = f"memories/{word}.md"
-    task = fleet.tasks.run(bob.workspace, "bob", "sleep 9999", detach=True)
+    task = fleet.tasks.run(bob.workspace, "bob", f"echo first >> {word}; echo begun; sleep 9999", detach=True)
+    assert next(fleet.tasks.logs(bob.workspace, task.id, follow=True)) == "begun\n"
+    waiting = [fleet.tasks.run(bob.workspace, "bob", f"echo {n} >> {word}", detach=True).id for n in range(5)]
     with appending([alice, bob], path) as acknowledged:
         eventually(lambda: len(acknowledged) > 5)
         node.run("systemctl restart nfs-server")
@@ -173,3 +175,5 @@ def test_no_acknowledged_write_is_lost_to_an_nfs_restart_and_a_power_cut(
     assert (status.drift, [team.keeper for team in status.workspaces]) == ((), [True, True])
     assert set(acknowledged) <= set(bob.out(f"cat {KB}/{path}").splitlines())
     assert fleet.tasks.wait(bob.workspace, task.id).outcome == "interrupted"
+    assert [fleet.tasks.wait(bob.workspace, one).outcome for one in waiting] == ["done"] * 5
+    assert bob.out(f"cat /home/agent/work/{word}").split()[-5:] == list("01234")

@@ -200,9 +200,10 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
     )
     person = {"dan": public_key(3)}
     declare(fleet, "spares", 0)
-    fleet.create_workspace(
-        name, agents=["dan"], description=word, people=person, services=["anthropic"], egress="internet"
-    )
+    settings = {"description": word, "people": person, "services": ["anthropic"], "egress": "internet"}
+    settings["schedules"] = {"yearly": {"calendar": "yearly", "prompt": word}}
+    fleet.create_workspace(name, agents={"dan": {"program": {"command": "cat"}}}, **settings)
+    assert fleet.tasks.run(name, word).answer == word
     fleet.set_secret("anthropic", f"lab-key-{word}", workspace=name)
     dan = connect(f"{name}/dan")
     assert dan.guest.reaches(*WEB)  # it was a spare, with no egress

@@ -23,7 +23,8 @@ _REPORT_IT = "Please report this, with the output above."
 _STORY_SUMMARY = (
     "From a bare node, kbfleet made a private network, a template, two vaults and three firewalled VMs.\n"
     "What alice learned, bob found. carol, in another workspace, could neither find nor mount it.\n"
-    "bob got alice's fix for the same error, and not for one that only looked like it."
+    "bob got alice's fix for the same error, and not for one that only looked like it.\n"
+    "The first free agent took a repository from the node's queue, and its patch came back."
 )
 _TASKS_SUMMARY = (
     "alice met an error and wrote the fix. bob pasted the same error, found the fix and rated it.\n"
@@ -66,14 +67,16 @@ def demo(
             else:
                 _tell_story(fleet)
                 _show_look_alike(fleet)
-            _heading("4. kbfleet verify")
+            _heading("4. A repository goes in, and a patch comes out")
+            _show_repair(fleet, by_model=bool(programs))
+            _heading("5. kbfleet verify")
             with live_steps(console) as say:
                 say("Trying each promise from inside the VMs")
                 verdicts = fleet.verify()
             show_verdicts(verdicts)
             if not all(verdict.held for verdict in verdicts):
                 raise KbfleetError("A promise is broken.", _REPORT_IT)
-            _heading("5. kbfleet status")
+            _heading("6. kbfleet status")
             show_status(fleet.status())
     finally:
         if not keep:
@@ -138,6 +141,22 @@ def _show_look_alike(fleet: "Fleet") -> None:
     _quote(f"{COLLEAGUE} fails to import {OTHER_MODULE}, which has another cure", answers.to_the_look_alike)
     if not answers.are_told_apart:
         raise KbfleetError("The two errors were not told apart.", _REPORT_IT)
+
+
+def _show_repair(fleet: "Fleet", *, by_model: bool) -> None:
+    from kbfleet.demo.repair import REQUEST, have_it_repaired
+
+    task_id = (
+        f"fix-{len(fleet.tasks.list('atelier')) + 1}"  # the demo may be run again on a lab that was kept
+    )
+    console.print(f'kbfleet task run atelier --repo . --id {task_id} "{REQUEST}"')
+    if not by_model:
+        console.print("Here the agents' program is a shell, so the prompt goes on to spell the cure out.")
+    repair = have_it_repaired(fleet, "atelier", task_id, by_model=by_model)
+    _quote(f"kbfleet task get atelier {task_id} --patch | git apply", repair.patch)
+    if (repair.outcome, repair.passed_before, repair.passes) != ("done", False, True):
+        raise KbfleetError(f"The task is {repair.outcome}, and its patch did not mend the test.", _REPORT_IT)
+    console.print("The test failed on this computer before, and passes now.")
 
 
 def _sum_up(summary: str, file: Path | None, seconds: float) -> None:

@@ -116,7 +116,11 @@ def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:
         "defaults": {"cores": 1, "memory": "1G", "disk": "4G"},
         "limits": {"boots": info.cores, "patience": PATIENCE},
         "workspaces": {
-            "atelier": {"vault_size": "256M", "agents": {"alice": {}, "bob": {}}},
+            "atelier": {
+                "vault_size": "256M",
+                "defaults": {"program": {"command": "bash"}},
+                "agents": {"alice": {}, "bob": {}},
+            },
             "labo": {
                 "language": "fr",
                 "vault_size": "256M",
