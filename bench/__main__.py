@@ -14,6 +14,7 @@ BENCHMARKS = {
     "folders": ("folders", "links and folder moves among 2,000 and 20,000 folders"),
     "memory": ("memory_year", "a simulated year of notes, with and without upkeep"),
     "gateway": ("gateway", "what the gateway adds to a call, and its memory under 100 streams"),
+    "tasks": ("tasks", "how soon a task starts and its end is heard, and the task service's memory"),
     "reminder": ("reminder", "what the hook for known errors adds to a failed command"),
     "provisioning": ("provisioning", "plan and apply for large fleets, on the lab's API with no VM"),
     "model": ("model", "what a real small model makes of our answers; slow, and runs only when named"),
