@@ -10,10 +10,18 @@
         kb_package_with_server: false
     - role: kb_keeper
   tasks:
+    # It keeps a workspace's results after its last program has gone, and must follow each upgrade.
+    - name: Look for the task service
+      ansible.builtin.stat:
+        path: /etc/systemd/system/kb-tasks@.service
+        get_checksum: false
+      register: __kbfleet_task_service
+
     - name: Install the gateway, the proxy and the task service, if a workspace uses them
       ansible.builtin.include_role:
         name: kb_{{ kbfleet_service }}
-      loop: "{{ kbfleet_node_services | default([]) }}"
+      loop: >-
+        {{ (kbfleet_node_services | default([]) + (['tasks'] if __kbfleet_task_service.stat.exists else [])) | unique }}
       loop_control:
         loop_var: kbfleet_service
 

@@ -34,8 +34,8 @@ def test_a_class_name_means_one_thing():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_sql_stays_in_the_index_and_in_search():
+def test_sql_stays_in_the_index_in_search_and_in_the_queue():
     with_sql = {
         path for path in sources() if re.search(r"\bSELECT |\.(rows|execute)\(f?\"", path.read_text())
     }
-    assert {path.relative_to(ROOT).parts[2] for path in with_sql} == {"index", "search"}
+    assert {path.relative_to(ROOT).parts[2] for path in with_sql} == {"index", "search", "tasks"}

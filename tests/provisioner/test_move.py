@@ -35,7 +35,8 @@ class Notes:
         with self.cluster.writing("backup", workspace):
             file.write_text(json.dumps(self.live(workspace)))
 
-    def restore_backup(self, workspace, file, *, replace=False):
+    def restore_backup(self, workspace, file, *, replace=False, release_tasks=False):
+        assert release_tasks
         notes = self.live(workspace)
         if notes and not replace:
             raise UsageError("The vault already has notes.")
@@ -240,3 +241,19 @@ def test_a_move_killed_after_a_write_is_finished_by_the_same_command(tmp_path):
             assert (site.notes.live(), state.node_of("labo")) == (expected, node), where
             assert (site.plan(), state.moves, len(state.archives)) == ({}, {}, moves), where
         assert count > 20
+
+
+def test_the_queue_is_there_but_closed_for_the_backup_and_the_restore(site):
+    site.set("workspaces.labo.defaults", {"program": {"command": "run"}})
+    site.apply()
+    is_open = {}
+
+    def look():
+        for node in site.nodes.values():
+            if text := node.service_files.get("tasks/labo.json"):
+                is_open[site.writes[-1][0], node.name] = json.loads(text)["is_open"]
+
+    site.after_write.append(look)
+    site.move()
+    assert (is_open["backup", "a"], is_open["restore", "b"], is_open["worker", "b"]) == (False, False, True)
+    assert "tasks/labo.json" not in site.nodes["a"].service_files

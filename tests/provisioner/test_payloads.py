@@ -114,7 +114,7 @@ def test_a_vm_has_no_keeper(tmp_path):
     done = run("kb", "keeper", "setup", "acme")
     assert (done.returncode, done.stderr.partition(".")[0]) == (
         1,
-        "kb: The keeper is installed on nodes only",
+        "kb: `kb keeper` is installed on nodes only",
     )
     assert run("kb", "program", "setup", "--help").returncode == 0
 

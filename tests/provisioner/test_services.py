@@ -56,7 +56,7 @@ def test_a_fleet_that_uses_none_of_it_installs_none_of_it(bare):
 
 def test_each_workspace_gets_its_own_services_and_no_others(working):
     node = working.nodes["pve"]
-    assert node.running_services == {"gateway", "proxy"}
+    assert node.running_services == {"gateway", "proxy", "tasks"}
     told = json.loads(node.service_files["gateway/atelier.json"])
     assert [agent["address"] for agent in told["agents"]] == [
         working.address(f"atelier-{n}") for n in ("alice", "bob")
@@ -66,8 +66,13 @@ def test_each_workspace_gets_its_own_services_and_no_others(working):
         ("", "https://git.example.org"),
         ("anthropic", "https://api.anthropic.com"),
     ]
-    assert open_ports(working.api_server.call("GET", "/nodes/pve/firewall/rules")) == {"2049", "7780", "7781"}
-    assert vm_ports(working, "atelier-alice") == {"22", "2049", "7780", "7781"}
+    assert open_ports(working.api_server.call("GET", "/nodes/pve/firewall/rules")) == {
+        "2049",
+        "7780",
+        "7781",
+        "7782",
+    }
+    assert vm_ports(working, "atelier-alice") == {"22", "2049", "7780", "7781", "7782"}
     assert vm_ports(working, "labo-carol") == {"22", "2049"}
     alice, bob = inside(working, "atelier-alice"), inside(working, "atelier-bob")
     assert alice.settings.environment["ANTHROPIC_BASE_URL"] == "http://10.77.0.1:7780/anthropic"
@@ -97,7 +102,11 @@ def test_a_stopped_service_is_drift_and_an_unused_one_is_stopped(working):
     assert working.plan() == {"services atelier": "start the proxy"}
     working.declare(TWO_WORKSPACES)
     working.apply()
-    assert (working.nodes["pve"].running_services, working.nodes["pve"].service_files) == (set(), {})
+    node = working.nodes["pve"]  # the queue stays, for its results
+    assert (node.running_services, set(node.service_files)) == (
+        {"tasks"},
+        {"tasks.json", "tasks/atelier.json"},
+    )
     assert inside(working, "atelier-alice").settings.digest == ""
     assert working.plan() == {}
 
@@ -136,7 +145,11 @@ def test_a_workspaces_key_follows_its_rename_and_goes_with_it(working):
     working.declare(AGENTS_AT_WORK.replace("  atelier:\n", "  usine:\n    renamed_from: atelier\n"))
     working.apply()
     assert node.keys == {"anthropic": KEY, "forge@usine": KEY}
-    assert {path for path in node.service_files if "/" in path} == {"gateway/usine.json", "proxy/usine.conf"}
+    assert {path for path in node.service_files if "/" in path} == {
+        "gateway/usine.json",
+        "proxy/usine.conf",
+        "tasks/usine.json",
+    }
     assert KEY not in node.states["studio"] + working.path.read_text()
     fleet.remove_workspace("usine")
     assert (node.keys, node.running_services) == ({"anthropic": KEY}, set())

@@ -249,6 +249,7 @@ class SimulatedNode:
         with self.cluster.writing("unmount", workspace):
             assert not system.exported.get(workspace)
             system.keepers.discard(workspace)
+            system.paused = {key for key in system.paused if not key.startswith(f"{workspace}/")}
             for key in [key for key in system.conditions if key.workspace == workspace]:
                 del system.conditions[key]
             system.mounted.pop(workspace, None)

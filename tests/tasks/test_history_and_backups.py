@@ -1,6 +1,7 @@
 """What the keeper records of the queue, and how a backup carries it."""
 
 import json
+import shutil
 import tarfile
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -13,7 +14,9 @@ from kbfleet.machines.ssh import Result
 from kbfleet.util.digests import digest_of
 from kbnode.keeper.sandbox.publish.publisher import Publisher
 from kbnode.tasks import daemon
+from kbvault.errors import OperationFailed
 from kbwire.keeper import backup_format
+from tests.support.backups import backup_node
 from tests.support.keeper import running_keeper, socket_folder, tasks_through, wait_until
 from tests.support.task_runs import local_node, running_site
 
@@ -135,3 +138,24 @@ def test_a_renamed_workspace_keeps_its_queue(node, tasks, queue):
     (node.places.descriptions / "lab.json").unlink()
     node.describe("atelier", volume="kb-lab")
     assert (tasks.get("atelier", "job").outcome, node.take()["id"]) == ("queued", "job")
+
+
+def test_the_daily_backup_holds_the_queue_and_still_the_notes_if_the_service_is_down(tmp_path, monkeypatch):
+    with backup_node(tmp_path) as host, host.keeper(volume="kb-lab") as site, local_node(site) as node:
+        monkeypatch.setenv("KBFLEET_ROOT", node.environment["KBFLEET_ROOT"])
+
+        def members():
+            with tarfile.open(host.stored()[-1]) as tar:
+                return {"notes/a.md", "queue.tar"}.intersection(tar.getnames())
+
+        node.start()
+        site.tasks.run("lab", "Go.", detach=True)
+        site.back_up()
+        assert members() == {"queue.tar"}
+        node.stop()
+        shutil.rmtree(node.places.socket.parent)
+        site.write("a.md", "Kept.")
+        with pytest.raises(OperationFailed):
+            site.back_up()
+        assert members() == {"notes/a.md"}
+        assert "holds the notes, but not the tasks' queue" in site.status()["backup"]["error"]

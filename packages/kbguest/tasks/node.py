@@ -11,7 +11,7 @@ from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 from kbwire.tasks import MAX_RESULT_BYTES
-from kbwire.tasks.orders import LOG_PIECE_BYTES, Claim, Ending, LogReceipt, Order
+from kbwire.tasks.orders import LOG_PIECE_BYTES, Ending, LogReceipt, Order, WorkRequest
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 1.0
@@ -35,7 +35,7 @@ class TaskService:
     def take(self, boot: str) -> Order | None:
         """Ask once, since the worker has things to check before it asks again."""
         try:
-            answer = self._once("POST", "/take", Claim(boot).to_json().encode(), _whole)
+            answer = self._once("POST", "/take", WorkRequest(boot).to_json().encode(), _whole)
         except _Unanswered:
             self._stopping.wait(HEARTBEAT_SECONDS / 2)
             return None

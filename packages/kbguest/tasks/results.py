@@ -16,7 +16,7 @@ _GIT_SECONDS = 400
 _NAMES = {"answer": "answer", "patch": "patch", "out": "$KB_OUT"}
 
 
-class Results:
+class TaskResults:
     def __init__(self, folders: TaskFolders) -> None:
         self._folders, self._room = folders, MAX_RESULT_BYTES
         self.commit = ""

@@ -21,7 +21,7 @@ from kbguest.tasks.folders import TaskFolders, remove
 from kbguest.tasks.node import LogSender, TaskGone, TaskService
 from kbguest.tasks.program import ProgramRun
 from kbguest.tasks.repository import StepFailed
-from kbguest.tasks.results import PARTS, Results
+from kbguest.tasks.results import PARTS, TaskResults
 from kbvault.store import state_files
 from kbvault.store.locations import Locations
 from kbvault.store.lock import try_lock
@@ -90,7 +90,7 @@ class Assignment:
             return run.failure(f"The task could not be run. {str(error).rstrip('.')}.")
 
     def _with_results(self, ending: Ending) -> Ending:
-        results = Results(self._folders)
+        results = TaskResults(self._folders)
         results.gather()
         notices = [
             notice.encode(errors="replace").decode()[:_LONGEST_NOTICE]

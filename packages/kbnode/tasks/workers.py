@@ -19,7 +19,7 @@ from kbvault.errors import VaultError
 from kbwire.records import VersionedRecord
 from kbwire.services import GatewayAgent
 from kbwire.tasks import MAX_RESULT_BYTES
-from kbwire.tasks.orders import LOG_PIECE_BYTES, Claim, Ending, LogReceipt, Order
+from kbwire.tasks.orders import LOG_PIECE_BYTES, Ending, LogReceipt, Order, WorkRequest
 
 log = logging.getLogger(__name__)
 Record = TypeVar("Record", bound=VersionedRecord)
@@ -59,7 +59,7 @@ class Workers:
     ) -> web.StreamResponse:
         match request.method, request.path.split("/")[1:]:
             case "POST", ["take"]:
-                return await self._take(queue, agent, await _record(request, Claim))
+                return await self._take(queue, agent, await _record(request, WorkRequest))
             case "GET", ["tasks", key, ("repo" | "files") as part]:
                 return web.FileResponse(queue.folder / self._run(agent, key).key / part)
             case "POST", ["tasks", key, "log"]:
@@ -80,14 +80,14 @@ class Workers:
         run.silence = 0
         return run
 
-    async def _take(self, queue: TaskQueue, agent: GatewayAgent, claim: Claim) -> web.Response:
+    async def _take(self, queue: TaskQueue, agent: GatewayAgent, asking: WorkRequest) -> web.Response:
         """A call that had to wait gets no task, since its VM may have died meanwhile: it asks again."""
         if run := self._running.of(agent.uid):
             run.silence = 0
-            return _json(_order(run.read(), claim))
+            return _json(_order(run.read(), asking))
         if task := self._running.next_for(queue, agent):
-            self._running.begin(queue, task, agent, claim.boot)
-            return _json(_order(task, claim))
+            self._running.begin(queue, task, agent, asking.boot)
+            return _json(_order(task, asking))
         await queue.news.until(queue, lambda: self._running.next_for(queue, agent), HOLD_SECONDS)
         return web.Response(status=204)
 
@@ -100,9 +100,9 @@ class Workers:
         return web.Response(status=204)
 
 
-def _order(task: StoredTask, claim: Claim) -> Order:
+def _order(task: StoredTask, asking: WorkRequest) -> Order:
     asked = (task.prompt, task.timeout, task.resume, task.repository, task.inputs)
-    return Order(task.id, task.key, *asked, is_from_earlier_boot=claim.boot != task.boot)
+    return Order(task.id, task.key, *asked, is_from_earlier_boot=asking.boot != task.boot)
 
 
 def _add_to_log(run: Run, offset: int, piece: bytes) -> LogReceipt:

@@ -1,6 +1,6 @@
 """What passes between the task service and the worker on a VM, over HTTP.
 
-POST /take              a `Claim`. Answers an `Order`, or 204 once it is worth asking again.
+POST /take              a `WorkRequest`. Answers an `Order`, or 204 once it is worth asking again.
 GET  /tasks/KEY/PART    one of its inputs
 POST /tasks/KEY/log     the log from `?offset=`, each second and even if empty. Answers a `LogReceipt`.
 PUT  /tasks/KEY/PART    one of its other results. 413 if that would pass the cap.
@@ -36,7 +36,7 @@ class Repository:
 
 
 @dataclass(frozen=True)
-class Claim(VersionedRecord):
+class WorkRequest(VersionedRecord):
     boot: _Line  # the kernel's boot id: only within one boot can the VM's disk tell whether a task has begun
 
 
