@@ -1,6 +1,6 @@
 # A scribe: once a week, an agent works through what the keeper has listed in _workspace/review.md.
 # Merge this into a workspace of your fleet file. The scribe is an agent of its own, so its week can be undone:
-#   kbfleet vault log acme --author scribe --since 7d
+#   kbfleet vault log acme --agent scribe --since 7d
 #   kbfleet vault revert acme --agent scribe --since 7d
 workspaces:
   acme:
