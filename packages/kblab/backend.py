@@ -47,6 +47,7 @@ class Boot:
     agent: bool
     nics: Sequence[Nic]
     cloud_init: Mapping[str, str]  # file name on the NoCloud disc -> text; empty with no cloud-init drive
+    node: str
     devices: Devices | None = None
 
 
@@ -69,12 +70,15 @@ class FirewallFile:
 
 @dataclass(frozen=True)
 class Firewall:
-    """The snapshot that the firewall daemon applies on one of its cycles."""
+    """What a node's firewall daemon applies on one of its cycles. It knows only that node's guests."""
 
     cluster: FirewallFile
     node: FirewallFile
     guests: Mapping[int, FirewallFile]
     nics: Mapping[int, Sequence[Nic]]
+
+
+NO_FIREWALL = Firewall(FirewallFile(), FirewallFile(), {}, {})
 
 
 class Backend(Protocol):
@@ -110,11 +114,6 @@ class Backend(Protocol):
     def agent(self, vmid: int, command: str, arguments: Mapping[str, Any]) -> Any:
         """Run one QEMU guest agent command, such as guest-file-open, and return its result."""
 
-    def read_node_file(self, path: str) -> str:
-        """Read a file of the cluster filesystem, /etc/pve. Empty if there is none."""
+    def apply_network(self, node: str, vnets: Sequence[Vnet]) -> None: ...
 
-    def write_node_file(self, path: str, text: str) -> None: ...
-
-    def apply_network(self, vnets: Sequence[Vnet]) -> None: ...
-
-    def apply_firewall(self, firewall: Firewall) -> None: ...
+    def apply_firewall(self, node: str, firewall: Firewall) -> None: ...

@@ -58,8 +58,11 @@ def _measure(folder: Path, images: Images) -> float:
         *("-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=accept-new"),
         *("-o", f"UserKnownHostsFile={folder / 'known_hosts'}", "root@127.0.0.1", "true"),
     ]
+    boot = Boot(
+        VMID, "bare", 1, memory_mib=1024, agent=False, nics=[NIC], cloud_init=files, node=addresses.NODE_NAME
+    )
     started = time.monotonic()
-    backend.start(Boot(VMID, "bare", cores=1, memory_mib=1024, agent=False, nics=[NIC], cloud_init=files))
+    backend.start(boot)
     try:
         while subprocess.run(login, capture_output=True, check=False).returncode != 0:
             if time.monotonic() - started > TIMEOUT or not backend.is_running(VMID):

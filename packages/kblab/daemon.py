@@ -9,29 +9,32 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kblab.api import REAL_VMS, ApiServer, NodeSpec
+from kblab.api import REAL_VMS, STOCK_STORAGES, ApiServer, Hangup, NodeSpec, Request, StorageSpec
 from kblab.api.certificates import make_identity
 from kblab.errors import LabError
+from kblab.node_switches import NodeSwitches
 from kblab.state import LabInfo, State
 from kblab.vms import addresses
 from kblab.vms.backend import QemuBackend
-from kblab.vms.commands import last_lines, new_ssh_key
-from kblab.vms.images import Images
+from kblab.vms.commands import new_ssh_key
+from kblab.vms.images import Images, locate
 from kblab.vms.machine import has_kvm
 
 log = logging.getLogger("kblab")
 
-BOOT_TIMEOUT = 1200
-GUEST_SHUTDOWN_TIMEOUT = 180
 REQUESTS_LOGGED = 10_000
 NODE_MEMORY_MIB = 16 * 1024
-AUTHORIZE_AND_SHOW_HOST_KEY = (
-    "cat > /etc/pve/priv/authorized_keys; sync; cat /etc/ssh/ssh_host_ed25519_key.pub"
-)
+CEPH_STORAGE = "ceph"
+CHECK_AND_SHOW_HOST_KEY = """
+    [ -s /etc/pve/priv/authorized_keys ] || { journalctl --unit pve-cluster --lines 20 >&2; exit 1; }
+    sync
+    cat /etc/ssh/ssh_host_ed25519_key.pub
+"""
 
 
 class Lab:
@@ -39,30 +42,24 @@ class Lab:
         self._state = state
         self._images = images
         self._release = release
-        self._booted = threading.Event()
-        self._power_switch = threading.Lock()
         self._backend = QemuBackend(state.run / "disks", state.logs, images)
-        node = NodeSpec(
-            addresses.NODE_NAME,
-            address=addresses.NODE,
-            memory_mib=NODE_MEMORY_MIB,
-            bridges={addresses.BRIDGE: f"{addresses.NODE}/24"},
-            nameservers=(addresses.ROUTER,),
-            searchdomain=addresses.DOMAIN,
-        )
         self._api = ApiServer(
             self._backend,
             release.partition(".")[0],
-            nodes=(node,),
+            nodes=[_node_spec(node, with_ceph=images.is_cluster) for node in images.nodes],
+            witness=images.is_cluster,
             timing=REAL_VMS,
             log_limit=REQUESTS_LOGGED,
         )
+        self._nodes = {name: NodeSwitches(name, self._backend, self._api) for name in self._backend.nodes}
+        self._api.before.append(self._require_cable)
         self.controls: dict[str, Callable[..., Any]] = {
             "status": self.status,
-            "cut_power": self.cut_power,
-            "restore_power": self.restore_power,
+            "cut_power": lambda node: self._node(node).cut_power(),
+            "restore_power": lambda node: self._node(node).restore_power(),
+            "set_cable": lambda node, plugged: self._node(node).set_cable(plugged=plugged),
             "kill_vm": self.kill_vm,
-            "run_on_node": self._backend.node.run,
+            "run_on_node": lambda node, script: self._node(node).machine.run(script),
         }
 
     def start(self, setup_commands: Sequence[Sequence[str]]) -> LabInfo:
@@ -73,16 +70,17 @@ class Lab:
             except Exception as error:
                 raise LabError(f"`{shlex.join(command)}` failed: {error}") from error
         self._backend.world.forward_api(self._api.port)
-        ssh_port = self._backend.world.forward_ssh(addresses.NODE)
         key_file, known_hosts, ca_file = (
             self._state.run / name for name in ("id_ed25519", "known_hosts", "ca.pem")
         )
         public_key = new_ssh_key(key_file)
-        self._boot_node()
-        host_key = " ".join(
-            self._backend.node.run(AUTHORIZE_AND_SHOW_HOST_KEY, public_key + "\n").split()[:2]
+        self._api.etc_pve().write_text("/etc/pve/priv/authorized_keys", public_key + "\n")
+        with ThreadPoolExecutor() as threads:
+            logins = dict(zip(self._nodes, threads.map(self._first_boot, self._nodes.values()), strict=True))
+        known_hosts.write_text(
+            "".join(f"[127.0.0.1]:{login['port']} {login['host_key']}\n" for login in logins.values())
         )
-        known_hosts.write_text(f"[127.0.0.1]:{ssh_port} {host_key}\n")
+        first = logins.pop(addresses.NODE_NAME)
         ca_file.write_text(self._api.ca_pem)
         model = make_identity(
             NodeSpec(addresses.MODEL_HOST, searchdomain=addresses.DOMAIN), ca_key_usage=True
@@ -98,8 +96,8 @@ class Lab:
             ca_file=str(ca_file),
             node=addresses.NODE_NAME,
             ssh_address="127.0.0.1",
-            ssh_port=ssh_port,
-            host_key=host_key,
+            ssh_port=first["port"],
+            host_key=first["host_key"],
             key_file=str(key_file),
             public_key=public_key,
             known_hosts_file=str(known_hosts),
@@ -114,47 +112,49 @@ class Lab:
             admin_token=f"{admin.id}={admin.secret}",
             model_url=addresses.MODEL_URL,
             model_ca_file=str(model_ca_file),
+            other_nodes=logins,
+            ceph_storage=CEPH_STORAGE if self._images.is_cluster else "",
         )
 
+    def stop(self) -> None:
+        for node in self._nodes.values():
+            node.cut_power()
+
     def status(self) -> dict[str, Any]:
-        return {"node_powered": self._backend.node.is_running, "running_vms": self._backend.running()}
-
-    def cut_power(self) -> None:
-        self._backend.node.power_off()
-        self._backend.kill_guests()
-        self._api.power_loss()
-
-    def restore_power(self) -> None:
-        with self._power_switch:
-            if not self._backend.node.is_running:
-                self._boot_node()
+        powered = all(node.machine.is_running for node in self._nodes.values())
+        return {"node_powered": powered, "running_vms": self._backend.running()}
 
     def kill_vm(self, vmid: int) -> None:
         if not self._backend.is_running(vmid):
             raise LabError(f"VM {vmid} is not running.")
         self._backend.stop(vmid)
 
-    def _boot_node(self) -> None:
-        node = self._backend.node
-        self._booted.clear()
-        node.power_on(self._on_guests_service, self._api.pveum)
-        for _ in range(BOOT_TIMEOUT):
-            if self._booted.wait(1):
-                return
-            if not node.is_running:
-                break
-        raise LabError(f"The lab's node did not boot. Its console ends with:\n{last_lines(node.console)}")
+    def _node(self, name: str) -> NodeSwitches:
+        if name not in self._nodes:
+            raise LabError(f"The lab has no node {name}. It has {' and '.join(self._nodes)}.")
+        return self._nodes[name]
 
-    def _on_guests_service(self, request: str) -> None:
-        log.info("pve-guests.service: %s", request)
-        if request == "start":
-            try:
-                self._api.power_on()
-            finally:
-                self._booted.set()
-        elif request == "stop":
-            self._backend.shut_guests_down(GUEST_SHUTDOWN_TIMEOUT)
-            self._api.power_loss()
+    def _require_cable(self, request: Request) -> None:
+        if not self._nodes[addresses.NODE_NAME].has_cable:
+            raise Hangup
+
+    def _first_boot(self, node: NodeSwitches) -> dict[str, Any]:
+        node.restore_power()
+        host_key = " ".join(node.machine.run(CHECK_AND_SHOW_HOST_KEY).split()[:2])
+        return {"port": self._backend.world.forward_ssh(node.machine.identity.address), "host_key": host_key}
+
+
+def _node_spec(node: addresses.NodeIdentity, *, with_ceph: bool) -> NodeSpec:
+    shared = [StorageSpec(CEPH_STORAGE, "rbd")] if with_ceph else []
+    return NodeSpec(
+        node.name,
+        address=node.address,
+        memory_mib=NODE_MEMORY_MIB,
+        storages=[*STOCK_STORAGES, *shared],
+        bridges={addresses.BRIDGE: f"{node.address}/24"},
+        nameservers=(addresses.ROUTER,),
+        searchdomain=addresses.DOMAIN,
+    )
 
 
 def _answer(lab: Lab, connection: socket.socket) -> None:
@@ -169,7 +169,8 @@ def _answer(lab: Lab, connection: socket.socket) -> None:
 
 
 def serve(state: State, settings: dict[str, Any]) -> None:
-    lab = Lab(state, Images(*map(Path, settings["images"])), settings["release"])
+    release = settings["release"]
+    lab = Lab(state, locate(Path(settings["cache"]), release, **settings["kind"]), release)
     try:
         info = lab.start(settings["setup_commands"])
         with state.control_socket() as (listener, address):
@@ -179,7 +180,7 @@ def serve(state: State, settings: dict[str, Any]) -> None:
             while True:
                 threading.Thread(target=_answer, args=(lab, listener.accept()[0]), daemon=True).start()
     finally:
-        lab.cut_power()
+        lab.stop()
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import IO, Any
 
 from kblab import prerequisites
@@ -27,7 +27,7 @@ POLL_INTERVAL = 0.1
 @dataclass(frozen=True)
 class Status:
     info: LabInfo
-    node_powered: bool
+    node_powered: bool  # every node
     running_vms: list[int]
 
 
@@ -36,12 +36,14 @@ class NotRunningError(LabError):
         super().__init__("The lab is not running.", "Start it with `kbfleet lab up`.")
 
 
-def prepare(version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False) -> images.Images:
+def prepare(
+    version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False, cluster: bool = False
+) -> images.Images:
     """Install what is missing and build the images, without starting anything."""
     prerequisites.require_root()
     try:
         prerequisites.provide(say)
-        return images.ensure(cache_folder(), version, say, stock=stock)
+        return images.ensure(cache_folder(), version, say, stock=stock, cluster=cluster)
     except (BackendError, OSError) as error:
         raise LabError(f"Cannot prepare the lab: {error}") from error
 
@@ -52,11 +54,12 @@ def up(
     say: Callable[[str], None] = print,
     *,
     stock: bool = False,
+    cluster: bool = False,
 ) -> LabInfo:
-    """Start the lab, run the `pveum` commands in it, and return once its node has booted.
+    """Start the lab, run the `pveum` commands in it, and return once its nodes have booted.
 
-    With `stock` it serves the untrimmed guest image, which boots through firmware.
-    A lab of that version and image that is already running is returned as it is.
+    With `cluster` it has two nodes and a Ceph. With `stock` it serves the untrimmed guest image.
+    A lab of that kind that is already running is returned as it is.
     """
     if version not in RELEASES:
         raise LabError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
@@ -70,19 +73,26 @@ def up(
                 f"A lab with the {'trimmed' if stock else 'stock'} guest image is running.",
                 "Run `kbfleet lab down` first.",
             )
+        if bool(running.info.other_nodes) != cluster:
+            raise LabError(
+                f"A lab of {'one node' if cluster else 'two nodes'} is running.",
+                "Run `kbfleet lab down` first.",
+            )
         return running.info
     prerequisites.require_root()
     say(prerequisites.WHY_ROOT)
-    built = prepare(version, say, stock=stock)
+    prepare(version, say, stock=stock, cluster=cluster)
     state = State()
     lock = state.lock()
     if lock is None:
         raise LabError("Another command is starting the lab.", "Wait for it, or run `kbfleet lab down`.")
-    say(f"Booting the Proxmox {version} node ({'KVM' if has_kvm() else 'software emulation: no KVM here'})")
+    how = "KVM" if has_kvm() else "software emulation: no KVM here"
+    say(f"Booting the Proxmox {version} {'nodes' if cluster else 'node'} ({how})")
     settings = {
         "release": version,
         "setup_commands": [list(command) for command in setup_commands],
-        "images": [str(folder) for folder in astuple(built)],
+        "cache": str(cache_folder()),
+        "kind": {"stock": stock, "cluster": cluster},
     }
     with lock:
         state.prepare()
@@ -126,14 +136,23 @@ def status() -> Status | None:
     return Status(info, **live) if info else None
 
 
-def cut_power() -> None:
-    """The node and its guests lose power at once. The API is silent until the node is back."""
-    _control("cut_power")
+def cut_power(node: str = addresses.NODE_NAME) -> None:
+    """The node and its guests lose power at once. The API is silent while the first node has none."""
+    _control("cut_power", node)
 
 
-def restore_power() -> None:
-    """Return once the node has booted and has given power to its `onboot` guests."""
-    _control("restore_power")
+def restore_power(node: str = addresses.NODE_NAME) -> None:
+    """Return once the node has booted and, if it has quorum, has given power to its `onboot` guests."""
+    _control("restore_power", node)
+
+
+def pull_cable(node: str = addresses.NODE_NAME) -> None:
+    """The node and its guests run on, and reach nothing else. In a cluster it loses its quorum."""
+    _control("set_cable", node, False)
+
+
+def plug_cable(node: str = addresses.NODE_NAME) -> None:
+    _control("set_cable", node, True)
 
 
 def kill_vm(vmid: int) -> None:
@@ -141,9 +160,9 @@ def kill_vm(vmid: int) -> None:
     _control("kill_vm", vmid)
 
 
-def run_on_node(script: str) -> str:
+def run_on_node(script: str, node: str = addresses.NODE_NAME) -> str:
     """Run a shell script as root on the node, as at its console: it works with SSH locked out."""
-    return str(_control("run_on_node", script))
+    return str(_control("run_on_node", node, script))
 
 
 def _control(name: str, *arguments: object) -> Any:

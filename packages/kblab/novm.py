@@ -11,7 +11,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from kblab.backend import AgentNotRunning, BackendError, Boot, Firewall, FirewallFile, Nic, Vnet
+from kblab.backend import AgentNotRunning, BackendError, Boot, Firewall, Nic, Vnet
 
 BOOT_FINISHED = "/var/lib/cloud/instance/boot-finished"
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key.pub"
@@ -33,9 +33,8 @@ class NoVmBackend:
         self.links: dict[int, dict[str, Nic]] = {}
         self.disks: dict[int, int] = {}  # vmid -> size
         self.downloads: set[str] = set()
-        self.node_files: dict[str, str] = {}  # by path
-        self.vnets: Sequence[Vnet] = ()
-        self.firewall = Firewall(FirewallFile(), FirewallFile(), {}, {})
+        self.vnets: dict[str, Sequence[Vnet]] = {}  # by node
+        self.firewalls: dict[str, Firewall] = {}
         self._powered_since: dict[int, float] = {}
         self._open_files: dict[int, tuple[str, int]] = {}  # handle -> path, position
         self._handles = itertools.count(1000)
@@ -138,14 +137,8 @@ class NoVmBackend:
             del self._open_files[handle]
         return {}
 
-    def read_node_file(self, path: str) -> str:
-        return self.node_files.get(path, "")
+    def apply_network(self, node: str, vnets: Sequence[Vnet]) -> None:
+        self.vnets[node] = vnets
 
-    def write_node_file(self, path: str, text: str) -> None:
-        self.node_files[path] = text
-
-    def apply_network(self, vnets: Sequence[Vnet]) -> None:
-        self.vnets = vnets
-
-    def apply_firewall(self, firewall: Firewall) -> None:
-        self.firewall = firewall
+    def apply_firewall(self, node: str, firewall: Firewall) -> None:
+        self.firewalls[node] = firewall

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from kblab.errors import LabError
 
@@ -46,6 +46,9 @@ class LabInfo:
     admin_token: str = field(repr=False)
     model_url: str = ""  # of the scripted model, as the node reaches it
     model_ca_file: str = ""
+    # Of a cluster: the SSH `port` and `host_key` of each further node, and the storage on its Ceph.
+    other_nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    ceph_storage: str = ""
 
 
 class State:

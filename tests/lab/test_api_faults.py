@@ -156,20 +156,6 @@ def test_only_shared_storage_clones_to_another_node():
         assert used["two"] - used["three"] == 512 << 20
 
 
-def test_a_node_that_is_down_keeps_its_vms_and_two_cost_the_quorum():
-    with open_lab(nodes=NODES) as lab:
-        lab.api.call("POST", "/nodes/two/qemu", vmid=100, pool="p")
-        lab.api.refresh_statistics()
-        lab.api.set_online("two", False)
-        assert [node["status"] for node in lab.pve.nodes.get()] == ["online", "offline", "online"]
-        [vm] = lab.pve.cluster.resources.get(type="vm")
-        assert (vm["node"], vm["status"]) == ("two", "unknown")
-        assert lab.finish(lab.node.qemu.post(vmid=101, pool="p")) == "OK"
-        lab.api.set_online("three", False)
-        with refused(500, "no quorum"):
-            lab.node.qemu.post(vmid=102, pool="p")
-
-
 def test_after_a_power_loss_only_onboot_vms_return(lab):
     lab.make_vm(100, running=True).config.put(onboot=1)
     lab.make_vm(101, running=True)

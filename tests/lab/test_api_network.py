@@ -23,8 +23,8 @@ def protect(lab):
     vm.firewall.options.put(enable=1, ipfilter=1)
     vm.firewall.ipset.post(name="ipfilter-net0")
     vm.firewall.ipset("ipfilter-net0").post(cidr="10.0.0.5/32")
-    files = lab.backend.node_files
-    files[FILE] = files[FILE].replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n")
+    files = lab.api.etc_pve()
+    files.write_text(FILE, files.read_text(FILE).replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n"))
     return vm
 
 
@@ -35,10 +35,11 @@ def test_an_option_written_into_the_file_is_read_kept_and_cloned(lab):
     vm.firewall.options.put(dhcp=0)
     assert lab.finish(vm.clone.post(newid=101, pool="p")) == "OK"
     assert lab.node.qemu(101).firewall.options.get()["layer2_protocols"] == "ARP"
-    lab.backend.node_files[FILE] = lab.backend.node_files[FILE].replace("layer2_protocols: ARP\n", "")
+    files = lab.api.etc_pve()
+    files.write_text(FILE, files.read_text(FILE).replace("layer2_protocols: ARP\n", ""))
     assert (lab.api.filtered_addresses(100), lab.api.filtered_addresses(101)) == (None, {"10.0.0.5"})
     assert lab.finish(vm.delete()) == "OK"
-    assert lab.backend.node_files[FILE] == ""
+    assert "100.fw" not in files.listdir("/etc/pve/firewall")
 
 
 @pytest.mark.parametrize(
@@ -66,9 +67,9 @@ def test_under_nftables_the_set_alone_does_nothing(lab):
 def test_writes_wait_for_the_cycle_even_if_the_vm_starts():
     with open_lab(timing=replace(INSTANT, firewall_cycle=3600)) as lab:
         assert lab.finish(protect(lab).status.start.post()) == "OK"
-        assert lab.api.filtered_addresses(100) is None and not lab.backend.firewall.guests
+        assert lab.api.filtered_addresses(100) is None and not lab.backend.firewalls
         lab.api.cycle_firewall()
-        assert lab.backend.firewall.guests[100].ipsets == {"ipfilter-net0": [{"cidr": "10.0.0.5"}]}
+        assert lab.backend.firewalls["pve"].guests[100].ipsets == {"ipfilter-net0": [{"cidr": "10.0.0.5"}]}
 
 
 def test_the_cycle_turns_by_itself():
@@ -89,8 +90,10 @@ def test_a_stalled_firewall_accepts_writes_and_applies_none(lab):
 def test_a_trial_of_the_datacenter_firewall_lapses():
     with open_lab(timing=replace(INSTANT, firewall_cycle=3600, timeout_factor=0.005)) as lab:
         lab.admin.cluster.firewall.options.put(enable=2)
-        assert lab.backend.firewall.cluster.options == {"enable": 1}
-        eventually(lambda: lab.api.cycle_firewall() or lab.backend.firewall.cluster.options == {"enable": 0})
+        assert lab.backend.firewalls["pve"].cluster.options == {"enable": 1}
+        eventually(
+            lambda: lab.api.cycle_firewall() or lab.backend.firewalls["pve"].cluster.options == {"enable": 0}
+        )
 
 
 def test_ipsets(lab):
@@ -176,7 +179,7 @@ def test_a_vnet_exists_only_once_applied(lab):
     lab.api.call("PUT", "/nodes/pve/qemu/100/config", net0="virtio,bridge=v1")
     assert lab.finish(vm.status.start.post()) == "bridge 'v1' does not exist"
     assert lab.finish(sdn.put()) == lab.finish(vm.status.start.post()) == "OK"
-    assert lab.backend.vnets == [Vnet("v1", "10.77.0.1/24", snat=True, isolate_ports=True)]
+    assert lab.backend.vnets["pve"] == [Vnet("v1", "10.77.0.1/24", snat=True, isolate_ports=True)]
     assert lab.node.sdn.zones("z1").content.get() == [{"vnet": "v1", "status": "available"}]
     assert [each["iface"] for each in lab.node.network.get(type="any_bridge")] == ["vmbr0", "v1"]
 
@@ -214,4 +217,4 @@ def test_sdn_refusals_and_removal(lab):
     sdn.zones("z1").delete()
     assert [vnet["state"] for vnet in sdn.vnets.get(pending=1)] == ["deleted"]
     lab.finish(sdn.put())
-    assert lab.backend.vnets == []
+    assert lab.backend.vnets["pve"] == []

@@ -128,7 +128,7 @@ def test_the_lab_writes_a_guests_firewall_file_as_proxmox_did(shared, tmp_path, 
         cluster.set("network.nameservers", ["192.168.1.1"])
         cluster.set("workspaces.atelier.egress", "internet")
         cluster.apply()
-        ours = cluster.backend.node_files[f"/etc/pve/firewall/{cluster.vm('atelier-alice').vmid}.fw"]
+        ours = cluster.etc_pve().read_text(f"/etc/pve/firewall/{cluster.vm('atelier-alice').vmid}.fw")
     (our_options, our_rest), (options, rest) = (text.split("[IPSET") for text in (ours, theirs))
     assert set(our_options.splitlines()) == {*options.splitlines(), "layer2_protocols: ARP"}
     assert our_rest == rest

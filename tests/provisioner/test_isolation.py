@@ -10,15 +10,16 @@ OPTION = "layer2_protocols: ARP\n"
 
 def forget_the_option(cluster):
     """Leave the VMs' firewall files as the first release wrote them."""
-    files = cluster.backend.node_files
-    files.update({path: text.replace(OPTION, "") for path, text in files.items()})
+    files = cluster.etc_pve()
+    for path in (f"/etc/pve/firewall/{vmid}.fw" for vmid in cluster.vms()):
+        files.write_text(path, files.read_text(path).replace(OPTION, ""))
     cluster.api_server.cycle_firewall()
 
 
 def test_no_vm_boots_without_the_option_against_tagged_frames(bare):
-    files, booted = bare.backend.node_files, {}
+    files, booted = bare.etc_pve(), {}
     bare.backend.on_start.append(
-        lambda boot: booted.update({boot.name: files[f"/etc/pve/firewall/{boot.vmid}.fw"]})
+        lambda boot: booted.update({boot.name: files.read_text(f"/etc/pve/firewall/{boot.vmid}.fw")})
     )
     bare.apply()
     assert [name for name, text in sorted(booted.items()) if OPTION in text] == bare.names()

@@ -13,7 +13,7 @@ from kbfleet.domain.privileges import pveum_commands
 from kbfleet.engine.connections import Connector
 from kbfleet.fleet import Fleet
 from kbfleet.util.clock import Clock
-from kblab.api import INSTANT, ApiServer, Hangup, NodeSpec
+from kblab.api import INSTANT, STOCK_STORAGES, ApiServer, Hangup, NodeSpec, StorageSpec
 from kblab.novm import NoVmBackend
 from tests.support.fleet_text import fleet_text, public_key
 from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
@@ -30,6 +30,10 @@ workspaces:
     agents:
       carol: {}
 """
+CEPH_NODES = tuple(
+    NodeSpec(name, address=f"192.0.2.{number}", storages=(*STOCK_STORAGES, StorageSpec("ceph", "rbd")))
+    for number, name in enumerate(("a", "b", "c"), 10)
+)
 
 
 class Cluster(Connector):
@@ -40,6 +44,7 @@ class Cluster(Connector):
         self.backend = NoVmBackend(boot_time)
         self.api_server = ApiServer(self.backend, version, nodes=specs, timing=timing, **options)
         self.version, self.pace = version, pace
+        self._vm_storage = "ceph" if tuple(nodes) == CEPH_NODES else "local-lvm"
         self.nodes = {spec.name: NodeSystem(spec.name) for spec in specs}
         self.path = folder / "fleet.yml"
         self.own_key = public_key(1)
@@ -60,7 +65,7 @@ class Cluster(Connector):
 
     def __enter__(self):
         server = self.api_server.__enter__()
-        for command in pveum_commands(self.version, "studio", "local-lvm", "local"):
+        for command in pveum_commands(self.version, "studio", self._vm_storage, "local"):
             server.pveum(command)
         token_id = "kbfleet-studio@pve!apply"
         self.secret = server.tokens[token_id]
@@ -111,6 +116,8 @@ class Cluster(Connector):
             "image": json.dumps(image),
             "nodes": json.dumps(list(self.nodes)),
         }
+        if self._vm_storage != "local-lvm":
+            base["storage"] = json.dumps({"vms": self._vm_storage})
         self.path.write_text(fleet_text(rest, **(base | sections)))
 
     def set(self, dotted, value):
@@ -145,6 +152,31 @@ class Cluster(Connector):
 
     def package(self, kind="guest"):
         return variables.package_digest(kind)
+
+    # Nodes
+
+    def etc_pve(self, node=None):
+        return self.api_server.etc_pve(node)
+
+    def power_off(self, node):
+        """Its VMs and its SSH connections die. The API is silent if this is the node that answers."""
+        self.nodes[node].reachable = False
+        self.nodes[node].locks.clear()
+        self.api_server.power_loss(node)
+
+    def power_on(self, node):
+        self.api_server.start_voting(node)
+        self.nodes[node].reachable = True
+        self.api_server.power_on(node)
+
+    def cut_off(self, node, *, ssh=False):
+        """The other nodes lose it, and its VMs run on. With `ssh`, the operator still reaches it."""
+        self.api_server.set_online(node, False)
+        self.nodes[node].reachable = ssh
+
+    def reconnect(self, node):
+        self.api_server.set_online(node, True)
+        self.nodes[node].reachable = True
 
     # Writes, and dying after one
 
@@ -233,15 +265,12 @@ class Cluster(Connector):
     def _powered(self, boot):
         mac, known = boot.nics[0].mac, self._guests.get(boot.vmid)
         inside = known[1] if known and known[3] == mac else GuestSystem(self.baked_package)
-        self._guests[boot.vmid] = (address_of(boot), inside, self._nodes_by_vm(boot.vmid), mac)
-
-    def _nodes_by_vm(self, vmid):
-        return next(iter(self.nodes)) if len(self.nodes) == 1 else self.vms()[vmid].node
+        self._guests[boot.vmid] = (address_of(boot), inside, boot.node, mac)
 
     def check_exports_are_guarded(self):
         """Every exported address belongs to one VM, which can use no other."""
         vms = self.vms()
-        for system in self.nodes.values():
+        for system in (system for system in self.nodes.values() if system.reachable):
             for address in [address for clients in list(system.exported.values()) for address in clients]:
                 holders = [
                     vmid for vmid, vm in vms.items() if f"ip={address}/" in vm.config.get("ipconfig0", "")

@@ -88,7 +88,7 @@ class SimulatedMachines:
         return SimulatedNode(self.cluster, self.cluster.nodes.get(node) or NodeSystem(node), self.fleet)
 
     def guest(self, node, name, address, host_key):
-        return SimulatedGuest(self.cluster, name, address, host_key)
+        return SimulatedGuest(self.cluster, node, name, address, host_key)
 
     def own_keys(self):
         return frozenset([self.cluster.own_key])
@@ -234,9 +234,10 @@ class SimulatedNode:
                     self.system.connections[address].discard(flow)
 
     def drop_tagged_frames(self, vmid):
-        files, path = self.cluster.backend.node_files, f"/etc/pve/firewall/{vmid}.fw"
+        files, path = self.cluster.etc_pve(self.system.name), f"/etc/pve/firewall/{vmid}.fw"
         with self.cluster.writing("layer2", path):
-            files[path] = files[path].replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n")
+            text = files.read_text(path)
+            files.write_text(path, text.replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n"))
 
     def mount_vault(self, workspace, record, size):
         with self.cluster.writing("mount", workspace):
@@ -332,7 +333,8 @@ class SimulatedNode:
 
 
 class SimulatedGuest:
-    def __init__(self, cluster, name, address, host_key):
+    def __init__(self, cluster, node, name, address, host_key):
+        self.through = node
         self.cluster, self.name, self.address, self.pinned = cluster, name, address, host_key
 
     def greet(self):
@@ -401,7 +403,8 @@ class SimulatedGuest:
 
     def _vmid(self):
         holders = self.cluster.holders(self.address)
-        if not holders:
+        holders = [vmid for vmid in holders if self.cluster.node_of(vmid) == self.through]
+        if not holders or not self.cluster.nodes[self.through].reachable:
             raise SshError(f"No root SSH to {self.name}.")
         assert len(holders) == 1, f"two VMs hold {self.address}"
         return holders[0]

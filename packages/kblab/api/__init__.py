@@ -3,6 +3,7 @@
 from kblab.api.dispatch import Request
 from kblab.api.errors import ApiError, CommandError, Hangup
 from kblab.api.model.access import Token
+from kblab.api.model.filesystem import ClusterFilesystem
 from kblab.api.server import ApiServer, VmView
 from kblab.api.timing import INSTANT, REAL_VMS, REALISTIC, Timing
 from kblab.api.topology import STOCK_STORAGES, NodeSpec, StorageSpec
@@ -14,6 +15,7 @@ __all__ = [
     "STOCK_STORAGES",
     "ApiError",
     "ApiServer",
+    "ClusterFilesystem",
     "CommandError",
     "Hangup",
     "NodeSpec",

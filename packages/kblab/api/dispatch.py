@@ -11,7 +11,7 @@ from kblab.api.endpoints import ROUTES
 from kblab.api.endpoints.firewall_scopes import GUEST
 from kblab.api.errors import ApiError, Hangup, bad_parameter
 from kblab.api.model import firewall_files
-from kblab.api.model.cluster import Cluster
+from kblab.api.model.cluster import Cluster, Node
 from kblab.api.model.daemons import FirewallDaemon
 from kblab.api.params import RawParams, verify
 from kblab.api.routing import Call
@@ -75,7 +75,9 @@ class Dispatcher:
             request.user = self._cluster.access.log_in(authorization)
             if refusal := self._fire("refusal", request):
                 raise ApiError(*refusal)
-            data = self.execute(request.user, request.method, request.path, request.params)
+            data = self.execute(
+                request.user, self._cluster.local_node, request.method, request.path, request.params
+            )
             if self._fire("lost reply", request):
                 raise ApiError(596, "Connection timed out")
             return data
@@ -83,7 +85,7 @@ class Dispatcher:
     def _fire(self, kind: str, request: Request) -> Any:
         return self._cluster.triggers.fire(f"{kind} {request.method}", request.path)
 
-    def execute(self, user: str, method: str, path: str, params: RawParams) -> Any:
+    def execute(self, user: str, via: Node, method: str, path: str, params: RawParams) -> Any:
         """Everything after the login. The caller holds the scheduler's turn."""
         cluster = self._cluster
         route, path_params = ROUTES.find(method, path)
@@ -92,16 +94,17 @@ class Dispatcher:
                 raise bad_parameter(
                     name, "duplicate parameter (already defined in URI) with conflicting values!"
                 )
-        call = Call(cluster, self._firewall_daemon, user, {**params, **path_params})
+        call = Call(cluster, self._firewall_daemon, user, via, {**params, **path_params})
         if route.gate:
             route.gate(call)
         if "node" in path_params:
             if path_params["node"] == "localhost":
-                call.params["node"] = cluster.local_node.name
-            cluster.require_online(call.params["node"])
+                call.params["node"] = via.name
+            if not via.reaches(call.node):
+                raise ApiError(595, "No route to host")
         call.params = verify(route.rules, call.params, cluster.version)
         if route.needs_quorum:
-            cluster.require_quorum()
+            cluster.require_quorum(via)
         in_file = route.path.startswith(GUEST.path)
         try:
             with (

@@ -1,6 +1,7 @@
 """Things that go wrong on a real cluster, on demand."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from kblab.api.model import lifecycle
@@ -11,9 +12,12 @@ from kblab.api.model.daemons import FirewallDaemon
 class Faults:
     """`path` is a regular expression searched in the request's path. `times=None` means every time."""
 
-    def __init__(self, cluster: Cluster, firewall_daemon: FirewallDaemon) -> None:
+    def __init__(
+        self, cluster: Cluster, firewall_daemon: FirewallDaemon, recount: Callable[[], None]
+    ) -> None:
         self._cluster = cluster
         self._firewall_daemon = firewall_daemon
+        self._recount = recount
         self._turn = cluster.scheduler.turn
 
     def _arm(self, kind: str, pattern: str, value: Any, times: int | None) -> None:
@@ -97,20 +101,25 @@ class Faults:
         self._cluster.access.withheld.discard(privilege)
 
     def lose_quorum(self) -> None:
-        self._cluster.quorum_withheld = True
+        """On every node, though each of them answers."""
+        with self._turn:
+            self._cluster.quorum_withheld = True
+            self._recount()
 
     def regain_quorum(self) -> None:
-        self._cluster.quorum_withheld = False
+        with self._turn:
+            self._cluster.quorum_withheld = False
+            self._recount()
 
-    def stall_firewall(self) -> None:
-        """From now on firewall writes succeed and read back, but take no effect."""
+    def stall_firewall(self, *nodes: str) -> None:
+        """From now on firewall writes succeed and read back, but take no effect on these nodes, or on any."""
         with self._turn:
             self._firewall_daemon.catch_up()
-            self._firewall_daemon.stalled = True
+            self._firewall_daemon.stalled.update(nodes or self._cluster.nodes)
 
     def resume_firewall(self) -> None:
         with self._turn:
-            self._firewall_daemon.stalled = False
+            self._firewall_daemon.stalled.clear()
             self._cluster.writes += 1
 
     def pending_sdn_edit(self, zone: str = "other") -> None:

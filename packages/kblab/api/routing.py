@@ -25,6 +25,7 @@ class Call:
     cluster: Cluster
     firewall_daemon: FirewallDaemon
     user: str
+    via: Node  # the node that was asked
     params: dict[str, Any]  # still text while the declared permission is checked
 
     @property
@@ -49,7 +50,7 @@ class Call:
         return bool(self.params.get("skiplock"))
 
     def fork(self, kind: str, subject: object, worker: Worker) -> str:
-        node = self.params.get("node", self.cluster.local_node.name)
+        node = self.params.get("node", self.via.name)
         return self.cluster.fork(node, kind, subject, self.user, worker).upid
 
     def given(self, rules: Rules) -> dict[str, Any]:

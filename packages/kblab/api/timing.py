@@ -16,6 +16,7 @@ class Timing:
     network_reload: float = 0  # from the end of the SDN task until the bridges exist
     firewall_cycle: float = 0  # 0: a write is in force at once
     statistics_cycle: float = 10
+    statistics_lifetime: float = 300  # how long a lost node's VMs are listed as they last were
     lock_factor: float = 1  # multiplies Proxmox's waits for a lock
     timeout_factor: float = 1  # multiplies the wait for a guest to shut down, and the firewall's trial
     # A task waits this long to start unless it is polled, and a poll waits for it in turn. A client that

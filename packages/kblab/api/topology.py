@@ -13,6 +13,7 @@ class StorageSpec:
     content: Sequence[str] | None = None  # None: what the installer would enable
     size: int = 1 << 40
     shared: bool = False  # nfs and rbd always are
+    settings: Mapping[str, str | int] = field(default_factory=dict)  # of storage.cfg, such as `pool`
 
     def __post_init__(self) -> None:
         if self.type not in STORAGE_TYPES:

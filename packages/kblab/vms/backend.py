@@ -1,20 +1,18 @@
 """The API's backend over QEMU."""
 
 import hashlib
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kblab.backend import AgentNotRunning, BackendError, Boot, Firewall, FirewallFile, Nic, Vnet
+from kblab.backend import AgentNotRunning, BackendError, Boot, Firewall, Nic, Vnet
 from kblab.vms.disks import Disks
 from kblab.vms.images import Images
 from kblab.vms.machine import AGENT_PORT, Card, Hardware, Machine
 from kblab.vms.nftables import port_name
 from kblab.vms.node import Node
-from kblab.vms.switch import Switch
 from kblab.vms.world import World
 
 PING_TIMEOUT = 3
@@ -27,13 +25,11 @@ class QemuBackend:
         self._logs = logs
         self._images = images
         self._disks = Disks(folder)
-        self._switch = Switch()
         self._machines: dict[int, Machine] = {}
         self._sizes_due: dict[int, int] = {}
-        self._firewall = Firewall(FirewallFile(), FirewallFile(), {}, {})
-        self._firewall_lock = threading.Lock()
-        self.world = World(self._switch, images)
-        self.node = Node(folder, logs / "node.log", images, self._switch)
+        self._hosts: dict[int, Node] = {}  # where each VM last started
+        self.nodes = {identity.name: Node(identity, folder, logs, images) for identity in images.nodes}
+        self.world = World([node.switch for node in self.nodes.values()], images)
 
     def download(self, url: str, volume: str, algorithm: str) -> str:
         checksum = hashlib.new(algorithm)
@@ -64,9 +60,11 @@ class QemuBackend:
     def start(self, boot: Boot) -> None:
         if not self._disks.disk(boot.vmid).exists():
             raise BackendError("the lab cannot start a VM that has no disk")
+        node = self.nodes[boot.node]
         for nic in boot.nics:
-            self._switch.require_bridge(nic.bridge)
-        self.stop(boot.vmid)
+            node.switch.require_bridge(nic.bridge)
+        self.stop(boot.vmid)  # on whichever node it runs: two machines cannot have one disk file
+        self._hosts[boot.vmid] = node
         hardware = Hardware(
             kernel=self._images.kernel,
             cores=boot.cores,
@@ -78,15 +76,13 @@ class QemuBackend:
             devices=boot.devices if self._disks.has_boot_sector(boot.vmid) else None,
             cpu=boot.devices.cpu if boot.devices else Hardware.cpu,
         )
-        machine = Machine(hardware, self._switch.namespace, self._logs / f"vm-{boot.vmid}.log")
+        machine = Machine(hardware, node.switch.namespace, self._logs / f"vm-{boot.vmid}.log")
         self._machines[boot.vmid] = machine
         try:
             for nic in boot.nics:
-                self._switch.plug(
-                    port_name(boot.vmid, nic), nic.bridge, isolated=self.node.isolates(nic.bridge)
-                )
+                node.switch.plug(port_name(boot.vmid, nic), nic.bridge, isolated=node.isolates(nic.bridge))
                 self.set_link(boot.vmid, nic)
-            self.node.add_guest_ports(boot.vmid, boot.nics)
+            node.add_guest_ports(boot.vmid, boot.nics)
             machine.command("cont")
         except BackendError:
             self.stop(boot.vmid)
@@ -96,7 +92,7 @@ class QemuBackend:
         if machine := self._machines.get(vmid):
             machine.kill()
             self._machines.pop(vmid, None)
-            self.node.remove_guest_ports(vmid)
+            self._hosts[vmid].remove_guest_ports(vmid)
         if size := self._sizes_due.pop(vmid, None):
             self._disks.resize(vmid, size)
 
@@ -110,7 +106,7 @@ class QemuBackend:
 
     def set_link(self, vmid: int, nic: Nic) -> None:
         port = port_name(vmid, nic)
-        self._switch.set_port(port, up=not nic.link_down)
+        self._hosts[vmid].switch.set_port(port, up=not nic.link_down)
         self._machine(vmid).command("set_link", name=port, up=not nic.link_down)
 
     def agent(self, vmid: int, command: str, arguments: Mapping[str, Any]) -> Any:
@@ -125,37 +121,29 @@ class QemuBackend:
                 raise AgentNotRunning("QEMU guest agent is not running") from error
             raise BackendError(f"VM {vmid} qga command '{command}' failed - got timeout") from error
 
-    def read_node_file(self, path: str) -> str:
-        return self.node.read_file(path)
+    def apply_network(self, node: str, vnets: Sequence[Vnet]) -> None:
+        self.nodes[node].apply_network(vnets)
 
-    def write_node_file(self, path: str, text: str) -> None:
-        self.node.write_file(path, text)
-
-    def apply_network(self, vnets: Sequence[Vnet]) -> None:
-        self.node.apply_network(vnets)
-        # The host's rules guard each of its addresses, new gateways too.
-        with self._firewall_lock:
-            self._switch.filter(self._firewall, self.node.addresses)
-
-    def apply_firewall(self, firewall: Firewall) -> None:
-        with self._firewall_lock:
-            self._switch.filter(firewall, self.node.addresses)
-            self._firewall = firewall
+    def apply_firewall(self, node: str, firewall: Firewall) -> None:
+        self.nodes[node].apply_firewall(firewall)
 
     def running(self) -> list[int]:
         return sorted(vmid for vmid in list(self._machines) if self.is_running(vmid))
 
-    def shut_guests_down(self, timeout: float) -> None:
+    def shut_guests_down(self, node: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        for vmid in self.running():
+        for vmid in self._guests_of(node):
             self.press_power_button(vmid)
-        while self.running() and time.monotonic() < deadline:
+        while any(map(self.is_running, self._guests_of(node))) and time.monotonic() < deadline:
             time.sleep(0.2)
-        self.kill_guests()
+        self.kill_guests(node)
 
-    def kill_guests(self) -> None:
-        for vmid in list(self._machines):
+    def kill_guests(self, node: str) -> None:
+        for vmid in self._guests_of(node):
             self.stop(vmid)
+
+    def _guests_of(self, node: str) -> list[int]:
+        return [vmid for vmid in list(self._machines) if self._hosts[vmid] is self.nodes[node]]
 
     def _machine(self, vmid: int) -> Machine:
         machine = self._machines.get(vmid)

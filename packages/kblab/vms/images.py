@@ -8,7 +8,7 @@ import shutil
 import signal
 import struct
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,9 +28,11 @@ BASE_PACKAGES = (
 )
 POOL_PACKAGES = (
     *("cloud-init", "netplan.io", "systemd-resolved", "sudo", "lvm2", "nftables"),  # for the images
-    "conntrack",
+    *("python3-fusepy", "conntrack"),
     *("qemu-guest-agent", "nfs-common", "nfs-kernel-server", "git", "acl", "restic", "rsync", "squid", "jq"),
 )
+# Only a cluster's nodes have these. It has base systems of its own, so that other labs do not fetch them.
+CLUSTER_PACKAGES = ("ceph-common",)
 # What Debian's genericcloud image adds to the base packages, less its manuals and interactive tools.
 STOCK_PACKAGES = (
     "apparmor,apt-utils,cloud-guest-utils,cloud-init,cloud-initramfs-growroot,dosfstools,grub-cloud-amd64,"
@@ -73,7 +75,7 @@ class Images:
     guest_base: Path
     node_base: Path
     guest_folder: Path
-    node_folder: Path
+    node_folders: Mapping[addresses.NodeIdentity, Path]
 
     @property
     def kernel(self) -> Path:
@@ -98,33 +100,43 @@ class Images:
         return addresses.STOCK_IMAGE_URL if self.is_stock else addresses.IMAGE_URL
 
     @property
-    def node(self) -> Path:
-        return self.node_folder / "disk.qcow2"
+    def nodes(self) -> dict[addresses.NodeIdentity, Path]:
+        return {node: folder / "disk.qcow2" for node, folder in self.node_folders.items()}
+
+    @property
+    def is_cluster(self) -> bool:
+        return len(self.node_folders) > 1
 
     @property
     def guest_sha256(self) -> str:
         return (self.guest_folder / "disk.sha256").read_text()
 
 
-def locate(cache: Path, release: str, *, stock: bool = False) -> Images:
+def locate(cache: Path, release: str, *, stock: bool = False, cluster: bool = False) -> Images:
     """Where today's recipes put their results. A changed recipe gives a new folder."""
-    base = _digest(BASE_PACKAGES, *POOL_PACKAGES, _recipe("base"), _recipe("kernel"))
+    base = _digest(BASE_PACKAGES, *_pool_packages(cluster), _recipe("base"), _recipe("kernel"))
 
-    def disk(name: str, suite: str) -> Path:
-        return cache / f"{name}-{_digest(base, suite, MAKE_DISK, DISK_SIZES[name], _recipe('common', name))}"
+    def disk(name: str, suite: str, size: str, recipe: str) -> Path:
+        return cache / f"{name}-{_digest(base, suite, MAKE_DISK, size, recipe)}"
 
     stock_recipe = (STOCK_PACKAGES, MAKE_STOCK_DISK, DISK_SIZES["guest"], _recipe("common", "stock"))
+    trimmed = disk("guest", GUEST_SUITE, DISK_SIZES["guest"], _recipe("common", "guest"))
     suite = NODE_SUITES[release]
     return Images(
         guest_base=cache / f"{GUEST_SUITE}-{base}",
         node_base=cache / f"{suite}-{base}",
-        guest_folder=cache / f"stock-{_digest(base, *stock_recipe)}" if stock else disk("guest", GUEST_SUITE),
-        node_folder=disk("node", suite),
+        guest_folder=cache / f"stock-{_digest(base, *stock_recipe)}" if stock else trimmed,
+        node_folders={
+            node: disk(node.label, suite, DISK_SIZES["node"], _node_recipe(node, cluster))
+            for node in (addresses.NODES if cluster else addresses.NODES[:1])
+        },
     )
 
 
-def ensure(cache: Path, release: str, say: Callable[[str], None], *, stock: bool = False) -> Images:
-    images = locate(cache, release, stock=stock)
+def ensure(
+    cache: Path, release: str, say: Callable[[str], None], *, stock: bool = False, cluster: bool = False
+) -> Images:
+    images = locate(cache, release, stock=stock, cluster=cluster)
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -132,7 +144,7 @@ def ensure(cache: Path, release: str, say: Callable[[str], None], *, stock: bool
             if not base.exists():
                 say(f"Building a Debian {suite} base system in {cache} (once)")
                 with _building(base) as folder:
-                    _build_base(folder, suite)
+                    _build_base(folder, suite, _pool_packages(cluster))
         if stock and not images.guest_folder.exists():
             say("Building the stock guest image (once)")
             with _building(images.guest_folder) as folder:
@@ -143,6 +155,22 @@ def ensure(cache: Path, release: str, say: Callable[[str], None], *, stock: bool
 
 def _recipe(*names: str) -> str:
     return "".join((RECIPES / f"{name}.sh").read_text() for name in names)
+
+
+def _pool_packages(cluster: bool) -> tuple[str, ...]:
+    return POOL_PACKAGES + (CLUSTER_PACKAGES if cluster else ())
+
+
+def _node_recipe(node: addresses.NodeIdentity, cluster: bool) -> str:
+    values = {
+        "NODE_NAME": node.name,
+        "NODE_ADDRESS": node.address,
+        "CARD_PREFIX": node.card_prefix,
+        "CLUSTER_PACKAGES": " ".join(CLUSTER_PACKAGES) if cluster else "",
+        "PMXCFS": (RECIPES / "pmxcfs.py").read_text(),
+    }
+    settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+    return settings + _recipe("common", "node")
 
 
 def _digest(*parts: str) -> str:
@@ -210,11 +238,11 @@ def _bootstrap(suite: str, root: Path, packages: str, *options: str) -> list[str
     ]
 
 
-def _build_base(folder: Path, suite: str) -> None:
+def _build_base(folder: Path, suite: str, pool_packages: Sequence[str]) -> None:
     root = folder / "root"
     has_kernel = suite == GUEST_SUITE
     recipe = _recipe("kernel", "base") if has_kernel else _recipe("base")
-    customize = shlex.join(["sh", "-c", recipe, "base", *POOL_PACKAGES])
+    customize = shlex.join(["sh", "-c", recipe, "base", *pool_packages])
     hook = f'--customize-hook=env -u APT_CONFIG chroot "$1" {customize}'
     _run_steps(folder.parent, {suite: _bootstrap(suite, root, BASE_PACKAGES, "--variant=apt", hook)})
     # Machines that may lose power need dpkg's usual care.
@@ -254,21 +282,24 @@ def _index_repository(pool: Path) -> None:
 
 def _build_missing_disks(images: Images, say: Callable[[str], None]) -> None:
     disks = {
-        "guest": (images.guest_base, images.guest_folder),
-        "node": (images.node_base, images.node_folder),
+        "guest": (images.guest_base, images.guest_folder, _recipe("common", "guest"), DISK_SIZES["guest"]),
+        **{
+            node.label: (images.node_base, folder, _node_recipe(node, images.is_cluster), DISK_SIZES["node"])
+            for node, folder in images.node_folders.items()
+        },
     }
-    missing = {name: folders for name, folders in disks.items() if not folders[1].exists()}
+    missing = {name: disk for name, disk in disks.items() if not disk[1].exists()}
     if not missing:
         return
     say(f"Building the disk image of the {' and of the '.join(missing)} (once)")
     with ExitStack() as stack:
         trees = {
-            name: stack.enter_context(_building(result)) / "disk" for name, (_, result) in missing.items()
+            name: stack.enter_context(_building(result)) / "disk" for name, (_, result, *_) in missing.items()
         }
         steps: dict[str, Sequence[str | Path]] = {}
-        for name, (base, _) in missing.items():
-            arguments = (base, images.guest_base / "modules", trees[name], _recipe("common", name))
-            steps[name] = ("sh", "-ec", MAKE_DISK, name, *arguments, DISK_SIZES[name])
+        for name, (base, _, recipe, size) in missing.items():
+            arguments = (base, images.guest_base / "modules", trees[name], recipe, size)
+            steps[name] = ("sh", "-ec", MAKE_DISK, name, *arguments)
         _run_steps(images.guest_base.parent, steps)
         for tree in trees.values():
             tree.with_suffix(".sha256").write_text(_sha256(tree.with_suffix(".qcow2")))

@@ -120,7 +120,8 @@ def command_line(hardware: Hardware, descriptors: dict[str, int], console: Path,
         argv += ["-cpu", firmware.cpu_model(devices.cpu, kvm=kvm), *firmware.device_arguments(devices)]
     else:
         argv += _direct_boot(hardware, kvm=kvm)
-    argv += ["-device", "virtio-serial-pci,max_ports=4"]
+    # Port 0 is kept for a console.
+    argv += ["-device", f"virtio-serial-pci,max_ports={max(4, 1 + len(hardware.serial_ports))}"]
     for number, name in enumerate(hardware.serial_ports):
         argv += ["-chardev", f"socket,id=port{number},fd={descriptors[name]}"]
         argv += ["-device", f"virtserialport,chardev=port{number},name={name}"]

@@ -1,4 +1,4 @@
-"""The VM that plays the Proxmox node's operating system."""
+"""The VM that plays a Proxmox node's operating system."""
 
 import base64
 import logging
@@ -6,12 +6,11 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from kblab.backend import BackendError, Nic, Vnet
+from kblab.backend import NO_FIREWALL, BackendError, Firewall, Nic, Vnet
 from kblab.vms import addresses
 from kblab.vms.channel import Channel
 from kblab.vms.commands import run
@@ -27,31 +26,32 @@ THIN_POOL_SIZE = "64G"
 MOST_VNETS = 3
 GUESTS_PORT = "pve.guests"
 COMMANDS_PORT = "pve.commands"
+FILES_PORT = "pve.files"
 SCRIPT_TIMEOUT = 600
-FILE_TIMEOUT = 60
-# A bridge takes the lowest address of its ports. These cards, which a real vnet lacks, must not decide it.
-CARD_PREFIX = "fe:ff:ff:77:00"
 
 
 class Node:
     """Has a card on vmbr0, and spare cards that each join the bridge of a vnet."""
 
-    def __init__(self, folder: Path, console: Path, images: Images, switch: Switch) -> None:
-        self.console = console
-        self._switch = switch
+    def __init__(self, identity: addresses.NodeIdentity, folder: Path, logs: Path, images: Images) -> None:
+        self.identity = identity
+        self.console = logs / f"{identity.label}.log"
+        self.switch = Switch()
+        self._firewall = NO_FIREWALL
+        self._firewall_lock = threading.Lock()
         self._machine: Machine | None = None
         self._lock = threading.RLock()
         self._vnets: list[Vnet | None] = [None] * MOST_VNETS
         self._ports: list[str] = []
         self._guest_ports: dict[int, list[str]] = {}
-        self._cards = [Card(f"node{n}", f"{CARD_PREFIX}:{n:02x}") for n in range(1 + MOST_VNETS)]
+        self._cards = [Card(f"node{n}", f"{identity.card_prefix}:{n:02x}") for n in range(1 + MOST_VNETS)]
         # The port of a firewall bridge, for each of the cards above. recipes/node.sh knows their MACs.
-        self._bypasses = [Card(f"fwbr{n}", f"{CARD_PREFIX}:f{n}") for n in range(1 + MOST_VNETS)]
+        self._bypasses = [Card(f"fwbr{n}", f"{identity.card_prefix}:f{n}") for n in range(1 + MOST_VNETS)]
         self._written = self._ports_file()
-        disk, pool = folder / "node.qcow2", folder / "node-pool.qcow2"
-        run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", images.node, disk)
+        disk, pool = folder / f"{identity.label}.qcow2", folder / f"{identity.label}-pool.qcow2"
+        run("qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", images.nodes[identity], disk)
         run("qemu-img", "create", "-f", "qcow2", pool, THIN_POOL_SIZE)
-        cards, ports = [*self._cards, *self._bypasses], (AGENT_PORT, GUESTS_PORT, COMMANDS_PORT)
+        cards, ports = [*self._cards, *self._bypasses], (AGENT_PORT, GUESTS_PORT, COMMANDS_PORT, FILES_PORT)
         self._hardware = Hardware(images.kernel, 1, MEMORY_MIB, disk, cards, pool, ports)
 
     @property
@@ -61,15 +61,23 @@ class Node:
     @property
     def addresses(self) -> list[str]:
         gateways = [vnet.gateway.partition("/")[0] for vnet in self._vnets if vnet and vnet.gateway]
-        return [addresses.NODE, *gateways]
+        return [self.identity.address, *gateways]
 
     def isolates(self, bridge: str) -> bool:
         return any(vnet and vnet.name == bridge and vnet.isolate_ports for vnet in self._vnets)
 
-    def power_on(self, on_request: Callable[[str], None], on_command: Callable[[list[str]], str]) -> None:
-        """`on_request` hears "start" and "stop" from pve-guests.service. `on_command` is pvesh and pveum."""
+    def power_on(
+        self,
+        on_request: Callable[[str], None],
+        on_command: Callable[[list[str]], str],
+        on_file: Callable[[str], str],
+    ) -> None:
+        """`on_request` hears "start" and "stop" from pve-guests.service.
+
+        `on_command` is pvesh and pveum, and `on_file` answers a line about /etc/pve.
+        """
         with self._lock:
-            self._machine = Machine(self._hardware, self._switch.namespace, self.console)
+            self._machine = Machine(self._hardware, self.switch.namespace, self.console)
             self._ports = [card.port for card in self._cards]
             self._guest_ports.clear()
             self._plug_cards()
@@ -77,24 +85,36 @@ class Node:
             ports = self._machine.ports
 
         def command(argv: list[str]) -> str:
-            return self._switch.conntrack(*argv[1:]) if argv[0] == "conntrack" else on_command(argv)
+            return self.switch.conntrack(*argv[1:]) if argv[0] == "conntrack" else on_command(argv)
 
         threading.Thread(target=_serve_requests, args=(ports[GUESTS_PORT], on_request), daemon=True).start()
         threading.Thread(target=_serve_commands, args=(ports[COMMANDS_PORT], command), daemon=True).start()
+        threading.Thread(target=_serve_files, args=(ports[FILES_PORT], on_file), daemon=True).start()
 
     def power_off(self) -> None:
         if self._machine:
             self._machine.kill()
 
+    def apply_firewall(self, firewall: Firewall) -> None:
+        with self._firewall_lock:
+            self.switch.filter(firewall, self.addresses)
+            self._firewall = firewall
+
     def apply_network(self, vnets: Sequence[Vnet]) -> None:
+        self._set_vnets(vnets)
+        # The host's rules guard each of its addresses, new gateways too.
+        with self._firewall_lock:
+            self.switch.filter(self._firewall, self.addresses)
+
+    def _set_vnets(self, vnets: Sequence[Vnet]) -> None:
         if len(vnets) > MOST_VNETS:
             raise BackendError(f"the lab's node has room for {MOST_VNETS} vnets")
         with self._lock:
             wanted = {vnet.name: vnet for vnet in vnets}
-            for name in self._switch.bridges - wanted.keys() - {addresses.BRIDGE}:
-                self._switch.remove_bridge(name)
+            for name in self.switch.bridges - wanted.keys() - {addresses.BRIDGE}:
+                self.switch.remove_bridge(name)
             for name in wanted:
-                self._switch.add_bridge(name)
+                self.switch.add_bridge(name)
             self._vnets = [wanted.pop(vnet.name, None) if vnet else None for vnet in self._vnets]
             for vnet in wanted.values():
                 self._vnets[self._vnets.index(None)] = vnet
@@ -125,20 +145,6 @@ class Node:
             raise BackendError(f"command failed on the node: {errors.decode(errors='replace')}")
         return output.decode(errors="replace")
 
-    def read_file(self, path: str) -> str:
-        """Empty if there is no such file."""
-        try:
-            with self._opened(path, "r") as on_file:
-                return base64.b64decode(on_file("guest-file-read", {"count": 1 << 16})["buf-b64"]).decode()
-        except BackendError as error:
-            if "No such file" not in str(error):
-                raise
-            return ""
-
-    def write_file(self, path: str, text: str) -> None:
-        with self._opened(path, "w") as on_file:
-            on_file("guest-file-write", {"buf-b64": base64.b64encode(text.encode()).decode()})
-
     def add_guest_ports(self, vmid: int, nics: Sequence[Nic]) -> None:
         """Give each vnet a port with a random MAC for a guest that starts. No traffic crosses it."""
         self.remove_guest_ports(vmid)  # those of a guest that halted itself
@@ -158,31 +164,21 @@ class Node:
             raise BackendError("the node has no power")
         return self._machine.agent
 
-    @contextmanager
-    def _opened(self, path: str, mode: str) -> Iterator[Callable[[str, dict[str, Any]], Any]]:
-        agent = self._agent()
-        try:
-            file = {"handle": agent.execute("guest-file-open", {"path": path, "mode": mode}, FILE_TIMEOUT)}
-            yield lambda command, arguments: agent.execute(command, file | arguments, FILE_TIMEOUT)
-            agent.execute("guest-file-close", file, FILE_TIMEOUT)
-        except (OSError, ValueError) as error:
-            raise BackendError("the node does not answer") from error
-
     def _plug_cards(self) -> None:
         bridges = [addresses.BRIDGE, *(vnet.name if vnet else None for vnet in self._vnets)]
         for number, bridge in enumerate(bridges):
             # A port is named after its bridge, for the host rules that name an interface.
             name = node_port(bridge) if bridge else self._cards[number].port
             if name != self._ports[number]:
-                self._switch.namespace.ip(f"link set {self._ports[number]} down name {name}")
+                self.switch.namespace.ip(f"link set {self._ports[number]} down name {name}")
                 self._ports[number] = name
             if bridge:
                 for port in (name, self._bypasses[number].port):
-                    self._switch.plug(port, bridge)
-                    self._switch.set_port(port, up=True)
+                    self.switch.plug(port, bridge)
+                    self.switch.set_port(port, up=True)
 
     def _ports_file(self) -> str:
-        lines = [f"{self._cards[0].mac} {addresses.BRIDGE} {addresses.NODE}/24 0"]
+        lines = [f"{self._cards[0].mac} {addresses.BRIDGE} {self.identity.address}/24 0"]
         for card, vnet in zip(self._cards[1:], self._vnets, strict=True):
             if vnet:
                 lines.append(
@@ -213,3 +209,9 @@ def _serve_commands(port: socket.socket, on_command: Callable[[list[str]], str])
             except Exception as error:
                 status, printed = 255, f"{error}\n"
             port.sendall(b"%d %s\n" % (status, base64.b64encode(printed.encode())))
+
+
+def _serve_files(port: socket.socket, on_file: Callable[[str], str]) -> None:
+    with suppress(OSError), port.makefile("r") as requests:
+        for line in requests:
+            port.sendall(on_file(line).encode())

@@ -1,10 +1,10 @@
-"""The bridges that the VMs are plugged into, and the firewall between their ports."""
+"""The bridges that one node and its VMs are plugged into, and the firewall between their ports."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kblab.backend import BackendError, Firewall, FirewallFile
+from kblab.backend import NO_FIREWALL, BackendError, Firewall
 from kblab.vms import addresses, nftables
 from kblab.vms.namespace import Namespace
 
@@ -22,7 +22,7 @@ class Switch:
         self.namespace.sysctl("bridge/bridge-nf-call-iptables", 1)
         self.namespace.sysctl("bridge/bridge-nf-call-ip6tables", 1)
         self.namespace.run("nft", "-f", "-", text=nftables.TRACK_CONNECTIONS)
-        self.filter(Firewall(FirewallFile(), FirewallFile(), {}, {}), ())
+        self.filter(NO_FIREWALL, ())
         self.add_bridge(addresses.BRIDGE)
 
     def add_bridge(self, name: str) -> None:
@@ -51,6 +51,9 @@ class Switch:
         """Give another namespace a cable to the node's own network."""
         self.namespace.ip(f"link add uplink up type veth peer name {device} netns {other.thread_id}")
         self.plug("uplink", addresses.BRIDGE)
+
+    def set_cable(self, *, plugged: bool) -> None:
+        self.set_port("uplink", up=plugged)
 
     def filter(self, firewall: Firewall, node_addresses: Sequence[str]) -> None:
         self.namespace.run("nft", "-f", "-", text=nftables.compile_ruleset(firewall, node_addresses))

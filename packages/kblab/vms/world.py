@@ -1,10 +1,10 @@
-"""What lies beyond the node: a router, a private host, and an "internet" with DNS, packages and a model."""
+"""What lies beyond the nodes: a router, a private host, and an "internet" with DNS, packages and a model."""
 
 import http.client
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,13 +17,18 @@ from kblab.vms.namespace import Namespace
 from kblab.vms.switch import Switch
 from kblab.vms.web import WebServer
 
+LAN_MAC = "52:54:00:77:00:01"
+
 
 class World:
-    """Its only cable goes to the switch, so nothing that a VM sends can leave the lab."""
+    """Its only cables go to the nodes' switches, so nothing that a VM sends can leave the lab."""
 
-    def __init__(self, switch: Switch, images: Images) -> None:
+    def __init__(self, switches: Sequence[Switch], images: Images) -> None:
         self.namespace = Namespace()
-        switch.connect(self.namespace, "lan")
+        self.namespace.ip(f"link add lan address {LAN_MAC} type bridge mcast_snooping 0")
+        for number, switch in enumerate(switches):
+            switch.connect(self.namespace, f"cable{number}")
+            self.namespace.ip(f"link set cable{number} master lan up")
         self.namespace.ip(
             *(
                 f"address add {host}/24 dev lan"

@@ -15,6 +15,7 @@ from kblab.api.endpoints import (  # noqa: F401
     vm_clone,
     vm_config,
     vm_create,
+    vm_migrate,
     vm_power,
 )
 from kblab.api.routing import ROUTES

@@ -6,7 +6,7 @@ from typing import Any
 from kblab.api.endpoints.nodes import node_summary
 from kblab.api.errors import bad_parameter
 from kblab.api.formats import VMID, options_rule, parse_options
-from kblab.api.model.cluster import Cluster
+from kblab.api.model.cluster import NAME, Cluster
 from kblab.api.model.vm import Vm
 from kblab.api.params import TEXT, one_of
 from kblab.api.routing import Call, Needs, route
@@ -15,11 +15,11 @@ from kblab.api.routing import Call, Needs, route
 @route("GET", "/cluster/status", Needs("/", "Sys.Audit"))
 def status(call: Call) -> Any:
     cluster = call.cluster
-    clustered = len(cluster.nodes) > 1 or not cluster.quorate  # a lone node has no entry for a cluster
+    clustered = cluster.is_clustered  # a lone node has no entry for a cluster
     entries: list[dict[str, Any]] = []
     if clustered:
-        counts = {"nodes": len(cluster.nodes), "quorate": int(cluster.quorate), "version": 1}
-        entries.append({"type": "cluster", "id": "cluster", "name": "lab"} | counts)
+        counts = {"nodes": len(cluster.nodes), "quorate": int(cluster.is_quorate(call.via)), "version": 1}
+        entries.append({"type": "cluster", "id": "cluster", "name": NAME} | counts)
     for number, node in enumerate(cluster.nodes.values(), 1):
         entries.append(
             {
@@ -28,8 +28,8 @@ def status(call: Call) -> Any:
                 "name": node.name,
                 "nodeid": number if clustered else 0,
                 "ip": node.spec.address,
-                "online": int(node.online),
-                "local": int(node is cluster.local_node),
+                "online": int(call.via.hears(node)),
+                "local": int(node is call.via),
                 "level": "",
             }
         )
@@ -61,8 +61,7 @@ def next_id(call: Call) -> str:
 def vm_resource(cluster: Cluster, vm: Vm) -> dict[str, Any]:
     """The id, node, tags and lock are current. The rest is as old as the last statistics."""
     entry = {"id": f"qemu/{vm.vmid}", "type": "qemu", "vmid": vm.vmid, "node": vm.node, "status": "unknown"}
-    if cluster.nodes[vm.node].online:
-        entry |= cluster.frozen_statistics.get(vm.vmid) or cluster.statistics.get(vm.vmid, {})
+    entry |= cluster.frozen_statistics.get(vm.vmid) or cluster.statistics.get(vm.vmid, {})
     if vm.under_ha:
         entry["hastate"] = "started"
     return entry | {"tags": vm.config.get("tags"), "lock": vm.config.get("lock")}

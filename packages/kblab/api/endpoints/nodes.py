@@ -27,9 +27,10 @@ def _memory_used(cluster: Cluster, node: Node) -> int:
 
 
 def node_summary(call: Call, node: Node) -> dict[str, Any]:
-    state = "online" if node.online else "offline"
+    online = call.via.reaches(node)
+    state = "online" if online else "offline"
     entry: dict[str, Any] = {"id": f"node/{node.name}", "type": "node", "node": node.name, "status": state}
-    if node.online and call.may(f"/nodes/{node.name}", "Sys.Audit"):
+    if online and call.may(f"/nodes/{node.name}", "Sys.Audit"):
         entry |= {"maxmem": node.spec.memory_mib << 20, "mem": _memory_used(call.cluster, node)}
         entry |= {"maxcpu": node.spec.cores, "cpu": 0, "uptime": int(time.time() - node.booted), "level": ""}
     return entry

@@ -36,26 +36,16 @@ def _everywhere(call: Call) -> list[Storage]:
     return storages
 
 
-def _definitions(call: Call) -> dict[str, dict[str, Any]]:
-    nodes = call.cluster.nodes.values()
-    definitions = {}
-    for name in sorted({name for node in nodes for name in node.storages}):
-        holders = [node for node in nodes if name in node.storages]
-        only_on = ",".join(node.name for node in holders) if len(holders) < len(nodes) else None
-        definitions[name] = holders[0].storages[name].settings() | {"nodes": only_on}
-    return definitions
-
-
 @route("GET", "/storage")
 def list_definitions(call: Call) -> Any:
-    definitions = _definitions(call)
+    definitions = call.cluster.storage_definitions()
     visible = (name for name in definitions if call.may(f"/storage/{name}", *_SEEING))
     return [definitions[name] | {"digest": digest_of(definitions)} for name in visible]
 
 
 @route("GET", "/storage/{storage}", Needs("/storage/{storage}", "Datastore.Allocate"))
 def read_definition(call: Call) -> Any:
-    definitions = _definitions(call)
+    definitions = call.cluster.storage_definitions()
     return definitions[_everywhere(call)[0].name] | {"digest": digest_of(definitions)}
 
 
@@ -67,7 +57,7 @@ def read_definition(call: Call) -> Any:
 )
 def update_definition(call: Call) -> Any:
     storages = _everywhere(call)
-    require_digest(_definitions(call), call.params.get("digest"))
+    require_digest(call.cluster.storage_definitions(), call.params.get("digest"))
     content = set(split_list(call.params.get("content", ""))) or storages[0].content
     if not storages[0].holds_files and (extra := content - {"images", "rootdir"}):
         raise failure(f"update storage failed: storage does not support content type '{min(extra)}'")
@@ -94,7 +84,7 @@ def _status(storage: Storage) -> dict[str, Any]:
 def list_storages(call: Call) -> Any:
     wanted_content = set(split_list(call.params.get("content", "")))
     entries = []
-    for name in _definitions(call):
+    for name in call.cluster.storage_definitions():
         here = call.node.storages.get(name)
         storage = here or call.cluster.storages_named(name)[0]
         if call.params.get("storage", name) != name or not call.may(f"/storage/{name}", *_SEEING):

@@ -100,7 +100,7 @@ def _work(call: Call, task: Task) -> None:
         cluster.add_foreign_vm(newid, task.node)
     with _both_locks(call):
         _check(call)
-        cluster.require_quorum()
+        cluster.require_quorum(call.node)
         for volid, storage in _disk_storages(call).items():
             if storage.type == "lvm" and not _is_full(call) and "cloudinit" not in volid:
                 raise failure(f"Linked clone feature is not supported for '{volid}'")

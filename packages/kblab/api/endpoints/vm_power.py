@@ -53,7 +53,7 @@ def start(call: Call) -> str:
     call.skips_lock()
 
     def work(task: Task) -> None:
-        cluster.require_quorum()
+        cluster.require_quorum(call.node)
         with cluster.lock_vm(call.params["vmid"]):
             vm = _unlocked(call)
             if vm.is_template:

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from kblab.api.errors import ApiError, failure
+from kblab.api.errors import failure
 from kblab.api.model.access import Access
+from kblab.api.model.files import Files, installed_files
 from kblab.api.model.firewall import FirewallConfig
 from kblab.api.model.scheduler import Scheduler
 from kblab.api.model.sdn import Sdn
@@ -17,17 +18,25 @@ from kblab.api.model.triggers import Triggers
 from kblab.api.model.vm import Vm
 from kblab.api.timing import Timing
 from kblab.api.topology import NodeSpec
-from kblab.backend import Backend, BackendError
+from kblab.backend import NO_FIREWALL, Backend, BackendError, Firewall
+
+NAME = "lab"
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     spec: NodeSpec
     storages: dict[str, Storage]
     firewall: FirewallConfig = field(default_factory=FirewallConfig)
     vnets: set[str] = field(default_factory=set)  # the SDN bridges that exist on it
-    reachable: bool = True
+    firewall_in_force: Firewall = NO_FIREWALL
+    reachable: bool = True  # from the other nodes
+    votes: bool = True  # its corosync runs, which it does earlier in a boot than its API
     powered: bool = True
+    awaits_quorum: bool = False  # to start its guests, after a boot
+    last_report: float = 0  # of its VMs' statistics
+    stale_files: Files | None = None  # its /etc/pve, while it has no quorum
+    strays: set[int] = field(default_factory=set)  # VMs that run on, though another node has taken them
     booted: float = field(default_factory=time.time)
 
     @property
@@ -38,15 +47,26 @@ class Node:
     def online(self) -> bool:
         return self.reachable and self.powered
 
+    def hears(self, other: "Node") -> bool:
+        return other is self or all(node.reachable and node.votes for node in (self, other))
+
+    def reaches(self, other: "Node") -> bool:
+        """Whether it can pass a call on to the other."""
+        return other is self or (self.reachable and other.online)
+
 
 class Cluster:
-    def __init__(self, backend: Backend, version: str, nodes: Sequence[NodeSpec], timing: Timing) -> None:
+    def __init__(
+        self, backend: Backend, version: str, nodes: Sequence[NodeSpec], timing: Timing, witness: bool
+    ) -> None:
         self.backend = backend
         self.version = version
         self.timing = timing
         self.scheduler = Scheduler(timing.lock_factor)
         self.nodes = _build_nodes(nodes, version)
-        self.local_node = self.nodes[nodes[0].name]
+        self.local_node = self.nodes[nodes[0].name]  # the one that clients talk to
+        self.witness = witness
+        self.files = installed_files(self.nodes)
         self.access = Access(version)
         self.tasks = Tasks(self.scheduler, timing)
         self.triggers = Triggers()
@@ -62,12 +82,18 @@ class Cluster:
         self.writes = 0  # counts what may have changed the configuration
 
     @property
-    def quorate(self) -> bool:
-        votes = sum(node.online or node is self.local_node for node in self.nodes.values())
-        return not self.quorum_withheld and votes > len(self.nodes) / 2
+    def is_clustered(self) -> bool:
+        return len(self.nodes) > 1 or self.quorum_withheld
 
-    def require_quorum(self) -> None:
-        if not self.quorate:
+    def is_quorate(self, node: Node) -> bool:
+        """A witness votes with the nodes that are not cut off."""
+        if not self.is_clustered:
+            return True
+        votes = sum(map(node.hears, self.nodes.values())) + (self.witness and node.reachable)
+        return node.votes and not self.quorum_withheld and votes > (len(self.nodes) + self.witness) / 2
+
+    def require_quorum(self, node: Node) -> None:
+        if not self.is_quorate(node):
             raise failure("cluster not ready - no quorum?")
 
     def node(self, name: str) -> Node:
@@ -90,6 +116,14 @@ class Cluster:
 
     def storages_named(self, name: str) -> list[Storage]:
         return [node.storages[name] for node in self.nodes.values() if name in node.storages]
+
+    def storage_definitions(self) -> dict[str, dict[str, Any]]:
+        definitions = {}
+        for name in sorted({name for node in self.nodes.values() for name in node.storages}):
+            holders = [node for node in self.nodes.values() if name in node.storages]
+            only_on = ",".join(node.name for node in holders) if len(holders) < len(self.nodes) else None
+            definitions[name] = holders[0].storages[name].settings() | {"nodes": only_on}
+        return definitions
 
     def volume(self, node: str, volid: str) -> tuple[Storage, Volume]:
         name, colon, volume = volid.partition(":")
@@ -149,18 +183,21 @@ class Cluster:
         }
 
     def refresh_statistics(self) -> None:
-        self.statistics = {vmid: self.summarise(vm) | {"maxcpu": vm.cores} for vmid, vm in self.vms.items()}
+        """A lost node reports nothing, and what it last reported is kept for a while."""
+        old, self.statistics = self.statistics, {}
+        for vmid, vm in self.vms.items():
+            node = self.nodes[vm.node]
+            if node.online:
+                self.statistics[vmid] = self.summarise(vm) | {"maxcpu": vm.cores}
+                node.last_report = time.time()
+            elif vmid in old and time.time() - node.last_report < self.timing.statistics_lifetime:
+                self.statistics[vmid] = old[vmid]
 
     def reload_network(self, node: Node) -> None:
         vnets = self.sdn.vnets_on(node.name)
-        if node is self.local_node:  # the backend plays one node
-            with self.machines() as backend:
-                backend.apply_network(vnets)
+        with self.machines() as backend:
+            backend.apply_network(node.name, vnets)
         node.vnets = {vnet.name for vnet in vnets}
-
-    def require_online(self, name: str) -> None:
-        if not self.node(name).online:
-            raise ApiError(595, "No route to host")
 
 
 def _build_nodes(specs: Sequence[NodeSpec], version: str) -> dict[str, Node]:

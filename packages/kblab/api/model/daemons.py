@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from kblab.api.model import firewall_files
-from kblab.api.model.cluster import Cluster
-from kblab.backend import Firewall, FirewallFile
+from kblab.api.model.cluster import Cluster, Node
+from kblab.backend import Firewall
 
 log = logging.getLogger(__name__)
 
@@ -15,11 +15,10 @@ _SHORTEST_CYCLE = 0.2
 
 
 class FirewallDaemon:
-    """Callers hold the scheduler's turn."""
+    """Each node's, which compiles the rules of that node's VMs only. Callers hold the scheduler's turn."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.in_force = Firewall(FirewallFile(), FirewallFile(), {}, {})
-        self.stalled = False
+        self.stalled: set[str] = set()  # on these nodes
         self._cluster = cluster
         self._seen = (0, 0)
 
@@ -31,26 +30,31 @@ class FirewallDaemon:
             self.cycle()
             self._seen = progress
 
-    def cycle(self, *, force: bool = False) -> None:
+    def cycle(self, only_on: Node | None = None) -> None:
         cluster = self._cluster
         with cluster.scheduler.lock("the firewall daemon is busy", 3600):
             if cluster.firewall_trial_ends and time.monotonic() > cluster.firewall_trial_ends:
                 cluster.firewall.options["enable"], cluster.firewall_trial_ends = 0, None
-            if self.stalled:
-                return
-            for vm in list(cluster.vms.values()):
-                firewall_files.load(cluster, vm)
-            groups = cluster.security_groups
-            wanted = Firewall(
-                cluster=cluster.firewall.compile(groups),
-                node=cluster.local_node.firewall.compile(groups),
-                guests={vmid: vm.firewall.compile(groups) for vmid, vm in cluster.vms.items()},
-                nics={vmid: vm.nics for vmid, vm in cluster.vms.items()},
-            )
-            if force or wanted != self.in_force:
-                with cluster.machines() as backend:
-                    backend.apply_firewall(wanted)
-                self.in_force = wanted
+            for node in [only_on] if only_on else cluster.nodes.values():
+                # A node that is cut off hears of no change.
+                if node.online and node.name not in self.stalled:
+                    self._apply(node)
+
+    def _apply(self, node: Node) -> None:
+        cluster, groups = self._cluster, self._cluster.security_groups
+        vms = [vm for vm in cluster.vms.values() if vm.node == node.name]
+        for vm in vms:
+            firewall_files.load(cluster, vm)
+        wanted = Firewall(
+            cluster=cluster.firewall.compile(groups),
+            node=node.firewall.compile(groups),
+            guests={vm.vmid: vm.firewall.compile(groups) for vm in vms},
+            nics={vm.vmid: vm.nics for vm in vms},
+        )
+        if wanted != node.firewall_in_force:
+            with cluster.machines() as backend:
+                backend.apply_firewall(node.name, wanted)
+            node.firewall_in_force = wanted
 
 
 def start_daemons(cluster: Cluster, firewall: FirewallDaemon) -> list[threading.Thread]:

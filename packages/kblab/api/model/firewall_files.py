@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 
-from kblab.api.errors import ApiError
 from kblab.api.model.cluster import Cluster
+from kblab.api.model.files import MOUNT, File
 from kblab.api.model.firewall import Entry, FirewallConfig
 from kblab.api.model.vm import Vm
 
@@ -55,42 +55,32 @@ def take_edits(config: FirewallConfig, text: str) -> None:
 @contextmanager
 def opened(cluster: Cluster, vm: Vm, *, writing: bool) -> Iterator[None]:
     """Read the VM's file before the block and, if `writing`, write it afterwards."""
-    with _locked(cluster, vm):
-        with suppress(ApiError):  # the node is shutting down, or has no power
-            with cluster.machines() as backend:
-                text = backend.read_node_file(_path(vm))
-            if text != vm.firewall_file:
-                vm.firewall_file = text
-                take_edits(vm.firewall, text)
-                cluster.writes += 1
-        yield
-        if writing:
-            _write(cluster, vm, file_text(vm.firewall))
+    load(cluster, vm)
+    yield
+    if writing:
+        save(cluster, vm)
 
 
 def load(cluster: Cluster, vm: Vm) -> None:
-    with opened(cluster, vm, writing=False):
-        pass
+    file = cluster.files.get(_path(vm))
+    text = file.data.decode(errors="replace") if file and file.data else ""
+    if text != vm.firewall_file:
+        vm.firewall_file = text
+        take_edits(vm.firewall, text)
 
 
 def save(cluster: Cluster, vm: Vm) -> None:
     """Write the VM's file, whatever is there now."""
-    with _locked(cluster, vm):
-        _write(cluster, vm, file_text(vm.firewall))
+    vm.firewall_file = file_text(vm.firewall)
+    cluster.files[_path(vm)] = File(vm.firewall_file.encode(), writer=vm.node)
 
 
-def _write(cluster: Cluster, vm: Vm, text: str) -> None:
-    with cluster.machines() as backend:
-        backend.write_node_file(_path(vm), text)
-    vm.firewall_file = text
-
-
-def _locked(cluster: Cluster, vm: Vm) -> AbstractContextManager[None]:
-    return cluster.scheduler.lock(f"cfs-lock 'firewall-{vm.vmid}' error: got lock request timeout", 3600)
+def remove(cluster: Cluster, vm: Vm) -> None:
+    cluster.files.pop(_path(vm), None)
 
 
 def _path(vm: Vm) -> str:
-    return f"/etc/pve/firewall/{vm.vmid}.fw"
+    return f"{MOUNT}/firewall/{vm.vmid}.fw"
 
 
 def _member_line(member: Entry) -> str:

@@ -1,13 +1,12 @@
-"""Starting, stopping and removing a VM. Callers hold its lock."""
+"""Starting, stopping, moving and removing a VM. Callers hold its lock."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from kblab.api.errors import ApiError, failure
 from kblab.api.model import cloud_init, devices, firewall_files
 from kblab.api.model.cluster import Cluster
-from kblab.api.model.firewall import FirewallConfig
 from kblab.api.model.hardware import devices_of
 from kblab.api.model.storage import Storage, Volume
 from kblab.api.model.vm import Vm
@@ -26,7 +25,9 @@ def power_on(cluster: Cluster, vm: Vm) -> None:
         if nic.bridge not in node.vnets and nic.bridge not in node.spec.bridges:
             raise failure(f"bridge '{nic.bridge}' does not exist")
     disc = cloud_init.disc(cluster, vm)
-    boot = Boot(vm.vmid, vm.name, vm.cores, vm.memory_mib, vm.has_agent, vm.nics, disc, devices_of(vm))
+    boot = Boot(
+        vm.vmid, vm.name, vm.cores, vm.memory_mib, vm.has_agent, vm.nics, disc, vm.node, devices_of(vm)
+    )
     with cluster.machines() as backend:
         backend.start(boot)
     vm.started = time.time()
@@ -38,6 +39,17 @@ def power_off(cluster: Cluster, vm: Vm) -> None:
             backend.stop(vm.vmid)
     vm.started = 0
     vm.apply_pending()
+
+
+def hand_over(cluster: Cluster, vm: Vm, node: str) -> None:
+    """Move only the VM's configuration. Nothing stops it where it was, or asks where its disks are."""
+    if cluster.is_running(vm):
+        cluster.nodes[vm.node].strays.add(vm.vmid)
+    vm.node, vm.started = node, 0
+    if vm.vmid in cluster.nodes[node].strays:
+        cluster.nodes[node].strays.remove(vm.vmid)
+        vm.started = time.time()
+    cluster.writes += 1
 
 
 def volumes_of(cluster: Cluster, vm: Vm) -> list[tuple[Storage, Volume]]:
@@ -66,9 +78,7 @@ def remove(cluster: Cluster, vm: Vm, volumes: list[tuple[Storage, Volume]]) -> l
     warnings = free_volumes(cluster, vm, volumes)
     del cluster.vms[vm.vmid]
     cluster.access.forget_vm(vm.vmid)
-    vm.firewall = FirewallConfig()
-    with suppress(ApiError):  # the node has lost its power
-        firewall_files.save(cluster, vm)
+    firewall_files.remove(cluster, vm)
     return warnings
 
 

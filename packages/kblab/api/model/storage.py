@@ -15,7 +15,7 @@ _TYPE_SETTINGS: dict[str, dict[str, Any]] = {
     "lvm": {"vgname": "guests"},
     "lvmthin": {"vgname": "pve", "thinpool": "data"},
     "zfspool": {"pool": "rpool/data", "sparse": 1},
-    "rbd": {"pool": "rbd"},
+    "rbd": {"pool": "rbd", "krbd": 0},
 }
 
 
@@ -46,6 +46,7 @@ class Storage:
         self.content = set(self._stock_content(version) if spec.content is None else spec.content)
         self.volumes: dict[str, Volume] = {}
         self.online = True
+        self._own_settings = dict(spec.settings)
 
     def _stock_content(self, version: str) -> list[str]:
         if self.name == "local":
@@ -71,7 +72,7 @@ class Storage:
         settings = common | _TYPE_SETTINGS[self.type] | ({"shared": 1} if self.shared else {})
         if self.holds_files and self.name != "local":
             settings["path"] = f"/mnt/pve/{self.name}"
-        return settings
+        return settings | self._own_settings
 
     def activate(self) -> None:
         if not self.online:
@@ -116,6 +117,15 @@ class Storage:
             volume.name = volume.name.rpartition(f"{volume.base}/")[2].replace("vm-", "base-")
             self.volumes[volume.name] = volume
 
+    def take_in(self, volume: Volume) -> None:
+        """Receive a volume from another node, under a new name if its own is taken."""
+        if volume.name in self.volumes and volume.vmid:
+            volume.name = self.add_disk(volume.vmid, volume.size, volume.format).name
+        self.volumes[volume.name] = volume
+
+    def has_clones_of(self, volume: Volume) -> bool:
+        return "base-" in volume.name and any(other.base == volume.name for other in self.volumes.values())
+
     def require_unused(self, volume: Volume) -> None:
-        if "base-" in volume.name and any(other.base == volume.name for other in self.volumes.values()):
+        if self.has_clones_of(volume):
             raise failure(f"base volume '{self.volid(volume)}' is still in use by linked cloned")

@@ -74,7 +74,7 @@ END
     for rules in /usr/lib/udev/rules.d/*; do
         case ${rules##*/} in
             50-udev-default.* | 60-block.* | 60-persistent-storage.* | 60-input-id.* | 70-power-switch.*) ;;
-            80-net-setup-link.* | 99-systemd.* | *-dm[.-]* | *lvm* | *qemu* | *nfs*) ;;
+            80-net-setup-link.* | 99-systemd.* | *-dm[.-]* | *lvm* | *qemu* | *nfs* | *rbd*) ;;
             *) ln -s /dev/null "/etc/udev/rules.d/${rules##*/}" ;;
         esac
     done

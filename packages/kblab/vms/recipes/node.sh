@@ -1,14 +1,15 @@
-# Like a Proxmox node fresh from the installer. The addresses are those of addresses.py.
+# Like a Proxmox node fresh from the installer. images.py sets the variables in capitals.
 # The guest agent is the lab's own way in, and stands for the daemons that manage a real node.
-add_packages nfs-common lvm2 nftables qemu-guest-agent
+# shellcheck disable=SC2086 # a list of words
+add_packages nfs-common lvm2 nftables qemu-guest-agent python3-fusepy $CLUSTER_PACKAGES
+[ -z "$CLUSTER_PACKAGES" ] || ln -s /etc/pve/ceph.conf /etc/ceph/ceph.conf
 
-echo pve > /etc/hostname
-printf '127.0.0.1 localhost\n192.168.77.10 pve.lab.test pve\n' > /etc/hosts
+echo "$NODE_NAME" > /etc/hostname
+printf '%s\n' '127.0.0.1 localhost' "$NODE_ADDRESS $NODE_NAME.lab.test $NODE_NAME" > /etc/hosts
 rm -f /etc/resolv.conf
 printf 'search lab.test\nnameserver 192.168.77.1\n' > /etc/resolv.conf
-mkdir -p /var/lib/vz /etc/pve/priv /etc/pve/firewall /etc/network/interfaces.d
+mkdir -p /var/lib/vz /etc/pve /etc/network/interfaces.d
 install -d --mode 700 /root/.ssh
-install --mode 600 /dev/null /etc/pve/priv/authorized_keys
 ln -s /etc/pve/priv/authorized_keys /root/.ssh/authorized_keys
 echo 'PermitRootLogin yes' | put /etc/ssh/sshd_config.d/pve.conf
 sed -i 's/^\[nfsd\]$/&\nlease-time=15\ngrace-time=15/' /etc/nfs.conf
@@ -44,7 +45,7 @@ END
 # As Proxmox's does, this keeps udev from giving a bridge a MAC of its own.
 printf '[Match]\nOriginalName=*\n[Link]\nMACAddressPolicy=none\n' | put /usr/lib/systemd/network/98-pve.link
 # Each line of /etc/network/ports is a network card: MAC, bridge or "-", address or "-", and 1 for SNAT.
-echo 'fe:ff:ff:77:00:00 vmbr0 192.168.77.10/24 0' | put /etc/network/ports
+echo "$CARD_PREFIX:00 vmbr0 $NODE_ADDRESS/24 0" | put /etc/network/ports
 put /usr/lib/kblab/network 755 <<'END'
 #!/bin/sh -e
 # Stands for ifupdown2: a bridge with an address forwards, and `hwaddress` in interfaces.d sets its MAC.
@@ -75,7 +76,7 @@ while read -r mac name address snat; do
     [ "$snat" = 0 ] || rules="$rules ip saddr $address oifname vmbr0 masquerade;"
 done < /etc/network/ports
 # The last cards hear what the guests send to their firewall bridges.
-for card in $(grep -l '^fe:ff:ff:77:00:f' /sys/class/net/eth*/address); do
+for card in $(grep -l '^fe:ff:ff:77:..:f' /sys/class/net/eth*/address); do
     card=${card%/address}
     name=fwbr${card##*eth}i0
     [ ! -e "/sys/class/net/$name" ] || continue
@@ -106,6 +107,23 @@ RemainAfterExit=yes
 ExecStart=/usr/lib/kblab/network
 [Install]
 WantedBy=multi-user.target network-online.target
+END
+
+printf %s "$PMXCFS" | put /usr/lib/kblab/pmxcfs
+put /usr/lib/systemd/system/pve-cluster.service <<'END'
+[Unit]
+Description=Cluster filesystem, /etc/pve
+DefaultDependencies=no
+Wants=dev-virtio\x2dports-pve.files.device
+After=dev-virtio\x2dports-pve.files.device systemd-modules-load.service network.target
+Before=ssh.service pve-guests.service shutdown.target
+Conflicts=shutdown.target
+[Service]
+Type=forking
+ExecStart=/usr/bin/python3 /usr/lib/kblab/pmxcfs /dev/virtio-ports/pve.files /etc/pve
+TimeoutStopSec=10
+[Install]
+WantedBy=multi-user.target
 END
 
 # Port 8006 of the node leads to the lab's API server.
@@ -163,10 +181,10 @@ ln -s /usr/lib/kblab/command /usr/bin/pvesh
 ln -s /usr/lib/kblab/command /usr/sbin/pveum
 ln -s /usr/lib/kblab/command /usr/local/sbin/conntrack
 echo 'net.ipv4.conf.all.rp_filter = 2' | put /usr/lib/sysctl.d/pve-firewall.conf
-systemctl enable --quiet pve-first-boot.service networking.service pveproxy.socket pve-guests.service
+systemctl enable --quiet pve-first-boot.service networking.service pve-cluster.service pveproxy.socket pve-guests.service
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
 sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
-echo dm_thin_pool | put /etc/modules-load.d/pve.conf
+printf '%s\n' dm_thin_pool fuse | put /etc/modules-load.d/pve.conf
 printf 'options loop max_loop=0\noptions dummy numdummies=0\n' | put /etc/modprobe.d/pve.conf
 
 finish
