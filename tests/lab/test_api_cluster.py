@@ -135,6 +135,7 @@ def test_a_vm_taken_from_a_dead_node_starts_elsewhere_and_stays_there(lab, on_tw
     assert lab.finish(lab.pve.nodes("three").qemu(100).status.start.post()) == "OK"
     returning = lab.api.etc_pve("two")
     assert "name: vm\n" in returning.read_text(conf("two"))
+    assert "cluster" not in members(lab, "two") and "corosync.conf" in returning.listdir("/etc/pve")
     lab.api.start_voting("two")
     assert returning.listdir("/etc/pve/nodes/two/qemu-server") == []
     lab.api.power_on("two")

@@ -10,9 +10,8 @@ OPTION = "layer2_protocols: ARP\n"
 
 def forget_the_option(cluster):
     """Leave the VMs' firewall files as the first release wrote them."""
-    files = cluster.etc_pve()
-    for path in (f"/etc/pve/firewall/{vmid}.fw" for vmid in cluster.vms()):
-        files.write_text(path, files.read_text(path).replace(OPTION, ""))
+    files = cluster.node_files
+    files.update({path: text.replace(OPTION, "") for path, text in files.items()})
     cluster.api_server.cycle_firewall()
 
 

@@ -15,6 +15,7 @@ from kbfleet.fleet import Fleet
 from kbfleet.util.clock import Clock
 from kblab.api import INSTANT, STOCK_STORAGES, ApiServer, Hangup, NodeSpec, StorageSpec
 from kblab.novm import NoVmBackend
+from tests.support.cluster_files import StoredTexts
 from tests.support.fleet_text import fleet_text, public_key
 from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
 
@@ -43,6 +44,7 @@ class Cluster(Connector):
         specs = [node if isinstance(node, NodeSpec) else NodeSpec(node) for node in nodes]
         self.backend = NoVmBackend(boot_time)
         self.api_server = ApiServer(self.backend, version, nodes=specs, timing=timing, **options)
+        self.node_files = StoredTexts(self.api_server)
         self.version, self.pace = version, pace
         self._vm_storage = "ceph" if tuple(nodes) == CEPH_NODES else "local-lvm"
         self.nodes = {spec.name: NodeSystem(spec.name) for spec in specs}
@@ -157,6 +159,10 @@ class Cluster(Connector):
 
     def etc_pve(self, node=None):
         return self.api_server.etc_pve(node)
+
+    def has_quorum(self, node):
+        model = self.api_server._cluster
+        return model.is_quorate(model.nodes.get(node, model.local_node))
 
     def power_off(self, node):
         """Its VMs and its SSH connections die. The API is silent if this is the node that answers."""

@@ -47,9 +47,9 @@ def vm_at(cluster: Cluster, path: str) -> Vm | None:
 
 
 def members(cluster: Cluster, node: Node) -> File:
-    """Each node has its own. One that is in no cluster gives only its name."""
+    """Each node has its own. It gives only the node's name if there is no cluster, or no corosync yet."""
     content: dict[str, Any] = {"nodename": node.name, "version": 0}
-    if cluster.is_clustered:
+    if cluster.is_clustered and node.votes:
         quorate = int(cluster.is_quorate(node))
         content["cluster"] = {"name": NAME, "version": 1, "nodes": len(cluster.nodes), "quorate": quorate}
         content["nodelist"] = {
