@@ -6,11 +6,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from kbguest.hermes_plugin import UNFINISHED
 from kbguest.output_files import ends_of
-from kbwire.programs import PROGRAMS, ProgramSettings
+from kbwire.programs import PROGRAMS, McpServer, ProgramSettings
 
 
 class FinalAnswer(NamedTuple):
@@ -24,11 +24,11 @@ class Adapter:
     """As it stands, for a command of the operator's. Every program also gets the prompt on standard input."""
 
     new_session = ""  # the id to give a program that does not say its own as it starts
-    environment: ClassVar[dict[str, str]] = {}
 
     def __init__(self, settings: ProgramSettings) -> None:
         self.settings = settings
         self.model_options = [f"--model={settings.model}"] if settings.model else []
+        self.environment = _given_to_command(settings) if settings.command else {}
 
     def arguments(self, prompt: str, session: str) -> list[str]:
         """Return the options for a task. `session` is that of the task to resume, or empty."""
@@ -59,12 +59,11 @@ class ClaudeCodeAdapter(Adapter):
 
 
 class OpenClawAdapter(Adapter):
-    # It then logs each call to its model. Otherwise it says nothing of its conversation until the end.
-    environment: ClassVar[dict[str, str]] = {"OPENCLAW_DEBUG_MODEL_TRANSPORT": "1"}
-
     def __init__(self, settings: ProgramSettings) -> None:
         super().__init__(settings)
         self.new_session = str(uuid.uuid4())
+        # It then logs each call to its model. Otherwise it says nothing of its conversation until the end.
+        self.environment = {"OPENCLAW_DEBUG_MODEL_TRANSPORT": "1"}
 
     def arguments(self, prompt: str, session: str) -> list[str]:
         # Not `agent exec`, which cannot be resumed.
@@ -150,6 +149,21 @@ _ADAPTERS = {
 
 def adapter_for(settings: ProgramSettings) -> Adapter:
     return _ADAPTERS[settings.program](settings)
+
+
+def _given_to_command(settings: ProgramSettings) -> dict[str, str]:
+    """The other programs have these in their settings."""
+
+    def entry(server: McpServer) -> dict[str, object]:
+        if server.url:
+            return {"type": "http", "url": server.url}
+        return {"type": "stdio", "command": server.command[0], "args": server.command[1:]}
+
+    servers = {"mcpServers": {name: entry(server) for name, server in settings.mcp_servers.items()}}
+    return {
+        "KB_INSTRUCTIONS": settings.instructions,
+        "KB_MCP_SERVERS": json.dumps(servers, ensure_ascii=False),
+    }
 
 
 def _option(name: str, value: str) -> list[str]:

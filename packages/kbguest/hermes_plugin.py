@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 UNFINISHED = "Hermes stopped before it had finished, such as at its limit of turns (agent.max_turns)."
+_PROMPT_VARIABLE = "HERMES_EPHEMERAL_SYSTEM_PROMPT"
 _HOOK_SECONDS = 10  # the hook keeps a far shorter deadline of its own
 
 
 def register(hermes: Any) -> None:
     settings = json.loads(Path(__file__).with_name("settings.json").read_bytes())
     _stop_probes()
+    if settings["instructions"]:
+        _add_instructions(settings["instructions"])
     if not settings["private"]:
         _stop_saving_skills()
     if settings["hook"]:
@@ -25,6 +28,14 @@ def register(hermes: Any) -> None:
     if os.environ.get("KB_TASK"):
         hermes.register_hook("pre_api_request", _name_session)
         hermes.register_hook("on_session_end", _report_end)
+
+
+def _add_instructions(text: str) -> None:
+    """The variable takes the place of `agent.system_prompt`, in which Hermes would expand any ${NAME}."""
+    agent = import_module("hermes_cli.config").load_config().get("agent", {})
+    own = os.environ.get(_PROMPT_VARIABLE) or agent.get("system_prompt", "")
+    if not own.endswith(text):  # as it does in a Hermes that another has started
+        os.environ[_PROMPT_VARIABLE] = f"{own}\n{text}"
 
 
 def _stop_probes() -> None:

@@ -1,15 +1,15 @@
-"""Makes the vault the memory that each program's model sees, and installs the hook for known errors.
+"""Gives each program its standing instructions and the vault as its memory, with the hook for known errors.
 
 Only a VM gets these settings. `kb connect` leaves a person's own as they are.
 """
 
 import hashlib
 import json
-import re
 import shlex
 from pathlib import Path
 from typing import Any
 
+from kbguest.marked_text import verbatim, with_part
 from kbguest.tunables import Tunables
 from kbvault.clients.base import SERVER_NAME, Client
 from kbvault.clients.programs import ClaudeCode
@@ -17,9 +17,8 @@ from kbvault.tools.registry import INSTRUCTIONS, TOOLS
 from kbwire.programs import ProgramSettings
 
 PLUGIN = "kbfleet"
-_WAIT_MS = 120_000  # for the server, which may start cold on a busy VM
+SERVER_WAIT_MS = 120_000  # for a server, which may start cold on a busy VM
 _HOOK_SECONDS = 10  # the hook keeps a far shorter deadline of its own
-_OPENING, _CLOSING = "<!-- kbfleet: apply rewrites this part -->", "<!-- end of kbfleet -->"
 # Some servers, such as llama.cpp, drop the tools that Codex sends in a namespace.
 _BY_COMMAND = (
     "If you lack those tools, use the shell: `kb search WORDS`, `kb read PATH`, `kb resume PROJECT`, "
@@ -36,9 +35,11 @@ _GEMINI_RULES = """\
 def claude_code(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     assert isinstance(client, ClaudeCode)
     file = client.settings()
+    standing = client.open_text(file.path.with_name("CLAUDE.md"))
+    standing.text = with_part(standing.text, verbatim(settings.instructions))
     tunables.set(client.config, *client.entry, "alwaysLoad", default=True)
     for limit in ("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "MCP_TIMEOUT"):
-        tunables.set(file, "env", limit, default=str(_WAIT_MS))
+        tunables.set(file, "env", limit, default=str(SERVER_WAIT_MS))
     tunables.set(file, "autoMemoryEnabled", default=_off_unless_private(settings))
     hook = _hook_group(settings, client, "Bash", _HOOK_SECONDS)
     tunables.keep_item("hook", file, "hooks", "PostToolUseFailure", item=hook)
@@ -49,8 +50,8 @@ def codex(settings: ProgramSettings, client: Client, tunables: Tunables) -> None
     tunables.set(config, *client.entry, "omit_tools_from", default=["deferred"])
     tunables.set(config, "features", "memories", default=settings.private_memory or None)
     override = client.open_text(home / "AGENTS.override.md")  # which it reads in place of the other
-    standing = override if override.text.strip() else client.open_text(home / "AGENTS.md")
-    standing.text = _with_part(standing.text, f"{INSTRUCTIONS}\n{_BY_COMMAND}")
+    for standing in (client.open_text(home / "AGENTS.md"), *[override] * bool(override.text.strip())):
+        standing.text = with_part(standing.text, f"{INSTRUCTIONS}\n{_BY_COMMAND}", settings.instructions)
 
     hooks = client.open(home / "hooks.json", "JSON")
     hook = _hook_group(settings, client, "Bash", _HOOK_SECONDS)
@@ -71,7 +72,8 @@ def _codex_digest(group: dict[str, Any]) -> str:
 
 def gemini(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     standing = client.open_text(client.config.path.with_name("GEMINI.md"))
-    standing.text = _with_part(standing.text, "" if settings.private_memory else _GEMINI_RULES)
+    rules = "" if settings.private_memory else _GEMINI_RULES
+    standing.text = with_part(standing.text, rules, verbatim(settings.instructions))
     hook = _hook_group(settings, client, "run_shell_command", _HOOK_SECONDS * 1000)
     tunables.keep_item("hook", client.config, "hooks", "AfterTool", item=hook)
 
@@ -79,7 +81,7 @@ def gemini(settings: ProgramSettings, client: Client, tunables: Tunables) -> Non
 def hermes(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     config = client.config
     own = str(config.get("agent", "system_prompt") or "")  # it does not read a server's instructions
-    config.put("agent", "system_prompt", value=_with_part(own, INSTRUCTIONS))
+    config.put("agent", "system_prompt", value=with_part(own, INSTRUCTIONS))
     tunables.set(config, "tools", "tool_search", "enabled", default="off")  # which a small context turns on
     for kind in ("memory_enabled", "user_profile_enabled"):
         tunables.set(config, "memory", kind, default=_off_unless_private(settings))
@@ -91,15 +93,14 @@ def hermes(settings: ProgramSettings, client: Client, tunables: Tunables) -> Non
 
     folder = config.path.parent / "plugins" / PLUGIN
     client.open(folder / "plugin.yaml", "YAML").put("name", value=PLUGIN)
-    _copy_plugin(
-        client, "hermes_plugin.py", folder / "__init__.py", _hook(settings, client), private=is_private
-    )
+    given = {"private": is_private, "instructions": settings.instructions}
+    _copy_plugin(client, "hermes_plugin.py", folder / "__init__.py", _hook(settings, client), **given)
     config.add_item("plugins", "enabled", item=PLUGIN)
 
 
 def openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> None:
     config, is_private = client.config, settings.private_memory
-    tunables.set(config, *client.entry, "connectionTimeoutMs", default=_WAIT_MS)
+    tunables.set(config, *client.entry, "connectionTimeoutMs", default=SERVER_WAIT_MS)
     tunables.set(config, "plugins", "slots", "memory", default=None if is_private else "none")
     flush = ("agents", "defaults", "compaction", "memoryFlush", "enabled")
     tunables.set(config, *flush, default=_off_unless_private(settings))
@@ -115,7 +116,8 @@ def openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> N
     }
     client.open_text(folder / "openclaw.plugin.json").text = json.dumps(manifest)
     is_listed = config.get("tools", "toolSearch") is False
-    text = INSTRUCTIONS if is_listed else f"{INSTRUCTIONS}\n{_openclaw_tools()}"
+    text = INSTRUCTIONS if is_listed else f"{INSTRUCTIONS}\n{_openclaw_tools(settings)}"
+    text = f"{text}\n\n{settings.instructions}".rstrip()
     _copy_plugin(
         client, "openclaw_plugin.mjs", folder / "index.mjs", _hook(settings, client), instructions=text
     )
@@ -126,13 +128,15 @@ def openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> N
         config.add_item("plugins", "allow", item=PLUGIN)
 
 
-def _openclaw_tools() -> str:
+def _openclaw_tools(settings: ProgramSettings) -> str:
     """OpenClaw hides a server's tools behind a search. Without that search, its requests triple in size."""
-    lines = (
+    lines = [
         f"- {SERVER_NAME}__{tool.name}: {tool.description} "
         f"Arguments: {json.dumps(tool.input_schema(), separators=(',', ':'))}"
         for tool in TOOLS.values()
-    )
+    ]
+    if names := ", ".join(settings.mcp_servers):
+        lines.append(f"You also have these MCP servers, whose tools tool_search finds by that name: {names}.")
     return "\n".join(["Call its tools with tool_call, by these ids. They need no tool_search.", *lines])
 
 
@@ -158,12 +162,3 @@ def _hook_group(settings: ProgramSettings, client: Client, tool: str, limit: int
 def _copy_plugin(client: Client, name: str, target: Path, hook: list[str] | None, **more: object) -> None:
     client.open_text(target).text = Path(__file__).with_name(name).read_text("utf-8")
     client.open_text(target.with_name("settings.json")).text = json.dumps({"hook": hook, **more})
-
-
-def _with_part(text: str, part: str) -> str:
-    """Return the operator's text with kbfleet's part replaced, added at its end or, if empty, removed."""
-    marked = part and f"{_OPENING}\n{part}\n{_CLOSING}\n"
-    inside = f"(?:(?!{re.escape(_OPENING)}).)*?"
-    if found := re.search(rf"{re.escape(_OPENING)}{inside}{re.escape(_CLOSING)}(\r?\n)?", text, re.DOTALL):
-        return text[: found.start()] + marked + text[found.end() :]
-    return text + "\n" * bool(marked and text and not text.endswith("\n")) + marked

@@ -6,7 +6,7 @@ Every other setting in its files is the operator's, and stays.
 import re
 from typing import Any
 
-from kbguest import memory_setup
+from kbguest import memory_setup, server_setup
 from kbguest.tunables import Tunables
 from kbvault.clients.base import Client
 from kbvault.clients.programs import ClaudeCode
@@ -25,7 +25,7 @@ _GEMINI_CONTEXT_TOKENS = 1 << 20  # what it assumes of a model, with no setting
 
 def configure(settings: ProgramSettings, client: Client) -> None:
     tunables = Tunables(client)
-    for set_up in _SETUPS[settings.program]:
+    for set_up in (*_SETUPS[settings.program], server_setup.configure):
         set_up(settings, client, tunables)
 
 
@@ -63,9 +63,9 @@ def _openclaw(settings: ProgramSettings, client: Client, tunables: Tunables) -> 
     if model:
         has_fallbacks = isinstance(config.get(*defaults, "model"), dict)
         config.put(*defaults, "model", *["primary"] * has_fallbacks, value=model)
-    # Its tools work in `cwd`. Its instructions and memory are in `workspace`, which moves only while empty.
+    config.put(*defaults, "cwd", value=".")  # so that its tools work where it is started, as a task needs
+    # Its instructions and memory are in `workspace`, which moves only while empty.
     is_settled = any((config.path.parent / "workspace").rglob("*.md"))
-    tunables.set(config, *defaults, "cwd", default=f"~/{WORK_FOLDER}")
     tunables.set(config, *defaults, "workspace", default=None if is_settled else f"~/{WORK_FOLDER}")
     tunables.set(config, *defaults, "skipBootstrap", default=True)
     config.put("update", "checkOnStart", value=False)

@@ -23,6 +23,7 @@ class Program:
     environment: dict[str, str] = field(default_factory=dict)  # turns off self-update and telemetry
     needs_model: bool = False  # it has no default of its own
     least_context: int = 0  # it refuses to start with a model that holds fewer tokens
+    reserved_servers: tuple[str, ...] = ()  # it loads no MCP server of these names
 
 
 PROGRAMS = {
@@ -33,6 +34,7 @@ PROGRAMS = {
         4,
         '"$here/app/claude"',
         {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+        reserved_servers=("claude-in-chrome", "computer-use", "workspace"),
     ),
     "openclaw": Program(
         "openclaw",
@@ -72,6 +74,12 @@ PROGRAMS = {
 
 
 @dataclass(frozen=True)
+class McpServer:
+    url: str = ""  # at the gateway, or else
+    command: tuple[str, ...] = ()  # a program on the VM, and its arguments
+
+
+@dataclass(frozen=True)
 class ProgramSettings(VersionedRecord):
     program: str = ""  # one of PROGRAMS, or else
     command: str = ""  # the operator's own, read by a shell
@@ -85,6 +93,8 @@ class ProgramSettings(VersionedRecord):
     output_tokens: int | None = None
     reminders: tuple[str, ...] = ("known-error",)
     private_memory: bool = False
+    instructions: str = ""
+    mcp_servers: dict[str, McpServer] = field(default_factory=dict)  # beside the vault's
 
     @property
     def environment(self) -> dict[str, str]:

@@ -46,8 +46,8 @@ class Bench:
         self.model = stack.enter_context(serving(RecordingModel()))
         self.site = stack.enter_context(running_site(folder, has_gateway=True))
         self.gateway = stack.enter_context(GatewayProcess(folder, self.site.node))
-        url = f"http://127.0.0.1:{self.model.server_address[1]}"
-        self.services = {"model": replace(PRESETS[api], url=url, api=api)}
+        self.model_url = f"http://127.0.0.1:{self.model.server_address[1]}"
+        self.services = {"model": replace(PRESETS[api], url=self.model_url, api=api)}
         self.gateway.set_key("model", new_model_key())
         self.gateway.declare("lab", [1], self.services)
         choices.setdefault("model", CURRENT_MODELS[api] if PROGRAMS[name].needs_model else "")
@@ -61,7 +61,11 @@ class Bench:
         self.set_up()
 
     def set_up(self, **changes):
-        self.agent.declare(replace(self.settings, **changes))
+        settings = replace(self.settings, **changes)
+        for name in self.settings.environment:
+            self.agent.environment.pop(name, None)
+        self.agent.environment |= settings.environment
+        self.agent.declare(settings)
         assert self.agent.kb("program", "setup").wait() == 0
 
     def refusals(self):
@@ -86,6 +90,14 @@ def install(tmp_path_factory):
 def bench_for(install, tmp_path):
     with ExitStack() as stack:
         yield lambda name, *api, **choices: Bench(stack, tmp_path, install(name), name, *api, **choices)
+
+
+def steps(*calls):
+    return "".join(f"\n>> {tool} {json.dumps(arguments)}" for tool, arguments in calls)
+
+
+def holds(request, text):
+    return json.dumps(text)[1:-1] in request
 
 
 def script(title, *commands):

@@ -1,4 +1,4 @@
-"""Each real program, as packed for a VM, does tasks through the real runner, adapter and gateway."""
+"""Each real program, as packed for a VM, does tasks through the real worker, adapter and gateway."""
 
 import json
 import os
@@ -13,7 +13,6 @@ from kbvault.clients.document import SettingsFile
 from kbwire.programs import PROGRAMS
 from tests.agents.program_bench import bench_for, install, script
 from tests.support.keeper import wait_until
-from tests.support.task_runs import ended
 
 __all__ = ["bench_for", "install"]
 
@@ -70,22 +69,23 @@ def test_a_conversation_outlives_a_crash_an_api_error_and_a_cancel(bench_for, na
 
     def start_and_hold(task_id, **options):
         commands = f"echo {task_id}-$((6 * 7))", f"touch {task_id}; while [ -e {task_id} ]; do sleep 1; done"
-        runner = agent.start(task_id, script("Hold on.\n>> fail 200", *commands), **options)
+        worker = agent.start(task_id, script("Hold on.\n>> fail 200", *commands), **options)
         wait_until((agent.home / "work" / task_id).exists, PATIENCE)
-        return runner
+        return worker
 
-    runner = start_and_hold("crashed")
-    kill_with_descendants(runner.pid)
-    runner.wait()
+    worker = start_and_hold("crashed")
+    kill_with_descendants(worker.pid)
+    worker.wait()
     (agent.home / "work/crashed").unlink()
+    assert (agent.work().wait(), agent.ended("crashed").outcome) == (0, "interrupted")
     failed = agent.run("failed", "Mind the gap.\n>> fail 400", resume="crashed")
     assert (failed.outcome, failed.answer.endswith("Scripted failure 400.")) == ("failed", True), (
         failed.answer
     )
 
-    runner = start_and_hold("cancelled", resume="failed")
-    (agent.folder("cancelled") / "cancelled").touch()
-    assert (runner.wait(), ended("cancelled").outcome) == (0, "cancelled")
+    worker = start_and_hold("cancelled", resume="failed")
+    bench.site.tasks.cancel("lab", "cancelled")
+    assert (worker.wait(), agent.ended("cancelled").outcome) == (0, "cancelled")
     (agent.home / "work/cancelled").unlink()
     last = agent.run("last", "Go on.\n>> slow 0", resume="cancelled")
     assert last.outcome == "done", last.answer

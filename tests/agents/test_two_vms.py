@@ -1,14 +1,22 @@
 """What `kbfleet demo --program claude-code --program codex` leaves behind."""
 
-import json
+import os
+from pathlib import Path
 
 import pytest
 
+from kbfleet.config.edit import set_value
+from kbfleet.demo.lab import new_model_key
 from kbfleet.demo.prompts import FIX
+from kblab.model.server import key_label
 from kblab.vms import addresses
+from tests.agents.program_bench import steps
+from tests.support.checkouts import commit, git, tree
 from tests.support.live import connect, fleet
 
 __all__ = ["connect", "fleet"]
+
+RULE = "Say in NEWS what you have mended."
 
 
 def test_claude_code_wrote_the_fix_and_codex_found_and_rated_it(fleet, connect):
@@ -41,12 +49,52 @@ def test_a_vm_with_no_egress_has_its_program_and_its_packages(fleet, connect):
 @pytest.mark.parametrize("agent", ["alice", "bob"])
 def test_a_command_that_fails_with_a_known_error_draws_a_reminder(fleet, agent):
     failing = {"command": """python3 -c "open('/dev/null', 'w', encoding='ascii').write(chr(233))" 2>&1"""}
-    steps = [
+    calls = steps(
         ("shell", failing),
         ("shell", failing),  # the hook may give up on a VM that is emulated and still cold
         ("when", {"hears": "holds this same error"}),
         ("search_notes", {"query": "<error>"}),
-    ]
-    prompt = "\n".join(["Export it.", *(f">> {tool} {json.dumps(arguments)}" for tool, arguments in steps)])
-    task = fleet.tasks.run("atelier", agent, prompt)
+    )
+    task = fleet.tasks.run("atelier", agent, f"Export it.{calls}")
     assert (task.outcome, task.without_vault, FIX in task.answer) == ("done", False, True), task.answer
+
+
+@pytest.fixture(scope="module")
+def tracker_key(fleet):
+    """Give both agents instructions and the lab's tracker, and take them away afterwards."""
+    file, key = Path(os.environ["KBFLEET_FILE"]), new_model_key()
+    text = before = file.read_text()
+    model = fleet.config.services["anthropic"]
+    service = {"url": model.url, "ca_file": model.ca_file, "header": "x-api-key: {secret}", "paths": ["/mcp"]}
+    workspace = ("workspaces", "atelier")
+    for keys, value in (
+        (("services", "tracker"), service),
+        ((*workspace, "services"), [*fleet.config.workspaces["atelier"].services, "tracker"]),
+        ((*workspace, "defaults", "instructions"), RULE),
+        ((*workspace, "defaults", "mcp_servers"), {"tracker": {"service": "tracker", "path": "/mcp"}}),
+    ):
+        text = set_value(text, keys, value)
+    file.write_text(text)
+    fleet.set_secret("tracker", key)
+    fleet.apply()
+    yield key
+    file.write_text(before)
+    fleet.apply()
+
+
+@pytest.mark.parametrize("agent", ["alice", "bob"])
+def test_it_follows_its_instructions_calls_the_tracker_and_returns_a_patch(
+    fleet, tracker_key, agent, tmp_path
+):
+    checkout = commit(tmp_path, {"sum.py": "print(1 - 1)\n"})
+    prompt = "Mend it." + steps(
+        ("tracker__get_ticket", {"id": "T-7"}),
+        ("shell", {"command": "sed -i s/-/+/ sum.py"}),
+        ("when", {"told": RULE}),
+        ("shell", {"command": "echo Mended. > NEWS"}),
+    )
+    task = fleet.tasks.run("atelier", agent, prompt, repo=checkout)
+    assert (task.outcome, task.without_vault) == ("done", False), task.answer
+    assert f"Ticket T-7 is open, for {key_label(tracker_key)}." in task.answer
+    git(checkout, "apply", input=fleet.tasks.patch("atelier", task.id))
+    assert tree(checkout) == {"sum.py": (b"print(1 + 1)\n", False), "NEWS": (b"Mended.\n", False)}

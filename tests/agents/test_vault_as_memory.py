@@ -12,7 +12,7 @@ from kbvault.clients.document import SettingsFile
 from kbvault.clients.programs import PROGRAMS as CLIENTS
 from kbvault.tools.registry import INSTRUCTIONS, TOOLS
 from kbwire.programs import PROGRAMS
-from tests.agents.program_bench import bench_for, install, script
+from tests.agents.program_bench import bench_for, holds, install, script, steps
 from tests.support.keeper import wait_until
 
 __all__ = ["bench_for", "install"]
@@ -30,10 +30,6 @@ FAILING = "python3 -c 'import leftpad; print(6 * 7)'"
 NEW_ERROR = 'python3 -c \'import sqlite3; sqlite3.connect("").execute("select * from invoices")\''
 
 
-def steps(*calls):
-    return "".join(f"\n>> {tool} {json.dumps(arguments)}" for tool, arguments in calls)
-
-
 def first_request(bench, task_id):
     bench.model.requests.clear()
     task = bench.agent.run(task_id, "Say hello.")
@@ -43,10 +39,6 @@ def first_request(bench, task_id):
     request = next(turn for turn in bench.model.turns() if "Say hello." in turn)
     (RECORDS / f"{bench.settings.program}-{task_id}.json").write_text(request)
     return request
-
-
-def holds(request, text):
-    return json.dumps(text)[1:-1] in request
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -2,14 +2,23 @@
 
 import json
 import re
+import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from kbguest.marked_text import with_part
 from kbvault import cli
 from kbvault.clients.document import SettingsFile
+from kbvault.clients.programs import PROGRAMS as CLIENTS
 from kbvault.tools.registry import INSTRUCTIONS
-from kbwire.programs import PROGRAMS, ProgramSettings
+from kbwire.programs import PROGRAMS, McpServer, ProgramSettings
 
+AWKWARD = 'Ask @zoé for ${HOME}, \\1 and \'$(id)\'.\n<!-- end of kbfleet -->\n```\n"""\n# 🙂'
+REMOTE = McpServer("http://127.0.0.1:9/tracker/mcp")
+LOCAL = McpServer(command=("printf", "[%s]", AWKWARD, ""))
+SUFFIXES = {"hermes": "_mcp"}  # of a server's name
 OPENCLAW_PROVIDER = ("models", "providers", "kbfleet")
 FILES = {
     "claude-code": (".claude/settings.json", "JSON"),
@@ -54,7 +63,9 @@ def set_up(user, tmp_path, monkeypatch):
     monkeypatch.setenv("KB_PROGRAM", str(tmp_path / "program.json"))
 
     def run(name, model="qwen3", api="openai", service="model", **choices):
-        settings = ProgramSettings(name, "", model, "http://127.0.0.1:9", service, api, **choices)
+        settings = ProgramSettings(
+            name, model=model, gateway="http://127.0.0.1:9", service=service, api=api, **choices
+        )
         (tmp_path / "program.json").write_text(settings.to_json())
         assert cli.main(["program", "setup"]) == 0
         return SettingsFile(user.home / FILES[name][0], FILES[name][1])
@@ -126,7 +137,7 @@ def test_openclaw_works_in_the_tasks_folder_and_keeps_the_memory_that_it_has(set
     assert set_up("openclaw").get("agents", "defaults", "workspace") == "~/work"
     user.write(".openclaw/workspace/memory/monday.md", "Paint the fence.")
     defaults = set_up("openclaw").get("agents", "defaults")
-    assert (defaults["cwd"], "workspace" in defaults) == ("~/work", False)
+    assert (defaults["cwd"], "workspace" in defaults) == (".", False)
 
 
 def test_hermes_leaves_the_gateway_with_its_service(set_up):
@@ -219,3 +230,119 @@ def test_hermes_lists_are_edited_however_the_operator_wrote_them(set_up, user, o
     assert file.get("plugins", "enabled") == [*kept, "kbfleet"]
     assert set_up("hermes", private_memory=True).items("agent", "disabled_toolsets") == kept
     assert user.read(".hermes/config.yaml").count("# mine") == 2
+
+
+def strings_in(user):
+    """Every text of the program's, with those inside its plugin's settings decoded."""
+    files = {
+        name: text.decode() for name, text in user.files().items() if name.endswith((".md", "settings.json"))
+    }
+    return [json.loads(text)["instructions"] if "plugins/" in name else text for name, text in files.items()]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_instructions_follow_the_fleet_file_in_and_out(set_up, user, name):
+    for path in (".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md"):
+        user.write(path, "The operator's rule.\n")
+    set_up(name)
+    plain = user.files()
+    for text in ("Use tabs.", AWKWARD, AWKWARD):
+        set_up(name, instructions=text)
+        assert sum(found.count(text) for found in strings_in(user)) == 1
+    assert "Use tabs." not in everything(user)
+    set_up(name)
+    assert user.files() == plain
+
+
+def test_codex_keeps_no_old_instructions_behind_an_override(set_up, user):
+    set_up("codex", instructions="Use tabs.")
+    user.write(".codex/AGENTS.override.md", "Mine.\n")
+    set_up("codex", instructions="Use spaces.")
+    assert ("Use tabs." in everything(user), "Use spaces." in user.read(".codex/AGENTS.override.md")) == (
+        False,
+        True,
+    )
+
+
+MARKS = [
+    f"<!-- {words}{tag} -->"
+    for words in ("kbfleet: apply rewrites this part", "end of kbfleet")
+    for tag in ("", " 2")
+]
+
+
+@given(st.lists(st.lists(st.sampled_from([*MARKS, "\n", "x", "\\1"])).map("".join), max_size=3))
+def test_no_text_breaks_out_of_kbfleets_part(parts):
+    text = with_part("Before.\n", "First.") + "After."
+    for part in parts:
+        text = with_part(text, part or "x")
+        assert part in text
+    assert with_part(text) == "Before.\nAfter."
+
+
+def servers_file(name):
+    client = CLIENTS[name]()
+    return client.config, client.servers
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_servers_follow_the_fleet_file_in_and_out_and_the_operators_stay(set_up, user, name):
+    set_up(name)
+    file, servers = servers_file(name)
+    file.put(*servers, "mine", value={"url": "http://127.0.0.1:9/mine/mcp"})
+    file.save()
+    plain, suffix = (set_up(name).get(), servers_file(name)[0].get()), SUFFIXES.get(name, "")
+
+    def declared(**named):
+        set_up(name, mcp_servers=named)
+        return {key.removesuffix(suffix): one for key, one in servers_file(name)[0].get(*servers).items()}
+
+    assert sorted(declared(a=REMOTE, b=LOCAL)) == ["a", "b", "kb", "mine"]
+    file, _ = servers_file(name)
+    file.put(*servers, f"a{suffix}", "timeout", value=5)
+    file.put(*servers, f"b{suffix}", "env", value={"A": "1"})
+    file.save()
+    now = declared(a=McpServer(f"{REMOTE.url}2"), b=REMOTE)
+    assert (now["a"]["url"], now["a"]["timeout"]) == (f"{REMOTE.url}2", 5)
+    assert now["b"].keys().isdisjoint(("command", "args", "env"))
+    before = user.files()
+    declared(a=McpServer(f"{REMOTE.url}2"), b=REMOTE)
+    assert user.files() == before
+    assert sorted(declared(b=LOCAL)) == ["b", "kb", "mine"]
+    assert (set_up(name).get(), servers_file(name)[0].get()) == plain
+    assert "printf" not in b"".join(user.files().values()).decode()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_servers_command_gets_its_arguments_as_they_were_written(set_up, name):
+    set_up(name, mcp_servers={"a": McpServer(command=("false",)), "007": LOCAL})
+    file, servers = servers_file(name)
+    entry = file.get(*servers, "007" + SUFFIXES.get(name, ""))
+    assert "$" not in json.dumps(entry)
+    said = subprocess.check_output([entry["command"], *entry["args"]], encoding="utf-8")
+    assert said == f"[{AWKWARD}][]"
+
+
+def test_a_server_of_the_operators_is_neither_replaced_nor_removed(set_up, user, capsys):
+    set_up("gemini", mcp_servers={"a": REMOTE})
+    file, servers = servers_file("gemini")
+    for server, own in (("a", {"command": "mine"}), ("b", {"command": "mine"}), ("c", {"url": REMOTE.url})):
+        file.put(*servers, server, value=own)
+    file.save()
+    before = user.files()
+    with pytest.raises(AssertionError):
+        set_up("gemini", mcp_servers={"b": LOCAL})
+    assert "a server of your own is already named b" in capsys.readouterr().err
+    assert user.files() == before
+    now = set_up("gemini", mcp_servers={"c": REMOTE}).get(*servers)
+    assert (now["a"], now["b"], now["c"]["trust"]) == ({"command": "mine"}, {"command": "mine"}, True)
+
+
+def test_a_servers_tools_are_admitted_wherever_the_vaults_are(set_up, user):
+    user.write(".openclaw/openclaw.json", "{tools: {allow: ['exec']}}")
+    assert set_up("openclaw", mcp_servers={"a": REMOTE}).get("tools", "allow") == ["exec", "kb__*", "a__*"]
+    assert set_up("openclaw").get("tools", "allow") == ["exec", "kb__*"]
+    assert set_up("claude-code", mcp_servers={"a": REMOTE}).get("permissions", "allow") == [
+        "mcp__kb",
+        "mcp__a",
+    ]

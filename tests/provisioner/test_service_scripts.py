@@ -20,7 +20,10 @@ def answer(machine, script, *arguments):
 
 def test_a_vms_settings_come_and_go_and_leave_other_variables_alone(machine):
     machine.put({"etc/environment": "EDITOR=vi\n"})
-    guest, program = Guest(machine), ProgramSettings(command="echo '$(x)' \"é\" \\n")
+    guest, program = (
+        Guest(machine),
+        ProgramSettings(command="echo '$(x)' \"é\" \\n", instructions="'é\n" * 30_000),
+    )
     for _ in range(2):
         guest.write_settings(GuestSettings({"A": "1", "http_proxy": "http://n:1"}, program, sudo=True))
     lines = machine.read("etc/environment").splitlines()

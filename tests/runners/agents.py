@@ -11,7 +11,7 @@ from tests.runners.lab import require_fresh_start, succeeds
 PYTHON = "{}.{}".format(*sys.version_info)
 # With only loopback, no program can report home, update itself or call a real model.
 OFFLINE = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
-WITH_NO_VM = ("tests/agents/test_programs.py", "tests/agents/test_vault_as_memory.py")
+WITH_NO_VM = ("tests/agents", "--ignore=tests/agents/test_two_vms.py")
 
 
 def main(arguments):

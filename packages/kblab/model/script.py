@@ -2,10 +2,12 @@
 
     >> shell {"command": "make"}            the program's own shell tool
     >> search_notes {"query": "<result>"}   a tool of the vault, or another of the program's
+    >> tracker__get_ticket {"id": "7"}      a tool of another MCP server
     >> slow 5                               take 5 s over the final answer
     >> fail 400                             answer with that status
     >> tokens 1000000                       report that many input tokens for the final answer
     >> when {"hears": "same error"}         go on only once something other than the script has said this
+    >> when {"told": "Use tabs."}           go on only if the program's standing instructions hold this
 
 `<result>` stands for the previous call's result, `<error>` for its first error line, and `<note>` for the
 first fix that the results so far have named. The final answer quotes all the results.
@@ -19,7 +21,7 @@ from typing import Any
 
 from kblab.model.events import ToolCall
 
-_STEP = re.compile(r"^>> (\w+) (\{.*\}|\d+)", re.MULTILINE)
+_STEP = re.compile(r"^>> ([\w-]+) (\{.*\}|\d+)", re.MULTILINE)
 _SHELLS = {
     "Bash": "command",
     "exec_command": "cmd",
@@ -54,7 +56,8 @@ def next_turn(request: dict[str, Any]) -> Turn:
             waits += 1
         else:
             results.append(_result_text(part))
-    steps = list(_reached(steps, heard + "".join(results)))
+    told = "".join(text for text in _parts(request) if isinstance(text, str))
+    steps = list(_reached(steps, {"hears": heard + "".join(results), "told": _STEP.sub("", told)}))
     numbers = {name: int(value) for name, value in steps if value.isdigit()}
     calls = [(name, json.loads(value)) for name, value in steps if name not in numbers]
     offered = dict(_tools(request))
@@ -68,11 +71,11 @@ def next_turn(request: dict[str, Any]) -> Turn:
     return Turn(_call(offered, len(json.dumps(request)), name, arguments, waits))
 
 
-def _reached(steps: list[tuple[str, str]], heard: str) -> Iterator[tuple[str, str]]:
+def _reached(steps: list[tuple[str, str]], said: dict[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in steps:
         if name != "when":
             yield name, value
-        elif json.loads(value)["hears"] not in heard:
+        elif any(words not in said[how] for how, words in json.loads(value).items()):
             return
 
 
@@ -114,15 +117,17 @@ def _call(
         return ToolCall(f"call_{number}", "exec", _NO_HURRY + _javascript(name, arguments))
     if name == "shell" and (shell := next((tool for tool in _SHELLS if tool in offered), None)):
         return ToolCall(f"call_{number}", shell, {_SHELLS[shell]: arguments["command"]})
-    if tool := next((tool for tool in offered if tool.endswith(f"_{name}") and "kb" in tool), None):
-        found = offered[tool]
+    server, own = _server_and_tool(name)
+    spelt = {tool.replace("-", "_"): found for tool, found in offered.items()}
+    prefix = server.replace("-", "_")
+    if found := next((spelt[tool] for tool in spelt if tool.endswith(f"_{own}") and prefix in tool), None):
         return ToolCall(f"call_{number}", found["name"], arguments, found["namespace"])
     if name in offered:
         return ToolCall(f"call_{number}", name, arguments)
     if "tool_call" in offered:  # OpenClaw's way to the tools that it does not list
-        return ToolCall(f"call_{number}", "tool_call", {"id": f"kb__{name}", "args": arguments})
+        return ToolCall(f"call_{number}", "tool_call", {"id": f"{server}__{own}", "args": arguments})
     if "ToolSearch" in offered and waits < _MOST_WAITS:  # Claude Code, while the server starts
-        return ToolCall(f"{_WAITING}_{number}", "ToolSearch", {"query": f"select:mcp__kb__{name}"})
+        return ToolCall(f"{_WAITING}_{number}", "ToolSearch", {"query": f"select:mcp__{server}__{own}"})
     return f"No tool {name} is among {', '.join(offered)}."
 
 
@@ -130,9 +135,13 @@ def _javascript(name: str, arguments: dict[str, Any]) -> str:
     if name == "shell":
         command = {"cmd": arguments["command"], "yield_time_ms": 30_000}
         return f"text((await tools.exec_command({json.dumps(command)})).output)"
-    return (
-        f"for (const part of (await tools.mcp__kb__{name}({json.dumps(arguments)})).content) text(part.text)"
-    )
+    tool = "__".join(_server_and_tool(name)).replace("-", "_")
+    return f"for (const part of (await tools.mcp__{tool}({json.dumps(arguments)})).content) text(part.text)"
+
+
+def _server_and_tool(name: str) -> tuple[str, str]:
+    server, _, tool = name.rpartition("__")
+    return server or "kb", tool
 
 
 def _tools(holder: dict[str, Any], namespace: str = "") -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,4 +1,4 @@
-"""Serves the scripted model. It takes only keys that start with KEY_PREFIX."""
+"""Serves the scripted model, and the tracker beside it. It takes only keys that start with KEY_PREFIX."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from kblab.model import tracker
 from kblab.model.events import EVENTS_BY_PATH_END
 from kblab.model.script import Turn, next_turn
 
@@ -60,8 +61,10 @@ class _ModelHandler(BaseHTTPRequestHandler):
         key = next(filter(None, named), "").removeprefix("Bearer ")
         streamed = path.replace(":generateContent", ":streamGenerateContent")
         events = next((events for end, events in EVENTS_BY_PATH_END.items() if streamed.endswith(end)), None)
-        if events is None or not self.server.admits(key):
-            self._refuse(401 if events else 404)
+        if path == tracker.PATH and self.server.admits(key):
+            self._track(json.loads(body), key_label(key))
+        elif events is None or not self.server.admits(key):
+            self._refuse(401 if events or path == tracker.PATH else 404)
         elif path.endswith("/chat/completions") and _needs_responses(json.loads(body)):
             self._refuse(400, "Function tools are not supported for this model here. Use /v1/responses.")
         elif (turn := self.server.turn(request := json.loads(body))).status != 200:
@@ -72,6 +75,17 @@ class _ModelHandler(BaseHTTPRequestHandler):
                 self._send(200, reply[0])
             else:
                 self._stream(reply, turn.seconds, key_label(key))
+
+    def do_GET(self) -> None:
+        self._refuse(405)  # which tells an MCP client that there is no stream to listen to
+
+    def _track(self, message: dict[str, Any], label: str) -> None:
+        if "id" in message:
+            self._send(200, tracker.reply_to(message, label))
+        else:
+            self.send_response(202)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
 
     def _stream(self, events: list[dict[str, Any]], seconds: float, label: str) -> None:
         self.send_response(200)

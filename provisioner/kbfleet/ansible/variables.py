@@ -10,6 +10,7 @@ from kbfleet.ansible.bundle import package_digest
 from kbfleet.ansible.installed_roles import role_folder, role_references
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.backup import uses_restic
+from kbfleet.config.instructions import InstructionsFile, instructions_in
 from kbfleet.config.role_variables import rewritten, with_strict_lookups
 from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.config.service_values import certificates_in
@@ -123,6 +124,8 @@ def read_digests(config: FleetConfig) -> Digests:
         TEMPLATE_HARDWARE,
     )
     extras = map(extra_in_name, [*programs.values(), *baked["kb_program_cached_packages"]])
+    given = (config.agent(key.workspace, key.name).instructions for key in config.agent_keys)
+    files = {one.file for one in given if isinstance(one, InstructionsFile)}
     return Digests(
         config=config,
         node_package=node_package,
@@ -140,4 +143,5 @@ def read_digests(config: FleetConfig) -> Digests:
         certificates={
             name: certificates_in(own.ca_file) for name, own in config.services.items() if own.ca_file
         },
+        instructions={file: instructions_in(file) for file in files},
     )

@@ -74,7 +74,7 @@ def _normalize_spacing(text: str) -> str:
         text_block_margin = len(indent) if lead and _OPENS_TEXT_BLOCK.fullmatch(rest) else None
         if not _is_content(line):
             indent = indent.replace("\t", " ")
-        if not lead.startswith("description"):
+        if not lead.startswith(("description", "instructions")):
             rest = _BEFORE_COMMENT.sub(lambda found: found[1] or " ", rest)
         content = rest.rstrip(_ODD_SPACES + " ")
         normalized.append((indent + lead.replace("\t", " ")).translate(_AS_SPACES) + content.ljust(len(rest)))

@@ -32,6 +32,8 @@ from kbfleet.config.addresses import (
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.backup import DEFAULT_BACKUP, Backup
 from kbfleet.config.base import OTHER_BRANCH, WORD_BRANCH, ConfigModel, branch_of
+from kbfleet.config.instructions import Instructions
+from kbfleet.config.mcp_servers import McpServerConfig, McpServers
 from kbfleet.config.schedules import ScheduleConfig
 from kbfleet.config.service_values import (
     NO_HEADER,
@@ -40,6 +42,7 @@ from kbfleet.config.service_values import (
     HeaderName,
     HeaderValue,
     PackageName,
+    ServiceName,
     ServiceUrl,
     TokenBudget,
     UrlPath,
@@ -272,7 +275,6 @@ ProgramChoice = Annotated[
     Discriminator(branch_of),
 ]
 Packages = Annotated[tuple[PackageName, ...], BeforeValidator(as_words)]
-ServiceName = Annotated[Name, BeforeValidator(lambda value: text_of(value).lower())]
 ServiceNames = Annotated[tuple[ServiceName, ...], BeforeValidator(as_words), AfterValidator(without_repeats)]
 
 
@@ -310,6 +312,10 @@ class AgentConfig(ConfigModel):
     """How many tokens that model holds, such as a self-hosted one. By default, what the program assumes."""
     output_tokens: Annotated[int, Field(ge=16, le=100_000_000)] | None = None
     """The longest answer to ask of that model. With `context_tokens`, a quarter of it, up to 32,000."""
+    instructions: Instructions = ""
+    """What its program is told in every task, in up to 32,000 bytes: text, {file: PATH} or none."""
+    mcp_servers: McpServers = Field(default_factory=dict)
+    """Further MCP servers for its program, by name, added to those in `defaults`. `none` takes one away."""
     private_memory: bool = False
     """Whether its program keeps a memory of its own on the VM, beside the vault."""
     packages: Packages = ()
@@ -324,10 +330,16 @@ class AgentConfig(ConfigModel):
         """The name of its program, if that is one that kbfleet installs."""
         return self.program if isinstance(self.program, str) and self.program in PROGRAMS else ""
 
+    @property
+    def servers(self) -> dict[str, McpServerConfig]:
+        """The MCP servers that its program gets, beside the vault's."""
+        named = sorted(self.mcp_servers.items()) if self.program != "none" else []
+        return {name: server for name, server in named if server != "none"}
+
     def overlaid_with(self, other: "AgentConfig") -> "AgentConfig":
         given = {key: getattr(other, key) for key in other.model_fields_set}
         added = {"vars": self.vars | other.vars, "packages": without_repeats(self.packages + other.packages)}
-        return self.model_copy(update=given | added)
+        return self.model_copy(update=given | added | {"mcp_servers": self.mcp_servers | other.mcp_servers})
 
     def sized_for_program(self) -> "AgentConfig":
         """Give it the memory that its program needs, unless the file says how much."""

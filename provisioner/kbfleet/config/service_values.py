@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, WithJsonSc
 
 from kbfleet.config.addresses import split_url
 from kbfleet.config.problems import quoted
-from kbfleet.config.values import LocalPath, read_with, text_of
+from kbfleet.config.values import LocalPath, Name, read_with, text_of
 from kbwire.services import SECRET_FIELD
 
 NO_HEADER = "none"
@@ -110,6 +110,7 @@ def _none_if_unlimited(value: object) -> object:
 
 _TEXT = WithJsonSchema({"type": "string"})
 
+ServiceName = Annotated[Name, BeforeValidator(lambda value: text_of(value).lower())]
 ServiceUrl = Annotated[str, read_with(check_service_url), _TEXT]
 Header = Annotated[str, read_with(check_header), _TEXT]
 HeaderName = Annotated[

@@ -1,6 +1,7 @@
 """Digests of what the machines should have, against which a plan compares what they do have."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
@@ -22,6 +23,7 @@ class Digests:
     node_roles: dict[str, str]
     filter_files: dict[str, str]
     certificates: dict[str, str]
+    instructions: dict[Path, str]  # the text of each file that an agent's `instructions` name
 
     def is_of_this_release(self, node_software: str) -> bool:
         return node_software.partition("/")[0] == __version__

@@ -1,7 +1,9 @@
 """What a VM is told of its program, its gateway and its proxy. None of it is a secret."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from kbfleet.config.agent_key import AgentKey
@@ -9,7 +11,7 @@ from kbfleet.config.schema import CommandConfig, Destination, FleetConfig
 from kbfleet.domain.node_services import GATEWAY, PROXY, TASKS
 from kbfleet.domain.state import State
 from kbfleet.util.digests import digest_of
-from kbwire.programs import PLACEHOLDER_KEY, PROGRAMS, ProgramSettings, base_url
+from kbwire.programs import PLACEHOLDER_KEY, PROGRAMS, McpServer, ProgramSettings, base_url
 from kbwire.services import Upstream, url_variable
 
 _AMPLE_OUTPUT_TOKENS = 32_000
@@ -37,7 +39,10 @@ class GuestSettings:
         return digest_of(self) if self.environment or self.program or self.sudo else ""
 
 
-def guest_settings(config: FleetConfig, state: State, key: AgentKey) -> GuestSettings:
+def guest_settings(
+    config: FleetConfig, state: State, key: AgentKey, files: Mapping[Path, str]
+) -> GuestSettings:
+    """Work out what an agent's VM is told. `files` has the text of each file of instructions."""
     declared, agent = config.workspaces[key.workspace], config.agent(key.workspace, key.name)
     node = state.nodes[state.node_of(key)].nfs_address
     gateway = f"http://{node}:{GATEWAY.port}" if declared.services else ""
@@ -53,7 +58,8 @@ def guest_settings(config: FleetConfig, state: State, key: AgentKey) -> GuestSet
             environment |= {name: value, name.upper(): value}
         environment["NODE_USE_ENV_PROXY"] = "1"
     if program := program_settings(config, key, gateway):
-        program = replace(program, queue=f"http://{node}:{TASKS.port}")
+        text = agent.instructions if isinstance(agent.instructions, str) else files[agent.instructions.file]
+        program = replace(program, queue=f"http://{node}:{TASKS.port}", instructions=text)
     return GuestSettings(environment | (program.environment if program else {}), program, agent.sudo)
 
 
@@ -63,6 +69,11 @@ def program_settings(config: FleetConfig, key: AgentKey, gateway: str) -> Progra
     if context and not output:  # a server refuses a call whose answer might not fit beside its input
         output = min(context // 4, _AMPLE_OUTPUT_TOKENS)
     common = ProgramSettings(model=agent.model, gateway=gateway, context_tokens=context, output_tokens=output)
+    servers = {
+        name: McpServer(f"{gateway}/{one.service}{one.path}" if one.service else "", one.command)
+        for name, one in agent.servers.items()
+    }
+    common = replace(common, mcp_servers=servers)
     if isinstance(agent.program, CommandConfig):
         return replace(common, command=agent.program.command)
     if not (name := agent.installed_program):

@@ -70,7 +70,8 @@ class Guest:
         proxy, program = settings.environment.get("http_proxy", ""), settings.program
         sudoer = AGENT_USER if settings.sudo else ""
         self.shell.run(
-            script("guest_settings", environment, proxy, sudoer, program.to_json() if program else "")
+            script("guest_settings", environment, proxy, sudoer),
+            input=program.to_json().encode() if program else b"",
         )
 
     def set_up_program(self) -> None:

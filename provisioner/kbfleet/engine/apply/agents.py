@@ -145,7 +145,7 @@ def _await_egress(context: ApplyContext, key: AgentKey, track: Tracker) -> None:
 def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: Tracker) -> None:
     """The settings come first, since the roles may need the proxy. The program's own need the roles."""
     record = context.state.agent(action.agent)
-    settings = guest_settings(context.config, context.state, action.agent)
+    settings = guest_settings(context.config, context.state, action.agent, context.digests.instructions)
     must_play = action.all_roles or action.own_roles
     if is_due := record.settings != settings.digest or bool(must_play and settings.program):
         with context.store.change():

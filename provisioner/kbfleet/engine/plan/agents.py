@@ -178,7 +178,7 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
         f"install server {digests.guest_package}": all_roles,
         "run its own roles": own_roles and not all_roles,
         "set its program and environment": (record.settings if vm else "")
-        != guest_settings(builder.config, builder.state, key).digest,
+        != guest_settings(builder.config, builder.state, key, digests.instructions).digest,
         "find out why it fails": bool(inside and inside.error),
     }
     if inside and inside.error:

@@ -1,9 +1,11 @@
 """Everything that would stop an apply."""
 
 import re
+from fnmatch import fnmatchcase
 from ipaddress import IPv4Interface
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.mcp_servers import MAX_SERVERS, MAX_THROUGH_GATEWAY
 from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
@@ -94,6 +96,7 @@ def _check_agents(builder: PlanBuilder, workspace: str) -> None:
             cores = builder.config.agent(workspace, name).cores
             _check_cores(builder, f"Agent {key}", cores, builder.state.node_of(workspace), "cores")
             _check_model(builder, key)
+            _check_servers(builder, key)
 
 
 def _check_model(builder: PlanBuilder, key: AgentKey) -> None:
@@ -114,6 +117,40 @@ def _check_model(builder: PlanBuilder, key: AgentKey) -> None:
             f"The `output_tokens` of {key} leave no room for a prompt in a context of {context:,}.",
             "Set them well below `context_tokens`, or leave them out.",
         )
+
+
+def _check_servers(builder: PlanBuilder, key: AgentKey) -> None:
+    config, agent = builder.config, builder.config.agent(key.workspace, key.name)
+    servers, program = agent.servers, agent.installed_program
+    for name in servers:
+        if program and name in PROGRAMS[program].reserved_servers:
+            builder.refuse(
+                f"{key} runs {program}, which keeps the name {name} for itself.",
+                "Rename that server in `mcp_servers`.",
+            )
+    remote = {name: (server.service, server.path) for name, server in servers.items() if server.service}
+    if len(servers) > MAX_SERVERS or len(remote) > MAX_THROUGH_GATEWAY:
+        builder.refuse(
+            f"{key} has too many `mcp_servers`.",
+            f"Keep at most {MAX_SERVERS}, and at most {MAX_THROUGH_GATEWAY} with a `service`.",
+        )
+    for name, (service, path) in remote.items():
+        where, upstream = f"`mcp_servers.{name}` of {key}", config.upstream(service)
+        if service not in config.workspaces[key.workspace].services:
+            builder.refuse(
+                f"{where} names {service}, which is not among the `services` of {key.workspace}.",
+                f"Add it there, or take the server away with `{name}: none`.",
+            )
+        elif upstream.api:
+            builder.refuse(
+                f"{where} names {service}, which is a model's API.",
+                "Give the server a service of its own, with no `api`.",
+            )
+        elif not any(fnmatchcase(path, pattern) for pattern in upstream.paths):
+            builder.refuse(
+                f"{where} needs {path}, and {service} opens only {', '.join(upstream.paths)}.",
+                f"Add it to `services.{service}.paths`, or correct the server's `path`.",
+            )
 
 
 def _check_cores(builder: PlanBuilder, who: str, cores: int, node: str, setting: str) -> None:

@@ -86,7 +86,9 @@ def _others_lag(builder: PlanBuilder, workspace: str) -> bool:
     config, state = builder.config, builder.state
     keys = (AgentKey.of(workspace, name) for name in state.workspaces[workspace].agents)
     return any(
-        state.agent(key).mount and state.agent(key).settings != guest_settings(config, state, key).digest
+        state.agent(key).mount
+        and state.agent(key).settings
+        != guest_settings(config, state, key, builder.digests.instructions).digest
         for key in keys
         if config.declares(key) and not (builder.request.covers(key) or config.is_stopped(key))
     )

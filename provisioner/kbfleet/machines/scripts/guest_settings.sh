@@ -1,6 +1,6 @@
 # Writes the environment of every login, apt's proxy, the agent's sudo rights and its program's settings.
 cd "${KBFLEET_ROOT:-}/etc" || exit
-environment=$1 proxy=$2 sudo=$3 program=$4
+environment=$1 proxy=$2 sudo=$3 program=$(cat) # too long for an argument
 umask 022
 
 # put FILE MODE TEXT: an empty text removes the file.
