@@ -2,31 +2,23 @@
 
 import codecs
 import contextlib
-import json
 import os
-import re
 import stat
 from collections import Counter
 from pathlib import Path
 
+from kbfleet.config.encoding import BOM, LINE_END, encoding_of, plain_text
 from kbfleet.config.problems import FileProblem, report
 from kbfleet.errors import FleetFileError
 from kbvault.store.atomic import replacing
 
 MAX_BYTES = 2 * 1024**2
 
-_BOM = "\ufeff"
-_LINE_END = re.compile(r"\r{0,2}\n|\r")
-
 
 def read_fleet_text(path: Path) -> str:
     """Read the file's text, with LF line endings and no byte-order mark."""
     saved, _ = _read(path)
     return plain_text(saved)
-
-
-def plain_text(text: str) -> str:
-    return _LINE_END.sub("\n", text.lstrip(_BOM))
 
 
 def check_size(size: int, path: Path) -> None:
@@ -41,8 +33,8 @@ def write_fleet_text(path: Path, text: str) -> None:
     """Replace the file in one step. Its mode, owner, encoding and line endings stay, as does a link to it."""
     target = Path(os.path.realpath(path))
     saved, encoding = _read(path) if os.path.exists(target) else ("", "utf-8")
-    mark = _BOM if saved.startswith(_BOM) else ""
-    content = (mark + _with_endings_of(saved.lstrip(_BOM), plain_text(text))).encode(encoding)
+    mark = BOM if saved.startswith(BOM) else ""
+    content = (mark + _with_endings_of(saved.lstrip(BOM), plain_text(text))).encode(encoding)
     check_size(len(content), path)
     try:
         _replace(target, content)
@@ -75,19 +67,12 @@ def _read(path: Path) -> tuple[str, str]:
         raise report(path, [FileProblem(line, message)]) from None
 
 
-def encoding_of(content: bytes) -> str:
-    """Name the encoding of a fleet file. It has its byte order, so that a mark stays part of the text."""
-    order = "le" if content.startswith(codecs.BOM_LE) else "be"
-    encoding = json.detect_encoding(content).removesuffix("-sig")
-    return f"{encoding}-{order}" if encoding in ("utf-16", "utf-32") else encoding
-
-
 def _with_endings_of(saved: str, text: str) -> str:
     """Lines that were there keep their ending; new ones get the commonest."""
-    endings = _LINE_END.findall(saved)
+    endings = LINE_END.findall(saved)
     usual = Counter(endings).most_common(1)[0][0] if endings else "\n"
     former: dict[str, list[str]] = {}
-    for line, ending in reversed(list(zip(_LINE_END.split(saved), endings, strict=False))):
+    for line, ending in reversed(list(zip(LINE_END.split(saved), endings, strict=False))):
         former.setdefault(line, []).append(ending)
     *lines, last = text.split("\n")
     return "".join(line + (former.get(line) or [usual]).pop() for line in lines) + last

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Discriminator, Tag
 
 from kbfleet.config.base import OTHER_BRANCH, WORD_BRANCH, ConfigModel
-from kbfleet.config.file import encoding_of, plain_text
+from kbfleet.config.encoding import encoding_of, plain_text
 from kbfleet.config.secrets import hide_secrets
 from kbfleet.config.values import LocalPath
 from kbvault.markdown.content_rules import secrets

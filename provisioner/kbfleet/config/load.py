@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from kbfleet.config.crosschecks import crosscheck
 from kbfleet.config.document import FleetDocument, walk
-from kbfleet.config.file import check_size, plain_text
+from kbfleet.config.encoding import plain_text
+from kbfleet.config.file import check_size
 from kbfleet.config.literal_keys import key_problems
 from kbfleet.config.messages import explain
 from kbfleet.config.problems import FileProblem, Unreadable, report

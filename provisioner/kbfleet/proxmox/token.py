@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kbfleet.config.file import encoding_of, plain_text
+from kbfleet.config.encoding import encoding_of, plain_text
 from kbfleet.errors import UsageError
 
 TOKEN_VARIABLE = "KBFLEET_TOKEN"
