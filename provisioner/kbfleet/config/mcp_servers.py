@@ -11,16 +11,16 @@ from kbfleet.config.base import OTHER_BRANCH, WORD_BRANCH, ConfigModel, branch_o
 from kbfleet.config.problems import quoted
 from kbfleet.config.service_values import ServiceName
 from kbfleet.config.values import Name, read_with
-from kbvault.clients.base import SERVER_NAME
 
 MAX_SERVERS = 20
 MAX_THROUGH_GATEWAY = 8  # each holds a stream open, out of the 16 calls that an agent may have under way
 _MAX_COMMAND_BYTES = 4000
+_VAULT_SERVER = "kb"
 _FORMS = "{service: NAME, path: /mcp}, {command: [PROGRAM, ARGUMENT]}, or none"
 
 
 def _check_name(name: str) -> str:
-    if name == SERVER_NAME:
+    if name == _VAULT_SERVER:
         raise ValueError(f"{name} is the vault's own server, which every program has. Choose another name.")
     return name
 
