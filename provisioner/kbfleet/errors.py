@@ -17,6 +17,9 @@ class Problem:
         return f"{self.message} {self.hint}".strip()
 
 
+NO_QUORUM = Problem("The cluster has no quorum, and is read-only.", "Bring most of its nodes back first.")
+
+
 class KbfleetError(Exception):
     """The root of every error that kbfleet raises on purpose."""
 

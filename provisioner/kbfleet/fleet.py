@@ -13,8 +13,10 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.file import read_fleet_text, write_fleet_text
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
+from kbfleet.domain.state_layout import Scope
 from kbfleet.engine import pipeline
-from kbfleet.engine.connections import Connector, guest_of, reach_nodes
+from kbfleet.engine.cluster_state import reach_nodes
+from kbfleet.engine.connections import Connector, guest_of
 from kbfleet.engine.events import Progress, Report, silent
 from kbfleet.engine.plan.steps import Plan
 from kbfleet.engine.revisions import FleetFile
@@ -121,7 +123,7 @@ class Fleet:
 
     def has(self, name: str, *, with_archives: bool = False) -> bool:
         """Check whether the fleet file or the nodes have this workspace, or this workspace/agent."""
-        state = self.state()
+        state = self._state_of(AgentKey(name).workspace)
         archived = [archive.workspace for archive in state.archives if with_archives]
         return self.config.declares(name) or name in (*state.workspaces, *state.agents(), *archived)
 
@@ -313,12 +315,12 @@ class Fleet:
 
     def host_of(self, workspace: str) -> Shell:
         """Open a root shell on the node that holds a vault."""
-        state = self.state()
+        state = self._state_of(workspace)
         if workspace not in state.workspaces:
             advice = (
                 "Run `kbfleet apply`."
                 if workspace in self.config.workspaces
-                else suggest(workspace, state.workspaces)
+                else suggest(workspace, self.state().workspaces)
             )
             raise NotFoundError(f"There is no workspace {workspace} on the nodes.", advice)
         return self._machines().node(state.node_of(workspace)).shell
@@ -327,6 +329,9 @@ class Fleet:
         """Connect to an agent's VM. Use the result as a context manager."""
         state = self.state()
         return closing(guest_of(self._machines(), state, find_running_agent(self.config, state, agent)))
+
+    def _state_of(self, workspace: str) -> State:
+        return reach_nodes(self.config, self._machines(), Scope.records_of(workspace)).state
 
     def _machines(self) -> Machines:
         """Return connections that follow the file. Earlier ones stay open: a thread may be using them."""

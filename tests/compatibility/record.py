@@ -15,6 +15,7 @@ from tests.node.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.fleet_text import fleet_text
 from tests.support.keeper import running_keeper
 from tests.support.simulated_cluster import Cluster
+from tests.support.simulated_state import stored_files
 
 WORKSPACES = """\
 workspaces:
@@ -57,13 +58,16 @@ def write_fleet_files(folder):
     return {"settings": json.loads(settings)}
 
 
-def write_fleet_state(folder, scratch):
+def write_fleet_state(scratch):
     with Cluster(scratch) as cluster:
         cluster.apply()
         cluster.fleet().remove_workspace("labo")
-        (folder / "state.json").write_text(cluster.nodes["pve"].states["studio"])
+        state = {
+            "state_files": stored_files(cluster),
+            "state": cluster.fleet().state().model_dump(mode="json"),
+        }
         descriptions = [vm.config["description"] for vm in cluster.vms().values()]
-    return {"marks": {description: asdict(read_mark(description)) for description in descriptions}}
+    return state | {"marks": {description: asdict(read_mark(description)) for description in descriptions}}
 
 
 def write_workspace(folder, scratch):
@@ -112,7 +116,7 @@ def record(target):
         os.environ["XDG_CACHE_HOME"] = temporary
         expected = {
             **write_fleet_files(stored / "fleet-files"),
-            **write_fleet_state(stored, scratch),
+            **write_fleet_state(scratch),
             "workspace": write_workspace(stored, scratch),
         }
         (stored / "node/state/checked.json").unlink()  # a cache, of this machine's paths and inodes

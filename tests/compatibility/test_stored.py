@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 from kbfleet.domain.marks import read_mark
-from kbfleet.domain.state import parse_state
+from kbfleet.domain.state_layout import WHOLE, files_of, state_in
+from kbfleet.domain.state_migration import parse_copy, with_copies
 from tests.compatibility.record import contents, read_settings
 from tests.node.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.keeper import running_keeper
@@ -59,11 +60,18 @@ def test_fleet_files_read_the_same_in_every_encoding_and_indentation(stored, exp
         assert_whole({file.name: read_settings(file)}, {file.name: expected["settings"]})
 
 
-def test_the_state_loses_nothing(stored):
-    text = (stored / "state.json").read_text()
+def test_the_state_loses_nothing(stored, expected):
+    if (stored / "state.json").exists():
+        text = (stored / "state.json").read_text()
+        files, released = (
+            files_of(with_copies(None, {"pve": parse_copy(text, "studio", "pve")})),
+            json.loads(text),
+        )
+    else:
+        files, released = expected["state_files"], expected["state"]
     # Two digests served only to guess whether a copy of the fleet file was old. Version 2 drops them.
-    kept = {key: value for key, value in json.loads(text).items() if key not in ("applied_from", "added_at")}
-    assert_whole(parse_state(text, "studio", "pve").model_dump(mode="json"), kept)
+    kept = {key: value for key, value in released.items() if key not in ("applied_from", "added_at")}
+    assert_whole(state_in("1", files, WHOLE, "studio").model_dump(mode="json"), kept)
 
 
 def test_vms_are_still_ours(expected):

@@ -141,4 +141,4 @@ def test_changes_to_different_workspaces_merge_in_any_order(cluster):
         for name, seed in edits:
             merged = merge_changes(base, edited(base, name, seed), merged)
             expected = edited(expected, name, seed)
-        assert merged.model_dump() == expected | {"serial": base["serial"] + 2}
+        assert merged.model_dump() == expected

@@ -4,6 +4,7 @@ import pytest
 
 from kbfleet.errors import KbfleetError, PreflightError
 from tests.support.simulated_cluster import TWO_WORKSPACES
+from tests.support.simulated_state import store_files
 
 
 def problems(cluster):
@@ -60,10 +61,18 @@ def test_the_subnet_cannot_change_under_running_agents(cluster):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("{", "is damaged"), ('{"version": 3}', "Upgrade kbfleet"), ("", "state.json back")]
+    ("files", "words"),
+    [
+        ({"fleet.json": "{"}, "fleet.json is damaged"),
+        ({"fleet.json": ""}, "fleet.json is damaged or missing"),
+        ({"fleet.json": "[]"}, "fleet.json is damaged"),
+        ({"fleet.json": '{"version": 4}'}, "Upgrade kbfleet"),
+        ({"workspaces/labo.json": "{}"}, "labo.json is damaged"),
+        ({"workspaces/labo.json": ""}, "back from a backup of /etc/pve"),
+    ],
 )
-def test_a_state_that_cannot_be_used_destroys_nothing(cluster, text, words):
-    cluster.nodes["pve"].states["studio"] = text
+def test_a_state_that_cannot_be_used_destroys_nothing(cluster, files, words):
+    store_files(cluster, files)
     with pytest.raises(KbfleetError, match=words):
         cluster.apply(allow=["destroy"])
     assert cluster.writes == []

@@ -12,6 +12,7 @@ from kbfleet.ansible.inventory import fleet_inventory
 from kbfleet.cli import main
 from kbfleet.config.role_variables import required_environment
 from kbfleet.errors import PreflightError
+from tests.support.simulated_state import as_format_2
 
 KEY = "sk-ant-" + "q8Zr2LmX0vT5bK9wYc3NhD7e"
 LOOKUP = "{{ lookup('env', 'BUILDER_KEY') }}"
@@ -59,12 +60,11 @@ def kbfleet(cluster, monkeypatch, capsys):
 
 
 def as_an_earlier_release_left_it(cluster):
-    """Put the file on the node as it is. Returns the states that are saved from now on."""
-    states, saved = cluster.nodes["pve"].states, []
-    states["studio"] = json.dumps(json.loads(states["studio"]) | {"fleet_file": cluster.path.read_text()})
-    saved.append(states["studio"])
-    cluster.after_write.append(lambda: cluster.writes[-1][0] == "state" and saved.append(states["studio"]))
-    return saved
+    as_format_2(cluster, fleet_file=cluster.path.read_text())
+
+
+def on_the_node(cluster):
+    return repr((cluster.nodes["pve"].states, cluster.backend.node_files))
 
 
 def test_a_literal_key_stops_every_change_and_is_never_printed(cluster, kbfleet):
@@ -92,26 +92,28 @@ def test_a_literal_key_stops_every_change_and_is_never_printed(cluster, kbfleet)
     assert fleet.pull().read_text() == text
 
 
-def test_an_edit_takes_the_key_out_of_the_file_and_of_both_copies_of_the_state(cluster, kbfleet, monkeypatch):
+def test_an_edit_takes_the_key_out_of_the_file_and_of_the_state(cluster, kbfleet, monkeypatch):
     cluster.set("workspaces.labo.agents.carol.vars", {"model_key": KEY})
-    saved = as_an_earlier_release_left_it(cluster)
+    as_an_earlier_release_left_it(cluster)
     monkeypatch.setenv("BUILDER_KEY", KEY)
     assert (
         kbfleet("agent", "add", "labo/carol", "--update", f"--set=vars.model_key={LOOKUP}", "--yes")[0] == 0
     )
-    assert KEY not in "".join([cluster.path.read_text(), *saved[-2:]])
+    assert KEY not in cluster.path.read_text() + on_the_node(cluster)
 
 
 def test_an_apply_with_nothing_else_to_do_clears_the_key_from_the_state(cluster, kbfleet):
     text = cluster.path.read_text()
     cluster.path.write_text(f"{text}# model_key: {KEY}\n")
-    saved = as_an_earlier_release_left_it(cluster)
+    as_an_earlier_release_left_it(cluster)
     cluster.path.write_text(text)
     assert '"changed": true' in kbfleet("apply", "--dry-run", "--json")[1]
+    assert KEY in on_the_node(cluster)
     cluster.apply()
-    assert [KEY in state for state in saved] == [True, False, False]  # the last but one is the previous
+    assert KEY not in on_the_node(cluster)
+    cluster.writes.clear()
     cluster.apply()
-    assert len(saved) == 3
+    assert cluster.writes == []
 
 
 def test_a_playbook_run_by_hand_fails_on_a_literal_key_and_on_an_unset_lookup(cluster, tmp_path, monkeypatch):

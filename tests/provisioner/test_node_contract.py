@@ -42,12 +42,6 @@ def host(request, machine):
     )
 
 
-def test_the_state_reads_back(host):
-    assert host.read_state() == ""
-    host.save_state('{"é": "$(x)"}')
-    assert host.read_state() == '{"é": "$(x)"}'
-
-
 def test_each_lock_has_one_holder_at_a_time(host):
     with host.locks() as first, host.locks() as second:
         assert (first(["a", "b"]), second(["c"])) == ("", "")

@@ -44,9 +44,9 @@ def test_a_script_that_forgets_the_root_cannot_write_to_the_system(machine):
 
 def test_a_file_cut_short_never_replaces_the_old_one(machine):
     for text, size, status in ((b"one", 3, 0), (b"two", 3, 0), (b"thr", 5, 1)):
-        command = script("write", "/é $(x)/state.json", size, ".previous")
+        command = script("write", "/é $(x)/state.json", size)
         assert machine.run(command, input=text, check=False).status == status
-    assert [machine.read(f"é $(x)/state.json{suffix}") for suffix in ("", ".previous")] == ["two", "one"]
+    assert machine.read("é $(x)/state.json") == "two"
 
 
 def test_a_lock_names_its_holder_and_goes_with_its_connection(machine):

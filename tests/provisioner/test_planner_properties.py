@@ -17,7 +17,9 @@ from kbfleet.domain.firewall import GuestFirewall
 from kbfleet.domain.marks import Mark, read_mark
 from kbfleet.domain.observed import Node, NodeFacts, Observed, Sdn, Storage, Vm
 from kbfleet.domain.property_strings import join_properties, properties
-from kbfleet.domain.state import State, WorkspaceRecord, merge_states, parse_state
+from kbfleet.domain.state import State, WorkspaceRecord
+from kbfleet.domain.state_layout import WHOLE, files_of, state_in
+from kbfleet.domain.state_migration import with_copies
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.keys import FIREWALL, NETWORK, StepKey, StepKind
 from kbfleet.engine.plan.planner import make_plan
@@ -186,10 +188,10 @@ def test_a_need_of_no_known_kind_a_cycle_and_a_repeated_key_are_errors():
 @given(fleets)
 def test_the_state_reads_back_as_written(teams):
     state = plan_for(teams, State()).state
-    assert parse_state(state.model_dump_json(), "studio", "p") == state
+    assert state_in("1", files_of(state), WHOLE, "studio") == state
 
 
-def test_each_node_is_believed_about_itself_and_the_newest_about_the_rest():
+def test_in_a_migration_each_node_is_believed_about_itself_and_the_newest_about_the_rest():
     def record(node, gid):
         return WorkspaceRecord(node=node, gid=gid, backing="loop", volume="v")
 
@@ -199,7 +201,7 @@ def test_each_node_is_believed_about_itself_and_the_newest_about_the_rest():
         workspaces={"on-p": record("p", 1), "gone": record("q", 2), "far": record("r", 3)},
     )
     own = State(serial=4, next_id=8, workspaces={"on-q": record("q", 7), "stale": record("p", 0)})
-    merged = merge_states({"p": newest, "q": own})
+    merged = with_copies(None, {"p": newest, "q": own})
     assert (sorted(merged.workspaces), merged.next_id) == (["far", "on-p", "on-q"], 8)
 
 

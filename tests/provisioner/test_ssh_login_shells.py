@@ -66,7 +66,7 @@ def test_commands_streams_and_dialogues_get_only_their_own_output(site, shell):
 def test_a_shell_that_runs_nothing_does_not_pass_for_a_node_with_no_state(site, start_up):
     use_shell(site, "bash", start_up)
     with pytest.raises(SshError, match=r"login shell .* does not run commands.*Log in as admin"):
-        NodeMachine(connect(site), "test", Clock()).read_state()
+        NodeMachine(connect(site), "test", Clock()).state_files.look()
 
 
 @pytest.mark.parametrize(("shell", "strategy"), [("bash", "linear"), ("tcsh", None), ("tcsh", "linear")])

@@ -8,6 +8,7 @@ from kbfleet.machines.scripts import script
 INSTALLED = """
     etc/systemd/system/kb-keeper@.service etc/systemd/system/kb-gateway@.service etc/nfs.conf.d/kbfleet.conf
     opt/kbvault/bin/kb etc/kbfleet/services/studio/gateway.json var/lib/kbfleet/fleets/studio/state.json
+    etc/pve/priv/kbfleet/studio/fleet.json etc/pve/priv/kbfleet/studio/commit.1.a
     var/lib/kbfleet/keeper/restic.lock var/lib/systemd/timers/stamp-kb-backup@labo.timer
 """
 

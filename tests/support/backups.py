@@ -10,8 +10,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from kbfleet.domain.paths import description_path, state_path
+from kbfleet.domain.paths import description_path
 from kbfleet.domain.state import Archive, State
+from kbfleet.domain.state_layout import files_of
 from kbfleet.machines.ssh import Result
 from kbfleet.vaults import Vaults
 from kbnode.keeper import cli
@@ -68,13 +69,15 @@ class BackupNode(SocketShell):
     def run(self, argv, *, input=b"", timeout=120, check=True):
         if argv[1:3] == ["keeper", "call"]:
             return super().run(argv, input=input)
-        if argv[1:3] != ["keeper", "backups"]:
+        if argv[0] == "python3":
             vaults = [
-                Archive(workspace="", node="pve", backing="loop", volume=one, archived="")
+                Archive(workspace="lost", node="pve", backing="loop", volume=one, archived="")
                 for one in self.volumes
             ]
-            files = self.files | {state_path("test"): State(archives=vaults).model_dump_json()}
-            return Result(0, files.get(argv[-1], "").encode(), "")
+            state = {"commit": "1", "files": files_of(State(archives=vaults))}
+            return Result(0, json.dumps(state).encode(), "")
+        if argv[1:3] != ["keeper", "backups"]:
+            return Result(0, self.files.get(argv[-1], "").encode(), "")
         printed, errors = io.StringIO(), io.StringIO()
         stdin = mock.patch.object(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(input)))
         with stdin, redirect_stdout(printed), redirect_stderr(errors):

@@ -18,6 +18,7 @@ from kblab.novm import NoVmBackend
 from tests.support.cluster_files import StoredTexts
 from tests.support.fleet_text import fleet_text, public_key
 from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
+from tests.support.simulated_state import store_files, stored_files
 
 IMAGE = "https://images.example.org/debian.qcow2"
 CONSENTS = ("firewall", "sdn")
@@ -101,8 +102,7 @@ class Cluster(Connector):
             return text.replace(other.api_server.fingerprint, self.api_server.fingerprint)
 
         self.path.write_text(readdressed(other.path.read_text()))
-        for system in self.nodes.values():
-            system.states = {fleet: readdressed(text) for fleet, text in system.states.items()}
+        store_files(self, {path: readdressed(text) for path, text in stored_files(self).items()})
 
     # The fleet's side
 
@@ -221,6 +221,10 @@ class Cluster(Connector):
                 self._wrote((request.method, request.path))
 
     # What exists
+
+    def has_quorum(self, node):
+        model = self.api_server._cluster
+        return model.quorate and (node not in model.nodes or model.nodes[node].reachable)
 
     def vms(self):
         return self.api_server.vms()

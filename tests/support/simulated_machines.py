@@ -16,6 +16,7 @@ from kbfleet.machines.filter_files import filter_files
 from kbfleet.machines.scripts.forged_frames import BYPASS
 from kbwire.tasks.messages import QueueFigures
 from tests.support.packets import lets_out
+from tests.support.simulated_state import SimulatedStateFiles, forget_state
 
 LOCKING = threading.Lock()
 
@@ -26,7 +27,7 @@ class NodeSystem:
 
     name: str
     reachable: bool = True
-    states: dict = field(default_factory=dict)  # by fleet
+    states: dict = field(default_factory=dict)  # its state.json, by fleet
     package: str = ""
     nfs_running: bool = False
     nfsv3: bool = False
@@ -125,6 +126,7 @@ class SimulatedMachines:
 class SimulatedNode:
     def __init__(self, cluster, system, fleet):
         self.cluster, self.system, self.fleet = cluster, system, fleet
+        self.state_files = SimulatedStateFiles(cluster, system, fleet)
 
     @property
     def shell(self):
@@ -147,15 +149,6 @@ class SimulatedNode:
         finally:
             with LOCKING:
                 table.pop(me, None)
-
-    def read_state(self):
-        if not self.system.reachable:
-            raise SshError(f"No root SSH to node {self.system.name}.")
-        return self.system.states.get(self.fleet, "")
-
-    def save_state(self, text):
-        with self.cluster.writing("state", self.system.name):
-            self.system.states[self.fleet] = text
 
     def facts(self, backings):
         system, now = self.system, time.time()
@@ -292,6 +285,7 @@ class SimulatedNode:
         system = self.system
         with self.cluster.writing("uninstall", system.name):
             system.states.pop(self.fleet, None)
+            forget_state(self.cluster, self.fleet)
             system.keys.clear()
             if not system.states:
                 assert not (system.volumes or system.keepers or system.exported)

@@ -1,7 +1,7 @@
 import pytest
+from kbfleet.workflows.tasks import _seconds
 
 from kbfleet.errors import UsageError
-from kbfleet.workflows.tasks import _seconds
 from kbvault.errors import BadRequest
 from kbvault.text.spans import span_seconds
 from kbvault.tools.listing import _moment

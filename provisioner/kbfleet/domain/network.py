@@ -1,7 +1,8 @@
 """The agents' private network, as the fleet file implies it."""
 
+from collections.abc import Callable
 from ipaddress import IPv4Interface
-from itertools import islice
+from itertools import filterfalse, islice
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
@@ -51,17 +52,19 @@ def network_context(config: FleetConfig, state: State, node: str) -> NetworkCont
     )
 
 
-def taken_addresses(config: FleetConfig, state: State) -> set[str]:
+def taken_addresses(config: FleetConfig, state: State) -> Callable[[str], bool]:
+    """Return a test of whether an address is taken."""
     taken = {record.address for record in state.agents_and_spares().values()}
     taken |= {address for node in state.nodes.values() for address in (node.builder_address, *node.addresses)}
-    return taken | {gateway(config), *map(str, config.network.nameservers)}
+    taken |= {gateway(config), *map(str, config.network.nameservers)}
+    return lambda address: address in taken or state.unread.holds(address)
 
 
 def unused_addresses(config: FleetConfig, state: State, key: AgentKey) -> list[str]:
     """Choose the addresses that an agent's probes forge. Agents get different ones while there are enough."""
-    subnet, taken = config.network.subnet, taken_addresses(config, state)
+    subnet, is_taken = config.network.subnet, taken_addresses(config, state)
     from_top = (str(subnet[-offset]) for offset in range(2, subnet.num_addresses))
-    free = list(islice((address for address in from_top if address not in taken), 16 * PROBE_ADDRESSES))
+    free = list(islice(filterfalse(is_taken, from_top), 16 * PROBE_ADDRESSES))
     free = free or [state.nodes[state.node_of(key)].builder_address]
     first = state.agent(key).uid * PROBE_ADDRESSES
     return [free[(first + number) % len(free)] for number in range(PROBE_ADDRESSES)]

@@ -182,6 +182,7 @@ class Observed:
     ebtables_on: bool = True
     firewall_seen: bool = True  # false if the token may not read the datacenter's options
     unread: Mapping[int, UnreadVm] = field(default_factory=dict)  # by id; these are not in `vms`
+    unread_workspaces: frozenset[str] = frozenset()  # they exist, and are not in `state`
 
     def nodes_without_arp_filter(self) -> list[str]:
         """List the nodes where `ebtables: 0` lets VMs forge ARP. The nftables firewall has its own filter."""
@@ -204,11 +205,14 @@ class Observed:
             vm
             for vm in self._by_agent_name.get(key.name, ())
             if vm.mark.agent == key
-            or (vm.vmid == recorded and vm.mark.agent.workspace not in state.workspaces)
+            or (vm.vmid == recorded and not self._exists(state, vm.mark.agent.workspace))
         ]
         if record.was_spare:
             candidates += [vm for vm in self._spares if vm.vmid == recorded]
         return min(candidates, key=lambda vm: (vm.vmid != recorded, vm.vmid), default=None)
+
+    def _exists(self, state: State, workspace: str) -> bool:
+        return workspace in state.workspaces or workspace in self.unread_workspaces
 
     @cached_property
     def _spares(self) -> list[Vm]:

@@ -5,7 +5,11 @@ GUEST_VAULT = "/home/agent/kb"
 ARCHIVE = "/var/lib/kbfleet/archive"
 
 
-def state_path(fleet: str) -> str:
+def state_folder(fleet: str) -> str:
+    return f"/etc/pve/priv/kbfleet/{fleet}"
+
+
+def note_path(fleet: str) -> str:
     return f"/var/lib/kbfleet/fleets/{fleet}/state.json"
 
 

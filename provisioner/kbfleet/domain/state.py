@@ -1,19 +1,13 @@
-"""What the nodes remember of a fleet: placement, addresses, ids, pinned keys, and what was applied."""
+"""What the cluster remembers of a fleet: placement, addresses, ids, pinned keys, and what was applied."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
-
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field
 
 from kbfleet.config.agent_key import SPARES, AgentKey
-from kbfleet.domain.paths import state_path, vault_path
-from kbfleet.errors import KbfleetError
-from kbwire import __version__
-from kbwire.release import UNSAID, is_later
+from kbfleet.domain.paths import vault_path
+from kbfleet.domain.state_summary import Summary, digest_of_names
+from kbwire.release import UNSAID
 
-# Version 2 is version 1 with `release`. The releases that would ignore that key refuse the number instead.
-STATE_VERSION = 2
+STATE_VERSION = 3
 
 
 class AgentRecord(BaseModel):
@@ -49,6 +43,11 @@ class WorkspaceRecord(BaseModel):
     former_agents: dict[int, str] = {}
     has_queue: bool = False  # an agent has had a program, so there may be results to keep
 
+    def is_settled(self, name: str) -> bool:
+        """Check whether its vault and all its VMs have been made, and have this name."""
+        mounts = (agent.mount.partition(":")[2] for agent in self.agents.values())
+        return bool(self.size) and not self.moving_from and all(path == vault_path(name) for path in mounts)
+
 
 class NodeRecord(BaseModel):
     nfs_address: str = ""  # on the agents' network
@@ -77,6 +76,8 @@ class MoveRecord(BaseModel):
 
 
 class State(BaseModel):
+    """The whole state, or with `unread` only some workspaces and their archives."""
+
     version: int = STATE_VERSION
     release: str = UNSAID  # of the kbfleet that last wrote it
     serial: int = 0
@@ -92,6 +93,8 @@ class State(BaseModel):
     archives: list[Archive] = []
     moves: dict[str, MoveRecord] = {}  # by workspace
     spares: dict[str, SpareRecord] = {}  # by an id that is never used again
+    awaited: list[str] = []  # the nodes that may still hold a state of format 1 or 2
+    unread: Summary = Field(default=Summary(), exclude=True)
 
     def agent(self, key: str) -> AgentRecord:
         """Return the record of an agent, or of a spare."""
@@ -119,52 +122,10 @@ class State(BaseModel):
     def agents_and_spares(self) -> dict[AgentKey, AgentRecord]:
         return self.agents() | {key: self.agent(key) for key in self.spare_keys()}
 
-
-def parse_state(text: str, fleet: str, node: str) -> State:
-    if not text:
-        return State()
-    try:
-        data = json.loads(text)
-        if isinstance(data, dict):
-            _refuse_later_release(data, fleet, node)
-        return State.model_validate(data)
-    except (ValueError, ValidationError) as error:
-        raise KbfleetError(
-            f"{state_path(fleet)} on {node} is damaged.",
-            "Put back state.json.previous from the same folder, or another node's copy.",
-        ) from error
-
-
-def _refuse_later_release(data: dict[str, Any], fleet: str, node: str) -> None:
-    """This kbfleet would put its own older software on the machines, and drop keys that it does not know."""
-    if is_later(release := str(data.get("release", UNSAID)), __version__):
-        raise KbfleetError(
-            f"The fleet was last changed by kbfleet {release}, and this is kbfleet {__version__}.",
-            f"Upgrade kbfleet on this computer to {release} or later.",
+    def summary(self) -> Summary:
+        """Sum up the workspaces that were read."""
+        return Summary.of(
+            (digest_of_names(name, record.agents) for name, record in self.workspaces.items()),
+            (agent.address for agent in self.agents().values()),
+            (name for name, record in self.workspaces.items() if not record.is_settled(name)),
         )
-    if data.get("version") not in (1, STATE_VERSION):
-        raise KbfleetError(
-            f"{state_path(fleet)} on {node} has format {data.get('version')}, and this kbfleet "
-            f"reads formats up to {STATE_VERSION}.",
-            "Upgrade kbfleet.",
-        )
-
-
-def merge_states(copies: Mapping[str, State]) -> State:
-    """Merge the nodes' copies.
-
-    Each node is authoritative for its own workspaces and spares; for the rest, the newest copy wins.
-    Nothing on a node changes while it is unreachable, so its own copy is never behind in that.
-    """
-    merged = max(copies.values(), key=lambda state: state.serial, default=State()).model_copy(deep=True)
-    merged.workspaces = {
-        name: record for name, record in merged.workspaces.items() if record.node not in copies
-    }
-    merged.spares = {name: spare for name, spare in merged.spares.items() if spare.node not in copies}
-    for node, own in copies.items():
-        merged.spares |= {name: spare for name, spare in own.spares.items() if spare.node == node}
-        merged.next_id = max(merged.next_id, own.next_id)
-        merged.workspaces |= {name: record for name, record in own.workspaces.items() if record.node == node}
-    in_use = {record.volume for record in merged.workspaces.values()}
-    merged.archives = [archive for archive in merged.archives if archive.volume not in in_use]
-    return merged

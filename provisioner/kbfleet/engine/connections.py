@@ -3,50 +3,21 @@
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.state import State, merge_states, parse_state
+from kbfleet.domain.state import State
 from kbfleet.engine.ssh_machines import SshMachines
-from kbfleet.errors import DeadlineError, HostKeyError, KbfleetError, PreflightError, Problem, SshError
+from kbfleet.errors import HostKeyError
 from kbfleet.machines.guest import Guest
 from kbfleet.machines.protocols import Machines
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.token import read_token
 from kbfleet.util.clock import Clock
-from kbfleet.util.concurrency import each
-
-
-@dataclass(frozen=True)
-class ReachableNodes:
-    """The nodes that answer over SSH, with the state that they hold, and why the others do not."""
-
-    nodes: tuple[str, ...]
-    unreachable: Mapping[str, Problem]
-    state: State
-
-
-def reach_nodes(config: FleetConfig, machines: Machines) -> ReachableNodes:
-    def read(node: str) -> State | KbfleetError:
-        try:
-            return parse_state(machines.node(node).read_state(), config.name, node)
-        except (SshError, HostKeyError, DeadlineError) as error:
-            return error
-
-    answers = each(read, sorted(config.nodes))
-    copies = {node: answer for node, answer in answers.items() if isinstance(answer, State)}
-    unreachable = {
-        node: Problem(answer.message, answer.hint)
-        for node, answer in answers.items()
-        if isinstance(answer, KbfleetError)
-    }
-    if not copies:
-        raise PreflightError("No node can be reached.", list(unreachable.values()))
-    return ReachableNodes(tuple(copies), unreachable, merge_states(copies))
 
 
 def guest_of(machines: Machines, state: State, key: AgentKey) -> Guest:

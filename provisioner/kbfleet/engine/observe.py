@@ -11,7 +11,8 @@ from kbfleet.domain.network import sdn_name
 from kbfleet.domain.observed import GuestFacts, Node, Observed, Sdn, Storage, UnreadVm, Vm
 from kbfleet.domain.property_strings import is_on
 from kbfleet.domain.state import State
-from kbfleet.engine.connections import Connections, ReachableNodes, guest_of
+from kbfleet.engine.cluster_state import ReachableNodes
+from kbfleet.engine.connections import Connections, guest_of
 from kbfleet.errors import KbfleetError, Problem, ProxmoxError
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.firewall import read_options, read_rules
@@ -71,14 +72,16 @@ def observe(
             return None
 
     seen = each(look, (name for name in reach.nodes if name in online))
-    vms, unread = _observe_vms(config, api, online - unreachable.keys(), reach.state, concerned)
+    read = reach.scope.workspaces
+    elsewhere = frozenset(() if read is None else config.workspaces.keys() - read)
+    vms, unread = _observe_vms(config, api, online - unreachable.keys(), reach.state, concerned, elsewhere)
     status: list[dict[str, Any]] = _if_allowed(lambda: api.get("/cluster/status"), [])
     missing = set(ids) - {vm.vmid for vm in vms}
     options: dict[str, str] | None = _if_allowed(lambda: read_options(api, "/cluster"), None)
     firewall = options or {}
     observed = Observed(
         version=version,
-        quorate=all(is_on(entry["quorate"]) for entry in status if "quorate" in entry),
+        quorate=reach.quorate and all(is_on(entry["quorate"]) for entry in status if "quorate" in entry),
         permissions=api.get("/access/permissions"),
         firewall_on=is_on(firewall.get("enable")),
         firewall_seen=options is not None,
@@ -90,6 +93,7 @@ def observe(
         unknown_nodes=unknown,
         vms=vms,
         unread=unread,
+        unread_workspaces=elsewhere,
         hidden_ids=frozenset(vmid for vmid, free in each(api.is_free, missing).items() if not free),
         state=reach.state,
     )
@@ -142,7 +146,12 @@ def _observe_node(
 
 
 def _observe_vms(
-    config: FleetConfig, api: Api, nodes: Collection[str], state: State, concerned: Collection[AgentKey]
+    config: FleetConfig,
+    api: Api,
+    nodes: Collection[str],
+    state: State,
+    concerned: Collection[AgentKey],
+    elsewhere: Collection[str],
 ) -> tuple[tuple[Vm, ...], dict[int, UnreadVm]]:
     recorded = {record.vmid for record in state.agents_and_spares().values()}
     others = {record.vmid for key, record in state.agents().items() if key not in concerned}
@@ -161,6 +170,9 @@ def _observe_vms(
         for vm in listing
     }
     running = {vmid: int(vm.get("maxmem", 0)) for vmid, vm in live.items() if vm["status"] == "running"}
+    # The VMs of workspaces whose records were not read are known by their names.
+    theirs = {key.vm_name for key in config.agent_keys if key.workspace in elsewhere}
+    others |= {vmid for vmid, vm in live.items() if vm.get("name") in theirs}
     # A lost VM's id is given out again, perhaps to a clone that no record names yet.
     names = {key.vm_name for key in concerned}
     others -= {state.agent(key).vmid for key in concerned}

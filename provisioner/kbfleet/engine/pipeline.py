@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kbfleet.ansible.variables import read_digests
 from kbfleet.changes import Change
 from kbfleet.config.agent_key import SPARES, AgentKey
 from kbfleet.config.diff import shown_edit
@@ -20,22 +19,24 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
-from kbfleet.domain.state import State
+from kbfleet.domain.state_layout import Scope
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.exports import withdraw_before_refusing
 from kbfleet.engine.apply.perform import perform
 from kbfleet.engine.apply.scheduler import Tracker, run_steps
 from kbfleet.engine.claims import step_locks, workspace_locks
-from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
+from kbfleet.engine.cluster_state import ClusterState, ReachableNodes
+from kbfleet.engine.connections import Connections
+from kbfleet.engine.draft import Draft
 from kbfleet.engine.events import Event, Progress, Report
 from kbfleet.engine.half_destroyed import half_destroyed_vms
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent, SetUpNode
 from kbfleet.engine.plan.losses import listed
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request, RollOutTemplate
+from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request
 from kbfleet.engine.plan.steps import Consent, Plan, Step
-from kbfleet.engine.revisions import FleetFile, remember, revised
+from kbfleet.engine.revisions import FleetFile, remember
 from kbfleet.engine.running_tasks import ask_to_interrupt, require_no_task
 from kbfleet.engine.session import EVERYTHING, PLATFORM, FleetSession, open_session
 from kbfleet.errors import ApplyError, NotFoundError, Problem
@@ -53,11 +54,11 @@ class DryRun:
 
 
 def dry_run(path: Path, connections: Connections, change: Change) -> DryRun:
-    reach = reach_nodes(FleetFile.read(path).config, connections.machines)
-    before = _read_file(path, reach.state, change)
-    file = revised(before, reach.state, change)
+    known = FleetFile.read(path)
+    draft = Draft.read(ClusterState(known.config, connections.machines), known, change)
+    reach, before, file = draft.reach, draft.before, draft.file
     observed = observe_for(file.config, connections, reach, change.request, wait_idle=False)
-    plan = plan_for(file.config, connections, observed, change.request, read_digests(file.config))
+    plan = plan_for(file.config, connections, observed, change.request, draft.digests)
     edit = tuple(shown_edit(before.text, file.text, str(path)))
     changed = bool(plan.steps or edit) or replaces_keys(reach.state.fleet_file, file.text)
     return DryRun(_note_absences(plan, file, change), edit, changed)
@@ -75,12 +76,6 @@ def _note_absences(plan: Plan, file: FleetFile, change: Change) -> Plan:
     return replace(plan, notices=(*plan.notices, notice))
 
 
-def _read_file(path: Path, state: State, change: Change) -> FleetFile:
-    """Read the file after the state: a change writes them in the other order, so it is never behind."""
-    file = FleetFile.read(path)
-    return file.caught_up(state) if change.request.only == SPARES else file
-
-
 def observe_for(
     config: FleetConfig, connections: Connections, reach: ReachableNodes, request: Request, *, wait_idle: bool
 ) -> Observed:
@@ -90,14 +85,13 @@ def observe_for(
         known |= {archive.workspace for archive in reach.state.archives}
     if request.only and request.only not in {*known, *reach.state.moves, SPARES}:
         raise NotFoundError(f"There is no workspace or agent {request.only}.", suggest(request.only, known))
-    is_narrow = request.only and not isinstance(request, RollOutTemplate)  # any agent may be the canary
     return observe(
         config,
         connections,
         reach,
         ask_guests=isinstance(request, Apply) and request.deep,
         wait_idle=wait_idle,
-        workspaces=workspace_locks(config, reach.state, request.only) if is_narrow else None,
+        workspaces=workspace_locks(config, reach.state, request.only) if request.is_narrow else None,
     )
 
 
@@ -165,18 +159,16 @@ def carry_out_in(
     connections, request = session.connections, change.request
     held = {EVERYTHING}
     if request.only:
-        held = workspace_locks(file.config, session.first_seen, request.only)
+        held = locks_of(session, file.config, request.only)
     session.acquire(held)
     while True:
-        reach = session.read()
-        config = revised(_read_file(file.path, reach.state, change), reach.state, change).config
-        observed = observe_for(config, connections, reach, request, wait_idle=True)
-        with session.transaction() as state:
+        draft = Draft.read(session.cluster, file, change)
+        observed = observe_for(draft.file.config, connections, draft.reach, request, wait_idle=True)
+        with session.transaction():
             # Other workspaces may have changed meanwhile, and taken ids, addresses and a revision.
-            observed, before = replace(observed, state=state), _read_file(file.path, state, change)
-            file = revised(before, state, change)
-            digests = read_digests(file.config)
-            plan = plan_for(file.config, connections, observed, request, digests)
+            draft = draft.read_again(session.cluster)
+            observed, file = replace(observed, state=draft.reach.state), draft.file
+            plan = plan_for(file.config, connections, observed, request, draft.digests)
             plan = _note_absences(plan, file, change)
             locks = {step.key: step_locks(file.config, plan.state, request, step) for step in plan.steps}
             if held & {EVERYTHING, PLATFORM} or {PLATFORM} not in locks.values():
@@ -186,10 +178,11 @@ def carry_out_in(
                 plan.vet(allow, reviewed)
                 if _leaves_spares_short(file.config, plan, request):
                     on_spares_short()
-                if not (plan.steps or change.edit or replaces_keys(state.fleet_file, file.text)):
+                if not (plan.steps or change.edit or replaces_keys(observed.state.fleet_file, file.text)):
+                    if session.cluster.is_migrating and draft.reach.quorate:
+                        session.cluster.commit(draft.reach, draft.reach.state)
                     return Report(notices=plan.notices, planning_seconds=planning, seconds=planning)
-                context = ApplyContext(file.config, session, observed, digests, plan)
-                _record(context, plan, change, before, file)
+                _record(session, draft, plan)
                 break
         # Whoever has the platform may be building just what is missing, so look again afterwards.
         session.acquire([PLATFORM])
@@ -199,10 +192,16 @@ def carry_out_in(
     # From here each step holds its own locks, so that a workspace is free as soon as it is done.
     session.acquire([name for names in locks.values() for name in names])
     session.release(held)
+    context = ApplyContext(file.config, session, observed, draft.digests, plan)
     report = _execute(
         context, plan, allow, progress, request.retry_hint, lambda step: session.release(locks[step.key])
     )
     return replace(report, planning_seconds=planning, seconds=time.monotonic() - session.began)
+
+
+def locks_of(session: FleetSession, config: FleetConfig, name: str) -> set[str]:
+    """Name the locks of a workspace, or of an agent's."""
+    return workspace_locks(config, session.read(Scope.records_of(AgentKey(name).workspace)).state, name)
 
 
 def _leaves_spares_short(config: FleetConfig, plan: Plan, request: Request) -> bool:
@@ -213,8 +212,10 @@ def _leaves_spares_short(config: FleetConfig, plan: Plan, request: Request) -> b
     return sum(spare.node == record.node for spare in plan.state.spares.values()) < config.spares
 
 
-def _record(context: ApplyContext, plan: Plan, change: Change, before: FleetFile, file: FleetFile) -> None:
+def _record(session: FleetSession, draft: Draft, plan: Plan) -> None:
     """Write the file, and put the plan's ids and addresses on disk before any is used."""
+    change, file = draft.change, draft.file
+    draft.reach.require_quorum()
     # An old copy must not become the one that `pull` fetches just by restarting an agent.
     is_current = (
         change.edit
@@ -224,9 +225,9 @@ def _record(context: ApplyContext, plan: Plan, change: Change, before: FleetFile
     )
     if change.edit:
         write_fleet_text(file.path, file.text)
-    with context.store.change() as state:
-        if is_current:
-            remember(state, before, file)
+    if is_current:
+        remember(plan.state, draft.before, file)
+    session.cluster.commit(draft.reach, plan.state)
 
 
 def _execute(

@@ -1,6 +1,8 @@
 """Keeps copies of the fleet file in step with the one that the nodes hold."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kbfleet.changes import Change
@@ -10,6 +12,7 @@ from kbfleet.config.file import read_fleet_text
 from kbfleet.config.load import parse_fleet
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
+from kbfleet.domain.state_summary import digest_of_names
 from kbfleet.errors import AlreadyExistsError, StaleFleetFileError
 from kbfleet.util.digests import digest_of
 
@@ -45,6 +48,16 @@ class FleetFile:
     def lacks(self, state: State) -> list[str]:
         """List the workspaces and agents that exist, and that the file does not have."""
         return [name for name in (*state.workspaces, *state.agents()) if not self.config.declares(name)]
+
+    def accounts_for(self, state: State, read: Collection[str]) -> bool:
+        """Check whether it names just the workspaces and agents that exist, beside those that were read."""
+        declared = self.config.workspaces
+        own = sum(digest_of_names(name, declared[name].agents) for name in read if name in declared)
+        return state.unread.has_names(self._digest_of_names - own)
+
+    @cached_property
+    def _digest_of_names(self) -> int:
+        return sum(digest_of_names(name, one.agents) for name, one in self.config.workspaces.items())
 
 
 def revised(file: FleetFile, state: State, change: Change) -> FleetFile:
@@ -94,8 +107,7 @@ def _differences(present: FleetConfig, asked: FleetConfig, workspace: str) -> li
 
 def remember(state: State, before: FleetFile, now: FleetFile) -> None:
     """Record `now` as the file that was last applied."""
-    seen = [*state.earlier_files, digest_of(state.fleet_file), digest_of(before.text)]
-    state.earlier_files = [entry for entry in dict.fromkeys(seen) if entry != digest_of(now.text)][
-        -REMEMBERED_FILES:
-    ]
+    seen = dict.fromkeys([*state.earlier_files, digest_of(state.fleet_file), digest_of(before.text)])
+    seen.pop(digest_of(now.text), None)
+    state.earlier_files = list(seen)[-REMEMBERED_FILES:]
     state.fleet_file, state.revision = now.text, now.config.revision

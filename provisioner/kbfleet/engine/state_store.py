@@ -1,21 +1,22 @@
 """The state during an operation, while others change other parts of it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from kbfleet.domain.state import STATE_VERSION, State, WorkspaceRecord
-from kbwire import __version__
+from kbfleet.domain.state import State, WorkspaceRecord
 
-Update = Callable[[Callable[[State], State]], None]  # replaces the nodes' state by what it makes of it
+# Reads the state with these workspaces, and replaces it by what the function makes of it.
+Update = Callable[[Collection[str], Callable[[State], State]], None]
 
 
 class StateStore:
     """One operation's view of the state. A save writes only what it has changed since the last one."""
 
-    def __init__(self, saved: State, state: State, update: Update) -> None:
-        self.state = state
+    def __init__(self, saved: State, update: Update) -> None:
+        self.state = saved
         self._base = saved.model_dump()
         self._update = update
         self._changing = threading.RLock()
@@ -24,7 +25,7 @@ class StateStore:
 
     @contextmanager
     def change(self) -> Iterator[State]:
-        """Change the state. The change is on the nodes' disks when the block ends.
+        """Change the state. The change is saved when the block ends.
 
         Changes made at about the same time share one write.
         """
@@ -35,7 +36,7 @@ class StateStore:
             if self._saved < number:
                 with self._changing:
                     number, ours = self._changes, self.state.model_dump()
-                self._update(lambda theirs: merge_changes(self._base, ours, theirs))
+                self._update(_changed_workspaces(self._base, ours), partial(merge_changes, self._base, ours))
                 self._base, self._saved = ours, number
 
     def snapshot(self, workspace: str) -> WorkspaceRecord:
@@ -43,13 +44,18 @@ class StateStore:
             return self.state.workspaces[workspace].model_copy(deep=True)
 
 
+def _changed_workspaces(base: dict[str, Any], ours: dict[str, Any]) -> set[str]:
+    old, new = base["workspaces"], ours["workspaces"]
+    before, now = ({(one["workspace"], one["volume"]) for one in side["archives"]} for side in (base, ours))
+    return {name for name in old | new if old.get(name) != new.get(name)} | {name for name, _ in before ^ now}
+
+
 def merge_changes(base: dict[str, Any], ours: dict[str, Any], theirs: State) -> State:
     """Make in `theirs` the changes from `base` to `ours`. The locks keep two operations off one value."""
     current = theirs.model_dump()
     archives = [one for one in current["archives"] if one in ours["archives"] or one not in base["archives"]]
     archives += [one for one in ours["archives"] if one not in base["archives"] and one not in archives]
-    merged = _merged(base, ours, current) | {"archives": archives, "serial": theirs.serial + 1}
-    return State.model_validate(merged | {"version": STATE_VERSION, "release": __version__})
+    return State.model_validate(_merged(base, ours, current) | {"archives": archives})
 
 
 def _merged(base: Any, ours: Any, theirs: Any) -> Any:

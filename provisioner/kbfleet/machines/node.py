@@ -18,7 +18,6 @@ from kbfleet.domain.paths import (
     export_path,
     history_path,
     services_path,
-    state_path,
     vault_path,
     volume_device,
 )
@@ -29,6 +28,7 @@ from kbfleet.machines.node_locks import HoldLocks, node_locks
 from kbfleet.machines.queue_command import queue_command
 from kbfleet.machines.scripts import python_script, script
 from kbfleet.machines.ssh.connection import SshConnection
+from kbfleet.machines.state_files import StateFiles
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
@@ -43,6 +43,7 @@ class NodeMachine:
 
     def __init__(self, shell: SshConnection, fleet: str, clock: Clock) -> None:
         self.shell = shell
+        self.state_files = StateFiles(shell, fleet)
         self._fleet = fleet
         self._clock = clock
 
@@ -96,12 +97,6 @@ class NodeMachine:
     def drop_tagged_frames(self, vmid: int) -> None:
         """Add `layer2_protocols: ARP` to the VM's firewall file, which must already have options."""
         self.shell.run(script("drop_tagged_frames", vmid))
-
-    def read_state(self) -> str:
-        return self._read(state_path(self._fleet))
-
-    def save_state(self, text: str) -> None:
-        self._write(state_path(self._fleet), text, keep_previous=True)
 
     def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int) -> None:
         """Make the volume unless the record says it exists, grow it to `size`, and mount it."""
@@ -214,9 +209,9 @@ class NodeMachine:
         """Empty if there is no such file."""
         return self.shell.run(script("read", path)).stdout.decode(errors="replace")
 
-    def _write(self, path: str, text: str, *, keep_previous: bool = False) -> None:
+    def _write(self, path: str, text: str) -> None:
         data = text.encode()
-        self.shell.run(script("write", path, len(data), ".previous" if keep_previous else ""), input=data)
+        self.shell.run(script("write", path, len(data)), input=data)
 
 
 def _mount_unit(workspace: str) -> str:

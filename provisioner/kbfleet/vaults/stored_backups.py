@@ -5,11 +5,12 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import IO, Any
 
-from kbfleet.domain.paths import description_path, state_path
-from kbfleet.domain.state import parse_state
+from kbfleet.domain.paths import description_path
+from kbfleet.domain.state_layout import Scope, state_in
 from kbfleet.errors import KeeperError, NotFoundError, UsageError
 from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
+from kbfleet.machines.state_files import StateFiles
 from kbfleet.util.text import printable
 from kbwire.keeper.backup_format import StoredBackup
 from kbwire.records import checked
@@ -26,7 +27,9 @@ class StoredBackups:
         self._fleet, self._volume = description["fleet"], description["volume"]
 
     def listing(self) -> list[StoredBackup]:
-        state = parse_state(self._read(state_path(self._fleet)), self._fleet, "its node")
+        scope = Scope(to_plan=False)
+        commit, files = StateFiles(self._shell, self._fleet).read(scope.paths, scope.large_folders)
+        state = state_in(commit, files, scope, self._fleet)
         volumes = {one.volume for one in state.workspaces.values()} | {one.volume for one in state.archives}
         found = json.loads(self._ask("list", others=sorted(volumes - {self._volume})))
         return [checked(StoredBackup, backup) for backup in found]

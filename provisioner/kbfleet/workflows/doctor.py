@@ -10,7 +10,8 @@ from kbfleet.domain.guest_settings import model_service
 from kbfleet.domain.own_bridge import bridge_warnings
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine import pipeline
-from kbfleet.engine.connections import Connections, Connector, reach_nodes
+from kbfleet.engine.cluster_state import reach_nodes
+from kbfleet.engine.connections import Connections, Connector
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
 from kbfleet.proxmox.firewall import read_options

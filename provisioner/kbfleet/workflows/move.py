@@ -20,8 +20,8 @@ from kbfleet.config.edit import set_value
 from kbfleet.config.values import format_size
 from kbfleet.domain.state import MoveRecord
 from kbfleet.engine import pipeline
-from kbfleet.engine.claims import workspace_locks
-from kbfleet.engine.connections import Connections, ReachableNodes, reach_nodes
+from kbfleet.engine.cluster_state import ReachableNodes, reach_nodes
+from kbfleet.engine.connections import Connections
 from kbfleet.engine.events import Event, Progress, Report, StepOutcome
 from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.move import has_left, join_ends, move_hint, without_workspace
@@ -58,7 +58,7 @@ def carry_out(
     """Carry a move out, or finish one. The workspace's lock and the platform's are held throughout."""
     name = move.workspace
     with open_session(file.config, connections, progress) as session:
-        session.acquire(workspace_locks(file.config, session.first_seen, name))
+        session.acquire(pipeline.locks_of(session, file.config, name))
         session.acquire([PLATFORM])
         stages = _Stages(file.path, connections, session.read(), move)
         plan = stages.plan(wait_idle=True)

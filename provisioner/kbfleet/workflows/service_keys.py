@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kbfleet.config.schema import FleetConfig
-from kbfleet.engine.connections import reach_nodes
+from kbfleet.domain.state_layout import Scope
+from kbfleet.engine.cluster_state import reach_nodes
 from kbfleet.errors import ApplyError, NotFoundError, UsageError
 from kbfleet.machines.node import NodeMachine
 from kbfleet.machines.protocols import Machines
@@ -43,7 +44,7 @@ def _require_workspace(config: FleetConfig, machines: Machines, workspace: str) 
     """The file may be an old copy, and a key with no workspace would wait for the next of that name."""
     if not workspace:
         return
-    state = reach_nodes(config, machines).state
+    state = reach_nodes(config, machines, Scope.records_of(workspace)).state
     record = state.workspaces.get(workspace)
     if not (record and record.size) and workspace not in state.moves:
         raise NotFoundError(
@@ -70,7 +71,8 @@ def check_names(config: FleetConfig, service: str, workspace: str) -> None:
 
 
 def list_keys(config: FleetConfig, machines: Machines) -> list[StoredKey]:
-    held = each(lambda node: machines.node(node).facts(()).keys, reach_nodes(config, machines).nodes)
+    nodes = reach_nodes(config, machines, Scope.records_of()).nodes
+    held = each(lambda node: machines.node(node).facts(()).keys, nodes)
 
     def describe(name: str) -> StoredKey:
         times = {node: keys[name] for node, keys in held.items() if name in keys}
@@ -94,7 +96,8 @@ def _file_name(stored: StoredKey) -> str:
 
 
 def _on_every_node(config: FleetConfig, machines: Machines, change: Callable[[NodeMachine], None]) -> None:
-    reach = reach_nodes(config, machines)
+    reach = reach_nodes(config, machines, Scope.records_of())
+    reach.require_quorum()
     each(lambda node: change(machines.node(node)), reach.nodes)
     if reach.unreachable:
         raise ApplyError(

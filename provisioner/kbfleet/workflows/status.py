@@ -9,7 +9,8 @@ from kbfleet.domain.digests import Digests
 from kbfleet.domain.node_services import TASKS
 from kbfleet.domain.observed import GuestFacts, NodeFacts, Observed, Space
 from kbfleet.engine import pipeline
-from kbfleet.engine.connections import Connections, reach_nodes
+from kbfleet.engine.cluster_state import reach_nodes
+from kbfleet.engine.connections import Connections
 from kbfleet.engine.plan.agents import failure_notice
 from kbfleet.engine.plan.requests import Apply
 from kbfleet.engine.revisions import FleetFile

@@ -6,7 +6,7 @@ from typing import Any
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
-from kbfleet.engine.connections import reach_nodes
+from kbfleet.engine.cluster_state import reach_nodes
 from kbfleet.errors import NotFoundError, ProblemsError
 from kbfleet.machines.protocols import Machines
 from kbfleet.machines.scripts import python_script

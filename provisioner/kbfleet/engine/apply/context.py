@@ -26,7 +26,7 @@ class ApplyContext:
         self.digests = digests
         self.warnings: list[str] = []
         self.vms = Vms(self.api, config.name, self.clock.patience, self.warnings.append, session.reserve)
-        self.store = session.store(observed.state, plan.state)
+        self.store = session.store(plan.state)
         self.built_templates: dict[str, Vm] = {}
         self.setups = threading.Semaphore(config.limits.parallel)
         self.boots = threading.Semaphore(config.limits.boots)

@@ -110,5 +110,3 @@ def delete_archive(context: ApplyContext, archive: Archive) -> None:
     context.warnings += machine.erase_backups(archive.workspace, archive.volume, _staying(context, archive))
     with context.store.change() as state:
         state.archives.remove(archive)
-    with context.store.change():
-        pass  # so that the state's previous copy does not name it either

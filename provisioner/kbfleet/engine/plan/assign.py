@@ -18,7 +18,8 @@ def assign(builder: PlanBuilder) -> None:
     if builder.request.destroys_vms:
         _enrol_spares(builder, iter(()))
         return
-    if state.subnet not in ("", str(builder.config.network.subnet)) and state.agents_and_spares():
+    has_addresses = state.agents_and_spares() or state.unread.addresses
+    if state.subnet not in ("", str(builder.config.network.subnet)) and has_addresses:
         builder.refuse(
             f"The agents have addresses in {state.subnet}, "
             f"and the file says {builder.config.network.subnet}.",
@@ -142,12 +143,12 @@ def _next_id(builder: PlanBuilder) -> int:
 def _free_addresses(builder: PlanBuilder) -> Iterator[str]:
     """In turn round the subnet, so that a freed address is the last to be used again."""
     state, subnet = builder.state, builder.config.network.subnet
-    taken = taken_addresses(builder.config, state)
+    is_taken = taken_addresses(builder.config, state)
     last = IPv4Address(state.last_address or subnet[0])
     start, count = int(last) - int(subnet[0]) if last in subnet else 0, subnet.num_addresses - 2
     for offset in range(count):
         address = str(subnet[1 + (start + offset) % count])
-        if address not in taken:
+        if not is_taken(address):
             state.last_address = address
             yield address
     builder.refuse(f"{subnet} has no free address left.", "Remove agents first, or use a larger subnet.")

@@ -9,11 +9,12 @@ from kbfleet.config.mcp_servers import MAX_SERVERS, MAX_THROUGH_GATEWAY
 from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
-from kbfleet.domain.paths import vault_path
+from kbfleet.domain.paths import state_folder, vault_path
 from kbfleet.domain.privileges import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
 from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewall
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
+from kbfleet.errors import NO_QUORUM
 from kbfleet.util.text import suggest
 from kbwire.programs import PROGRAMS
 
@@ -26,7 +27,7 @@ def check(builder: PlanBuilder) -> None:
     if tuple(map(int, re.findall(r"\d+", observed.version)[:2])) < OLDEST_VERSION:
         builder.refuse(f"This is Proxmox VE {observed.version}.", "kbfleet needs 8.4 or later.")
     if not observed.quorate and builder.steps:
-        builder.refuse("The cluster has no quorum, and is read-only.", "Bring most of its nodes back first.")
+        builder.problems.append(NO_QUORUM)
     _check_rights(builder)
     _check_reach(builder)
     if builder.request.destroys_vms:
@@ -224,7 +225,7 @@ def _check_vault(builder: PlanBuilder, workspace: str) -> None:
         owner = facts.descriptions.get(workspace, {}).get("fleet")
         builder.refuse(
             f"{path} on {record.node} is in use" + (f" by fleet {owner}." if owner else "."),
-            "The node's record of this fleet is missing: put its state.json back."
+            f"Its record is missing: put {state_folder(owner)} back from a backup of /etc/pve."
             if owner == builder.config.name
             else "Give the workspace another name.",
         )

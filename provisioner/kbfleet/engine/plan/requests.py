@@ -22,6 +22,11 @@ class Request:
         """What to run after a failure or an interruption."""
         return self.retry.format(only=self.only, option=f" --only {self.only}" if self.only else "")
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the records and the VMs of other workspaces can be left unread."""
+        return bool(self.only)
+
     def covers(self, name: str) -> bool:
         """Check whether a workspace, or an agent by its key, is in scope."""
         return self.only in ("", name) or self.only.startswith(f"{name}/") or name.startswith(f"{self.only}/")
@@ -65,6 +70,10 @@ class RollOutTemplate(Request):
     """Rebuild the agents whose template is out of date."""
 
     retry = "Run `kbfleet template rollout --allow destroy{option}`: it retries only what is left."
+
+    @property
+    def is_narrow(self) -> bool:
+        return False  # any agent may be the canary
 
 
 class BuildTemplates(Request):

@@ -6,6 +6,9 @@ for service in gateway proxy tasks; do
     [ ! -e "$units/kb-$service@.service" ] || systemctl disable --quiet --now "kb-$service@$fleet.service"
 done
 rm -rf "$root/etc/kbfleet/services/$fleet" "$root"/var/lib/kb-{gateway,tasks}/"$fleet" "${fleets:?}/$fleet"
+state=$root/etc/pve/priv/kbfleet/$fleet
+rm -rf "$state"/commit.* "$state" # without its commit, what an interruption leaves is not taken for damage
+rmdir "${state%/*}" 2>/dev/null || true
 if compgen -G "$fleets/*/state.json" >/dev/null; then
     exit 0
 fi

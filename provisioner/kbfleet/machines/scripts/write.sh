@@ -5,5 +5,5 @@ umask 077
 cat > "$file.new"
 [ "$(stat -c %s "$file.new")" = "$size" ] # a broken connection looks like the end of the input
 sync "$file.new"
-mv ${3:+--backup=simple --suffix="$3"} "$file.new" "$file"
+mv "$file.new" "$file"
 sync "${file%/*}"

@@ -20,7 +20,8 @@ from kbfleet.domain.observed import Observed
 from kbfleet.domain.paths import GUEST_VAULT, vault_path
 from kbfleet.domain.property_strings import is_on
 from kbfleet.domain.state import State
-from kbfleet.engine.connections import Connections, guest_of, reach_nodes
+from kbfleet.engine.cluster_state import reach_nodes
+from kbfleet.engine.connections import Connections, guest_of
 from kbfleet.engine.observe import observe
 from kbfleet.errors import KbfleetError
 from kbfleet.machines.scripts import python_script
