@@ -47,7 +47,11 @@ def touched(monkeypatch):
         paths.update(path for path in files if path.startswith(("workspaces/", "archives/")))
         return files
 
-    monkeypatch.setattr(SimulatedStateFiles, "read", lambda *given: note(read(*given)[1]) and read(*given))
+    def noted_read(*given):
+        current, files = read(*given)
+        return current, note(files)
+
+    monkeypatch.setattr(SimulatedStateFiles, "read", noted_read)
     monkeypatch.setattr(
         SimulatedStateFiles, "commit", lambda me, after, files: commit(me, after, note(files))
     )

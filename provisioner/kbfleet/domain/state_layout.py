@@ -17,7 +17,7 @@ from kbwire import __version__
 from kbwire.release import UNSAID, is_later
 
 HEAD = "fleet.json"
-TEXT, EARLIER = "file/", "earlier-files.json"
+TEXT, EARLIER = "file/", "earlier-files"
 WORKSPACES, ARCHIVES, SPARES = "workspaces/", "archives/", "spares/"
 _PART = 1 << 16  # characters of the fleet file: an edit rewrites only the parts that it changes
 _APART = {"fleet_file", "earlier_files", "workspaces", "archives", "spares"}
@@ -65,7 +65,7 @@ def files_of(state: State) -> dict[str, str]:
     for number, start in enumerate(range(0, len(state.fleet_file), _PART)):
         files[f"{TEXT}{number:03}"] = state.fleet_file[start : start + _PART]
     if state.earlier_files:
-        files[EARLIER] = json.dumps(state.earlier_files, separators=(",", ":"))
+        files[EARLIER] = "\n".join(state.earlier_files)
     archives: dict[str, list[Archive]] = {}
     for archive in state.archives:
         archives.setdefault(archive.workspace, []).append(archive)
@@ -104,7 +104,7 @@ def state_in(commit: str, files: Mapping[str, str], scope: Scope, fleet: str) ->
             if path.startswith(TEXT):
                 state.fleet_file += text
             elif path == EARLIER:
-                state.earlier_files = list(json.loads(text))
+                state.earlier_files = text.split()
             elif match := re.fullmatch(rf"{WORKSPACES}(.+)\.json", path):
                 state.workspaces[match[1]] = WorkspaceRecord.model_validate_json(text)
             elif re.fullmatch(rf"{ARCHIVES}.+\.json", path):

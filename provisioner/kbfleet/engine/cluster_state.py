@@ -77,6 +77,10 @@ class ClusterState:
         reach.state.awaited = sorted(known - (self._notes.keys() - copies.keys()))
         return reach
 
+    def read_again(self, earlier: ReachableNodes) -> ReachableNodes:
+        is_current = not self.is_migrating and self._source.read([])[0] == earlier.commit
+        return earlier if is_current and not earlier.state.awaited else self.read(earlier.scope)
+
     def commit(self, read: ReachableNodes, state: State) -> None:
         """Put `state` in the place of what was read."""
         read.require_quorum()

@@ -35,7 +35,7 @@ class Draft:
 
     def read_again(self, cluster: ClusterState) -> "Draft":
         """Catch up with what others have changed since the fleet was observed for this draft."""
-        draft = self._following(cluster.read(self.reach.scope))
+        draft = self._following(cluster.read_again(self.reach))
         # The old file too: the VMs of a workspace that was made since are in nobody's sums otherwise.
         is_enough = draft._is_enough(draft.file) and draft._is_enough(self.file)
         return draft if is_enough else draft._following(cluster.read())
