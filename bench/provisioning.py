@@ -9,7 +9,7 @@ import tempfile
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -128,7 +128,9 @@ def crowd(cluster: Cluster, count: int) -> None:
 def sign_up_cost(count: int) -> tuple[float, float, float]:
     """Return a sign-up's bytes of state and of the fleet file, and its seconds under the lock."""
     moved, locked = Counter[bool](), [0.0]
-    read, commit, transaction = SimulatedStateFiles.read, SimulatedStateFiles.commit, FleetSession.transaction
+    read: Callable[..., tuple[str, dict[str, str]]] = SimulatedStateFiles.read
+    commit: Callable[..., bool] = SimulatedStateFiles.commit
+    transaction = FleetSession.transaction
 
     def weigh(files: dict[str, str]) -> dict[str, str]:
         for path, text in files.items():
@@ -151,7 +153,9 @@ def sign_up_cost(count: int) -> tuple[float, float, float]:
         crowd(cluster, count)
         with (
             mock.patch.object(SimulatedStateFiles, "read", weighed_read),
-            mock.patch.object(SimulatedStateFiles, "commit", lambda *all: commit(*all[:2], weigh(all[2]))),
+            mock.patch.object(
+                SimulatedStateFiles, "commit", lambda *given: commit(*given[:2], weigh(given[2]))
+            ),
             mock.patch.object(FleetSession, "transaction", timed),
         ):
             for number in range(5):
