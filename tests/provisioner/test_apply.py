@@ -158,7 +158,7 @@ def test_the_token_is_in_no_log_state_or_vm(bare, caplog):
         bare.apply()
     seen = [
         caplog.text,
-        repr(bare.backend.node_files),
+        repr(bare.node_files),
         repr(bare.backend.boots),
         repr(bare.vms()),
         repr(bare.events),

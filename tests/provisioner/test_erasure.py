@@ -12,7 +12,7 @@ from tests.support.simulated_machines import SimulatedNode
 
 def traces(cluster, name):
     places = vars(cluster.nodes["pve"]) | {"vms": cluster.names(), "file": cluster.path.read_text()}
-    places["/etc/pve"] = cluster.backend.node_files
+    places["/etc/pve"] = cluster.node_files
     return [place for place, content in places.items() if name in str(content)]
 
 

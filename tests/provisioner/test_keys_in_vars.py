@@ -64,7 +64,7 @@ def as_an_earlier_release_left_it(cluster):
 
 
 def on_the_node(cluster):
-    return repr((cluster.nodes["pve"].states, cluster.backend.node_files))
+    return repr((cluster.nodes["pve"].states, cluster.node_files))
 
 
 def test_a_literal_key_stops_every_change_and_is_never_printed(cluster, kbfleet):

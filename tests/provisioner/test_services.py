@@ -150,7 +150,7 @@ def test_a_workspaces_key_follows_its_rename_and_goes_with_it(working):
         "proxy/usine.conf",
         "tasks/usine.json",
     }
-    assert KEY not in repr(working.backend.node_files) + working.path.read_text()
+    assert KEY not in repr(working.node_files) + working.path.read_text()
     fleet.remove_workspace("usine")
     assert (node.keys, node.running_services) == ({"anthropic": KEY}, set())
     assert (fleet.remove_secret("anthropic").nodes, fleet.list_secrets()) == (("pve",), [])

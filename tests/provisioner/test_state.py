@@ -58,11 +58,6 @@ def touched(monkeypatch):
     return paths
 
 
-def take_down(cluster, node, down=True):
-    cluster.api_server.set_online(node, not down)
-    cluster.nodes[node].reachable = not down
-
-
 def versions(cluster):
     return [json.loads(system.states["studio"])["version"] for system in cluster.nodes.values()]
 
@@ -173,7 +168,7 @@ def test_with_no_quorum_the_fleet_can_be_read_and_nothing_changes(three):
 
 
 def test_a_node_that_answers_but_is_cut_off_from_the_cluster_is_left_alone(three):
-    three.api_server.set_online("b", False)
+    three.cut_off("b", ssh=True)
     with pytest.raises(PreflightError, match="Node b"):
         three.fleet().add_agent("labo", "dan")
     with pytest.raises(KbfleetError, match=r"(?s)on a, c only.*Node b has no quorum"):
@@ -225,11 +220,11 @@ def test_a_node_that_was_down_during_the_migration_brings_what_only_it_knew(thre
     labo = as_format_2(three).workspaces["labo"]
     three.nodes["a"].states["studio"] = three.nodes["c"].states["studio"] = stale
 
-    take_down(three, "b")
+    three.cut_off("b")
     three.apply()
     assert (versions(three), three.fleet().state().awaited) == ([3, 2, 3], ["b"])
 
-    take_down(three, "b", down=False)
+    three.reconnect("b")
     three.apply()
     assert (versions(three), three.fleet().state().workspaces["labo"], three.plan()) == ([3] * 3, labo, {})
 
@@ -237,11 +232,12 @@ def test_a_node_that_was_down_during_the_migration_brings_what_only_it_knew(thre
 @pytest.mark.parametrize("was_down", [False, True])
 def test_a_returning_node_takes_nothing_back(three, was_down):
     state = as_format_2(three)
-    take_down(three, "c", was_down)
+    if was_down:
+        three.cut_off("c")
     three.apply()
     three.fleet().add_agent("labo", "dan")
     state.workspaces["labo"].node, state.serial = "c", 999
     three.nodes["c"].states["studio"] = state.model_dump_json()
-    take_down(three, "c", down=False)
+    three.reconnect("c")
     three.apply()
     assert (three.fleet().state().node_of("labo"), three.plan(), versions(three)) == ("b", {}, [3] * 3)

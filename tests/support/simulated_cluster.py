@@ -222,10 +222,6 @@ class Cluster(Connector):
 
     # What exists
 
-    def has_quorum(self, node):
-        model = self.api_server._cluster
-        return model.quorate and (node not in model.nodes or model.nodes[node].reachable)
-
     def vms(self):
         return self.api_server.vms()
 

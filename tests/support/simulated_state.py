@@ -13,7 +13,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 def stored_files(cluster, fleet="studio"):
     folder = f"{state_folder(fleet)}/"
-    everything = list(cluster.backend.node_files.items())
+    everything = list(cluster.node_files.items())
     return {path.removeprefix(folder): text for path, text in everything if path.startswith(folder)}
 
 
@@ -21,9 +21,9 @@ def store_files(cluster, files, fleet="studio"):
     """An empty text deletes a file."""
     for path, text in files.items():
         if text:
-            cluster.backend.node_files[f"{state_folder(fleet)}/{path}"] = text
+            cluster.node_files[f"{state_folder(fleet)}/{path}"] = text
         else:
-            cluster.backend.node_files.pop(f"{state_folder(fleet)}/{path}", None)
+            cluster.node_files.pop(f"{state_folder(fleet)}/{path}", None)
 
 
 def forget_state(cluster, fleet="studio"):
@@ -54,7 +54,8 @@ class SimulatedStateFiles:
             files = {path: text for path in paths if (text := self._text(path))}
             folders = [path for path in (*paths, *once) if path.endswith("/")]
             prefixes = tuple(f"{state_folder(self.fleet)}/{folder}" for folder in folders)
-            for path in [path for path in list(self.cluster.backend.node_files) if path.startswith(prefixes)]:
+            everything = list(self.cluster.api_server._cluster.files)  # the names alone, as a listing has
+            for path in [path for path in everything if path.startswith(prefixes)]:
                 path = path.removeprefix(f"{state_folder(self.fleet)}/")
                 files[path] = self._text(path)
             return self._text(COMMIT), files
@@ -74,4 +75,4 @@ class SimulatedStateFiles:
             self.system.states[self.fleet] = text
 
     def _text(self, path):
-        return self.cluster.backend.node_files.get(f"{state_folder(self.fleet)}/{path}", "")
+        return self.cluster.node_files.get(f"{state_folder(self.fleet)}/{path}", "")
