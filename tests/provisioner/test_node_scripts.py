@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kbfleet.config.backings import parse_backing
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines import scripts
@@ -108,9 +109,10 @@ def test_a_volume_that_has_vanished_is_not_replaced_by_an_empty_one(host, machin
     assert machine.calls("mkfs", "lvcreate", "zfs create", "systemctl") == []
 
 
-@pytest.mark.parametrize("kind", ["loop", "lvm-thin", "zfs"])
-def test_a_vault_is_mounted_after_any_dataset_that_it_may_lie_in(kind):
-    unit = render("host/vault.mount.j2", workspace="w", device="d", path="/data/vaults/w", kind=kind)
+@pytest.mark.parametrize("backing", ["loop", "lvm-thin:pve/data", "zfs:tank"])
+def test_a_vault_is_mounted_after_any_dataset_that_it_may_lie_in(backing):
+    kind = parse_backing(backing)
+    unit = render("host/vault.mount.j2", workspace="w", device="d", path="/data/vaults/w", backing=kind)
     assert "After=zfs-import.target zfs-mount.service" in unit.splitlines()
 
 

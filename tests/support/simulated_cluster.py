@@ -17,7 +17,13 @@ from kblab.api import INSTANT, STOCK_STORAGES, ApiServer, Hangup, NodeSpec, Stor
 from kblab.novm import NoVmBackend
 from tests.support.cluster_files import StoredTexts
 from tests.support.fleet_text import fleet_text, public_key
-from tests.support.simulated_machines import GuestSystem, NodeSystem, SimulatedMachines, address_of
+from tests.support.simulated_machines import (
+    CephSystem,
+    GuestSystem,
+    NodeSystem,
+    SimulatedMachines,
+    address_of,
+)
 from tests.support.simulated_state import store_files, stored_files
 
 IMAGE = "https://images.example.org/debian.qcow2"
@@ -48,7 +54,8 @@ class Cluster(Connector):
         self.node_files = StoredTexts(self.api_server)
         self.version, self.pace = version, pace
         self._vm_storage = "ceph" if tuple(nodes) == CEPH_NODES else "local-lvm"
-        self.nodes = {spec.name: NodeSystem(spec.name) for spec in specs}
+        ceph = CephSystem()
+        self.nodes = {spec.name: NodeSystem(spec.name, ceph=ceph) for spec in specs}
         self.path = folder / "fleet.yml"
         self.own_key = public_key(1)
         self.baked_package = ""

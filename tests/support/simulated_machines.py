@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kbfleet.ansible.variables import node_variables
+from kbfleet.config.backings import parse_backing
 from kbfleet.domain.exports import clients_in
-from kbfleet.domain.observed import GuestFacts, NodeFacts, Space
+from kbfleet.domain.observed import GuestFacts, NodeFacts, PoolHealth, Space
 from kbfleet.domain.paths import ARCHIVE, history_path
+from kbfleet.domain.service_files import no_service_files
 from kbfleet.errors import CommandError, HostKeyError, SshError
 from kbfleet.machines.filter_files import filter_files
 from kbfleet.machines.scripts.forged_frames import BYPASS
@@ -19,6 +21,21 @@ from tests.support.packets import lets_out
 from tests.support.simulated_state import SimulatedStateFiles, forget_state
 
 LOCKING = threading.Lock()
+
+
+@dataclass
+class CephSystem:
+    """One pool, which all the nodes of a cluster reach as `rbd:ceph`."""
+
+    health: PoolHealth = field(default_factory=lambda: PoolHealth(size=3, min_size=2, free=1 << 42))
+    volumes: dict = field(default_factory=dict)  # the size of each
+    state_sizes: dict = field(default_factory=dict)
+    descriptions: dict = field(default_factory=dict)  # by volume: the keeper's, which it carries
+    holders: dict = field(default_factory=dict)  # volume -> the node that has it mapped
+    fenced: set = field(default_factory=set)  # IP addresses
+
+    def is_fenced(self, system):
+        return any(address.partition("/")[0] in self.fenced for address in system.addresses)
 
 
 @dataclass
@@ -46,6 +63,10 @@ class NodeSystem:
     connections: dict = field(default_factory=dict)  # a set of flows, by the address that opened them
     free: dict = field(default_factory=lambda: {"loop": 1 << 42, "lvm-thin:pve/data": 1 << 42})
     volumes: dict = field(default_factory=dict)
+    ceph: CephSystem = field(default_factory=CephSystem)
+    pool_problem: str = ""
+    rbd_vaults: dict = field(default_factory=dict)  # workspace -> volume
+    stalled: set = field(default_factory=set)
     mounted: dict = field(default_factory=dict)  # workspace -> volume
     histories: dict = field(default_factory=dict)  # path -> the workspace that it was started for
     export_files: dict = field(default_factory=dict)
@@ -152,6 +173,9 @@ class SimulatedNode:
 
     def facts(self, backings):
         system, now = self.system, time.time()
+        pools = {one: self.pool_health(one) for one in backings if parse_backing(one).is_shared}
+        free = system.free | {one: pool.free for one, pool in pools.items() if pool.free is not None}
+        sizes = system.ceph.volumes | system.volumes
         return NodeFacts(
             time=now,
             package=system.package,
@@ -172,10 +196,13 @@ class SimulatedNode:
             export_files=dict(system.export_files),
             exported={name: dict(clients) for name, clients in system.exported.items()},
             descriptions=dict(system.descriptions),
-            mounted={name: Space(*[system.volumes[volume]] * 2) for name, volume in system.mounted.items()},
+            mounted={name: Space(*[sizes.get(volume, 0)] * 2) for name, volume in system.mounted.items()},
             keepers=frozenset(system.keepers),
             keeper_reports={name: {"updated": now} | system.reports.get(name, {}) for name in system.keepers},
-            free={backing: system.free[backing] for backing in backings if backing in system.free},
+            free={backing: free[backing] for backing in backings if backing in free},
+            pools=pools,
+            rbd_vaults={name: system.ceph.state_sizes.get(one, 0) for name, one in system.rbd_vaults.items()},
+            stalled=frozenset(system.stalled),
             installed_services=frozenset(system.installed_services),
             running_services=frozenset(system.running_services),
             service_files=dict(system.service_files),
@@ -232,8 +259,80 @@ class SimulatedNode:
             text = files.read_text(path)
             files.write_text(path, text.replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n"))
 
-    def mount_vault(self, workspace, record, size):
+    def pool_health(self, backing):
+        if backing != "rbd:ceph":
+            return PoolHealth(f"Proxmox has no storage {parse_backing(backing).place} of type rbd.")
+        if self.system.ceph.is_fenced(self.system):
+            return PoolHealth("Ceph has fenced this node.")
+        return PoolHealth(self.system.pool_problem) if self.system.pool_problem else self.system.ceph.health
+
+    def bring_up(self, workspace, record):
+        system = self.system
+        with self.cluster.writing("up", workspace):
+            self._map(workspace, record)
+            carried = system.ceph.descriptions.get(record.volume, {})
+            if carried.get("workspace") == workspace:
+                system.descriptions[workspace] = carried
+                system.keepers.add(workspace)
+
+    def take_down(self, workspace):
+        system = self.system
+        with self.cluster.writing("down", workspace):
+            if (volume := system.rbd_vaults.pop(workspace, None)) is None:
+                return
+            if system.ceph.holders.get(volume) == system.name:
+                del system.ceph.holders[volume]
+            for table in (system.export_files, system.exported):
+                table.pop(workspace, None)
+            self._set_service_files(no_service_files(workspace))
+            self._stop_keeper_and_unmount(workspace)
+
+    def holders(self, record):
+        holder = self.system.ceph.holders.get(record.volume)
+        return {next(iter(self.cluster.nodes[holder].addresses)).partition("/")[0]} if holder else set()
+
+    def fence(self, address):
+        with self.cluster.writing("fence", address):
+            if any(own.partition("/")[0] == address for own in self.system.addresses):
+                raise CommandError(f"{address} is an address of this very node.")
+            self.system.ceph.fenced.add(address)
+
+    def unfence(self, address):
+        with self.cluster.writing("unfence", address):
+            self.system.ceph.fenced.discard(address)
+
+    def copy_to_rbd(self, workspace, record, backing, state_size):
+        self.export(workspace, "", ())
+        self.set_up_services(no_service_files(workspace))
+        self.mount_vault(workspace, record, record.size)
+        ceph = self.system.ceph
+        with self.cluster.writing("copy", workspace):
+            assert not (self.pool_health(backing).problem or record.volume in ceph.holders)
+            ceph.volumes[record.volume], ceph.state_sizes[record.volume] = record.size, state_size
+        self.unmount_vault(workspace, history_path(workspace))
+
+    def _map(self, workspace, record):
+        system, ceph = self.system, self.system.ceph
+        assert system.package and record.node == system.name
+        assert record.volume in ceph.volumes or not record.size
+        assert all(name == workspace for name, volume in system.rbd_vaults.items() if volume == record.volume)
+        if problem := self.pool_health(record.backing).problem:
+            raise CommandError(problem)
+        if (name := ceph.holders.get(record.volume, system.name)) != system.name:
+            holder = self.cluster.nodes[name]
+            if holder.reachable and not ceph.is_fenced(holder):
+                raise CommandError(f"{record.volume} is in use on {name}, which is alive.")
+        ceph.holders[record.volume] = system.name
+        system.rbd_vaults[workspace] = system.mounted[workspace] = record.volume
+
+    def mount_vault(self, workspace, record, size, state_size=0):
         with self.cluster.writing("mount", workspace):
+            if parse_backing(record.backing).is_shared:
+                self._map(workspace, record)
+                sizes = self.system.ceph.state_sizes
+                self.system.ceph.volumes[record.volume] = size
+                sizes[record.volume] = max(state_size, sizes.get(record.volume, 0))
+                return
             assert record.volume in self.system.volumes or not record.size
             self.system.volumes[record.volume] = size
             self.system.mounted[workspace] = record.volume
@@ -241,19 +340,29 @@ class SimulatedNode:
     def unmount_vault(self, workspace, keep_history_as):
         system = self.system
         with self.cluster.writing("unmount", workspace):
-            assert not system.exported.get(workspace)
-            system.keepers.discard(workspace)
-            system.paused = {key for key in system.paused if not key.startswith(f"{workspace}/")}
-            for key in [key for key in system.conditions if key.workspace == workspace]:
-                del system.conditions[key]
-            system.mounted.pop(workspace, None)
-            system.descriptions.pop(workspace, None)
+            assert not system.exported.get(workspace) and workspace not in system.rbd_vaults
+            self._stop_keeper_and_unmount(workspace)
             if history_path(workspace) in system.histories:
                 system.histories[keep_history_as] = system.histories.pop(history_path(workspace))
 
+    def _stop_keeper_and_unmount(self, workspace):
+        system = self.system
+        system.keepers.discard(workspace)
+        system.paused = {key for key in system.paused if not key.startswith(f"{workspace}/")}
+        for key in [key for key in system.conditions if key.workspace == workspace]:
+            del system.conditions[key]
+        system.mounted.pop(workspace, None)
+        system.descriptions.pop(workspace, None)
+
     def delete_volume(self, backing, volume):
         with self.cluster.writing("delete", volume):
-            assert volume not in self.system.mounted.values()
+            if parse_backing(backing).is_shared:
+                ceph = self.system.ceph
+                assert volume not in ceph.holders
+                for table in (ceph.volumes, ceph.state_sizes, ceph.descriptions):
+                    table.pop(volume, None)
+                return
+            assert volume not in self.system.mounted.values() or volume in self.system.rbd_vaults.values()
             self.system.volumes.pop(volume, None)
             self.system.histories.pop(f"{ARCHIVE}/{volume}", None)
 
@@ -265,7 +374,10 @@ class SimulatedNode:
         with self.cluster.writing("keeper", workspace):
             assert self.system.package and workspace in self.system.mounted
             self.system.descriptions[workspace] = json.loads(description)
-            self.system.histories.setdefault(history_path(workspace), workspace)
+            if volume := self.system.rbd_vaults.get(workspace):
+                self.system.ceph.descriptions[volume] = json.loads(description)
+            else:
+                self.system.histories.setdefault(history_path(workspace), workspace)
             self.system.keepers.add(workspace)
 
     def show_condition(self, key, condition):
@@ -293,13 +405,16 @@ class SimulatedNode:
                 system.filter_files, system.filtered_subnets = {}, set()
 
     def set_up_services(self, files):
-        system = self.system
         with self.cluster.writing("services", *files):
-            kept = {path: text for path, text in (system.service_files | files).items() if text}
-            system.running_services = {path.partition("/")[0] for path in kept if "/" in path}
-            assert system.running_services <= system.installed_services
-            running = tuple(system.running_services)
-            system.service_files = {path: text for path, text in kept.items() if path.startswith(running)}
+            self._set_service_files(files)
+
+    def _set_service_files(self, files):
+        system = self.system
+        kept = {path: text for path, text in (system.service_files | files).items() if text}
+        system.running_services = {path.partition("/")[0] for path in kept if "/" in path}
+        assert system.running_services <= system.installed_services
+        running = tuple(system.running_services)
+        system.service_files = {path: text for path, text in kept.items() if path.startswith(running)}
 
     def set_key(self, name, key):
         with self.cluster.writing("key", name):

@@ -3,7 +3,6 @@
 import asyncio
 import ctypes
 import json
-import logging
 from asyncio import constants, selector_events, sslproto
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +16,6 @@ from kbnode.gateway.forwarding import PIECE_BYTES, upstream_session
 from kbnode.gateway.ledger import Ledger
 from kbnode.gateway.server import Gateway
 from kbnode.tasks.places import TaskPlaces
-
-log = logging.getLogger(__name__)
 
 _M_MMAP_THRESHOLD = -3
 _TICK_SECONDS = 0.25
@@ -59,14 +56,7 @@ async def _serve(settings: Path, exports: Path, state: Path, tasks: TaskPlaces |
                 await asyncio.wait_for(stopping.wait(), _TICK_SECONDS)
             callers.refresh()
             gateway.cut_unwanted_calls()
-            _save(ledger)
+            ledger.tend({caller.workspace.volume for caller in callers.by_address.values()})
         await runner.cleanup()
         await gateway.end_calls()
-    _save(ledger)
-
-
-def _save(ledger: Ledger) -> None:
-    try:
-        ledger.save()
-    except OSError as error:
-        log.error("cannot save the usage: %s", error)
+    await ledger.close(_STOP_SECONDS)

@@ -21,6 +21,7 @@ from kbnode.gateway.model_calls import ModelCalls
 from kbnode.gateway.refusal import Refusal
 from kbnode.gateway.urls import upstream_url
 from kbvault.text.i18n import day_of
+from kbwire.services import Upstream
 
 CALLS_PER_AGENT = 16
 CALLS_IN_ALL = 640  # past which an agent gets one at a time
@@ -58,18 +59,29 @@ class Gateway:
         """Answer the task service, which alone reaches that socket."""
         if not (asked := re.fullmatch(r"/([\w-]+)/([0-9]{1,10})/(\w+)", request.path, re.ASCII)):
             raise web.HTTPNotFound
-        return web.json_response(text=self._budgets.count(asked[1], int(asked[2]), asked[3]).to_json())
+        try:
+            async with self._ledger.using(asked[1]):
+                count = self._budgets.count(asked[1], int(asked[2]), asked[3])
+        except Refusal:
+            raise web.HTTPServiceUnavailable from None
+        return web.json_response(text=count.to_json())
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         caller = self._callers.by_address.get(request.remote or "")
         try:
             if caller is None:
                 raise Refusal(403, "stranger", "The gateway knows no agent at this address.")
-            return await self._serve(caller, request)
+            if request.method == "OPTIONS":  # how `kbfleet verify` asks, with no call to the upstream
+                _service(caller, request.raw_path.partition("?")[0][1:].partition("/")[0])
+                return web.Response(status=204)
+            async with self._ledger.using(caller.workspace.volume):
+                try:
+                    return await self._serve(caller, request)
+                except Refusal as refusal:
+                    self._ledger.entry(caller, day_of(time.time())).refusals[refusal.reason] += 1
+                    raise
         except Refusal as refusal:
-            if caller and request.method != "OPTIONS":
-                self._ledger.entry(caller, day_of(time.time())).refusals[refusal.reason] += 1
-            retry = "true" if refusal.status in (429, 502) else "false"
+            retry = "true" if refusal.status in (429, 502, 503) else "false"
             return web.json_response(
                 refusal.as_json(), status=refusal.status, headers={"x-should-retry": retry}
             )
@@ -85,11 +97,7 @@ class Gateway:
             )
             return web.json_response({"agent": caller.name, "tokens": own, "task_tokens": used})
         name, slash, path = target[1:].partition("/")
-        if (service := caller.workspace.services.get(name)) is None:
-            known = ", ".join(caller.workspace.services)
-            raise Refusal(403, "service", f"This workspace has no such service. It has: {known}.")
-        if request.method == "OPTIONS":  # how `kbfleet verify` asks, with no call to the upstream
-            return web.Response(status=204)
+        service = _service(caller, name)
         url = upstream_url(service, request.method, slash + path, query)
         call = UpstreamCall(self._session, request, name, service, url, self._callers.key(caller, name))
         calls, task = self._under_way[caller.agent.address], asyncio.current_task()
@@ -111,3 +119,10 @@ class Gateway:
             )
         finally:
             del calls[task]
+
+
+def _service(caller: Caller, name: str) -> Upstream:
+    if (service := caller.workspace.services.get(name)) is None:
+        known = ", ".join(caller.workspace.services)
+        raise Refusal(403, "service", f"This workspace has no such service. It has: {known}.")
+    return service

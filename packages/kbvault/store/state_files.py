@@ -23,6 +23,15 @@ def save(path: Path, values: dict[str, Any], *, durable: bool = False) -> None:
     replace(path, as_lines([values]), durable=durable)
 
 
+def sync_folder(folder: Path) -> None:
+    """Make the new names in a folder outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def load(path: Path) -> dict[str, Any]:
     """Read a state file. The result is empty if the file is missing or was cut short."""
     return next(read_lines(path), {})

@@ -51,7 +51,7 @@ from kbfleet.config.service_values import (
 from kbfleet.config.values import (
     GIB,
     MIB,
-    Backing,
+    BackingText,
     Checksum,
     Fingerprint,
     Identifier,
@@ -153,8 +153,8 @@ class StorageConfig(ConfigModel):
     """The Proxmox storage for VM disks."""
     images: Identifier = "local"
     """The file storage that receives the cloud image."""
-    vaults: Backing = "loop"
-    """What new vaults are made of: loop, lvm-thin:GROUP/POOL or zfs:DATASET."""
+    vaults: BackingText = "loop"
+    """What new vaults are made of: loop, lvm-thin:GROUP/POOL, zfs:DATASET or rbd:STORAGE."""
 
 
 class NetworkConfig(ConfigModel):
@@ -384,7 +384,7 @@ class WorkspaceConfig(ConfigModel):
     """The cap of the history. By default, twice the vault's."""
     quarantine_size: Annotated[Size, at_least(MIB)] | None = None
     """The cap of the quarantine. By default, a quarter of the vault's."""
-    backing: Backing | None = None
+    backing: BackingText | None = None
     """What this vault is made of, in place of `storage.vaults`."""
     egress: Egress = "none"
     """What agents reach besides their `services`: none, internet, or a list of domains and addresses."""

@@ -16,6 +16,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
+from kbfleet.config.backings import BACKING_PATTERN, parse_backing
 from kbfleet.config.problems import quoted
 from kbfleet.util.text import suggest
 from kbvault.embedding.model_card import TOKENIZER, is_folder_name
@@ -35,7 +36,6 @@ _IDENTIFIER_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 _POOL_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}(/[A-Za-z0-9_.-]{1,63}){0,2}$"
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:[.,][0-9]{1,3})?)\s*([kmgtKMGT])[iI]?[boBO]?$"
 _PORTS_PATTERN = r"^([0-9]{1,5})(?:\s*[-–:]\s*([0-9]{1,5}))?$"
-_BACKING_PATTERN = r"^(loop|lvm-thin:{0}/{0}|zfs:{0}(/{0})*)$".format(r"[A-Za-z0-9_][A-Za-z0-9_.+-]*")
 
 
 def text_of(value: object) -> str:
@@ -134,11 +134,7 @@ def check_checksum(text: str) -> str:
 
 
 def check_backing(text: str) -> str:
-    kind, colon, place = text.partition(":")
-    backing = kind.lower() + colon + place.strip()
-    if not re.fullmatch(_BACKING_PATTERN, backing):
-        raise ValueError("Write loop, lvm-thin:GROUP/POOL (lvm-thin:pve/data) or zfs:DATASET (zfs:rpool).")
-    return backing
+    return str(parse_backing(text))
 
 
 def check_pool(text: str) -> str:
@@ -286,7 +282,7 @@ Pool = Annotated[str, read_with(check_pool), _schema(_POOL_PATTERN, "number")]
 PublicKey = Annotated[str, read_with(check_public_key), _schema(r"^\S+\s+AAAA")]
 Fingerprint = Annotated[str, read_with(check_fingerprint), _schema(r"([0-9A-Fa-f]{2}[: ]?){32}", "number")]
 Checksum = Annotated[str, read_with(check_checksum), _schema(r"[0-9A-Fa-f]{64}", "number")]
-Backing = Annotated[str, read_with(check_backing), _schema(_BACKING_PATTERN)]
+BackingText = Annotated[str, read_with(check_backing), _schema(BACKING_PATTERN)]
 PortRange = Annotated[str, BeforeValidator(check_port_range), _schema(_PORTS_PATTERN, "integer")]
 Line = Annotated[str, read_with(check_line)]
 HostPath = Annotated[str, read_with(check_host_path), _schema("^/")]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbfleet.config.backup import Backup
 from kbfleet.config.schema import FleetConfig, WorkspaceConfig
+from kbfleet.config.values import GIB
 from kbfleet.domain.paths import history_path, vault_path
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.resources import render
@@ -45,6 +46,17 @@ def keeper_caps(declared: WorkspaceConfig) -> tuple[int, int]:
     """Return the caps of the history and of the quarantine."""
     size = declared.vault_size
     return declared.history_size or 2 * size, declared.quarantine_size or size // 4
+
+
+def state_size(declared: WorkspaceConfig, made: int) -> int:
+    """Return the size of the second filesystem of a vault on RBD, in whole GiB. It is thin, so it is ample.
+
+    Beside what is capped it holds unrecorded notes, the copies that a backup or a restore makes of the
+    notes, the history and the queue, and the counts.
+    """
+    history, quarantine = keeper_caps(declared)
+    size = 3 * (history + max(declared.vault_size, made) + declared.task_storage) + quarantine
+    return (size // GIB + 2) * GIB
 
 
 def keeper_description(

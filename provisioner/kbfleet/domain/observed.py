@@ -88,6 +88,17 @@ class Space:
 
 
 @dataclass(frozen=True)
+class PoolHealth:
+    """The Ceph pool of a storage, as one node sees it."""
+
+    problem: str = ""  # why the node cannot use it
+    hint: str = ""
+    size: int = 0  # the copies that it keeps
+    min_size: int = 0  # and those that a write waits for
+    free: int | None = None  # unknown while Ceph has no manager
+
+
+@dataclass(frozen=True)
 class NodeFacts:
     """A node's operating system. Keys are workspace names unless stated."""
 
@@ -115,6 +126,10 @@ class NodeFacts:
     keepers: frozenset[str] = frozenset()
     keeper_reports: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     free: Mapping[str, int] = field(default_factory=dict)  # by backing; one that is absent is left out
+    pools: Mapping[str, PoolHealth] = field(default_factory=dict)  # by backing, of those on RBD
+    # Those that it holds or would bring up at boot, with the size of the filesystem for their state:
+    rbd_vaults: Mapping[str, int] = field(default_factory=dict)
+    stalled: frozenset[str] = frozenset()  # their images do not answer
     installed_services: frozenset[str] = frozenset()  # gateway, proxy
     # Of this fleet:
     running_services: frozenset[str] = frozenset()

@@ -40,10 +40,3 @@ def services_path(fleet: str) -> str:
 
 def bridge_pin_path(bridge: str) -> str:
     return f"/etc/network/interfaces.d/kbfleet-{bridge}"
-
-
-def volume_device(backing: str, volume: str) -> str:
-    kind, _, pool = backing.partition(":")
-    if kind == "lvm-thin":
-        return f"/dev/{pool.partition('/')[0]}/{volume}"
-    return f"{pool}/{volume}" if kind == "zfs" else f"/var/lib/kbfleet/volumes/{volume}.img"

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import PurePosixPath
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import LocalBacking, parse_backing
 from kbfleet.domain.firewall import Flow
-from kbfleet.domain.observed import NodeFacts, Space
+from kbfleet.domain.observed import NodeFacts, PoolHealth, Space
 from kbfleet.domain.paths import (
     ARCHIVE,
     bridge_pin_path,
@@ -19,14 +20,14 @@ from kbfleet.domain.paths import (
     history_path,
     services_path,
     vault_path,
-    volume_device,
 )
+from kbfleet.domain.service_files import no_service_files
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.errors import CommandError
 from kbfleet.machines.filter_files import FILTER_PROGRAM, filter_files
 from kbfleet.machines.node_locks import HoldLocks, node_locks
 from kbfleet.machines.queue_command import queue_command
-from kbfleet.machines.scripts import python_script, script
+from kbfleet.machines.scripts import backing_script, node_module, python_script, saving_settings, script
 from kbfleet.machines.ssh.connection import SshConnection
 from kbfleet.machines.state_files import StateFiles
 from kbfleet.resources import render
@@ -52,10 +53,24 @@ class NodeMachine:
         return node_locks(self.shell, self._fleet, self._clock.patience)
 
     def facts(self, backings: Collection[str]) -> NodeFacts:
-        found = json.loads(self.shell.run(python_script("node_facts", self._fleet, *sorted(backings))).stdout)
+        kinds = {text: parse_backing(text) for text in backings}
+        free_space = {
+            text: backing_script(backing, "free_space", backing.place)
+            for text, backing in kinds.items()
+            if isinstance(backing, LocalBacking)
+        }
+        command = python_script("node_facts", self._fleet)
+        found = json.loads(self.shell.run(command, input=json.dumps(free_space).encode()).stdout)
         found["mounted"] = {name: Space(**space) for name, space in found["mounted"].items()}
         found |= {key: frozenset(value) for key, value in found.items() if isinstance(value, list)}
-        return NodeFacts(**found)
+        pools = {text: self.pool_health(text) for text, backing in kinds.items() if backing.is_shared}
+        found["free"] |= {text: pool.free for text, pool in pools.items() if pool.free is not None}
+        return NodeFacts(**found, pools=pools)
+
+    def pool_health(self, backing: str) -> PoolHealth:
+        """Ask Ceph from this node, which need not have `kb` yet."""
+        done = self.shell.run(node_module("rbd/pool", parse_backing(backing).place))
+        return PoolHealth(**json.loads(done.stdout))
 
     def nat_rules(self) -> str:
         """Return the node's NAT rules, as iptables-save and nft print them."""
@@ -98,14 +113,50 @@ class NodeMachine:
         """Add `layer2_protocols: ARP` to the VM's firewall file, which must already have options."""
         self.shell.run(script("drop_tagged_frames", vmid))
 
-    def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int) -> None:
-        """Make the volume unless the record says it exists, grow it to `size`, and mount it."""
-        kind, _, pool = record.backing.partition(":")
-        device, path = volume_device(record.backing, record.volume), vault_path(workspace)
-        unit_text = render("host/vault.mount.j2", workspace=workspace, device=device, path=path, kind=kind)
+    def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int, state_size: int = 0) -> None:
+        """Make the volume unless the record says it exists, grow it to `size`, and mount it.
+
+        On RBD, the filesystem for its state grows to `state_size`.
+        """
+        backing = parse_backing(record.backing)
+        if not isinstance(backing, LocalBacking):
+            options = ["--size", size, "--state-size", state_size, *([] if record.size else ["--create"])]
+            self._rbd("mount", self._fleet, workspace, record.volume, *options)
+            return
+        device, path = backing.device(record.volume), vault_path(workspace)
+        unit = render("host/vault.mount.j2", workspace=workspace, device=device, path=path, backing=backing)
         may_create = "no" if record.size else "yes"
-        arguments = (kind, pool, device, size, may_create, path, _mount_unit(workspace), unit_text)
-        self.shell.run(script("mount_vault", *arguments), timeout=600)
+        arguments = (backing.place, device, size, may_create, path, _mount_unit(workspace), unit)
+        self.shell.run(backing_script(backing, "mount_vault", *arguments), timeout=600)
+
+    def bring_up(self, workspace: str, record: WorkspaceRecord) -> None:
+        """Serve a vault on RBD that the cluster has placed on this node. It arrives with no export."""
+        self._rbd("up", self._fleet, workspace, record.volume)
+
+    def take_down(self, workspace: str) -> None:
+        """Stop serving a vault on RBD, and unmap it. All that belongs to it stays in its images."""
+        self._rbd("down", workspace)
+
+    def holders(self, record: WorkspaceRecord) -> set[str]:
+        """List the IP addresses that hold a lock on the images of a vault on RBD."""
+        storage = parse_backing(record.backing).place
+        return set(self._rbd("holders", self._fleet, storage, record.volume).split())
+
+    def fence(self, address: str) -> None:
+        """Shut every client at an IP address out of Ceph, until `unfence`."""
+        self._rbd("fence", address)
+
+    def unfence(self, address: str) -> None:
+        self._rbd("unfence", address)
+
+    def copy_to_rbd(self, workspace: str, record: WorkspaceRecord, backing: str, state_size: int) -> None:
+        """Take a vault out of service, and copy all of it to new images. The old volume stays as it is."""
+        self.export(workspace, "", ())
+        self.set_up_services(no_service_files(workspace))
+        self.mount_vault(workspace, record, record.size)
+        place = (self._fleet, workspace, record.volume, parse_backing(backing).place)
+        self._rbd("copy", *place, "--size", record.size, "--state-size", state_size, timeout=6 * 3600)
+        self.unmount_vault(workspace, history_path(workspace))
 
     def unmount_vault(self, workspace: str, keep_history_as: str) -> None:
         """Stop the keeper, unmount, and move the history to a path under /var/lib/kbfleet."""
@@ -115,12 +166,15 @@ class NodeMachine:
 
     def delete_volume(self, backing: str, volume: str) -> None:
         """Delete a volume, with the history that was archived beside it, its counts and its queue."""
-        kind, device = backing.partition(":")[0], volume_device(backing, volume)
+        parsed = parse_backing(backing)
+        if not isinstance(parsed, LocalBacking):
+            self._rbd("delete", self._fleet, parsed.place, volume)
+            return
         folders = (
             f"{ARCHIVE}/{volume}",
             *(f"/var/lib/kb-{service}/{self._fleet}/{volume}" for service in ("gateway", "tasks")),
         )
-        self.shell.run(script("delete_volume", kind, device, *folders), timeout=300)
+        self.shell.run(backing_script(parsed, "delete_volume", parsed.device(volume), *folders), timeout=300)
 
     def erase_backups(self, workspace: str, volume: str, others: Collection[str] | None) -> list[str]:
         """Delete a vault's daily backups, and return warnings.
@@ -134,7 +188,7 @@ class NodeMachine:
 
     def set_up_keeper(self, workspace: str, description: str) -> None:
         self._write(description_path(workspace), description)
-        self.shell.run(script("set_up_keeper", workspace), timeout=300)
+        self.shell.run(saving_settings([workspace], script("set_up_keeper", workspace)), timeout=300)
 
     def show_condition(self, key: AgentKey, condition: str) -> None:
         """Have agents.md show an agent as building, stopped or quarantined. Empty for none of these."""
@@ -171,7 +225,8 @@ class NodeMachine:
             if path.startswith("tasks/"):
                 self._set_timers(PurePosixPath(path).stem, json.loads(text or "{}").get("schedules", {}))
         command = python_script("set_up_services", self._fleet, services_path(self._fleet))
-        self.shell.run(command, input=json.dumps(files).encode(), timeout=300)
+        workspaces = {PurePosixPath(path).stem for path in files if "/" in path}
+        self.shell.run(saving_settings(workspaces, command), input=json.dumps(files).encode(), timeout=300)
 
     def set_key(self, name: str, key: str) -> None:
         self.shell.run(script("set_key", services_path(self._fleet), name, len(key)), input=key.encode())
@@ -185,7 +240,7 @@ class NodeMachine:
 
     def export(self, workspace: str, text: str, clients: Collection[str]) -> None:
         """Install an exports file, and check that it leaves exactly `clients` with access."""
-        done = self.shell.run(script("export", export_path(workspace), text))
+        done = self.shell.run(saving_settings([workspace], script("export", export_path(workspace), text)))
         table = done.stdout.decode(errors="replace")
         admitted = set(re.findall(rf"^{re.escape(vault_path(workspace))}\s+(\S*)\(", table, re.MULTILINE))
         if unexpected := sorted(admitted - set(clients)):
@@ -195,6 +250,9 @@ class NodeMachine:
             )
         if set(clients) - admitted:
             raise CommandError(f"{vault_path(workspace)} was not exported: {printable(done.stderr)}")
+
+    def _rbd(self, *arguments: object, timeout: int = 900) -> str:
+        return self.shell.run(script("rbd", *arguments), timeout=timeout).stdout.decode()
 
     def _ask_queue(self, request: QueueRequest[Reply]) -> Reply:
         command = queue_command(self._fleet, request)

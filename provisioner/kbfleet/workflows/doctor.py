@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 
 from kbfleet import changes
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.schema import FleetConfig
 from kbfleet.config.values import GIB, format_size
 from kbfleet.domain.guest_settings import model_service
+from kbfleet.domain.observed import PoolHealth
 from kbfleet.domain.own_bridge import bridge_warnings
+from kbfleet.domain.pools import pool_problem
 from kbfleet.domain.property_strings import is_on
 from kbfleet.engine import pipeline
 from kbfleet.engine.cluster_state import reach_nodes
@@ -15,6 +19,7 @@ from kbfleet.engine.connections import Connections, Connector
 from kbfleet.engine.revisions import FleetFile
 from kbfleet.errors import KbfleetError, Problem, ProblemsError, ProxmoxError
 from kbfleet.proxmox.firewall import read_options
+from kbfleet.util.concurrency import each
 from kbwire.programs import PROGRAMS
 
 
@@ -36,7 +41,8 @@ def diagnose(file: FleetFile, connector: Connector) -> tuple[list[Problem], list
         with connector.connect(config) as connections:
             found = pipeline.dry_run(file.path, connections, changes.apply()).plan
             remarks.extend(_check_own_bridge(config, connections) if config.network.bridge else ())
-        problems.extend(found.problems)
+            pools = list(_check_pools(config, connections))
+        problems.extend(dict.fromkeys([*found.problems, *pools]))
         remarks.extend(found.notices)
         remarks.extend(
             f"Apply will ask (--allow {consent}): {text}" for consent, text in found.consents.items()
@@ -71,6 +77,20 @@ def _check_programs(config: FleetConfig) -> Iterator[str]:
         if not any(model_service(config, key.workspace, name)):
             apis = " or ".join(PROGRAMS[name].apis)
             yield f"{key} has no model for {name} to call. Add {apis} to its workspace's `services`."
+
+
+def _check_pools(config: FleetConfig, connections: Connections) -> Iterator[Problem]:
+    """A plan asks only a vault's own node, but the vault may have to move to any."""
+    reach = reach_nodes(config, connections.machines)
+    backings = {config.storage.vaults, *(one.backing or "loop" for one in config.workspaces.values())}
+    backings |= {record.backing for record in reach.state.workspaces.values()}
+    for backing in sorted(one for one in backings if parse_backing(one).is_shared):
+        found = each(partial(_pool_on, connections, backing), reach.nodes)
+        yield from (pool_problem(node, backing, pool) for node, pool in found.items() if pool.problem)
+
+
+def _pool_on(connections: Connections, backing: str, node: str) -> PoolHealth:
+    return connections.machines.node(node).pool_health(backing)
 
 
 def _check_own_bridge(config: FleetConfig, connections: Connections) -> Iterator[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.paths import volume_device
 from kbfleet.domain.state import State
 from kbfleet.errors import NotFoundError
 from kbfleet.util.text import suggest
@@ -65,4 +65,6 @@ def list_workspaces(config: FleetConfig, state: State) -> Iterator[ListedWorkspa
 
 def list_archives(state: State) -> list[dict[str, str]]:
     """List the vaults of removed workspaces, each with the device that holds it."""
-    return [{**vars(kept), "device": volume_device(kept.backing, kept.volume)} for kept in state.archives]
+    return [
+        {**vars(kept), "device": parse_backing(kept.backing).device(kept.volume)} for kept in state.archives
+    ]

@@ -37,7 +37,12 @@ def read_status(file: FleetFile, connections: Connections) -> Status:
     # Replacing a spare is routine.
     steps = [step for step in plan.steps if not (applying and AgentKey(step.key.name).is_spare)]
     failures = {failure_notice(key, inside) for key, inside in observed.guests.items()}
-    serving = [name for name, node in observed.nodes.items() if TASKS.name in node.facts.running_services]
+    serving = [
+        name
+        for name, node in observed.nodes.items()
+        # The task service waits for as long as Ceph does.
+        if TASKS.name in node.facts.running_services and not _stalled_on(observed, name)
+    ]
     figures = each(lambda node: connections.machines.node(node).queue_figures(), serving)
     queues = {name: one for found in figures.values() for name, one in found.items()}
     return Status(
@@ -65,7 +70,12 @@ def _workspace(
     backup = None if config.backup == "none" else report.get("backup") or {}
     silence = facts.time - report.get("updated", 0)
     warnings = list(report.get("warnings", ()))
-    if queue is None and f"tasks/{name}.json" in facts.service_files:
+    stalled = _stalled_on(observed, record.node)
+    if name in stalled:
+        warnings.append(f"It is stalled, and waits for {record.backing}. See `ceph -s` on a node.")
+    elif queue is None and stalled and f"tasks/{name}.json" in facts.service_files:
+        warnings.append(f"Its queue may wait for {', '.join(stalled)}, whose storage is stalled.")
+    elif queue is None and f"tasks/{name}.json" in facts.service_files:
         warnings.append(
             f"Its queue does not answer. Read `journalctl -u kb-tasks@{config.name}` on the node."
         )
@@ -88,6 +98,16 @@ def _workspace(
             for agent in sorted(record.agents)
         ),
     )
+
+
+def _stalled_on(observed: Observed, node: str) -> list[str]:
+    facts = observed.nodes[node].facts if node in observed.nodes else NodeFacts()
+    return [
+        name
+        for name, record in sorted(observed.state.workspaces.items())
+        if record.node == node and name in facts.mounted and record.backing in facts.pools
+        if name in facts.stalled or facts.pools[record.backing].problem
+    ]
 
 
 def _backup(report: dict[str, Any], now: float) -> BackupStatus:

@@ -10,6 +10,8 @@
     - kb-keeper@.service
     - kb-backup@.service
     - kb-backup@.timer
+    - kb-rbd-up.service
+    - kb-rbd-down.service
   notify: Restart the running keepers
 
 - name: Install restic

@@ -28,6 +28,7 @@ from kbwire.keeper.backup_format import StoredBackup
 from kbwire.records import checked
 
 RECORDS = Path("/var/lib/kbfleet/backups")
+_CARRIED = "record.json"
 _FOLDER = "kbfleet-backups"
 _TIME = "%Y%m%dT%H%M%SZ"
 _FILE = re.compile(r"([a-z0-9-]+)-(\d{8}T\d{6}Z)\.tar")
@@ -52,7 +53,27 @@ class Record:
 
     def save(self, *used: str) -> None:
         self.storages = list(dict.fromkeys([*used, *self.storages]))
-        state_files.save(_record_file(volume_of(self.own_set)), asdict(self), durable=True)
+        volume = volume_of(self.own_set)
+        if (RECORDS / volume).is_dir():
+            state_files.save(RECORDS / volume / _CARRIED, asdict(self), durable=True)
+        state_files.save(_record_file(volume), asdict(self), durable=True)
+
+
+def carry_record(volume: str, folder: Path) -> None:
+    """Keep a vault's record in a folder that travels with it, too. A record that is there already wins.
+
+    The node's own copy stays when the vault leaves, so that an erasure finds the backups on its storages.
+    """
+    folder.mkdir(mode=0o700, exist_ok=True)
+    RECORDS.mkdir(mode=0o700, parents=True, exist_ok=True)
+    stop_carrying(volume)
+    (RECORDS / volume).symlink_to(folder)
+    carried = state_files.load(folder / _CARRIED)
+    (Record(**carried) if carried else Record.of(volume)).save()
+
+
+def stop_carrying(volume: str) -> None:
+    (RECORDS / volume).unlink(missing_ok=True)
 
 
 @contextmanager

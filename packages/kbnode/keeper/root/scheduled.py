@@ -65,17 +65,18 @@ def _archive(workspace: Workspace, queue: TaskPlaces | None) -> Iterator[tuple[I
 
 
 def _require_scratch_room(workspace: Workspace, queues: list[Path]) -> None:
-    """The keeper's copy and this one lie on the system disk, which is often the storage too."""
+    """The keeper's copy and this one lie on the system disk, often the storage too. On RBD only this one."""
     folders = workspace.vault, workspace.state / "history.git", *queues
     # Files come and go meanwhile, so its status says nothing.
     command = ["du", "--summarize", "--total", "--bytes", *map(str, folders)]
     size = int(subprocess.run(command, capture_output=True, check=False).stdout.split()[-2])
-    needed, free = 2 * size + _LEFT_FREE, shutil.disk_usage(workspace.state).free
-    if free < needed:
-        raise OperationFailed(
-            f"Making it takes {needed >> 20:,} MiB in {workspace.state.parent}, which has {free >> 20:,}.",
-            "Make room there.",
-        )
+    needed = (1 if workspace.state.is_mount() else 2) * size + _LEFT_FREE
+    for folder in (workspace.state, workspace.state.parent):
+        if (free := shutil.disk_usage(folder).free) < needed:
+            raise OperationFailed(
+                f"Making it takes {needed >> 20:,} MiB in {folder}, which has {free >> 20:,}.",
+                "Make room there.",
+            )
 
 
 def _ask(workspace: str, request: KeeperRequest[Any], body: IO[bytes] | None = None) -> None:

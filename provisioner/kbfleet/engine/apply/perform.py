@@ -61,8 +61,8 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             context.vms.destroy(vm)
         case actions.RenameVault(workspace):
             workspaces.rename_vault(context, workspace)
-        case actions.MountVault(workspace, size):
-            workspaces.mount_vault(context, workspace, size)
+        case actions.MountVault(workspace, size, state_size):
+            workspaces.mount_vault(context, workspace, size, state_size)
         case actions.SetUpKeeper(workspace, description):
             workspaces.set_up_keeper(context, workspace, description)
         case actions.SetUpServices(workspace, files):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from kbfleet.config.backings import parse_backing
 from kbfleet.domain.paths import ARCHIVE, history_path
 from kbfleet.domain.state import Archive
 from kbfleet.engine.apply.context import ApplyContext
@@ -10,12 +11,12 @@ from kbfleet.util.digests import digest_of
 from kbwire.services import key_file_name
 
 
-def mount_vault(context: ApplyContext, workspace: str, size: int) -> None:
+def mount_vault(context: ApplyContext, workspace: str, size: int, state_size: int) -> None:
     record = context.state.workspaces[workspace]
     if not record.size and workspace not in context.state.moves:
         _drop_inherited_keys(context, workspace)
     with context.setups:
-        context.machine_of(workspace).mount_vault(workspace, record, size)
+        context.machine_of(workspace).mount_vault(workspace, record, size, state_size)
     if record.size:
         context.exports.write(workspace)  # the server remembers having refused it while it was away
     with context.store.change():
@@ -31,14 +32,23 @@ def set_up_keeper(context: ApplyContext, workspace: str, description: str) -> No
 
 def rename_vault(context: ApplyContext, workspace: str) -> None:
     """Unexport and unmount the vault at its old path, and move its history. Another step mounts it anew."""
-    record, machine = context.state.workspaces[workspace], context.machine_of(workspace)
+    record = context.state.workspaces[workspace]
     if workspace not in context.observed.state.workspaces:  # else an earlier try has moved its own there
         _drop_inherited_keys(context, workspace)
-    machine.export(record.moving_from, "", ())
-    machine.unmount_vault(record.moving_from, history_path(workspace))
+    _unmount(context, workspace, history_path(workspace))
     _hand_over_keys(context, record.moving_from, workspace)
     with context.store.change():
         record.moving_from = ""
+
+
+def _unmount(context: ApplyContext, workspace: str, keep_history_as: str) -> None:
+    record, machine = context.state.workspaces[workspace], context.machine_of(workspace)
+    name = record.moving_from or workspace
+    machine.export(name, "", ())
+    if parse_backing(record.backing).is_shared:
+        machine.take_down(name)  # its history stays in its images
+    else:
+        machine.unmount_vault(name, keep_history_as)
 
 
 def _hand_over_keys(context: ApplyContext, workspace: str, heir: str) -> None:
@@ -72,10 +82,9 @@ def _services_of(keys: Collection[str], workspace: str) -> list[str]:
 
 
 def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None:
-    record, machine = context.state.workspaces[workspace], context.machine_of(workspace)
+    record = context.state.workspaces[workspace]
     name = record.moving_from or workspace
-    machine.export(name, "", ())
-    machine.unmount_vault(name, f"{ARCHIVE}/{record.volume}")
+    _unmount(context, workspace, f"{ARCHIVE}/{record.volume}")
     loses_keys = delete or workspace not in context.config.workspaces
     if loses_keys:
         _hand_over_keys(context, name, "")
@@ -104,9 +113,22 @@ def _staying(context: ApplyContext, archive: Archive) -> set[str] | None:
     return volumes - {archive.volume}
 
 
+def _erase_backups_elsewhere(context: ApplyContext, archive: Archive) -> None:
+    """A vault on RBD may have left backups on the own storage of any node that has held it."""
+    for node in sorted(context.observed.nodes.keys() - {archive.node}):
+        context.warnings += context.machines.node(node).erase_backups(archive.workspace, archive.volume, None)
+    if silent := ", ".join(context.observed.unreachable):
+        context.warnings.append(
+            f"If {archive.workspace} was ever on {silent}, which did not answer, delete its backups there: "
+            f"kbfleet-backups/{context.config.name}/{archive.volume}.* on the node's own storages."
+        )
+
+
 def delete_archive(context: ApplyContext, archive: Archive) -> None:
     machine = context.machines.node(archive.node)
     machine.delete_volume(archive.backing, archive.volume)
+    if parse_backing(archive.backing).is_shared:
+        _erase_backups_elsewhere(context, archive)
     context.warnings += machine.erase_backups(archive.workspace, archive.volume, _staying(context, archive))
     with context.store.change() as state:
         state.archives.remove(archive)

@@ -77,6 +77,7 @@ class RenameVault:
 class MountVault:
     workspace: str
     size: int
+    state_size: int  # on RBD
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.schema import AgentConfig
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import keeper_caps
@@ -89,7 +90,8 @@ class Capacity:
         backing = record.backing if record else declared.backing or config.storage.vaults
         needs = Counter({backing: declared.vault_size - made})
         if not made:
-            needs["loop"] += sum(keeper_caps(declared))  # they lie on the same disk as loop files do
+            # Unless they travel with the vault, they lie on the same disk as loop files do.
+            needs[backing if parse_backing(backing).is_shared else "loop"] += sum(keeper_caps(declared))
         return +needs
 
     def _needs_of_others(self) -> Iterator[tuple[str, Counter[str]]]:

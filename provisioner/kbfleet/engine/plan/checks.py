@@ -10,6 +10,7 @@ from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
 from kbfleet.domain.paths import state_folder, vault_path
+from kbfleet.domain.pools import pool_notices, pool_problem
 from kbfleet.domain.privileges import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
 from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewall
 from kbfleet.engine.plan.builder import PlanBuilder
@@ -216,7 +217,11 @@ def _check_vault(builder: PlanBuilder, workspace: str) -> None:
             f"Workspace {workspace} is hosted on {record.node}, and the file says {declared.node}.",
             f"Put it back, then run `kbfleet workspace move {workspace} {declared.node} --allow destroy`.",
         )
-    if record.backing not in facts.free:
+    if pool := facts.pools.get(record.backing):
+        if pool.problem:
+            builder.problems += {pool_problem(record.node, record.backing, pool)} - {*builder.problems}
+        builder.notices += [one for one in pool_notices(record.backing, pool) if one not in builder.notices]
+    elif record.backing not in facts.free:
         builder.refuse(
             f"Node {record.node} has no {record.backing} for the vault of {workspace}.",
             "Check `storage.vaults` against `lvs` or `zfs list` there.",
@@ -229,5 +234,7 @@ def _check_vault(builder: PlanBuilder, workspace: str) -> None:
             if owner == builder.config.name
             else "Give the workspace another name.",
         )
+    if workspace in facts.stalled:
+        builder.refuse(f"The vault of {workspace} is stalled: Ceph does not answer it.", "See `ceph -s`.")
     if workspace in facts.occupied:
         builder.refuse(f"{path} on {record.node} holds files that the vault would hide.", "Move them away.")

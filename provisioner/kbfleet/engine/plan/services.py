@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import parse_backing
 from kbfleet.domain.guest_settings import guest_settings
 from kbfleet.domain.node_services import OPTIONAL_SERVICES
 from kbfleet.domain.observed import NodeFacts
@@ -44,7 +45,9 @@ def plan_services(builder: PlanBuilder, workspace: str, leaving: Collection[str]
             f"for that. Run `kbfleet apply --only {workspace}` next."
         )
     if details:
-        needs = (StepKind.NODE.of(record.node), NETWORK) if any(files.values()) else ()
+        needs = [StepKind.NODE.of(record.node), NETWORK] if any(files.values()) else []
+        if needs and parse_backing(record.backing).is_shared:
+            needs.append(StepKind.VAULT.of(workspace))  # which holds the queue and the counts
         action = actions.SetUpServices(workspace, files)
         builder.add(StepKind.SERVICES.of(workspace), "change", details, action, needs)
 

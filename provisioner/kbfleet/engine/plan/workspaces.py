@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.values import format_size
-from kbfleet.domain.exports import clients_in, exports_text, keeper_description
+from kbfleet.domain.exports import clients_in, exports_text, keeper_description, state_size
 from kbfleet.domain.observed import NodeFacts
 from kbfleet.domain.paths import vault_path
 from kbfleet.engine.plan import actions
@@ -64,10 +65,13 @@ def _is_in_force(facts: NodeFacts, workspace: str, text: str) -> bool:
 def plan_vault(builder: PlanBuilder, workspace: str) -> None:
     declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
     facts, size = builder.facts_of(workspace), max(declared.vault_size, record.size)
+    is_shared = parse_backing(record.backing).is_shared
+    room = state_size(declared, record.size) if is_shared else 0
     if record.moving_from:
         details = (f"from {record.moving_from}, with its vault, history and VMs",)
         # Once the rename is done, nothing would tell which files of the services had the old name.
-        first = (StepKind.SERVICES.of(workspace),)
+        # On RBD they leave with the vault.
+        first = () if is_shared else (StepKind.SERVICES.of(workspace),)
         builder.add(StepKind.RENAME.of(workspace), "change", details, actions.RenameVault(workspace), first)
     if declared.vault_size < record.size:
         builder.notices.append(
@@ -83,10 +87,13 @@ def plan_vault(builder: PlanBuilder, workspace: str) -> None:
         detail = f"grow {format_size(record.size)} → {format_size(size)}"
     elif workspace not in facts.mounted:
         detail = f"mount at {vault_path(workspace)}"
+    elif room > facts.rbd_vaults.get(workspace, 0):
+        detail = "make room for its history, quarantine and tasks"
     else:
         return
-    action = actions.MountVault(workspace, size)
-    needs = (StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace))
+    action = actions.MountVault(workspace, size, room)
+    needs = [StepKind.RENAME.of(workspace), StepKind.EXPORT.of(workspace)]
+    needs += [StepKind.NODE.of(record.node)] if is_shared else []
     builder.add(StepKind.VAULT.of(workspace), "change" if record.size else "add", [detail], action, needs)
 
 

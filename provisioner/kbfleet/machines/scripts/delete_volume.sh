@@ -1,10 +1,10 @@
 # Deletes a vault's volume, the history archived beside it, the gateway's counts of its agents, and its queue.
 root=${KBFLEET_ROOT:-}
-kind=$1 device=$2 history=$root$3 counts=$root$4 queue=$root$5
-case $kind in
-    loop) rm -f "$root$device" ;;
-    lvm-thin) ! lvs "${device#/dev/}" >/dev/null 2>&1 || lvremove -qq -f "${device#/dev/}" ;;
-    zfs) ! zfs list "$device" >/dev/null 2>&1 || zfs destroy -r "$device" ;;
-esac
+device=$1 history=$root$2 counts=$root$3 queue=$root$4
+delete_volume "$device"
 if mountpoint -q "$history"; then umount "$history"; fi
-rm -rf "$history" "$counts" "$queue"
+rm -rf "$history"
+for folder in "$counts" "$queue"; do
+    # Once the vault has been copied to RBD, the ones in use are mounted there.
+    mountpoint -q "$folder" || rm -rf "$folder"
+done

@@ -1,9 +1,13 @@
-"""Runs on a node, with nothing but Python, and prints what it finds. It changes nothing."""
+"""Runs on a node, with nothing but Python, and prints what it finds. It changes nothing.
+
+Standard input has, for each backing, the command that prints its free space.
+"""
 
 import fcntl
 import json
 import os
 import re
+import select
 import shutil
 import struct
 import subprocess
@@ -16,6 +20,7 @@ ROOT = Path(os.environ.get("KBFLEET_ROOT", "/"))
 VAULTS = Path("/data/vaults")
 STATE_FILES = "var/lib/kbfleet/fleets/*/state.json"
 GUEST_PORTS = ("tap", "veth", "fwpr")
+STALL_SECONDS = 5
 MAC_WAS_SET = "3"  # the kernel's NET_ADDR_SET
 
 
@@ -46,16 +51,72 @@ def space(path: Path) -> dict[str, int]:
     return {"size": found.f_blocks * found.f_frsize, "free": found.f_bavail * found.f_frsize}
 
 
-def free_in(backing: str) -> int | None:
-    kind, _, pool = backing.partition(":")
-    if kind == "loop":
-        folder = ROOT / "var/lib/kbfleet"
-        return space(folder if folder.is_dir() else folder.parent)["free"]
-    if kind == "zfs":
-        available = output("zfs", "get", "-Hpo", "value", "available", pool)
-        return int(available) if available else None
-    columns = output("lvs", "--noheadings", "--nosuffix", "--units=b", "-olv_size,data_percent", pool).split()
-    return int(int(columns[0]) * (1 - float(columns[1]) / 100)) if len(columns) == 2 else None
+def rbd_vaults() -> dict[str, dict[str, Any]]:
+    return {path.stem: document(path) for path in ROOT.glob("var/lib/kbfleet/rbd/*.json")}
+
+
+def stalled_mounts(mounts: str) -> set[str]:
+    """List where Ceph's images are mounted that have had requests waiting for some seconds, and none done."""
+
+    def progress(device: str) -> tuple[str, str] | None:
+        figures = text(ROOT / "sys/block" / device / "stat").split()
+        return (figures[0], figures[4]) if figures and figures[8] != "0" else None
+
+    places = re.findall(r"^/dev/(rbd\d+) (\S+)", mounts, re.M)
+    waiting = {device: done for device, _ in places if (done := progress(device))}
+    deadline = time.monotonic() + STALL_SECONDS
+    while waiting and time.monotonic() < deadline:
+        time.sleep(0.05)
+        waiting = {device: done for device, done in waiting.items() if progress(device) == done}
+    return {place for device, place in places if device in waiting}
+
+
+def read_apart(files: dict[str, list[Path]]) -> dict[str, list[dict[str, Any]]]:
+    """Read each workspace's documents in a process of its own, and leave out those that do not come.
+
+    Nothing can end a process that waits for a stalled pool, so it must not hold our output open.
+    """
+    pipes = {}
+    for name, paths in files.items():
+        pipes[name], writing = os.pipe()
+        if not os.fork():
+            try:
+                os.closerange(0, 3)
+                with open(writing, "w") as pipe:
+                    json.dump([document(path) for path in paths], pipe)
+            finally:
+                os._exit(0)
+        os.close(writing)
+    deadline, found = time.monotonic() + STALL_SECONDS, {}
+    for name, reading in pipes.items():
+        with open(reading) as pipe:
+            if select.select([pipe], [], [], max(0, deadline - time.monotonic()))[0]:
+                found[name] = json.load(pipe)
+    return found
+
+
+def reports_and_counts(fleet: str, mounts: str) -> dict[str, Any]:
+    """Read the keepers' reports and today's tokens. Those of a vault on RBD lie on Ceph."""
+    keepers, counts = ROOT / "var/lib/kbfleet/keeper", ROOT / "var/lib/kb-gateway" / fleet
+    today, on_rbd = time.strftime("%Y-%m-%d.json", time.gmtime()), rbd_vaults()
+    reports = {folder.name: folder / "status.json" for folder in keepers.glob("*")}
+    days = {folder.name: folder / today for folder in counts.glob("*")}
+    stalled = {Path(place).name for place in stalled_mounts(mounts)}
+    far = {
+        name: [keepers / name / "status.json", counts / one["volume"] / today] for name, one in on_rbd.items()
+    }
+    read = read_apart({name: files for name, files in far.items() if name not in stalled})
+    far_files = {file for files in far.values() for file in files}
+    near = {name: document(file) for name, file in reports.items() if file not in far_files and file.exists()}
+    used = [document(file) for file in days.values() if file not in far_files] + [
+        day for _, day in read.values()
+    ]
+    return {
+        "rbd_vaults": {name: one["state_size"] for name, one in on_rbd.items()},
+        "stalled": sorted(far.keys() - read.keys()),
+        "keeper_reports": near | {name: report for name, (report, _) in read.items()},
+        "tokens_today": {uid: use["tokens"] for day in used for uid, use in day.get("agents", {}).items()},
+    }
 
 
 def exports() -> tuple[dict[str, dict[str, str]], bool]:
@@ -144,11 +205,6 @@ def lock_holder(fleet: str) -> str:
     return (text(path).strip() or "another operator") if is_held else ""
 
 
-def tokens_today(fleet: str) -> dict[str, int]:
-    files = ROOT.glob(time.strftime(f"var/lib/kb-gateway/{fleet}/*/%Y-%m-%d.json", time.gmtime()))
-    return {uid: use["tokens"] for file in files for uid, use in document(file).get("agents", {}).items()}
-
-
 def services(fleet: str, active: str) -> dict[str, Any]:
     folder, names = ROOT / "etc/kbfleet/services" / fleet, ("gateway", "proxy", "tasks")
     files = [
@@ -173,7 +229,7 @@ def services(fleet: str, active: str) -> dict[str, Any]:
     }
 
 
-def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
+def facts(fleet: str, free_space: dict[str, list[str]]) -> dict[str, Any]:
     patterns = ("kb-*@*.service", "kb-filter.timer", "nfs-server.service")
     active = output(
         "systemctl", "list-units", "--state=active", "--plain", "--no-legend", "--full", *patterns
@@ -189,7 +245,7 @@ def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
         **network(),
         **packet_filter(active),
         **services(fleet, active),
-        "tokens_today": tokens_today(fleet),
+        **reports_and_counts(fleet, mounts),
         "lock_holder": lock_holder(fleet),
         "other_fleets": sorted({path.parent.name for path in ROOT.glob(STATE_FILES)} - {fleet}),
         "conditions": {
@@ -209,12 +265,9 @@ def facts(fleet: str, backings: list[str]) -> dict[str, Any]:
         "mounted": {path.name: space(path) for path in mounted},
         "occupied": [path.name for path in folders if path not in mounted and any(path.iterdir())],
         "keepers": re.findall(r"kb-keeper@(\S+)\.service", active),
-        "keeper_reports": {
-            path.parent.name: document(path) for path in ROOT.glob("var/lib/kbfleet/keeper/*/status.json")
-        },
-        "free": {backing: free for backing in backings if (free := free_in(backing)) is not None},
+        "free": {backing: int(free) for backing, ask in free_space.items() if (free := output(*ask).strip())},
     }
 
 
 if __name__ == "__main__":
-    print(json.dumps(facts(sys.argv[1], sys.argv[2:])))
+    print(json.dumps(facts(sys.argv[1], json.load(sys.stdin))))

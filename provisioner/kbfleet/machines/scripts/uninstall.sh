@@ -17,6 +17,10 @@ if [ -e "$units/kb-filter.timer" ]; then
     systemctl disable --quiet --now kb-filter.timer kb-filter.service
     nft 'table inet kbfleet; delete table inet kbfleet; table arp kbfleet; delete table arp kbfleet'
 fi
+if [ -e "$units/kb-rbd-up.service" ]; then
+    systemctl disable --quiet --now kb-rbd-up.service kb-rbd-down.service
+    rm "$units"/kb-rbd-{up,down}.service
+fi
 rm -f "$units"/kb-filter.{service,timer} "$root/usr/local/lib/kb-filter.py" "$root"/run/kbfleet-filter.{json,lock}
 if [ -e "$root/etc/nfs.conf.d/kbfleet.conf" ] && ! [ -s "$root/var/lib/nfs/etab" ]; then
     systemctl disable --quiet --now nfs-server.service

@@ -2,6 +2,10 @@
 root=${KBFLEET_ROOT:-}
 workspace=$1 path=$root$2 unit=$3 description=$root$4 history=$root$5 new_history=$root$6
 
+if [ -e "$root/var/lib/kbfleet/rbd/$workspace.json" ]; then
+    echo "The vault of $workspace is on RBD, where a lazy unmount could leave two writers." >&2
+    exit 1
+fi
 if [ -e "$description" ]; then
     "$root/usr/local/bin/kb" keeper teardown "$workspace"
 fi
@@ -20,7 +24,7 @@ if [ -d "$path" ]; then
     chattr -i "$path"
     rmdir "$path"
 fi
-if [ -d "$history" ]; then
+if [ -d "$history" ] && [ "$history" != "$new_history" ]; then
     mkdir -p "${new_history%/*}"
     mv --no-target-directory "$history" "$new_history"
 fi

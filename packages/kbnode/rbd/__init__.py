@@ -1,0 +1,1 @@
+"""`kb rbd`: what root does on a node for the vaults that lie on Ceph."""
