@@ -91,10 +91,9 @@ class Gateway:
     async def _serve(self, caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         target, _, query = request.raw_path.partition("?")
         if target == "/":
-            task, own = self._budgets.task_of(caller), self._ledger.recent_tokens(caller)
-            used = (
-                self._ledger.task_tokens(caller.workspace.volume, caller.agent.uid, task.key) if task else 0
-            )
+            running, own = self._budgets.task_of(caller), self._ledger.recent_tokens(caller)
+            volume, uid = caller.workspace.volume, caller.agent.uid
+            used = self._ledger.task_tokens(volume, uid, running.key) if running else 0
             return web.json_response({"agent": caller.name, "tokens": own, "task_tokens": used})
         name, slash, path = target[1:].partition("/")
         service = _service(caller, name)

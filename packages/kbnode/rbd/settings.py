@@ -4,6 +4,7 @@ The services read them on the node's own disk, which never stalls. The state ima
 and a node serves from its own only while it has the vault mounted.
 """
 
+import fnmatch
 import json
 import os
 from contextlib import suppress
@@ -58,7 +59,8 @@ class Settings:
             if not self.files[role].exists():
                 write(self.files[role], copy["files"][role], 0o600 if role == "keeper" else 0o644)
         if "tasks" in services:
-            self._restore_timers(copy["timers"])
+            for name in copy["timers"].keys() - {file.name for file in self._timers()}:
+                write(self._units / name, copy["timers"][name])
 
     def start(self) -> None:
         """Have the node follow the files that are in place."""
@@ -107,16 +109,12 @@ class Settings:
                     run("systemctl", "try-reload-or-restart", self._unit(service))
         self._boot_rules.unlink(missing_ok=True)
 
-    def _restore_timers(self, timers: dict[str, str]) -> None:
+    def take_turns(self) -> None:
+        """Tell systemd when each timer last ran. Left in the image, that could repeat a turn later."""
         turns = json.loads(self._turns.read_bytes()) if self._turns.exists() else {}
-        for name in timers.keys() - {file.name for file in self._timers()}:
-            if name in turns:
-                write(_stamp(name), "")
-                os.utime(_stamp(name), (turns[name], turns[name]))
-            write(self._units / name, timers[name])
-
-    def forget_turns(self) -> None:
-        """Once timers run again, those times would make a later node repeat a turn."""
+        for name in fnmatch.filter(turns, self._schedules):
+            write(_stamp(name), "")
+            os.utime(_stamp(name), (turns[name], turns[name]))
         self._turns.unlink(missing_ok=True)
 
     def _timers(self) -> list[Path]:

@@ -142,7 +142,7 @@ def _serve(stay: Stay, pool: Pool) -> None:
 def _note_mounted(stay: Stay) -> None:
     stay.state_size = Image.pair(stay.fleet, stay.volume)[1].size()
     stay.save()
-    Settings(stay).forget_turns()
+    Settings(stay).take_turns()
     Settings(stay).save()
 
 
