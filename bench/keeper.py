@@ -10,7 +10,7 @@ from bench.client import Process
 from bench.contenders import KB, OURS
 from bench.report import BenchError
 from kbfleet.vaults import Vaults
-from kbnode.keeper.relay import socket_path
+from kbnode.relay import keeper_socket
 from tests.support.keeper import SocketShell, socket_folder, workspace_data
 
 _NAME = "bench"
@@ -37,11 +37,11 @@ def keeper_in(folder: Path) -> Iterator[KeeperProcess]:
     description.write_text(json.dumps(workspace_data(folder, _NAME)))
     with socket_folder():
         launch = OURS.launch(
-            folder / "vault", folder / "keeper", KB_KEEPER_RUN=str(socket_path(_NAME).parents[1])
+            folder / "vault", folder / "keeper", KB_KEEPER_RUN=str(keeper_socket(_NAME).parents[1])
         )
         command = [KB, "keeper", "run", _NAME, "--config", str(description)]
         with KeeperProcess(launch._replace(command=command)) as keeper:
-            while not socket_path(_NAME).exists():
+            while not keeper_socket(_NAME).exists():
                 if keeper.age > _START_SECONDS:
                     raise BenchError(f"The keeper did not start: {launch.log.read_text()[-500:]}")
                 time.sleep(0.05)

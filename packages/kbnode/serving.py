@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from aiohttp import web
+from aiohttp import web, web_protocol
 
 CONNECTIONS_PER_ADDRESS = 64
 
@@ -54,10 +54,20 @@ async def listen(
     *,
     buffer_bytes: int,
     stop_seconds: float,
+    most_headers: int,
+    longest_header: int,
 ) -> web.ServerRunner:
     """Serve at the `address` and `port` of `place`. A stop waits for up to twice `stop_seconds`."""
+    # aiohttp holds 32 pipelined requests for each connection, and has no setting for that.
+    vars(web_protocol)["MAX_MSG_QUEUE_SIZE"] = 2
     server = _CappedServer(
-        handle, access_log=None, auto_decompress=False, read_bufsize=buffer_bytes, keepalive_timeout=75
+        handle,
+        max_headers=most_headers,
+        max_field_size=longest_header,
+        access_log=None,
+        auto_decompress=False,
+        read_bufsize=buffer_bytes,
+        keepalive_timeout=75,
     )
     runner = web.ServerRunner(server, shutdown_timeout=stop_seconds)
     await runner.setup()

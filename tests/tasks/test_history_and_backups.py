@@ -105,6 +105,8 @@ def test_a_restore_brings_the_results_and_holds_what_may_have_run_since(tmp_path
             b"\xff",
             b"So far.",
         )
+        told = [event.state for event in tasks.events("lab") if event.id == "running"]
+        assert told == ["queued", "running", "interrupted"]
         assert (unfinished(site.state / "tasks.jsonl"), tasks.release("lab")) == ({}, 2)
         order = node.take()
         assert (order["id"], b"\0input" in node.call("GET", f"/tasks/{order['key']}/files")[1]) == (
@@ -159,3 +161,17 @@ def test_the_daily_backup_holds_the_queue_and_still_the_notes_if_the_service_is_
             site.back_up()
         assert members() == {"notes/a.md"}
         assert "holds the notes, but not the tasks' queue" in site.status()["backup"]["error"]
+
+
+def test_a_task_that_left_only_empty_results_is_read_and_backed_up_after_a_restart(
+    site, node, tasks, queue, tmp_path
+):
+    queue("silent")
+    key = node.take()["key"]
+    node.call("PUT", f"/tasks/{key}/answer")
+    node.call("POST", f"/tasks/{key}/end", {"outcome": "done", "notices": ["Of no concern to its log."]})
+    node.stop()
+    node.start()
+    assert (tasks.read("lab", "silent", "answer"), list(tasks.logs("lab", "silent"))) == (b"", [])
+    site.vaults.backup("lab", tmp_path / "backup.tar")
+    assert site.vaults.restore_backup("lab", tmp_path / "backup.tar", replace=True).left_out == ()

@@ -66,6 +66,15 @@ def test_a_resumed_task_goes_on_in_its_folder_even_with_no_git_folder_left(agent
     assert tree(checkout).keys() - FILES.keys() == {"one", "two"}
 
 
+def test_work_in_a_submodule_is_said_to_be_missing(agent, checkout):
+    git(checkout, "update-index", "--add", "--cacheinfo", f"160000,{'a' * 40},lib")
+    git(checkout, "commit", "--quiet", "--message=A submodule")
+    assert agent.run("job", "touch lib/new", repo=f"{checkout}@HEAD").notices == (
+        "Submodules are sent as empty folders: lib.",
+        "Its patch has nothing of the submodules lib.",
+    )
+
+
 def test_only_the_commits_files_leave(agent, tasks, tmp_path):
     checkout = commit(commit(tmp_path / "checkout", {"old": "a past secret", **FILES}), {"old": "mended"})
     for name in (".env", "notes.txt"):

@@ -1,9 +1,13 @@
 """The task service, with tests in the place of VMs: order, ids, caps, and what it believes of a VM."""
 
 import json
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,7 +18,7 @@ from kbfleet.vaults.keeper_client import QueueClient
 from kbnode.tasks import files, running, workers
 from kbnode.tasks import queue as queue_module
 from kbwire.tasks.description import ScheduledTask
-from kbwire.tasks.messages import GetFigures, PauseAgents, TakeTurn
+from kbwire.tasks.messages import CancelTask, GetFigures, PauseAgents, TakeTurn
 from tests.support.keeper import wait_until
 from tests.support.task_runs import AGENTS
 
@@ -233,7 +237,7 @@ def test_the_oldest_results_go_first_and_their_ids_stay_taken(node, tasks, queue
     assert (len(tasks.patch("lab", "huge")), queue("old").outcome) == (2 << 20, "done")
 
 
-def test_a_full_disk_refuses_new_tasks_and_makes_a_vm_wait(node, tasks, queue, monkeypatch):
+def test_a_full_disk_refuses_new_tasks_and_makes_a_vm_wait(site, node, tasks, queue, monkeypatch):
     queue("job")
     order = node.take()
     with monkeypatch.context() as patch:
@@ -241,6 +245,9 @@ def test_a_full_disk_refuses_new_tasks_and_makes_a_vm_wait(node, tasks, queue, m
         with pytest.raises(KeeperError, match="nearly full"):
             queue("another")
         assert node.call("PUT", f"/tasks/{order['key']}/answer", b"Done.")[0] == 503
+        ask(site, CancelTask("lab", "job"))
+        receipt = node.call("POST", f"/tasks/{order['key']}/log?offset=0", b"x")[1]
+        assert (receipt["size"], receipt["is_cancelled"]) == (0, True)
     node.finish(order, answer=b"Done.")
     assert tasks.get("lab", "job").answer == "Done."
 
@@ -293,7 +300,24 @@ def test_an_agent_that_is_about_to_stop_gets_no_new_task(site, node, queue):
     queue("second")
     node.take(2)
     assert ask(site, PauseAgents("lab", ("alpha",))) == {"first": "beta"}
-    assert node.take(1) is None
+    assert (node.take(1), site.tasks.pause("lab"), site.tasks.pause("lab", "alpha", duration="0s")) == (
+        None,
+        ["first"],
+        [],
+    )
+    assert node.take(1)["id"] == "second"
+
+
+def test_uploads_under_way_count_against_the_disks_room(node, queue, monkeypatch):
+    queue("one")
+    queue("two")
+    first, second = (f"/tasks/{node.take(host)['key']}/out" for host in (1, 2))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500 << 20))
+    size = {"Content-Length": str(200 << 20)}
+    with closing(HTTPConnection("127.0.0.1", node.port)) as slow:
+        slow.request("PUT", first, b"", size)
+        wait_until(lambda: list(node.folder.glob("*/out.part")))
+        assert node.call("PUT", second, b"", 2, size)[0] == 503
 
 
 def test_a_schedule_skips_its_turn_while_its_last_task_is_unfinished(site, node, tasks):

@@ -10,9 +10,11 @@ import pytest
 from typer.testing import CliRunner
 
 from kbfleet.cli import task as commands
-from kbfleet.errors import NotFoundError, UsageError
+from kbfleet.errors import NotFoundError, SshError, UsageError
+from kbfleet.tasks import AgentTasks
 from tests.support.checkouts import commit, git
 from tests.support.fleet_text import fleet_text
+from tests.support.keeper import small_fleet
 
 
 @pytest.fixture
@@ -50,6 +52,8 @@ def test_a_fleet_file_after_file_is_opened_and_not_sent(kbfleet, node, tmp_path)
     (tmp_path / "compose.yml").write_text("image: x\nnodes: 3\n")
     files = ("--file", tmp_path / "compose.yml", "--file", tmp_path / "other.yml")
     kbfleet("run", "lab", "beta", "-", *files, "--detach", input="Go.")
+    with pytest.raises(UsageError, match="is a fleet file"):
+        kbfleet("run", "lab", "Go.", *files, "-f", "fleet.yml")
     sent = node.call("GET", f"/tasks/{node.take(2)['key']}/files", host=2)[1]
     assert (kbfleet.opened, b"nodes: 3" in sent, b"proxmox" in sent) == (
         [tmp_path / "other.yml"],
@@ -124,3 +128,29 @@ def test_the_end_of_a_task_says_when_its_program_had_no_vault(kbfleet, node, que
     )
     done = kbfleet("wait", "lab", "job", *["--json"] * as_json)
     assert (done.exit_code, "could not reach the vault" in done.stderr) == (1, without_vault)
+
+
+def test_a_node_that_is_down_concerns_only_its_own_workspaces(site, node):
+    def down(*_, **__):
+        raise SshError("No SSH to b.")
+
+    (node.places.descriptions / "lab.json").unlink()
+    shells = {"a": site.shell, "b": SimpleNamespace(run=down, stream=down)}
+    config = small_fleet().model_copy(update={"nodes": dict.fromkeys(shells)})
+    machines = SimpleNamespace(node=lambda name: SimpleNamespace(shell=shells[name]))
+    tasks = AgentTasks(lambda: config, lambda: machines, lambda _: site.shell, None)
+    tasks.start("lab", "alpha", "By hand", task_id="manual")
+    assert [task.id for task in tasks.list("lab")] == ["manual"]
+
+
+def test_a_pause_waits_for_the_running_task_and_holds_the_next_back(kbfleet, node, queue, monkeypatch):
+    queue("first")
+    queue("second")
+    order = node.take()
+    monkeypatch.setattr(commands, "time", SimpleNamespace(sleep=lambda _: node.finish(order)))
+    assert "Waiting for first." in kbfleet("pause", "lab").stderr
+    assert (node.take(), kbfleet("pause", "lab", "--for", "0s").exit_code, node.take()["id"]) == (
+        None,
+        0,
+        "second",
+    )

@@ -79,3 +79,12 @@ def test_a_workspaces_budget_stops_all_its_agents(gateway):
     gateway.declare("lab", [1, 2, 3], gateway.services, budget=1000, together=200)
     assert [gateway.ask(host)[0] for host in (1, 2, 3, 1)] == [200, 200, 402, 402]
     assert "workspaces.lab.budget.workspace_tokens_per_day" in gateway.ask(2)[1]
+
+
+def test_an_agent_with_no_tokens_left_takes_no_task(node, tasks, queue, gateway):
+    gateway.declare("lab", [1, 2], gateway.services, budget=100)
+    wait_until(lambda: gateway.ask()[0] == 402)
+    assert ("midnight" in queue("own", "alpha").notices[0], queue("any").notices) == (True, ())
+    assert (node.take(1), node.take(2)["id"]) == (None, "any")
+    gateway.declare("lab", [1, 2], gateway.services)
+    assert (wait_until(node.take)["id"], tasks.get("lab", "own").notices) == ("own", ())

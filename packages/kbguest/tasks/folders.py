@@ -5,11 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from kbvault.store import state_files
 from kbwire.programs import TASK_FOLDERS, WORK_FOLDER
 from kbwire.tasks import folder_name
 
 KEPT_TASKS = 100
 _LEFT_FREE = 0.1  # of the disk
+_LEAST_FREE = 16 << 20
 
 
 class TaskFolders:
@@ -34,12 +36,23 @@ class TaskFolders:
 
     def make_own(self) -> None:
         readable = re.sub(r"[^\w.-]", "-", self._id)
-        (self.record / "workplace").write_text(f"{readable}-{self.record.name[:6]}")
+        self._work_in(f"{readable}-{self.record.name[:6]}")
         remove(self.work, self.base)  # of a worker that was killed while it filled them
         self.work.mkdir(parents=True)
 
     def continue_from(self, earlier: "TaskFolders") -> None:
-        (self.record / "workplace").write_text(_workplace_of(earlier.record))
+        self._work_in(_workplace_of(earlier.record))
+
+    def sync(self) -> None:
+        """Put a folder of its own on the disk, so that a task can go on there after a crash of the VM."""
+        if _workplace_of(self.record) and self.work.exists():
+            subprocess.run(["sync", "--file-system", self.work, self.record], check=False)
+
+    def has_room(self) -> bool:
+        """Check that a task could at least say why it fails."""
+        if shutil.disk_usage(self._records).free < _LEAST_FREE:
+            self.make_room(0, sparing="")
+        return shutil.disk_usage(self._records).free >= _LEAST_FREE
 
     def make_room(self, needed: int, sparing: str) -> None:
         """Delete the oldest tasks' folders, down to a number and until the disk has room."""
@@ -53,6 +66,9 @@ class TaskFolders:
             if (name := _workplace_of(oldest)) and name not in map(_workplace_of, records):
                 remove(self._homes / name, self._homes / ".bases" / name)
             remove(oldest)
+
+    def _work_in(self, name: str) -> None:
+        state_files.replace(self.record / "workplace", name.encode(), durable=True)
 
 
 def remove(*paths: Path) -> None:

@@ -106,9 +106,11 @@ class LogSender:
                     size = min(file.seek(0, 2), MAX_RESULT_BYTES)
                     file.seek(self._offset)
                     receipt = self._service.send_log(self._order, self._offset, file.read(LOG_PIECE_BYTES))
-                self._offset, self.is_cancelled = receipt.size, receipt.is_cancelled
+                is_stuck, self._offset = receipt.size == self._offset, receipt.size
+                self.is_cancelled = receipt.is_cancelled
                 if self._offset >= size:
                     return size
+                time.sleep(HEARTBEAT_SECONDS * is_stuck)  # the node's disk is full
 
     def close(self) -> None:
         self._closing.set()

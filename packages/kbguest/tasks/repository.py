@@ -69,6 +69,12 @@ class Checkout:
             self._git(*base, "diff-index", *options, "HEAD", sink=file)
         return self._git(*base, "rev-parse", "HEAD").decode().strip()
 
+    def filled_submodules(self) -> list[str]:
+        """List the submodules in whose folders the task has left files, which no patch can hold."""
+        listed = self._git("--git-dir", str(self._base), "ls-tree", "-r", "-z", "HEAD").split(b"\0")
+        names = (os.fsdecode(entry.partition(b"\t")[2]) for entry in listed if entry.startswith(b"160000"))
+        return [name for name in names if any((self._folder / name).glob("*"))]
+
     def _files(self, prefix: bytes, listed: bytes) -> Iterator[bytes]:
         """Git lists a repository that the task made in this one as a folder, and would keep no file of it."""
         for name in filter(None, listed.split(b"\0")):

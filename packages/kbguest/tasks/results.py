@@ -51,6 +51,8 @@ class TaskResults:
             deadline = time.monotonic() + _GIT_SECONDS
             checkout = Checkout(self._folders.work, self._folders.base, lambda: time.monotonic() > deadline)
             self.commit = checkout.write_patch(file)
+            if names := checkout.filled_submodules():
+                self.notices.append(f"Its patch has nothing of the submodules {', '.join(names)}.")
 
     def _pack(self, file: Path) -> None:
         out = self._folders.out

@@ -38,7 +38,8 @@ def work(records: Path, ready: Path, read_settings: Callable[[], ProgramSettings
     stopping, readiness = threading.Event(), _readiness(ready)
     with (records / "worker.lock").open("wb") as only_one:
         while _readiness(ready) == readiness:
-            if readiness and _is_mounted(vault) and try_lock(only_one.fileno()):
+            is_able = readiness and _is_mounted(vault) and try_lock(only_one.fileno())
+            if is_able and TaskFolders(records, "").has_room():
                 settings = read_settings()
                 service = TaskService(settings.queue, stopping)
                 if order := service.take(_BOOT_ID.read_text().strip()):
@@ -85,6 +86,7 @@ class Assignment:
         try:
             inputs.prepare(self._order, self._folders, self._service, settings.gateway, run.why_to_stop)
             (self._record / "begun").touch()
+            self._folders.sync()
             return run.to_its_end()
         except (StepFailed, OSError) as error:
             return run.failure(f"The task could not be run. {str(error).rstrip('.')}.")
@@ -92,6 +94,7 @@ class Assignment:
     def _with_results(self, ending: Ending) -> Ending:
         results = TaskResults(self._folders)
         results.gather()
+        self._folders.sync()
         notices = [
             notice.encode(errors="replace").decode()[:_LONGEST_NOTICE]
             for notice in (*ending.notices, *results.notices)

@@ -42,6 +42,13 @@ class Budgets:
     def count(self, volume: str, uid: int, key: str) -> TaskCount:
         return TaskCount(self._ledger.task_tokens(volume, uid, key), is_final=key not in self._under_way)
 
+    def is_spent(self, caller: Caller, day: str) -> bool:
+        try:
+            self.admit(caller, None, day)
+        except Refusal as refusal:
+            return refusal.reason == "budget"
+        return False
+
     def admit(self, caller: Caller, task: RunningTask | None, day: str) -> list[Hashable]:
         """Return whose budgets the call counts for. Only the last call admitted can go past one."""
         budgets = list(self._budgets(caller, task, day))

@@ -49,7 +49,12 @@ async def _serve(settings: Path, exports: Path, state: Path, tasks: TaskPlaces |
             await web.UnixSite(counts, tasks.counts_socket).start()
             acl.admit_task_service(tasks.counts_socket)
         runner = await serving.listen(
-            gateway.handle, listen, buffer_bytes=PIECE_BYTES // 4, stop_seconds=_STOP_SECONDS
+            gateway.handle,
+            listen,
+            buffer_bytes=PIECE_BYTES // 4,
+            stop_seconds=_STOP_SECONDS,
+            most_headers=64,
+            longest_header=8190,
         )
         while not stopping.is_set():
             with suppress(TimeoutError):

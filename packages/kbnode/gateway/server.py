@@ -22,6 +22,7 @@ from kbnode.gateway.refusal import Refusal
 from kbnode.gateway.urls import upstream_url
 from kbvault.text.i18n import day_of
 from kbwire.services import Upstream
+from kbwire.tasks.counts import SpentBudgets
 
 CALLS_PER_AGENT = 16
 CALLS_IN_ALL = 640  # past which an agent gets one at a time
@@ -57,14 +58,20 @@ class Gateway:
 
     async def tell_count(self, request: web.BaseRequest) -> web.Response:
         """Answer the task service, which alone reaches that socket."""
-        if not (asked := re.fullmatch(r"/([\w-]+)/([0-9]{1,10})/(\w+)", request.path, re.ASCII)):
+        if not (asked := re.fullmatch(r"/([\w-]+)(?:/([0-9]{1,10})/(\w+))?", request.path, re.ASCII)):
             raise web.HTTPNotFound
+        volume, uid, key = asked.groups()
         try:
-            async with self._ledger.using(asked[1]):
-                count = self._budgets.count(asked[1], int(asked[2]), asked[3])
+            async with self._ledger.using(volume):
+                answer = self._budgets.count(volume, int(uid), key) if key else self._spent_in(volume)
         except Refusal:
             raise web.HTTPServiceUnavailable from None
-        return web.json_response(text=count.to_json())
+        return web.json_response(text=answer.to_json())
+
+    def _spent_in(self, volume: str) -> SpentBudgets:
+        callers = (one for one in self._callers.by_address.values() if one.workspace.volume == volume)
+        today = day_of(time.time())
+        return SpentBudgets(tuple(one.agent.uid for one in callers if self._budgets.is_spent(one, today)))
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         caller = self._callers.by_address.get(request.remote or "")

@@ -8,8 +8,8 @@ from kbnode import relay
 from kbnode.tasks.places import TaskPlaces
 from kbnode.tasks.relay import connect
 from kbvault.command import DONE
-from kbvault.errors import OperationFailed, Unavailable
-from kbwire.errors import WireError
+from kbvault.errors import BadRequest, OperationFailed, Unavailable
+from kbwire.errors import Refused, WireError
 
 
 def serve(options: argparse.Namespace) -> int:
@@ -36,9 +36,13 @@ def take_turn(options: argparse.Namespace) -> int:
 
     fleet, _, rest = options.schedule.partition(":")
     workspace, _, name = rest.partition(":")
+    if not (places := TaskPlaces(fleet)).has_queue(workspace):
+        raise BadRequest(f"This node has no queue for {options.schedule}.")
     try:
-        task = calls.call(connect(TaskPlaces(fleet), TakeTurn.operation), TakeTurn(workspace, name))
+        task = calls.call(connect(places, TakeTurn.operation), TakeTurn(workspace, name))
     except WireError as error:
-        raise OperationFailed(f"{error} {error.hint}") from None
+        raise (BadRequest if isinstance(error, Refused) else OperationFailed)(
+            f"{error} {error.hint}"
+        ) from None
     print(f"Queued {task.id}." if task else "This turn is skipped, since the last task is unfinished.")
     return DONE

@@ -6,6 +6,7 @@ import logging
 import sqlite3
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 LONGEST_LINE = 1 << 20
 _CHANGES_AT_ONCE = 500
 _LONGEST_WAIT = 60
+_NO_TOKENS = "It waits for midnight UTC, or for a higher `budget`: its agent has spent the tokens of today."
 _REDACTED = "[purged]"
 
 
@@ -75,7 +77,9 @@ class Control:
     async def _perform_on(self, queue: TaskQueue, request: WireRequest[Any], call: _Call) -> None:
         match request:
             case messages.SubmitTask():
-                call.reply(await submission.submit(queue, request, call.reader.read))
+                call.reply(
+                    await self._explained(queue, await submission.submit(queue, request, call.reader.read))
+                )
             case messages.TakeTurn():
                 call.reply(submission.take_turn(queue, request.schedule))
             case messages.GetTask():
@@ -91,7 +95,7 @@ class Control:
             case messages.ReleaseTasks():
                 call.reply(queue.release(request.id))
             case messages.PauseAgents():
-                self._running.pause(queue, request.agents)
+                self._running.pause(queue, request.agents, request.seconds)
                 call.reply(self._running.agents_by_id(queue))
             case messages.ExportQueue():
                 call.reply(has_tasks := bool(queue.store.count_by_state()))
@@ -117,10 +121,16 @@ class Control:
         if task.state == "running":
             with suppress(VaultError):
                 task.tokens, _ = await self._settling.count(queue, task)
-        call.reply(messages.FoundTask(task.shown(), stamp))
+        call.reply(messages.FoundTask(await self._explained(queue, task.shown()), stamp))
         if size := task.results.get("answer"):
             with queue.file(task, "answer").open("rb") as answer:
                 await files.send(answer, size, call.writer)
+
+    async def _explained(self, queue: TaskQueue, task: messages.AgentTask) -> messages.AgentTask:
+        takers = {agent.uid for agent in queue.description.agents if task.agent in ("", agent.name)}
+        if task.outcome == "queued" and takers and takers.issubset(await self._settling.out_of_tokens(queue)):
+            return replace(task, notices=(*task.notices, _NO_TOKENS))
+        return task
 
     def _in_scope(self, request: messages.QueueRequest[Any]) -> dict[str, TaskQueue]:
         name = request.workspace
@@ -178,7 +188,7 @@ def _figures(queue: TaskQueue) -> messages.QueueFigures:
 
 async def _purge(queue: TaskQueue, text: str) -> None:
     for listed in queue.store.every():
-        held = [queue.file(listed, part) for part in listed.results]
+        held = [queue.file(listed, part) for part, size in listed.results.items() if size]
         is_in_results = False
         with suppress(FileNotFoundError):  # its results have just gone
             is_in_results = await asyncio.to_thread(any, (files.holds(file, text.encode()) for file in held))
@@ -190,6 +200,6 @@ async def _purge(queue: TaskQueue, text: str) -> None:
             tuple(p for p in paths if text not in p) for paths in (task.read, task.written)
         )
         if is_in_results:
-            queue.drop_results(task, "Its results were deleted, since they held a text that was purged.")
+            queue.drop_results(task, "because they held a text that was purged")
         elif task.to_json() != before:
             queue.store.save([task])

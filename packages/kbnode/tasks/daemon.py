@@ -38,6 +38,8 @@ async def serve(places: TaskPlaces, stopping: asyncio.Event) -> None:
         json.loads(places.address.read_bytes()),
         buffer_bytes=PIECE_BYTES // 4,
         stop_seconds=0.1,
+        most_headers=16,
+        longest_header=256,
     )
     control = Control(queues, running, settling, news)
     server = await asyncio.start_unix_server(control.serve, places.socket, limit=LONGEST_LINE, backlog=1024)

@@ -12,12 +12,17 @@ from kbvault.errors import OperationFailed
 PIECE_BYTES = 1 << 18
 _LEFT_FREE = 256 << 20  # of the node's disk
 _SILENCE_SECONDS = 120
+_on_its_way: dict[Path, int] = {}  # the bytes that each file has still to get
 Read = Callable[[int], Awaitable[bytes]]
 
 
 def require_room(folder: Path, size: int) -> None:
-    if shutil.disk_usage(folder).free - size < _LEFT_FREE:
-        raise OperationFailed(f"The node's disk is nearly full, at {folder}.", "Make room there.")
+    if not has_room(folder, size):
+        raise OperationFailed(f"The disk that holds {folder} on the node is nearly full.", "Make room there.")
+
+
+def has_room(folder: Path, size: int) -> bool:
+    return shutil.disk_usage(folder).free - sum(_on_its_way.values()) - size >= _LEFT_FREE
 
 
 def size_of(file: Path) -> int:
@@ -32,6 +37,7 @@ async def receive(read: Read, size: int, file: Path) -> None:
     try:
         with partial.open("wb") as output:
             while size:
+                _on_its_way[file] = size
                 if not (piece := await asyncio.wait_for(read(min(size, PIECE_BYTES)), _SILENCE_SECONDS)):
                     raise ConnectionError("it ended early")
                 size -= output.write(piece)
@@ -39,6 +45,7 @@ async def receive(read: Read, size: int, file: Path) -> None:
         partial.replace(file)
         sync(file.parent, file.parent.parent)
     finally:
+        _on_its_way.pop(file, None)
         partial.unlink(missing_ok=True)
 
 

@@ -3,17 +3,18 @@
 import asyncio
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 import aiohttp
 
 from kbnode import relay
-from kbnode.tasks.stored_task import StoredTask
 from kbvault.errors import OperationFailed
 from kbwire.codec import decode_reply, encode_request
 from kbwire.keeper.messages import KeeperRequest
+from kbwire.records import VersionedRecord
 from kbwire.requests import Reply
-from kbwire.tasks.counts import TaskCount
 
+Record = TypeVar("Record", bound=VersionedRecord)
 KEEPER_SECONDS = 25
 _GATEWAY_SECONDS = 5
 _LONGEST_REPLY = 1 << 20
@@ -32,13 +33,13 @@ async def ask_keeper(workspace: str, request: KeeperRequest[Reply]) -> Reply:
         raise relay.keeper_not_running(workspace) from None
 
 
-async def ask_gateway(socket: Path, volume: str, task: StoredTask) -> TaskCount:
+async def ask_gateway(socket: Path, path: str, kind: type[Record]) -> Record:
     timeout = aiohttp.ClientTimeout(_GATEWAY_SECONDS)
     try:
         async with (
             aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket)), timeout=timeout) as session,
-            session.get(f"http://gateway/{volume}/{task.uid}/{task.key}", raise_for_status=True) as reply,
+            session.get(f"http://gateway/{path}", raise_for_status=True) as reply,
         ):
-            return TaskCount.from_dict(await reply.json())
+            return kind.from_dict(await reply.json())
     except (OSError, aiohttp.ClientError, ValueError):
         raise OperationFailed("The gateway does not answer.") from None

@@ -17,7 +17,7 @@ from kbnode.tasks.store import TaskStore
 from kbnode.tasks.stored_task import State, StoredTask
 from kbwire.errors import Refused
 from kbwire.services import GatewayAgent
-from kbwire.tasks import MAX_RESULT_BYTES, MAX_SUMMARY_CHARACTERS, MAX_WAITING
+from kbwire.tasks import DELETED, MAX_RESULT_BYTES, MAX_SUMMARY_CHARACTERS, MAX_WAITING
 from kbwire.tasks.description import QueueDescription
 from kbwire.tasks.orders import Ending, ResultPart
 
@@ -44,9 +44,10 @@ class TaskQueue:
         programs = self.description.programs
         takers = {*programs, ""} if programs else set()
         orphans = [task_id for task_id, agent in self.store.ids_in("queued") if agent not in takers]
-        for task in filter(None, map(self.store.get, orphans)):
-            task.notices += (_NO_PROGRAM,)
-            self.change([task], "held")
+        for page in self.store.pages(orphans):
+            for task in page:
+                task.notices += (_NO_PROGRAM,)
+            self.change(page, "held")
 
     def require_taker(self, agent: str) -> None:
         name, programs = self.description.name, self.description.programs
@@ -97,16 +98,20 @@ class TaskQueue:
         held = [(one, agent) for one, agent in self.store.ids_in("held") if task_id in ("", one)]
         for agent in {agent for _, agent in held}:
             self.require_taker(agent)
-        for task in filter(None, (self.store.get(one) for one, _ in held)):
-            task.notices = tuple(notice for notice in task.notices if not notice.startswith("It is held"))
-            self.change([task], "queued")
+        for page in self.store.pages([one for one, _ in held]):
+            for task in page:
+                task.notices = tuple(notice for notice in task.notices if not notice.startswith("It is held"))
+            self.change(page, "queued")
         return len(held)
 
     def change(self, tasks: Collection[StoredTask], state: State | None = None) -> None:
-        """Save tasks, and tell of their states."""
+        """Save tasks, and tell of each state that is new."""
         for task in tasks:
             task.state = state or task.state
-        self.store.save(tasks, [self.news.next_stamp() for _ in tasks])
+            if not task.changes or task.changes[-1][2] != task.state:
+                task.changes += ((self.news.next_stamp(), task.agent, task.state),)
+            self.news.stamp = max(self.news.stamp, task.changes[-1][0])  # another node's clock may be ahead
+        self.store.save(tasks)
         self.last_stamp = self.news.stamp
         self.news.tell(ANY_CHANGE, self, *(task.key for task in tasks))
 
@@ -114,12 +119,10 @@ class TaskQueue:
         excess = self.store.size() - self.description.size
         while excess > 0 and (task := self.store.oldest_with_results()):
             excess -= task.size
-            self.drop_results(
-                task, "Its results were deleted for newer ones, at the limit of `task_storage`."
-            )
+            self.drop_results(task, "for newer ones, at the limit of `task_storage`")
 
     def drop_results(self, task: StoredTask, why: str) -> None:
-        task.results, task.summary, task.notices = {}, "", (*task.notices, why)
+        task.results, task.summary, task.notices = {}, "", (*task.notices, f"{DELETED} {why}.")
         self.store.save([task])
         shutil.rmtree(self.folder / task.key, ignore_errors=True)
 

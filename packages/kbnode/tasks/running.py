@@ -20,7 +20,6 @@ from kbwire.tasks.orders import Ending, Outcome
 log = logging.getLogger(__name__)
 CANCEL_SECONDS = 10.0  # of silence, after which a cancelled task's VM is not waited for
 DELIVERY_SECONDS = 600.0  # that a VM has, past a time limit or a cancellation, to send the results
-PAUSE_SECONDS = 30.0
 
 
 @dataclass
@@ -66,11 +65,13 @@ class RunningTasks:
     def agents_by_id(self, queue: TaskQueue) -> dict[str, str]:
         return {run.id: run.agent for run in self._runs.values() if run.queue is queue}
 
-    def pause(self, queue: TaskQueue, agents: Iterable[str]) -> None:
+    def pause(self, queue: TaskQueue, agents: Iterable[str], seconds: float) -> None:
         now = time.monotonic()
         self._paused_until = {key: until for key, until in self._paused_until.items() if until > now}
-        self._paused_until |= {(queue, agent): now + PAUSE_SECONDS for agent in agents}
-        asyncio.get_running_loop().call_later(PAUSE_SECONDS, queue.news.tell, queue)
+        for agent in agents:
+            until = max(now + seconds, self._paused_until.get((queue, agent), 0))
+            self._paused_until[queue, agent] = until if seconds else 0
+        asyncio.get_running_loop().call_later(seconds, queue.news.tell, queue)
 
     def next_for(self, queue: TaskQueue, agent: GatewayAgent) -> StoredTask | None:
         is_paused = self._paused_until.get((queue, agent.name), 0) > time.monotonic()

@@ -8,6 +8,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from kbnode.tasks.neighbours import ask_gateway, ask_keeper
@@ -16,6 +17,7 @@ from kbnode.tasks.stored_task import StoredTask
 from kbvault.errors import VaultError
 from kbwire.errors import Refused, WireError
 from kbwire.keeper.messages import NoteLinks, RecordRun
+from kbwire.tasks.counts import SpentBudgets, TaskCount
 
 log = logging.getLogger(__name__)
 _GATEWAY_PATIENCE = 120  # seconds for which the history waits for a count
@@ -61,8 +63,17 @@ class Settling:
         """Return a task's tokens so far, and whether they are final."""
         if not queue.description.has_gateway:
             return task.tokens, True
-        count = await ask_gateway(self._counts_socket, queue.description.volume, task)
+        count = await ask_gateway(
+            self._counts_socket, f"{queue.description.volume}/{task.uid}/{task.key}", TaskCount
+        )
         return count.tokens or task.tokens, count.is_final
+
+    async def out_of_tokens(self, queue: TaskQueue) -> Collection[int]:
+        """List the uids of the agents that the gateway refuses until midnight."""
+        if queue.description.has_gateway:
+            with suppress(VaultError):
+                return (await ask_gateway(self._counts_socket, queue.description.volume, SpentBudgets)).uids
+        return ()
 
     async def _attempt(self, queue: TaskQueue) -> None:
         try:

@@ -6,7 +6,7 @@ unmounted whenever its description is gone.
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ VALUES (:id, :key, :state, :agent, :schedule, :started, :ended, :size, :is_settl
 ON CONFLICT (id) DO UPDATE
 SET state = :state, agent = :agent, ended = :ended, size = :size, is_settled = :is_settled, record = :record
 """
-_PAGE = 50  # records, each of which may hold a prompt of 100 kB
+_PAGE = 200  # records, each of which may hold a prompt of 100 kB
 
 
 class TaskStore:
@@ -45,8 +45,8 @@ class TaskStore:
             if not database.execute("PRAGMA user_version").fetchone()[0]:
                 database.executescript(_SCHEMA)
 
-    def save(self, tasks: Collection[StoredTask], stamps: Collection[int] = ()) -> None:
-        """Save tasks durably. With a stamp for each, their states enter the list of changes too."""
+    def save(self, tasks: Iterable[StoredTask]) -> None:
+        """Save tasks durably, in one transaction."""
         with self._open() as database:
             for task in tasks:
                 derived = {
@@ -55,14 +55,17 @@ class TaskStore:
                     "record": as_json(task.to_dict()),
                 }
                 database.execute(_SAVE, vars(task) | derived)
-            changes = zip(stamps, tasks, strict=False)
-            database.executemany(
-                "INSERT INTO changes VALUES (?, ?, ?, ?)",
-                [(stamp, task.id, task.agent, task.state) for stamp, task in changes],
-            )
+                changes = [(stamp, task.id, agent, state) for stamp, agent, state in task.changes]
+                database.executemany("INSERT OR IGNORE INTO changes VALUES (?, ?, ?, ?)", changes)
 
     def get(self, task_id: str) -> StoredTask | None:
         return self._first("id = ?", task_id)
+
+    def pages(self, ids: Sequence[str]) -> Iterator[list[StoredTask]]:
+        for start in range(0, len(ids), _PAGE):
+            some = ids[start : start + _PAGE]
+            query = f"SELECT record FROM tasks WHERE id IN ({','.join('?' * len(some))}) ORDER BY position"
+            yield [_task(record) for (record,) in self._rows(query, *some)]
 
     def next_for(self, agent: str) -> StoredTask | None:
         """Return the oldest queued task that names this agent or none."""

@@ -48,6 +48,7 @@ class StoredTask(VersionedRecord):
     without_vault: bool = False
     commit: str = ""
     notices: tuple[str, ...] = ()
+    changes: tuple[tuple[int, str, str], ...] = ()  # each a stamp, its agent then, and its new state
 
     @property
     def size(self) -> int:

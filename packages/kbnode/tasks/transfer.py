@@ -14,7 +14,7 @@ from kbnode.tasks.stored_task import StoredTask
 from kbwire.errors import Refused
 from kbwire.keeper.backup_format import QUEUE_END
 
-_BATCH = 200  # tasks to a transaction
+_BATCH = 100  # tasks to a transaction
 _LARGEST_RECORD = 1 << 21
 _RESTORED = "It is held, since it may have run after its backup was made."
 _CUT_OFF = "It was running when its backup was made."
@@ -30,7 +30,10 @@ async def export(queue: TaskQueue, writer: asyncio.StreamWriter) -> None:
             record = task.to_json().encode()
             members: dict[str, tuple[IO[bytes], int]] = {"task.json": (io.BytesIO(record), len(record))}
             for part, size in (*task.inputs.items(), *task.results.items()):
-                members[part] = stack.enter_context(queue.file(task, part).open("rb")), size
+                members[part] = (
+                    stack.enter_context(queue.file(task, part).open("rb")) if size else io.BytesIO(),
+                    size,
+                )
             for name, (file, size) in members.items():
                 await _write(writer, f"{task.key}/{name}", file, size)
     await _write(writer, QUEUE_END, io.BytesIO(), 0)
@@ -69,8 +72,7 @@ def _add(queue: TaskQueue, batch: list[StoredTask]) -> None:
     for task in [task for task in batch if queue.store.get(task.id)]:  # its id was given meanwhile
         shutil.rmtree(queue.folder / task.key, ignore_errors=True)
         batch.remove(task)
-    queue.store.save([task for task in batch if task.ended])
-    queue.change([task for task in batch if not task.ended])
+    queue.change(batch)
     batch.clear()
 
 

@@ -67,6 +67,10 @@ class Workers:
                 piece = await _body(request, LOG_PIECE_BYTES)
                 return _json(_add_to_log(self._run(agent, key), int(request.query.get("offset", "")), piece))
             case "PUT", ["tasks", key, part] if part in _UPLOADS:
+                # A worker sends one at a time, so the connection of an earlier one is dead.
+                while earlier := self._run(agent, key).upload:
+                    earlier.cancel()
+                    await asyncio.wait([earlier])
                 return await _store(self._run(agent, key), part, request)
             case "POST", ["tasks", key, "end"]:
                 ending = await _record(request, Ending)
@@ -82,6 +86,10 @@ class Workers:
 
     async def _take(self, queue: TaskQueue, agent: GatewayAgent, asking: WorkRequest) -> web.Response:
         """A call that had to wait gets no task, since its VM may have died meanwhile: it asks again."""
+        has_work = not self._running.of(agent.uid) and self._running.next_for(queue, agent)
+        if has_work and agent.uid in await self._settling.out_of_tokens(queue):
+            await asyncio.sleep(HOLD_SECONDS)  # or it would fail the whole queue, task after task
+            return web.Response(status=204)
         if run := self._running.of(agent.uid):
             run.silence = 0
             return _json(_order(run.read(), asking))
@@ -107,8 +115,7 @@ def _order(task: StoredTask, asking: WorkRequest) -> Order:
 
 def _add_to_log(run: Run, offset: int, piece: bytes) -> LogReceipt:
     file = run.queue.folder / run.key / "log"
-    if piece and offset == files.size_of(file):
-        files.require_room(run.queue.folder, len(piece))
+    if piece and offset == files.size_of(file) and files.has_room(run.queue.folder, len(piece)):
         file.parent.mkdir(exist_ok=True)
         with file.open("ab") as output:
             output.write(piece[: MAX_RESULT_BYTES - offset])
@@ -117,9 +124,6 @@ def _add_to_log(run: Run, offset: int, piece: bytes) -> LogReceipt:
 
 
 async def _store(run: Run, part: str, request: web.BaseRequest) -> web.Response:
-    while run.upload:  # a worker sends one at a time, so that one's connection is dead
-        run.upload.cancel()
-        await asyncio.wait([run.upload])
     folder, size = run.queue.folder / run.key, request.content_length or 0
     others = sum(files.size_of(folder / other) for other in _UPLOADS if other != part)
     if size + others > MAX_RESULT_BYTES:

@@ -17,6 +17,7 @@ SILENCE_SECONDS = 180.0  # after which the node takes a running task for interru
 
 ID = re.compile(r"[A-Za-z0-9][\w.:@/-]{0,99}", re.ASCII)
 WITHHELD = "(Withheld, since it holds"  # opens what stands for a text with a secret
+DELETED = "Its results were deleted"  # opens the notice of that
 _TITLE_CHARACTERS = 120
 
 

@@ -130,6 +130,7 @@ class PauseAgents(QueueRequest[dict[str, str]], operation="pause"):
     """Give these agents no task for a while. The reply has the agent of each running task, by its id."""
 
     agents: tuple[str, ...]
+    seconds: int = 30  # which shortens no longer pause. 0 ends theirs.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from json import dumps
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Give tasks to agents, follow them, and get their results.", no_args_is_help=True)
 
+_PAUSE_POLL_SECONDS = 2
 SummaryOption = Annotated[str, typer.Option(help="A few lines about the task.")]
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 
 
 @app.command()
 def run(
+    context: typer.Context,
     workspace: WorkspaceArgument,
     words: Annotated[
         list[str],
@@ -67,8 +70,14 @@ def run(
     if len(words) > 2:
         raise UsageError(f"There are {len(words)} words after the workspace.", "Put the prompt in quotes.")
     # As in every other command, --file may name the fleet file, which is then no input.
-    file = next(filter(_is_fleet_file, inputs or ()), file)
-    files = [path for path in inputs or () if path != file]
+    fleets = list(filter(_is_fleet_file, inputs or ()))
+    source = context.get_parameter_source("file")
+    fleets += [file] if source and source.name == "COMMANDLINE" else []
+    if len({path.resolve() for path in fleets}) > 1:
+        raise UsageError(
+            f"{fleets[0]} is a fleet file, which no task is sent.", "Name one fleet file, with -f."
+        )
+    file, files = [*fleets, file][0], [path for path in inputs or () if path not in fleets]
     if words[-1] == "-":
         words = [*(words[:-1] or [""]), read_input("The prompt", MAX_PROMPT_BYTES)]
     with open_fleet(file) as fleet:
@@ -150,6 +159,31 @@ def events(
     with open_fleet(file) as fleet:
         for event in fleet.tasks.events(workspace, follow=follow, after=after):
             print(dumps(vars(event)), flush=True)
+
+
+@app.command()
+def pause(
+    workspace: WorkspaceArgument,
+    agent: Annotated[str, typer.Argument(help="By default, all its agents.")] = "",
+    duration: Annotated[
+        str, typer.Option("--for", help="How long, once none runs. 0s ends the pause.")
+    ] = "15m",
+    file: FileOption = DEFAULT_FILE,
+    json: JsonOption = False,
+) -> None:
+    """Start no new task for a time, and wait for the running ones, so that a VM can be stopped.
+
+    Example: kbfleet task pause acme builder --for 10m
+    """
+    shown: Sequence[str] = ()
+    with open_fleet(file) as fleet:
+        fleet.tasks.pause(workspace, agent, duration=duration)
+        while duration not in ("0", "0s") and (running := fleet.tasks.pause(workspace, agent, duration="1m")):
+            if running != shown:
+                error_console.print(f"Waiting for {', '.join(shown := running)}.")
+            time.sleep(_PAUSE_POLL_SECONDS)
+        fleet.tasks.pause(workspace, agent, duration=duration)
+    print_json({"paused": duration}) if json else console.print(f"No new task starts for {duration}.")
 
 
 @app.command()

@@ -16,7 +16,7 @@ def ask_to_interrupt(plan: Plan, machines: Machines) -> Plan:
     """Return the plan, with the consent that it needs if it would end a task."""
     if not (tasks := _interrupted_tasks(plan.steps, plan.state, machines, pause=False)):
         return plan
-    text = f"End the running tasks {listed(tasks)}. `kbfleet task wait` waits for one instead."
+    text = f"End the running tasks {listed(tasks)}. `kbfleet task pause` waits for them instead."
     return replace(plan, consents={**plan.consents, Consent.INTERRUPT_TASKS: text})
 
 
@@ -25,7 +25,7 @@ def require_no_task(step: Step, state: State, machines: Machines) -> None:
     if tasks := _interrupted_tasks([step], state, machines, pause=True):
         raise ConsentError(
             f"Its VM is left running, since it now has the running tasks {listed(tasks)}.",
-            hint=f"Wait for them, or pass `--allow {Consent.INTERRUPT_TASKS}`.",
+            hint=f"Wait for them with `kbfleet task pause`, or pass `--allow {Consent.INTERRUPT_TASKS}`.",
         )
 
 

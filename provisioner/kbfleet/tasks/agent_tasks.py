@@ -17,6 +17,7 @@ import stamina
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
+from kbfleet.config.task_values import time_limit
 from kbfleet.errors import KbfleetError, KeeperError, NotFoundError, SshError, UsageError
 from kbfleet.machines.guest import Guest
 from kbfleet.machines.protocols import Machines
@@ -30,7 +31,7 @@ from kbfleet.vaults.keeper_client import HostOf, KeeperClient, KeeperSilent, NoQ
 from kbvault.text.terminal import safe_lines
 from kbwire.keeper.messages import FindTask, KeeperRequest, ListTasks, RecordTask, TaskEntry
 from kbwire.requests import Reply
-from kbwire.tasks import ID, MAX_SUMMARY_CHARACTERS, WITHHELD
+from kbwire.tasks import DELETED, ID, MAX_SUMMARY_CHARACTERS, WITHHELD
 from kbwire.tasks.messages import (
     AgentTask,
     CancelTask,
@@ -38,6 +39,7 @@ from kbwire.tasks.messages import (
     GetTask,
     ListChanges,
     ListQueue,
+    PauseAgents,
     QueueRequest,
     ReadResult,
     ReleaseTasks,
@@ -65,7 +67,7 @@ class AgentTasks:
         guest: Callable[[str], "closing[Guest]"],
     ) -> None:
         self._config, self._host_of, self._guest = config, host_of, guest
-        self._router = QueueRouter(config, machines)
+        self._router = QueueRouter(config, machines, host_of)
         self._listeners: dict[str, SharedListener] = {}
 
     def run(
@@ -132,7 +134,7 @@ class AgentTasks:
             listener = self._listeners.setdefault(node, SharedListener(partial(self._listen, node)))
             with suppress(KeeperError, SshError):  # the next call tries for longer
                 listener.await_change(workspace, task_id, found.stamp)
-            found = patiently(self._find)(workspace, task_id)
+            found = self._find_again(workspace, task_id)
         if found:
             return found.task
         keeper = KeeperClient(self._host_of(workspace), workspace)
@@ -168,7 +170,7 @@ class AgentTasks:
         if not (found := self._find(workspace, task_id)):
             yield self._old_log(workspace, self._recorded(workspace, task_id))
             return
-        if found.task.ended and "log" not in found.task.results and found.task.notices:
+        if any(notice.startswith(DELETED) for notice in found.task.notices) and not found.task.results:
             raise _no_result(found.task, "log")
         offset, read = 0, patiently(self._read_piece) if follow else self._read_piece
         while True:
@@ -200,6 +202,24 @@ class AgentTasks:
         if self._recorded(workspace, task_id).ended is None:
             self.finish(workspace, task_id, outcome="cancelled")
         return self._recorded(workspace, task_id)
+
+    def pause(self, workspace: str, agent: str = "", *, duration: str | timedelta = "15m") -> Sequence[str]:
+        """Give an agent, or all, no new task for a time, and return the ids of those that still run.
+
+        A `duration` of `0s` ends the pause, and so does a restart of the task service.
+        """
+        config, agent = self._config(), agent.removeprefix(f"{workspace}/")
+        if not config.declares(name := f"{workspace}/{agent}" if agent else workspace):
+            raise NotFoundError(f"The fleet file has no {name}.", "See `kbfleet agent list`.")
+        try:
+            seconds = 0 if duration in ("0", "0s", timedelta()) else time_limit(duration)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        agents = (agent,) if agent else tuple(config.workspaces[workspace].agents)
+        with suppress(NoQueue):
+            running = self._ask(PauseAgents(workspace, agents, seconds))
+            return [task_id for task_id, taker in running.items() if taker in agents]
+        return []
 
     def release(self, workspace: str, task_id: str = "") -> int:
         """Queue a held task, or all of a workspace's, and return how many there were."""
@@ -258,6 +278,13 @@ class AgentTasks:
         with suppress(NoQueue):
             return self._router.ask(workspace, get) if ID.fullmatch(task_id) else None
         return None
+
+    @patiently
+    def _find_again(self, workspace: str, task_id: str) -> FoundTask:
+        """In the middle of a move, no node has the queue."""
+        if not (found := self._find(workspace, task_id)):
+            raise KeeperError(f"No node has the queue of {workspace} any more.", "See `kbfleet status`.")
+        return found
 
     def _recorded(self, workspace: str, task_id: str) -> AgentTask:
         """Return a task that only the vault's history has, which keeps only the start of an answer."""

@@ -1,4 +1,4 @@
-"""Takes a request to the node that has its workspace's queue. It asks the nodes, and reads no state."""
+"""Takes a request to the node that has its workspace's queue. While all answer, it reads no state."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,7 +8,7 @@ import stamina
 from kbfleet.config.schema import FleetConfig
 from kbfleet.errors import DeadlineError, KbfleetError, KeeperError, SshError
 from kbfleet.machines.protocols import Machines
-from kbfleet.vaults.keeper_client import KeeperOfOtherRelease, KeeperSilent, NoQueue, QueueClient
+from kbfleet.vaults.keeper_client import HostOf, KeeperOfOtherRelease, KeeperSilent, NoQueue, QueueClient
 
 T = TypeVar("T")
 
@@ -24,8 +24,10 @@ patiently = stamina.retry(on=is_passing, attempts=None, timeout=300, wait_max=2.
 
 
 class QueueRouter:
-    def __init__(self, config: Callable[[], FleetConfig], machines: Callable[[], Machines]) -> None:
-        self._config, self._machines = config, machines
+    def __init__(
+        self, config: Callable[[], FleetConfig], machines: Callable[[], Machines], host_of: HostOf
+    ) -> None:
+        self._config, self._machines, self._host_of = config, machines, host_of
         self._last_found: dict[str, str] = {}
 
     def nodes(self) -> list[str]:
@@ -40,18 +42,22 @@ class QueueRouter:
 
     @stamina.retry(on=(KeeperSilent, SshError), attempts=3, timeout=None, wait_initial=1.0)
     def ask(self, workspace: str, exchange: Callable[[QueueClient], T]) -> T:
-        """Raise `NoQueue` only if every node says so."""
+        """Raise `NoQueue` only if the workspace's own node says so."""
         declared = self._config().workspaces.get(workspace)
         likely = self._last_found.get(workspace) or (declared.node if declared else None)
-        failure: KbfleetError = NoQueue(f"{workspace} has no queue.")
+        failure: KbfleetError | None = None
+        without_it = []
         for node in sorted(self.nodes(), key=lambda node: node != likely):
             try:
                 answer = exchange(self.client(node))
             except NoQueue:
+                without_it.append(self._machines().node(node).shell)
                 continue
             except (SshError, DeadlineError) as error:
                 failure = error
                 continue
             self._last_found[workspace] = node
             return answer
-        raise failure
+        if failure and not (without_it and self._host_of(workspace) in without_it):
+            raise failure
+        raise NoQueue(f"{workspace} has no queue.")
