@@ -10,15 +10,16 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from kblab import ceph
 from kblab.api import REAL_VMS, STOCK_STORAGES, ApiServer, Hangup, NodeSpec, Request, StorageSpec
 from kblab.api.certificates import make_identity
 from kblab.errors import LabError
 from kblab.node_switches import NodeSwitches
-from kblab.state import LabInfo, State
+from kblab.state import CEPH_STORAGE, LabInfo, State
 from kblab.vms import addresses
 from kblab.vms.backend import QemuBackend
 from kblab.vms.commands import new_ssh_key
@@ -29,7 +30,6 @@ log = logging.getLogger("kblab")
 
 REQUESTS_LOGGED = 10_000
 NODE_MEMORY_MIB = 16 * 1024
-CEPH_STORAGE = "ceph"
 CHECK_AND_SHOW_HOST_KEY = """
     [ -s /etc/pve/priv/authorized_keys ] || { journalctl --unit pve-cluster --lines 20 >&2; exit 1; }
     sync
@@ -42,6 +42,7 @@ class Lab:
         self._state = state
         self._images = images
         self._release = release
+        self._cleanup = ExitStack()
         self._backend = QemuBackend(state.run / "disks", state.logs, images)
         self._api = ApiServer(
             self._backend,
@@ -62,7 +63,7 @@ class Lab:
             "run_on_node": lambda node, script: self._node(node).machine.run(script),
         }
 
-    def start(self, setup_commands: Sequence[Sequence[str]]) -> LabInfo:
+    def start(self, setup_commands: Sequence[Sequence[str]], cache: Path) -> LabInfo:
         self._api.start()
         for command in setup_commands:
             try:
@@ -75,6 +76,8 @@ class Lab:
         )
         public_key = new_ssh_key(key_file)
         self._api.etc_pve().write_text("/etc/pve/priv/authorized_keys", public_key + "\n")
+        if self._images.is_cluster:
+            self._start_ceph(cache)
         with ThreadPoolExecutor() as threads:
             logins = dict(zip(self._nodes, threads.map(self._first_boot, self._nodes.values()), strict=True))
         known_hosts.write_text(
@@ -113,12 +116,12 @@ class Lab:
             model_url=addresses.MODEL_URL,
             model_ca_file=str(model_ca_file),
             other_nodes=logins,
-            ceph_storage=CEPH_STORAGE if self._images.is_cluster else "",
         )
 
     def stop(self) -> None:
         for node in self._nodes.values():
             node.cut_power()
+        self._cleanup.close()
 
     def status(self) -> dict[str, Any]:
         powered = all(node.machine.is_running for node in self._nodes.values())
@@ -138,6 +141,15 @@ class Lab:
         if not self._nodes[addresses.NODE_NAME].has_cable:
             raise Hangup
 
+    def _start_ceph(self, cache: Path) -> None:
+        """It runs beside the router. The nodes find it as they would one that pveceph made."""
+        world, files = self._backend.world.namespace, self._api.etc_pve()
+        running = ceph.Ceph(ceph.provide(cache, log.info), self._state.run / "ceph", world, addresses.CEPH)
+        files.mkdir("/etc/pve/priv/ceph")
+        for path, text in self._cleanup.enter_context(running).node_files(CEPH_STORAGE).items():
+            if path != "/etc/pve/storage.cfg":  # which the API writes
+                files.write_text(path, text)
+
     def _first_boot(self, node: NodeSwitches) -> dict[str, Any]:
         node.restore_power()
         host_key = " ".join(node.machine.run(CHECK_AND_SHOW_HOST_KEY).split()[:2])
@@ -145,7 +157,7 @@ class Lab:
 
 
 def _node_spec(node: addresses.NodeIdentity, *, with_ceph: bool) -> NodeSpec:
-    shared = [StorageSpec(CEPH_STORAGE, "rbd")] if with_ceph else []
+    shared = [StorageSpec(CEPH_STORAGE, "rbd", settings={"pool": ceph.POOL})] if with_ceph else []
     return NodeSpec(
         node.name,
         address=node.address,
@@ -169,10 +181,10 @@ def _answer(lab: Lab, connection: socket.socket) -> None:
 
 
 def serve(state: State, settings: dict[str, Any]) -> None:
-    release = settings["release"]
-    lab = Lab(state, locate(Path(settings["cache"]), release, **settings["kind"]), release)
+    release, cache = settings["release"], Path(settings["cache"])
+    lab = Lab(state, locate(cache, release, **settings["kind"]), release)
     try:
-        info = lab.start(settings["setup_commands"])
+        info = lab.start(settings["setup_commands"], cache)
         with state.control_socket() as (listener, address):
             listener.bind(address)
             listener.listen()

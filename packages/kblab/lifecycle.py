@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from kblab import prerequisites
+from kblab import ceph, prerequisites
 from kblab.backend import BackendError
 from kblab.errors import LabError
 from kblab.state import LabInfo, State, cache_folder
@@ -43,6 +43,8 @@ def prepare(
     prerequisites.require_root()
     try:
         prerequisites.provide(say)
+        if cluster:
+            ceph.provide(cache_folder(), say)
         return images.ensure(cache_folder(), version, say, stock=stock, cluster=cluster)
     except (BackendError, OSError) as error:
         raise LabError(f"Cannot prepare the lab: {error}") from error

@@ -14,6 +14,7 @@ from typing import IO, Any
 from kblab.errors import LabError
 
 FORMAT = 1
+CEPH_STORAGE = "ceph"  # of a lab that is a cluster
 
 
 def cache_folder() -> Path:
@@ -46,9 +47,8 @@ class LabInfo:
     admin_token: str = field(repr=False)
     model_url: str = ""  # of the scripted model, as the node reaches it
     model_ca_file: str = ""
-    # Of a cluster: the SSH `port` and `host_key` of each further node, and the storage on its Ceph.
+    # Of a cluster: the SSH `port` and `host_key` of each further node.
     other_nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    ceph_storage: str = ""
 
 
 class State:

@@ -69,6 +69,20 @@ def test_the_fleet_file_is_valid_and_holds_no_secret(info):
     assert stat.S_IMODE(config.proxmox.token_file.stat().st_mode) == 0o600
 
 
+def test_a_clusters_fleet_has_both_nodes_and_lies_on_its_ceph(info):
+    cluster = replace(info, other_nodes={"pve2": {"port": 40002, "host_key": info.host_key}})
+    config = FleetConfig.model_validate(YAML(typ="safe").load(lab.write_fleet_file(cluster)))
+    assert {name: node.port for name, node in config.nodes.items()} == {"pve": 40001, "pve2": 40002}
+    assert (config.storage.vms, config.storage.vaults) == ("ceph", "rbd:ceph")
+    assert [workspace.backing for workspace in config.workspaces.values()] == [None]
+
+
+def test_a_lab_of_one_node_does_not_pass_for_a_cluster(info, monkeypatch):
+    monkeypatch.setattr(lifecycle, "status", lambda: lifecycle.Status(info, True, []))
+    with pytest.raises(LabError, match="of one node is running"):
+        lifecycle.up(cluster=True)
+
+
 def test_edits_last_as_long_as_the_lab(info):
     path = lab.write_fleet_file(info)
     path.write_text(path.read_text().replace("carol", "dave"))

@@ -1,9 +1,10 @@
 """Fixtures for tests on a running fleet: the one that KBFLEET_FILE names."""
 
 import os
+import threading
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -53,6 +54,38 @@ def eventually(look, seconds=120, every=1):
             value = error
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
         time.sleep(every)
+
+
+@contextmanager
+def appending(machines, path):
+    """Gives the lines whose write has been acknowledged so far."""
+    acknowledged, stop = [], threading.Event()
+
+    def append(machine):
+        number = 0
+        while not stop.is_set():
+            try:
+                with machine.guest.mcp() as session:
+                    while not stop.wait(0.2):
+                        number += 1
+                        line = f"- {machine.key} {number}"
+                        result = session.call("write_note", path=path, content=line, mode="append")
+                        if not result.is_error and not result.text.startswith("Not"):
+                            acknowledged.append(line)
+            except KbfleetError:
+                stop.wait(2)
+
+    writers = [threading.Thread(target=append, args=(machine,), daemon=True) for machine in machines]
+    for writer in writers:
+        writer.start()
+    try:
+        yield acknowledged
+    finally:
+        stop.set()
+        for machine in machines:
+            machine.guest.close()
+        for writer in writers:
+            writer.join()
 
 
 @pytest.fixture(scope="session")

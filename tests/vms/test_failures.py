@@ -1,16 +1,13 @@
 """What goes wrong under a fleet in use. Each test leaves the lab's fleet healthy."""
 
-import threading
-from contextlib import contextmanager
-
 import pytest
 
 from kbfleet.domain.network import sdn_name
-from kbfleet.errors import HostKeyError, KbfleetError
+from kbfleet.errors import HostKeyError
 from kbfleet.machines.scripts.forged_frames import BYPASS, TAGS
 from kblab import lifecycle
 from kblab.vms import addresses
-from tests.support.live import eventually
+from tests.support.live import appending, eventually
 
 KB = "/home/agent/kb"
 HOLD_THE_LOCK = (
@@ -21,38 +18,6 @@ HOLD_THE_LOCK = (
 
 def writes(machine, path):
     return not machine.call("write_note", path=path, content="text", mode="append").is_error
-
-
-@contextmanager
-def appending(machines, path):
-    """Gives the lines whose write has been acknowledged so far."""
-    acknowledged, stop = [], threading.Event()
-
-    def append(machine):
-        number = 0
-        while not stop.is_set():
-            try:
-                with machine.guest.mcp() as session:
-                    while not stop.wait(0.2):
-                        number += 1
-                        line = f"- {machine.key} {number}"
-                        result = session.call("write_note", path=path, content=line, mode="append")
-                        if not result.is_error and not result.text.startswith("Not"):
-                            acknowledged.append(line)
-            except KbfleetError:
-                stop.wait(2)
-
-    writers = [threading.Thread(target=append, args=(machine,), daemon=True) for machine in machines]
-    for writer in writers:
-        writer.start()
-    try:
-        yield acknowledged
-    finally:
-        stop.set()
-        for machine in machines:
-            machine.guest.close()
-        for writer in writers:
-            writer.join()
 
 
 def test_one_full_vault_does_not_affect_another(fleet, node, alice, carol, word):

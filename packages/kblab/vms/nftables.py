@@ -66,6 +66,16 @@ def compile_ruleset(firewall: Firewall, node_addresses: Sequence[str]) -> str:
     return "\n".join([*lines, "}", ""])
 
 
+def layer2_chains(firewall: Firewall) -> set[str]:
+    """The guests' chains that Proxmox would have loaded into ebtables."""
+    options = firewall.cluster.options
+    if not (is_on(options, "enable") and is_on(options, "ebtables", default=True)) or _uses_nftables(
+        firewall
+    ):
+        return set()
+    return {f"{port_name(vmid, nic)}-OUT" for vmid, _, nic in _filtered_nics(firewall)}
+
+
 def _firewall_bridges(firewall: Firewall) -> Iterator[str]:
     """With iptables each card with `firewall=1` has a bridge on the node, which hears it before any rule.
 

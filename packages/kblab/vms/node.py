@@ -16,7 +16,7 @@ from kblab.vms.channel import Channel
 from kblab.vms.commands import run
 from kblab.vms.images import Images
 from kblab.vms.machine import AGENT_PORT, Card, Hardware, Machine
-from kblab.vms.nftables import node_port
+from kblab.vms.nftables import layer2_chains, node_port
 from kblab.vms.switch import Switch
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,11 @@ class Node:
             ports = self._machine.ports
 
         def command(argv: list[str]) -> str:
-            return self.switch.conntrack(*argv[1:]) if argv[0] == "conntrack" else on_command(argv)
+            own: dict[str, Callable[..., str]] = {
+                "conntrack": self.switch.conntrack,
+                "ebtables": self._ebtables,
+            }
+            return own[argv[0]](*argv[1:]) if argv[0] in own else on_command(argv)
 
         threading.Thread(target=_serve_requests, args=(ports[GUESTS_PORT], on_request), daemon=True).start()
         threading.Thread(target=_serve_commands, args=(ports[COMMANDS_PORT], command), daemon=True).start()
@@ -158,6 +162,13 @@ class Node:
         for name in self._guest_ports.pop(vmid, ()):
             with suppress(BackendError):  # the node is going down, and takes its ports with it
                 self.run(f"ip link delete {name}")
+
+    def _ebtables(self, *arguments: str) -> str:
+        if len(arguments) != 2 or arguments[0] != "-L":
+            raise BackendError("the lab knows only: ebtables -L CHAIN")
+        if arguments[1] not in layer2_chains(self._firewall):
+            raise BackendError(f"Chain '{arguments[1]}' doesn't exist.")
+        return f"Bridge table: filter\n\nBridge chain: {arguments[1]}\n"
 
     def _agent(self) -> Channel:
         if not self._machine or not self._machine.agent:

@@ -32,7 +32,7 @@ class World:
         self.namespace.ip(
             *(
                 f"address add {host}/24 dev lan"
-                for host in (addresses.ROUTER, addresses.OPERATOR, addresses.LAN_HOST)
+                for host in (addresses.ROUTER, addresses.OPERATOR, addresses.LAN_HOST, addresses.CEPH)
             ),
             *(f"address add {host}/32 dev lo" for host in (addresses.WEB, addresses.NAMESERVER)),
             "link set lan up",

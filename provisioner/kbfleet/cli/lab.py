@@ -26,6 +26,9 @@ def up(
     stock: Annotated[
         bool, typer.Option("--stock", help="Use an untrimmed guest image that boots through GRUB. Slower.")
     ] = False,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Play two nodes that share a real Ceph.")
+    ] = False,
 ) -> None:
     """Start the lab and write a fleet file for it. Needs root.
 
@@ -35,7 +38,8 @@ def up(
 
     if file:
         lab.check_replaceable(file)
-    fleet_file = lab.write_fleet_file(lab.start(version, error_console.print, stock=stock), file).absolute()
+    info = lab.start(version, error_console.print, stock=stock, cluster=cluster)
+    fleet_file = lab.write_fleet_file(info, file).absolute()
     _show(lab.status(), fleet_file, json)
     if not json:
         console.print(f"\nNext: kbfleet apply -f {fleet_file}")
@@ -61,7 +65,7 @@ def down(
 
 @app.command()
 def status(json: JsonOption = False) -> None:
-    """Show how to reach the lab. Exits 3 if it is down, or if its node has no power.
+    """Show how to reach the lab. Exits 3 if it is down, or if a node has no power.
 
     Example: kbfleet lab status --json
     """
@@ -85,6 +89,9 @@ def _show(current: "Status | None", fleet_file: Path | None, json: bool) -> None
         rows = {
             "Proxmox": f"{info.release} at {info.api_url}, {'with KVM' if info.kvm else 'emulated'}",
             "Node": f"{login} root@{info.ssh_address}" if current.node_powered else "no power",
+            **{
+                f"Node {name}": f"the same, on port {node['port']}" for name, node in info.other_nodes.items()
+            },
             "Running VMs": ", ".join(map(str, current.running_vms)) or "none",
             "Fleet file": fleet_file,
             "Logs": info.logs,

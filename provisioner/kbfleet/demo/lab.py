@@ -14,7 +14,7 @@ from kblab import lifecycle
 from kblab.errors import LabError
 from kblab.lifecycle import RELEASES, Status
 from kblab.model.server import CURRENT_MODELS, KEY_PREFIX
-from kblab.state import LabInfo
+from kblab.state import CEPH_STORAGE, LabInfo
 from kbvault.text.yaml import emit
 from kbwire.programs import PROGRAMS
 
@@ -31,17 +31,20 @@ def _as_kbfleet_errors() -> Iterator[None]:
         raise KbfleetError(error.message, error.hint) from error
 
 
-def start(version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False) -> LabInfo:
+def start(
+    version: str = "9", say: Callable[[str], None] = print, *, stock: bool = False, cluster: bool = False
+) -> LabInfo:
     """Start the lab, unless it is running. Its token is the one that the manual has operators make.
 
     With `stock` its guest image is the untrimmed one, which boots through firmware and GRUB.
+    With `cluster` it has two nodes, and its fleet lies on their Ceph.
     """
     if version not in RELEASES:
         raise UsageError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
     storage = StorageConfig()
-    commands = pveum_commands(version, FLEET_NAME, storage.vms, storage.images)
+    commands = pveum_commands(version, FLEET_NAME, CEPH_STORAGE if cluster else storage.vms, storage.images)
     with _as_kbfleet_errors():
-        return lifecycle.up(version, commands, say, stock=stock)
+        return lifecycle.up(version, commands, say, stock=stock, cluster=cluster)
 
 
 def stop(*, keep_logs: bool = False) -> bool:
@@ -72,7 +75,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def write_fleet_file(info: LabInfo, path: Path | None = None) -> Path:
-    """Write two workspaces and three agents. A file already written for this very lab keeps its edits."""
+    """Write the lab's workspaces and agents. A file already written for this very lab keeps its edits."""
     path = path or default_fleet_file(info)
     check_replaceable(path)
     token_file = Path(info.folder, "token")
@@ -105,11 +108,12 @@ def _write(path: Path, settings: dict[str, Any]) -> None:
 
 
 def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:
-    return {
+    logins = {info.node: {"port": info.ssh_port, "host_key": info.host_key}, **info.other_nodes}
+    settings: dict[str, Any] = {
         "version": 1,
         "name": FLEET_NAME,
         "proxmox": {"url": info.api_url, "fingerprint": info.fingerprint, "token_file": str(token_file)},
-        "nodes": {info.node: {"address": info.ssh_address, "port": info.ssh_port, "host_key": info.host_key}},
+        "nodes": {name: {"address": info.ssh_address, **login} for name, login in logins.items()},
         "ssh": {"operators": {"lab": info.public_key}, "key_file": info.key_file},
         "network": {"nameservers": [info.nameserver]},
         "image": {"url": info.image_url, "checksum": info.image_sha256},
@@ -129,3 +133,7 @@ def _fleet(info: LabInfo, token_file: Path) -> dict[str, Any]:
             },
         },
     }
+    if info.other_nodes:
+        settings["storage"] = {"vms": CEPH_STORAGE, "vaults": f"rbd:{CEPH_STORAGE}"}
+        del settings["workspaces"]["labo"]  # it is there to show a vault on a node's own disk
+    return settings

@@ -18,7 +18,7 @@ LOCK_LIFETIME = 120
 WWW_DATA = 33
 _PRIVATE = re.compile(rf"{MOUNT}(/nodes/[^/]+)?/priv(/.*)?")
 _LOCKS = f"{MOUNT}/priv/lock/"
-_UNCHANGED = (-1, 0xFFFFFFFF)
+_UNCHANGED = -1
 
 
 class Attributes(NamedTuple):
@@ -137,7 +137,7 @@ class ClusterFilesystem:
             raise _error(errno.EPERM, path)
 
     def chown(self, path: str, user: int, group: int) -> None:
-        if user not in (0, *_UNCHANGED) or group not in (WWW_DATA, *_UNCHANGED):
+        if user not in (0, _UNCHANGED) or group not in (WWW_DATA, _UNCHANGED):
             raise _error(errno.EPERM, path)
 
     def utime(self, path: str, modified: int) -> None:

@@ -180,11 +180,12 @@ END
 ln -s /usr/lib/kblab/command /usr/bin/pvesh
 ln -s /usr/lib/kblab/command /usr/sbin/pveum
 ln -s /usr/lib/kblab/command /usr/local/sbin/conntrack
+ln -s /usr/lib/kblab/command /usr/local/sbin/ebtables
 echo 'net.ipv4.conf.all.rp_filter = 2' | put /usr/lib/sysctl.d/pve-firewall.conf
 systemctl enable --quiet pve-first-boot.service networking.service pve-cluster.service pveproxy.socket pve-guests.service
 systemctl mask --quiet nfs-blkmap.service lvm2-monitor.service blk-availability.service
 sed -i 's/^activation {$/&\n\tmonitoring = 0/; s/^global {$/&\n\tthin_check_executable = ""/' /etc/lvm/lvm.conf
-printf '%s\n' dm_thin_pool fuse | put /etc/modules-load.d/pve.conf
+echo dm_thin_pool | put /etc/modules-load.d/pve.conf
 printf 'options loop max_loop=0\noptions dummy numdummies=0\n' | put /etc/modprobe.d/pve.conf
 
 finish

@@ -1,0 +1,3 @@
+from tests.support.live import connect, fleet
+
+__all__ = ["connect", "fleet"]
