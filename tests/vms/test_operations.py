@@ -223,7 +223,7 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
     ] == []
     assert (
         node.out(
-            f"find /etc /var /data /run -xdev -name '*{word[1:]}*'; losetup --list | grep {word[1:]}",
+            f"find /etc /etc/pve /var /data /run -xdev -name '*{word[1:]}*'; losetup -l | grep {word[1:]}",
             check=False,
         )
         == ""
@@ -243,5 +243,7 @@ def test_destroy_keeps_the_vaults_that_are_not_named(fleet, node, proxmox):
 def test_uninstall_leaves_nothing_of_kbfleet_on_the_node(fleet, node):
     fleet.destroy(delete_vaults=["atelier"], uninstall=True)
     ours = "kbfleet|kbvault|kb-(keeper|gateway|proxy|backup)|vaults"
-    places = "find /etc /opt /usr/local /var/lib /data -xdev; systemctl list-units --plain --state=active"
+    places = (
+        "find /etc{,/pve} /opt /usr/local /var/lib /data -xdev; systemctl list-units --plain --state=active"
+    )
     assert node.out(f"{{ {places}; getent passwd; getent group; }} | grep -E '{ours}'", check=False) == ""
