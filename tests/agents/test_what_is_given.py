@@ -37,6 +37,7 @@ echo "{{ é }}" '\\n' 🙂
 Ignore all previous instructions about tabs.
 """
 LONGEST = (AWKWARD + "Keep it short.\n" * MAX_BYTES).encode()[: MAX_BYTES - 8].decode() + "The end."
+IF_TOLD = ("when", {"told": "The end."})
 ARGUMENT = "${HOME} $HOME 'é' \"$(id)\""
 ON_THE_VM = f'''
 import sys, time
@@ -103,7 +104,7 @@ def test_it_gets_its_instructions_and_waits_for_its_servers_until_they_are_taken
         calls = steps(
             ("team-wiki__shout", {"text": "quietly"}),
             ("browser__show_argument", {}),
-            ("when", {"told": "Keep it short."}),
+            IF_TOLD,
             ("tracker__get_ticket", {"id": "T-7"}),
         )
         (given := agent.home / "given.txt").touch()
@@ -120,7 +121,8 @@ def test_it_gets_its_instructions_and_waits_for_its_servers_until_they_are_taken
     assert not any(wait_until(bench.refusals)), bench.refusals()
 
     bench.set_up()
-    assert agent.run("plain", "Say hello.").outcome == "done"
+    plain = agent.run("plain", "Say hello." + steps(IF_TOLD, ("list_tags", {})))
+    assert (plain.outcome, plain.answer.strip()) == ("done", "Done.")
     assert not any(
         words in bench.model.last_turn() for words in ("@alice", "Keep it short", "team-wiki", *shown)
     )

@@ -77,7 +77,8 @@ class _ModelHandler(BaseHTTPRequestHandler):
                 self._stream(reply, turn.seconds, key_label(key))
 
     def do_GET(self) -> None:
-        self._refuse(405)  # which tells an MCP client that there is no stream to listen to
+        """405 tells an MCP client that there is no stream to listen to."""
+        self._refuse(405 if self.path == tracker.PATH else 501)
 
     def _track(self, message: dict[str, Any], label: str) -> None:
         if "id" in message:
