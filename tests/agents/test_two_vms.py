@@ -1,6 +1,7 @@
 """What `kbfleet demo --program claude-code --program codex` leaves behind."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ RULE = "Say in NEWS what you have mended."
 
 
 def test_claude_code_wrote_the_fix_and_codex_found_and_rated_it(fleet, connect):
-    second, first = fleet.tasks.list("atelier")
+    *_, second, first = fleet.tasks.list("atelier")
     assert (first.agent, first.outcome, first.written) == ("alice", "done", (FIX,))
     assert (second.agent, second.outcome, second.read) == ("bob", "done", (FIX,))
     assert f"Same error.\nBest fix, {FIX}" in second.answer
@@ -33,8 +34,12 @@ def test_claude_code_wrote_the_fix_and_codex_found_and_rated_it(fleet, connect):
 
 
 def test_the_gateway_counted_each_tasks_tokens_and_refused_nothing_that_was_needed(fleet):
-    counted = {day.agent: day.tokens for day in fleet.usage()}
-    assert counted == {f"atelier/{task.agent}": task.tokens for task in fleet.tasks.list("atelier")}
+    counted, of_tasks = Counter(), Counter()
+    for day in fleet.usage():
+        counted[day.agent] += day.tokens
+    for task in fleet.tasks.list("atelier"):
+        of_tasks[f"atelier/{task.agent}"] += task.tokens
+    assert counted == of_tasks
     assert min(counted.values()) > 1000
 
 
