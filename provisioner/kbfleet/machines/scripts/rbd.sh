@@ -1,2 +1,8 @@
 # Has `kb` act on a vault on RBD.
-exec "${KBFLEET_ROOT:-}/usr/local/bin/kb" rbd "$@"
+kb=${KBFLEET_ROOT:-}/usr/local/bin/kb
+if [ ! -e "$kb" ]; then
+    [ "$1" != down ] || exit 0 # only `kb` brings one up
+    echo "This node has no kb yet. Run \`kbfleet apply\` first." >&2
+    exit 1
+fi
+exec "$kb" rbd "$@"
