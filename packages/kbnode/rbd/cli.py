@@ -14,7 +14,7 @@ from ipaddress import ip_address
 
 from kbnode.rbd import placement
 from kbnode.rbd.images import Image
-from kbnode.rbd.pool import Address, Pool, RbdError, health, ip_of, is_enabled, rbd_storages, run
+from kbnode.rbd.pool import Address, CephPool, RbdError, health, ip_of, is_enabled, rbd_storages, run
 from kbnode.rbd.settings import Settings
 from kbnode.rbd.stay import Stay, turn
 from kbvault.command import DONE, FAILED
@@ -44,7 +44,7 @@ def _dispatch(options: argparse.Namespace) -> None:
                 if stay := Stay.of(options.workspace):
                     Settings(stay).save()
         case "holders":
-            pool, images = Pool(options.storage), Image.pair(options.fleet, options.volume)
+            pool, images = CephPool(options.storage), Image.pair(options.fleet, options.volume)
             names = {image.name for image in images} & {*pool.images()}
             print(*{ip_of(holder) for name in names for holder in pool.holders(name)})
         case "fence":
@@ -102,7 +102,7 @@ def _boot() -> None:
 
 def _await_pool(storage: str, deadline: float) -> str:
     """Return what is still wrong with it, if anything."""
-    while (problem := health(storage).get("problem", "")) and time.monotonic() < deadline:
+    while (problem := health(storage, 60).get("problem", "")) and time.monotonic() < deadline:
         time.sleep(3)
     return str(problem)
 
@@ -116,13 +116,13 @@ def _for_each(work: Callable[[str], None], stays: Collection[Stay]) -> None:
         raise RbdError(f"That failed for {', '.join(failed)}.")
 
 
-def _all_pools() -> list[Pool]:
+def _all_pools() -> list[CephPool]:
     """The VMs' disks may lie on another Ceph than the vaults."""
     placement.require_quorum()
     by_ceph = {one.get("monhost"): name for name, one in rbd_storages().items() if is_enabled(one)}
     if not by_ceph:
         raise RbdError("Proxmox has no storage of type rbd on this node.", "See `pvesm status` there.")
-    return [Pool(name) for name in by_ceph.values()]
+    return [CephPool(name) for name in by_ceph.values()]
 
 
 def _refuse_own(address: Address) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kbnode.rbd.pool import Pool, RbdError, on_node, run
+from kbnode.rbd.pool import CephPool, RbdError, on_node, run
 from kbnode.rbd.stay import device_at
 
 # Ceph cannot resize an image while it is mapped exclusively. So each has this size, which takes no space,
@@ -31,7 +31,7 @@ class Image:
         """Empty unless it is mapped. This asks the kernel only, so it works while Ceph is away."""
         return f"/dev/rbd{folder.name}" if (folder := self._in_kernel()) else ""
 
-    def make(self, pool: Pool, size: int, fill: Callable[[Path], None] | None = None) -> None:
+    def make(self, pool: CephPool, size: int, fill: Callable[[Path], None] | None = None) -> None:
         """Format it under another name, so that an image that has its real name is whole."""
         require_room(size)
         draft, place = self._discard_draft(pool)
@@ -47,12 +47,12 @@ class Image:
         draft.unmap()
         pool.rename(draft.name, self.name)
 
-    def delete(self, pool: Pool) -> None:
+    def delete(self, pool: CephPool) -> None:
         self._discard_draft(pool)
         if self.name in pool.images():
             pool.remove(self.name)
 
-    def take(self, pool: Pool, confirm: Callable[[], object]) -> None:
+    def take(self, pool: CephPool, confirm: Callable[[], object]) -> None:
         """Become its one writer. `confirm` raises if this node may not, and is asked after each wait."""
         if not self.device:
             pool.evict(self.name, confirm)
@@ -86,7 +86,7 @@ class Image:
         if device := self.device:
             _when_idle("rbd", "device", "unmap", device)
 
-    def _discard_draft(self, pool: Pool) -> tuple["Image", Path]:
+    def _discard_draft(self, pool: CephPool) -> tuple["Image", Path]:
         draft, place = Image(self.name + _NEW), on_node(f"/run/kbfleet-rbd/{self.name}")
         unmount(place)
         draft.unmap()

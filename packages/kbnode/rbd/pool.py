@@ -1,7 +1,7 @@
 """The Ceph pool behind a Proxmox storage: its images, who holds them, and the fences.
 
 It uses only the standard library, since the provisioner also sends it to nodes that have no `kb` yet. Run by
-itself with a storage's name, it prints the pool's health and changes nothing.
+itself with a storage's name and the seconds to wait, it prints the pool's health and changes nothing.
 """
 
 import json
@@ -20,7 +20,6 @@ from typing import Any
 # When an entry of the blocklist expires, its client writes again as if it still had the lock.
 FENCE_SECONDS = 5 * 365 * 86400
 WATCH_SECONDS = 45  # Ceph gives up a silent client's watch after 30
-HEALTH_SECONDS = 10
 _SEE_CEPH = "See `ceph -s` on a node."
 Address = IPv4Address | IPv6Address
 
@@ -42,7 +41,7 @@ def run(*command: object, seconds: float | None = 120, accept: Collection[int] =
     except FileNotFoundError:
         raise RbdError(f"The node has no `{argv[0]}`.", "Install Debian's package of it.") from None
     except subprocess.TimeoutExpired:
-        raise RbdError(f"`{shlex.join(argv)}` got no answer in {seconds} s.", _SEE_CEPH) from None
+        raise RbdError(f"`{shlex.join(argv)}` got no answer in {seconds:.0f} s.", _SEE_CEPH) from None
     if done.returncode not in accept:
         raise RbdError(f"`{shlex.join(argv)}` failed: {(done.stderr or done.stdout).strip()[-600:]}")
     return done.stdout
@@ -69,7 +68,7 @@ def ip_of(client: str) -> Address:
     return ip_address(client.rpartition(":")[0].strip("[]"))
 
 
-class Pool:
+class CephPool:
     """It connects as Proxmox does, with the storage's monitors, user and keyring."""
 
     def __init__(self, storage: str) -> None:
@@ -147,13 +146,13 @@ class Pool:
         """The entries of single holders stay: no later client has such an address."""
         self._ceph("osd", "blocklist", "range", "rm", _range_of(address))
 
-    def health(self) -> dict[str, Any]:
+    def health(self, seconds: float) -> dict[str, Any]:
         def ask(*command: str) -> Any:
-            return json.loads(self._ceph(*command, "--format", "json", seconds=HEALTH_SECONDS))
+            return json.loads(self._ceph(*command, "--format", "json", seconds=seconds))
 
         with ThreadPoolExecutor() as threads:
             listing, usage = threads.submit(ask, "osd", "pool", "ls", "detail"), threads.submit(ask, "df")
-            reading = threads.submit(self.images, HEALTH_SECONDS)
+            reading = threads.submit(self.images, seconds)
         if listing.exception():
             raise RbdError(
                 f"Ceph does not answer, or refuses the keyring or a fenced node: {listing.exception()}",
@@ -214,12 +213,12 @@ def _range_of(address: Address) -> str:
     return f"{address}:0/32" if address.version == 4 else f"[{address}]:0/128"
 
 
-def health(storage: str) -> dict[str, Any]:
+def health(storage: str, seconds: float) -> dict[str, Any]:
     try:
-        return Pool(storage).health()
+        return CephPool(storage).health(seconds)
     except RbdError as error:
         return {"problem": str(error), "hint": error.hint}
 
 
 if __name__ == "__main__":
-    print(json.dumps(health(sys.argv[1])))
+    print(json.dumps(health(sys.argv[1], float(sys.argv[2]))))

@@ -10,8 +10,7 @@ import pwd
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from typing import NamedTuple
 from kbnode.keeper.root import backup_sets
 from kbnode.rbd import placement
 from kbnode.rbd.images import BUSY_SECONDS, Image, unmount
-from kbnode.rbd.pool import Pool, RbdError, on_node, run
+from kbnode.rbd.pool import CephPool, RbdError, on_node, run
 from kbnode.rbd.settings import Settings
 from kbnode.rbd.stay import Stay, device_at, turn
 
@@ -42,7 +41,7 @@ def bring_up_again(workspace: str) -> None:
     with turn(f"rbd-{workspace}"):
         if stay := Stay.of(workspace):
             if storage := storage_of(stay):
-                _serve(stay, Pool(storage))
+                _serve(stay, CephPool(storage))
             else:
                 _leave(stay)
 
@@ -92,7 +91,7 @@ def copy(fleet: str, workspace: str, volume: str, storage: str, sizes: Sizes) ->
                 f"{volume} is not mounted from this node's own disks, as the vault of {workspace}.",
                 "Run `kbfleet plan` to see where it is.",
             )
-        pool, (notes, state) = Pool(storage), Image.pair(fleet, volume)
+        pool, (notes, state) = CephPool(storage), Image.pair(fleet, volume)
         notes.delete(pool)
         state.delete(pool)
         run(on_node("/usr/local/bin/kb"), "keeper", "teardown", workspace, seconds=300)
@@ -102,17 +101,18 @@ def copy(fleet: str, workspace: str, volume: str, storage: str, sizes: Sizes) ->
 
 def delete(fleet: str, storage: str, volume: str) -> None:
     placement.require_unused(fleet, storage, volume)
-    pool = Pool(storage)
+    pool = CephPool(storage)
     for image in Image.pair(fleet, volume):
         image.delete(pool)
     shutil.rmtree(_archive(volume), ignore_errors=True)
 
 
-def _arrive(fleet: str, workspace: str, volume: str) -> tuple[Stay, Pool]:
-    pool = Pool(placement.storage_here(fleet, workspace, volume))
+def _arrive(fleet: str, workspace: str, volume: str) -> tuple[Stay, CephPool]:
+    pool = CephPool(placement.storage_here(fleet, workspace, volume))
     for other in Stay.all():
         is_same = (other.fleet, other.volume) == (fleet, volume)
         if is_same and other.workspace == workspace:
+            Settings(other).expire_at_boot()
             return other, pool
         if is_same or other.workspace == workspace:
             raise RbdError(
@@ -132,7 +132,7 @@ def _arrive(fleet: str, workspace: str, volume: str) -> tuple[Stay, Pool]:
     return stay, pool
 
 
-def _serve(stay: Stay, pool: Pool) -> None:
+def _serve(stay: Stay, pool: CephPool) -> None:
     _mount(stay, pool)
     Settings(stay).restore()
     _note_mounted(stay)
@@ -146,7 +146,7 @@ def _note_mounted(stay: Stay) -> None:
     Settings(stay).save()
 
 
-def _mount(stay: Stay, pool: Pool) -> None:
+def _mount(stay: Stay, pool: CephPool) -> None:
     notes, state = Image.pair(stay.fleet, stay.volume)
     if gone := {notes.name, state.name} - {*pool.images()}:
         raise RbdError(
@@ -230,21 +230,19 @@ def _expire_nfs_clients(vault: Path) -> None:
 def _copy_state(stay: Stay, image: Path) -> None:
     if (counts := stay.parts["gateway"]).exists():
         run("flock", "--timeout", BUSY_SECONDS, counts, "true")  # the gateway lets go once they are saved
-    with _holding(stay.parts["tasks"] / "tasks.db"):
-        for name, place in stay.parts.items():
-            if place.exists():
-                _copy_folder(place, image / name)
+    for name, place in stay.parts.items():
+        if place.exists():
+            _copy_folder(place, image / name)
+    if (database := stay.parts["tasks"] / "tasks.db").exists():
+        _copy_database(database, image / "tasks/tasks.db")
 
 
-@contextmanager
-def _holding(database: Path) -> Iterator[None]:
-    """The task service may still be noting something of a queue that it is letting go."""
-    if not database.exists():
-        yield
-        return
-    with closing(sqlite3.connect(database, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
-        connection.execute("BEGIN EXCLUSIVE")
-        yield
+def _copy_database(source: Path, target: Path) -> None:
+    """The task service may still have been noting something, so the file's plain copy may be torn."""
+    target.with_name(f"{target.name}-journal").unlink(missing_ok=True)
+    os.truncate(target, 0)
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
 
 
 def _copy_folder(source: Path, target: Path) -> None:

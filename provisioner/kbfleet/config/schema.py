@@ -154,7 +154,7 @@ class StorageConfig(ConfigModel):
     images: Identifier = "local"
     """The file storage that receives the cloud image."""
     vaults: BackingText = "loop"
-    """What new vaults are made of: loop, lvm-thin:GROUP/POOL, zfs:DATASET or rbd:STORAGE."""
+    """What new vaults are made of: loop, lvm-thin:GROUP/POOL, zfs:DATASET, or rbd:STORAGE for Ceph."""
 
 
 class NetworkConfig(ConfigModel):

@@ -38,6 +38,8 @@ from kbwire.errors import WireError
 from kbwire.requests import Reply
 from kbwire.tasks.messages import GetFigures, PauseAgents, QueueFigures, QueueRequest
 
+POOL_SECONDS = 15  # after which Ceph counts as stalled
+
 
 class NodeMachine:
     """A node. Every write can be repeated."""
@@ -69,7 +71,8 @@ class NodeMachine:
 
     def pool_health(self, backing: str) -> PoolHealth:
         """Ask Ceph from this node, which need not have `kb` yet."""
-        done = self.shell.run(node_module("rbd/pool", parse_backing(backing).place))
+        seconds = str(POOL_SECONDS * self._clock.patience)
+        done = self.shell.run(node_module("rbd/pool", parse_backing(backing).place, seconds))
         return PoolHealth(**json.loads(done.stdout))
 
     def nat_rules(self) -> str:

@@ -42,7 +42,7 @@ class Site:
             file.write_text(text)
         monkeypatch.setenv("KBFLEET_ROOT", str(self.root))
         monkeypatch.setenv("PATH", f"{self.programs}:{os.environ['PATH']}")
-        self.pool = pool.Pool("ceph")
+        self.pool = pool.CephPool("ceph")
 
     def namespace(self):
         self.stack.callback((made := Namespace()).close)
@@ -166,9 +166,9 @@ def test_a_holder_that_comes_back_never_writes_again_and_would_without_kbfleet(s
     site.side_by_side(stays_alive, [site])
 
 
-def test_the_health_of_a_pool_that_works_stalls_or_is_gone(site, monkeypatch):
-    def health():
-        return site.lan.call(lambda: pool.health("ceph"))
+def test_the_health_of_a_pool_that_works_stalls_or_is_gone(site):
+    def health(seconds=120):
+        return site.lan.call(lambda: pool.health("ceph", seconds))
 
     storages = site.root / "etc/pve/storage.cfg"
     storages.write_text("rbd: ceph\n\tpool other\n\tmonhost 192.0.2.1\n\tusername admin\n")
@@ -176,7 +176,6 @@ def test_the_health_of_a_pool_that_works_stalls_or_is_gone(site, monkeypatch):
     storages.write_text(storages.read_text().replace("other", ceph.POOL))
     assert health() == {"size": 1, "min_size": 1, "free": None}
     site.ceph.daemons["ceph-osd"].send_signal(signal.SIGSTOP)
-    assert "is stalled" in health()["problem"]
+    assert "is stalled" in health(30)["problem"]
     site.ceph.daemons["ceph-mon"].send_signal(signal.SIGSTOP)
-    monkeypatch.setattr(pool, "HEALTH_SECONDS", 1)
-    assert "Ceph does not answer" in health()["problem"]
+    assert "Ceph does not answer" in health(1)["problem"]

@@ -274,7 +274,7 @@ def as_local_vault(cluster):
     a.put(DATA)
     (a.root / "data/vaults/w/é.md").chmod(0o640)
     with closing(sqlite3.connect(a.root / "var/lib/kb-tasks/studio/kb-w-1/tasks.db")) as database:
-        database.execute("CREATE TABLE IF NOT EXISTS tasks (id)")
+        database.execute("CREATE TABLE IF NOT EXISTS tasks AS SELECT 'waiting' AS id")
     a.mounts[str(a.root / "data/vaults/w")] = "/dev/loop0"
     return a
 
@@ -307,7 +307,8 @@ def test_a_copy_holds_all_of_the_vault_and_never_replaces_the_real_one(cluster, 
     b.kb("up", *VAULT)
     assert (found(b, DATA), Record.of("kb-w-1").own_set) == (DATA, "kb-w-1.ab")
     assert (b.root / "data/vaults/w/é.md").stat().st_mode & 0o777 == 0o640
-    assert (b.root / "var/lib/kb-tasks/studio/kb-w-1/tasks.db").stat().st_size
+    with closing(sqlite3.connect(b.root / "var/lib/kb-tasks/studio/kb-w-1/tasks.db")) as database:
+        assert database.execute("SELECT id FROM tasks").fetchall() == [("waiting",)]
 
 
 @pytest.mark.slow
