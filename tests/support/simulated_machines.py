@@ -293,12 +293,14 @@ class SimulatedNode:
 
     def fence(self, address):
         with self.cluster.writing("fence", address):
+            self._require_quorum()
             if any(own.partition("/")[0] == address for own in self.system.addresses):
                 raise CommandError(f"{address} is an address of this very node.")
             self.system.ceph.fenced.add(address)
 
     def unfence(self, address):
         with self.cluster.writing("unfence", address):
+            self._require_quorum()
             self.system.ceph.fenced.discard(address)
 
     def copy_to_rbd(self, workspace, record, backing, state_size):
@@ -311,9 +313,19 @@ class SimulatedNode:
             ceph.volumes[record.volume], ceph.state_sizes[record.volume] = record.size, state_size
         self.unmount_vault(workspace, history_path(workspace))
 
+    def _require_quorum(self):
+        if not self.cluster.has_quorum(self.system.name):
+            raise CommandError("This node has no quorum.")
+
     def _map(self, workspace, record):
         system, ceph = self.system, self.system.ceph
-        assert system.package and record.node == system.name
+        assert system.package
+        self._require_quorum()
+        path = f"/etc/pve/priv/kbfleet/{self.fleet}/workspaces/{workspace}.json"
+        placed = json.loads(self.cluster.node_files.get(path, "{}"))
+        wanted = {"node": system.name, "volume": record.volume, "backing": record.backing}
+        if any(placed.get(key) != value for key, value in wanted.items()):
+            raise CommandError(f"The cluster has not placed {record.volume} on this node.")
         assert record.volume in ceph.volumes or not record.size
         assert all(name == workspace for name, volume in system.rbd_vaults.items() if volume == record.volume)
         if problem := self.pool_health(record.backing).problem:

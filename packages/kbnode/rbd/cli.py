@@ -40,7 +40,7 @@ def _attempt(work: Callable[[], None]) -> bool:
 def _dispatch(options: argparse.Namespace) -> None:
     match options.command:
         case "save":
-            with turn(f"rbd-{options.workspace}"):
+            with turn(f"rbd.{options.workspace}"):
                 if stay := Stay.of(options.workspace):
                     Settings(stay).save()
         case "holders":

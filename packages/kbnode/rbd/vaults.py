@@ -32,13 +32,13 @@ class Sizes(NamedTuple):
 
 def bring_up(fleet: str, workspace: str, volume: str) -> None:
     """Mount a vault, and serve it with the settings that it carries."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         _serve(*_arrive(fleet, workspace, volume))
 
 
 def bring_up_again(workspace: str) -> None:
     """After a boot, serve a vault that the node held, or let go of it if it is placed elsewhere."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         if stay := Stay.of(workspace):
             if storage := storage_of(stay):
                 _serve(stay, CephPool(storage))
@@ -54,7 +54,7 @@ def storage_of(stay: Stay) -> str:
 
 def mount(fleet: str, workspace: str, volume: str, sizes: Sizes, *, may_create: bool) -> None:
     """Make, mount and grow a vault for the provisioner, which then writes all its settings."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         stay, pool = _arrive(fleet, workspace, volume)
         notes, state = Image.pair(fleet, volume)
         Settings(stay).save()
@@ -70,21 +70,21 @@ def mount(fleet: str, workspace: str, volume: str, sizes: Sizes, *, may_create: 
 
 def take_down(workspace: str) -> None:
     """Let go of a vault for good. It needs neither quorum nor Ceph's consent."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         if stay := Stay.of(workspace):
             _leave(stay)
 
 
 def put_away(workspace: str) -> None:
     """Let go of a vault until the next boot."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         if stay := Stay.of(workspace):
             _release(stay)
 
 
 def copy(fleet: str, workspace: str, volume: str, storage: str, sizes: Sizes) -> None:
     """Copy a vault of the node's own disks to new images. Until its record changes, they are only a copy."""
-    with turn(f"rbd-{workspace}"):
+    with turn(f"rbd.{workspace}"):
         stay, backing = Stay(workspace, fleet, volume), placement.backing_here(fleet, workspace, volume)
         if not backing or placement.storage_in(backing) or not device_at(stay.notes):
             raise RbdError(
