@@ -33,7 +33,10 @@ class Site:
     def __init__(self, folder, stack, monkeypatch):
         self.programs, self.root, self.stack = ceph.provide(cache_folder(), print), folder / "node", stack
         self.lan, self.hosts = self.namespace(), count(10)
-        self.lan.ip("link add name lan up type bridge", "address add 192.0.2.1/24 dev lan")
+        # Left to itself, a bridge changes its MAC address as cables come.
+        self.lan.ip(
+            "link add name lan address 02:00:00:00:00:01 up type bridge", "address add 192.0.2.1/24 dev lan"
+        )
         self.ceph = stack.enter_context(
             ceph.Ceph(self.programs, folder / "ceph", self.lan, "192.0.2.1", SHORT_TIMES)
         )
@@ -50,6 +53,9 @@ class Site:
 
     def blocklist(self):
         return self.ceph.run("ceph", "osd", "blocklist", "ls")
+
+    def await_absence(self, text, *command):
+        wait_until(lambda: time.sleep(3) or text not in self.ceph.run(*command), 180)
 
     def side_by_side(self, work, cases):
         """The threads start inside the namespace, and so do their commands."""
@@ -94,8 +100,9 @@ class Holder:
     def set_away(self, how, is_away):
         if how == "frozen":
             self.process.send_signal(signal.SIGSTOP if is_away else signal.SIGCONT)
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED if is_away else os.WCONTINUED)
         else:
-            self.site.lan.ip(f"link set {self.cable} {'nomaster' if is_away else 'master lan'}")
+            self.site.lan.ip(f"link set {self.cable} {'down' if is_away else 'up'}")
 
 
 @pytest.fixture
@@ -120,15 +127,15 @@ def comes_back(site, how, fencing):
     if fencing != "Ceph alone":
         site.pool.evict(image)
     else:
-        wait_until(lambda: client not in site.ceph.run("rbd", "status", f"{ceph.POOL}/{image}"), 120)
+        site.await_absence(client, "rbd", "status", f"{ceph.POOL}/{image}")
     new = Holder(site, image)
-    assert (new.ask("read"), new.ask("current")) == ("acknowledged", "wrote")
+    assert (new.ask("read"), new.ask("current")) == ("acknowledged", "wrote"), image
     site.pool.unfence(ip_address(old.address))
 
     # An entry that is made now outlasts any that Ceph has made by itself, and the short one above.
     marker = f"{old.address}:0/1"
     site.ceph.run("ceph", "osd", "blocklist", "add", marker, "25" if "short" in fencing else "5")
-    wait_until(lambda: f"{marker} " not in site.blocklist(), 120)
+    site.await_absence(f"{marker} ", "ceph", "osd", "blocklist", "ls")
     old.set_away(how, False)
     return old.answer(), old.ask("stale"), new.ask("read")
 
