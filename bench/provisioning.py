@@ -106,7 +106,7 @@ def measure_sign_ups(count: int) -> None:
 
 def crowd(cluster: Cluster, count: int) -> None:
     """Apply one workspace of two agents, and copy its record up to `count`. The copies have no VM."""
-    settings = {"limits": "{overcommit: 100}", "network": "{subnet: 10.77.0.0/19, nameservers: [192.0.2.1]}"}
+    settings = {"limits": "{overcommit: 100}", "network": "{subnet: 10.77.0.0/18, nameservers: [192.0.2.1]}"}
     cluster.declare("workspaces:\n  w0: {agents: [a0, a1]}\n", **settings)
     cluster.apply()
     teams = "".join(f"  w{number}: {{agents: [a0, a1]}}\n" for number in range(count))
@@ -125,8 +125,8 @@ def crowd(cluster: Cluster, count: int) -> None:
     store_files(cluster, files_of(state))
 
 
-def sign_up_cost(count: int) -> tuple[float, float, float]:
-    """Return a sign-up's bytes of state and of the fleet file, and its seconds under the lock."""
+def sign_up_cost(count: int) -> tuple[float, ...]:
+    """Return a sign-up's bytes of state and of the fleet file, and its seconds under the lock and in all."""
     moved, locked = Counter[bool](), [0.0]
     read: Callable[..., tuple[str, dict[str, str]]] = SimulatedStateFiles.read
     commit: Callable[..., bool] = SimulatedStateFiles.commit
@@ -160,21 +160,20 @@ def sign_up_cost(count: int) -> tuple[float, float, float]:
         ):
             for number in range(5):
                 moved.clear()
-                locked[0] = 0
+                locked[0], began = 0, time.process_time()
                 cluster.fleet().create_workspace(f"new{number}", agents=["a0", "a1"])
-                costs.append((moved[False], moved[True], locked[0]))
-    state, text, seconds = map(statistics.median, zip(*costs, strict=True))
-    return state, text, seconds
+                costs.append((moved[False], moved[True], locked[0], time.process_time() - began))
+    return tuple(map(statistics.median, zip(*costs, strict=True)))
 
 
 def measure_state(counts: list[int]) -> None:
     costs = {count: sign_up_cost(count) for count in counts}
-    for count, (state, text, seconds) in costs.items():
+    for count, (state, text, seconds, cpu) in costs.items():
         least = costs[counts[0]]
         print(
             f"a sign-up among {count}: {state / 1e3:.0f} kB of state ({state / least[0]:.1f} times), "
             f"{seconds * 1e3:.0f} ms under the lock ({seconds / least[2]:.1f} times), "
-            f"{text / 1e3:.0f} kB of the fleet file"
+            f"{text / 1e3:.0f} kB of the fleet file, {cpu:.1f} s of CPU in all"
         )
 
 

@@ -12,8 +12,11 @@ from kbfleet.engine.plan.requests import (
     BuildTemplates,
     Destroy,
     Erase,
+    MoveWhole,
     PurgeArchives,
     RebuildAgent,
+    Recover,
+    Rejoin,
     Remove,
     Request,
     RestartAgent,
@@ -122,6 +125,21 @@ def _workspace_name(name: str) -> str:
 
 def grow_vault(name: str, size: str) -> Change:
     return Change(Apply(name), lambda text: edit.set_value(text, ["workspaces", name, "vault_size"], size))
+
+
+def move_whole_workspace(name: str, node: str) -> Change:
+    """Move a workspace that is on shared storage. `Fleet.move_workspace` also moves any other."""
+    return Change(
+        MoveWhole(name, node), lambda text: edit.set_value(text, ["workspaces", name, "node"], node)
+    )
+
+
+def recover_node(node: str) -> Change:
+    return Change(Recover(node=node))
+
+
+def rejoin_node(node: str) -> Change:
+    return Change(Rejoin(node=node))
 
 
 def add_agent(workspace: str, name: str, settings: Mapping[str, Any], *, exist_ok: bool = False) -> Change:

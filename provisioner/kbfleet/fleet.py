@@ -13,7 +13,7 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.file import read_fleet_text, write_fleet_text
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
-from kbfleet.domain.state_layout import Scope
+from kbfleet.domain.state_layout import StateScope
 from kbfleet.engine import pipeline
 from kbfleet.engine.cluster_state import reach_nodes
 from kbfleet.engine.connections import Connector, guest_of
@@ -37,7 +37,7 @@ from kbfleet.tasks import AgentTasks
 from kbfleet.util.text import suggest
 from kbfleet.vaults import Vaults
 from kbfleet.vaults.times import Moment
-from kbfleet.workflows import listings, move, quarantine, service_keys
+from kbfleet.workflows import listings, move, nodes, quarantine, service_keys
 from kbfleet.workflows.doctor import diagnose
 from kbfleet.workflows.login import find_running_agent
 from kbfleet.workflows.status import read_status
@@ -171,20 +171,51 @@ class Fleet:
         allow: Collection[str] = (),
         reviewed: Plan | None = None,
     ) -> Report:
-        """Move a workspace to another node through a backup, and rebuild its VMs there.
+        """Move a workspace to another node. On shared storage its VMs restart there, with their disks.
 
+        Any other travels in the file `backup`, and gets new VMs.
         After a failure, the same call finishes the move. `reviewed` is a plan from `plan_move`.
         """
         wanted = move.WantedMove(name, node, backup)
         with self.connector.connect(self.config) as connections:
-            return move.carry_out(
-                self._file, connections, self.vaults, wanted, allow, reviewed, self.progress
-            )
+            if not nodes.move_on_shared_storage(self._file, connections, wanted):
+                return move.carry_out(
+                    self._file, connections, self.vaults, wanted, allow, reviewed, self.progress
+                )
+        return self.carry_out(changes.move_whole_workspace(name, node), allow=allow, reviewed=reviewed)
 
     def plan_move(self, name: str, node: str, backup: Path | str | None = None) -> Plan:
         """Plan both ends of `move_workspace`. It writes nothing."""
+        wanted = move.WantedMove(name, node, backup)
         with self.connector.connect(self.config) as connections:
-            return move.preview(self.path, connections, move.WantedMove(name, node, backup))
+            whole = nodes.move_on_shared_storage(self._file, connections, wanted)
+            return whole or move.preview(self.path, connections, wanted)
+
+    def list_nodes(self) -> list[nodes.ListedNode]:
+        with self.connector.connect(self.config) as connections:
+            return nodes.list_nodes(self._file.config, connections)
+
+    def drain_node(self, node: str, *, allow: Collection[str] = (), reviewed: Plan | None = None) -> Report:
+        """Move every workspace off a node, and place none there until `rejoin_node`.
+
+        After a failure, the same call finishes the drain. `reviewed` is a plan from `plan_drain`.
+        """
+        with self.connector.connect(self.config) as connections:
+            draining = nodes.Draining(self._file, connections, node)
+            return draining.carry_out(self.vaults, allow, reviewed, self.progress)
+
+    def plan_drain(self, node: str) -> Plan:
+        """Plan `drain_node`. It writes nothing."""
+        with self.connector.connect(self.config) as connections:
+            return nodes.Draining(self._file, connections, node).plan
+
+    def recover_node(self, node: str, *, allow: Collection[str] = ()) -> Report:
+        """Fence a dead node from Ceph, and start its workspaces on the others. Allow `fence`."""
+        return self.carry_out(changes.recover_node(node), allow=allow)
+
+    def rejoin_node(self, node: str, *, allow: Collection[str] = ()) -> Report:
+        """Lift a node's drain or its fence, once it holds nothing of the workspaces that left."""
+        return self.carry_out(changes.rejoin_node(node), allow=allow)
 
     def add_agent(
         self,
@@ -331,7 +362,7 @@ class Fleet:
         return closing(guest_of(self._machines(), state, find_running_agent(self.config, state, agent)))
 
     def _state_of(self, workspace: str) -> State:
-        return reach_nodes(self.config, self._machines(), Scope.records_of(workspace)).state
+        return reach_nodes(self.config, self._machines(), StateScope.records_of(workspace)).state
 
     def _machines(self) -> Machines:
         """Return connections that follow the file. Earlier ones stay open: a thread may be using them."""

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import ceph_site
 from tests.support.local_machine import local_machine
 from tests.support.simulated_cluster import Cluster
 from tests.support.sshd import Site
@@ -49,6 +50,14 @@ def cluster(bare, applied_once):
     """Two workspaces and three agents, applied."""
     bare.copy_from(applied_once)
     return bare
+
+
+@pytest.fixture(scope="session")
+def on_ceph(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ceph")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        leave_operators_environment(monkeypatch, folder)
+        return ceph_site.prepare(folder)
 
 
 @pytest.fixture

@@ -6,10 +6,12 @@ The quick suite tries every fourth write. KBFLEET_EVERY_WRITE=1, which `scripts/
 import itertools
 import os
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from kbfleet.errors import KbfleetError
+from tests.provisioner import test_node_interruptions as moves
 from tests.support.simulated_cluster import CONSENTS, Cluster
 
 ONE_AGENT = "workspaces:\n  atelier: {agents: [alice]}\n"
@@ -70,3 +72,13 @@ def test_apply_killed_after_each_write(tmp_path, tmp_path_factory, version, prep
             assert [len(clients) for clients in system.exported.values()] == [len(expected) - 1], where
             assert (len(system.volumes), list(system.histories.values())) == (1, ["atelier"]), where
             assert unguarded == [], where
+
+
+@pytest.mark.parametrize("stop", [moves.kill, moves.lose_quorum])
+@pytest.mark.parametrize("begin", [moves.move, moves.drain, moves.recover, moves.rejoin, moves.convert])
+@pytest.mark.slow
+def test_a_move_of_any_kind_stopped_after_each_write(on_ceph, tmp_path, begin, stop):
+    """A lost quorum is slower, since the command goes on until each of its steps has failed."""
+    every = 1 if os.environ.get("KBFLEET_EVERY_WRITE") and stop is moves.kill else 7
+    stopped = partial(moves.is_finished_after, on_ceph, tmp_path, begin, stop)
+    assert list(itertools.takewhile(stopped, itertools.count(1, every)))

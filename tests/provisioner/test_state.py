@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from kbfleet.domain.state import AgentRecord, Archive, State, WorkspaceRecord
-from kbfleet.domain.state_layout import WHOLE, Scope, files_of, state_in
+from kbfleet.domain.state_layout import WHOLE, StateScope, files_of, state_in
 from kbfleet.errors import KbfleetError, PreflightError
 from kblab.api import NodeSpec
 from tests.support.simulated_cluster import Cluster
@@ -125,7 +125,7 @@ def test_a_change_to_a_part_leaves_the_files_as_a_change_to_the_whole_would():
     rng = random.Random(26)
     for _ in range(100):
         whole, other = random_state(rng), random_state(rng)
-        files, scope = files_of(whole), Scope.records_of("w1", "w2")
+        files, scope = files_of(whole), StateScope.records_of("w1", "w2")
         assert state_in("1", files, WHOLE, "studio") == whole
         read = {path: text for path, text in files.items() if path in scope.paths}
         part = state_in("1", read, scope, "studio")
@@ -149,7 +149,7 @@ def test_the_largest_fleet_file_fits_the_cluster_filesystem():
 
 @pytest.mark.parametrize("name", ["", "../fleet", "*", "a/b", "é", "\0", "x" * 300])
 def test_what_cannot_be_a_workspaces_name_names_no_file(name):
-    assert Scope.records_of(name).paths == Scope.records_of().paths
+    assert StateScope.records_of(name).paths == StateScope.records_of().paths
 
 
 def test_with_no_quorum_the_fleet_can_be_read_and_nothing_changes(three):

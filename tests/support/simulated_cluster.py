@@ -56,6 +56,8 @@ class Cluster(Connector):
         self._vm_storage = "ceph" if tuple(nodes) == CEPH_NODES else "local-lvm"
         ceph = CephSystem()
         self.nodes = {spec.name: NodeSystem(spec.name, ceph=ceph) for spec in specs}
+        for spec in specs if self._vm_storage == "ceph" else ():
+            self.nodes[spec.name].addresses = {f"{spec.address}/24": "vmbr0"}
         self.path = folder / "fleet.yml"
         self.own_key = public_key(1)
         self.baked_package = ""
@@ -180,6 +182,10 @@ class Cluster(Connector):
     def power_on(self, node):
         self.api_server.start_voting(node)
         self.nodes[node].reachable = True
+        for workspace in list(self.nodes[node].rbd_vaults):  # it brings up only what is still its own
+            record = json.loads(stored_files(self).get(f"workspaces/{workspace}.json", "{}"))
+            if record.get("node") != node:
+                SimulatedMachines(self, "studio").node(node).take_down(workspace)
         self.api_server.power_on(node)
 
     def cut_off(self, node, *, ssh=False):

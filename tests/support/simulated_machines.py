@@ -259,6 +259,20 @@ class SimulatedNode:
             text = files.read_text(path)
             files.write_text(path, text.replace("[OPTIONS]\n", "[OPTIONS]\nlayer2_protocols: ARP\n"))
 
+    def has_rules_of(self, vmid, *, nftables):
+        return vmid in self.cluster.api_server.firewall_on(self.system.name).guests
+
+    def vm_files(self, node, ids):
+        files = self.cluster.etc_pve(self.system.name)
+        names = files.listdir(folder := f"/etc/pve/nodes/{node}/qemu-server")
+        return {vmid: files.read_text(f"{folder}/{vmid}.conf") for vmid in ids if f"{vmid}.conf" in names}
+
+    def take_vm(self, vmid, dead_node, node):
+        with self.cluster.writing("take", vmid):
+            if not self.vm_files(node, [vmid]):
+                paths = (f"/etc/pve/nodes/{one}/qemu-server/{vmid}.conf" for one in (dead_node, node))
+                self.cluster.etc_pve(self.system.name).rename(*paths)
+
     def pool_health(self, backing):
         if backing != "rbd:ceph":
             return PoolHealth(f"Proxmox has no storage {parse_backing(backing).place} of type rbd.")

@@ -4,7 +4,7 @@ import threading
 
 from kbfleet.domain.paths import state_folder
 from kbfleet.errors import CommandError, SshError
-from kbfleet.machines.state_files import Standing
+from kbfleet.machines.state_files import NodeStanding
 
 LARGEST_FILE = 1 << 20
 COMMIT = "commit"
@@ -47,7 +47,7 @@ class SimulatedStateFiles:
         if not self.system.reachable:
             raise SshError(f"No root SSH to node {self.system.name}.")
         quorate, note = self.cluster.has_quorum(self.system.name), self.system.states.get(self.fleet, "")
-        return Standing(True, quorate, int(self._text(COMMIT) or 0), note)
+        return NodeStanding(True, quorate, int(self._text(COMMIT) or 0), note)
 
     def read(self, paths, once=()):
         with _ONE_AT_A_TIME:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import StrictBool
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
+from kbwire.keeper.workspace import Entrance
 from kbwire.records import Binary
 from kbwire.requests import Reply, WireRequest
 from kbwire.tasks.messages import AgentTask
@@ -319,6 +320,7 @@ class Heads:
     platform: str | None
     full: bool
     standard_folders: Sequence[str]  # `skills`, `fixes` and their like, as this vault names them
+    entrances: Sequence[Entrance] = ()  # where to look for the vault once it has left this node
 
 
 @dataclass(frozen=True)

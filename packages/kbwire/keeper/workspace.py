@@ -48,6 +48,17 @@ class Person:
 
 
 @dataclass(frozen=True)
+class Entrance:
+    """Where a person logs in to one node."""
+
+    host: str
+    port: int | None = None
+    host_key: str | None = None
+    bastion: str | None = None  # [USER@]HOST[:PORT]
+    bastion_key: str | None = None
+
+
+@dataclass(frozen=True)
 class BackupSchedule:
     repository: str
     password_file: str
@@ -84,6 +95,7 @@ class WorkspaceDescription(VersionedRecord):
     volume: str = ""  # names the vault, whatever its workspace is called
     egress: tuple[str, ...] | None = None  # what its agents reach: internet, domains and addresses
     services: tuple[str, ...] = ()
+    entrances: tuple[Entrance, ...] = ()  # of the nodes that it may move between
 
     def __post_init__(self) -> None:
         if self.storage_backup and not self.volume:

@@ -14,6 +14,7 @@ from kbfleet.cli import (
     health,
     init,
     lab,
+    node,
     secret,
     task,
     template,
@@ -61,5 +62,5 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
 )
 for command in _COMMANDS:
     app.command()(command)
-for group in (workspace, agent, task, secret, vault, template, lab):
+for group in (workspace, agent, node, task, secret, vault, template, lab):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])

@@ -19,13 +19,15 @@ from kbfleet.util.text import suggest
 if TYPE_CHECKING:
     from kbfleet.changes import Change
     from kbfleet.engine.events import Report
+    from kbfleet.engine.pipeline import DryRun
     from kbfleet.engine.plan.steps import Plan
     from kbfleet.fleet import Fleet
 
 AllowOption = Annotated[
     list[str] | None,
     typer.Option(
-        help="Consent, which --yes does not give, to any of: firewall, sdn, nfsv3, destroy, interrupt-tasks."
+        help="Consent, which --yes does not give, to any of: firewall, sdn, nfsv3, destroy, interrupt-tasks, "
+        "fence."
     ),
 ]
 OnlyOption = Annotated[str, typer.Option(help="Only this workspace, or workspace/agent.")]
@@ -73,7 +75,7 @@ class Invocation:
     ) -> None:
         """Show a change's plan, ask, carry it out and sum up."""
         if dry_run:
-            return self._rehearse(change)
+            return self._rehearse(self.fleet.dry_run(change))
         reviewed = self.review(lambda: self.fleet.preview(change), edits=change.edit is not None)
         question = f"This cannot be undone. Type {name_to_type} to erase it"
         if reviewed and name_to_type and typer.prompt(question, err=True).strip() != name_to_type:
@@ -84,9 +86,13 @@ class Invocation:
             show_timings(self.output, report)
         return self.sum_up(report)
 
-    def _rehearse(self, change: "Change") -> None:
-        """Say what `run` would do, and fail where it would refuse."""
-        found = self.fleet.dry_run(change)
+    def rehearse_plan(self, plan: "Plan") -> None:
+        from kbfleet.engine.pipeline import DryRun
+
+        self._rehearse(DryRun(plan, (), bool(plan.steps)))
+
+    def _rehearse(self, found: "DryRun") -> None:
+        """Say what would be done, and fail where it would be refused."""
         if self.json:
             print_json(found.to_dict())
         else:

@@ -100,15 +100,20 @@ def move(
     name: Name,
     node: Annotated[str, typer.Argument(help="The node to move it to.")],
     backup: Annotated[
-        Path | None, typer.Option(help="The backup to write. By default, NAME-moved.tar.")
+        Path | None, typer.Option(help="The backup to write, if one is needed. By default, NAME-moved.tar.")
     ] = None,
+    dry_run: DryRunOption = False,
 ) -> None:
-    """Back a workspace up, restore it on another node and rebuild its agents there.
+    """Move a workspace to another node. On shared storage, its VMs restart there with their disks.
 
+    Any other is backed up, restored there and given new VMs, which needs --allow destroy.
     If it stops half-way, the same command finishes the move.
 
-    Example: kbfleet workspace move acme pve2 --allow destroy
+    Example: kbfleet workspace move acme pve2
     """
+    if dry_run:
+        call.rehearse_plan(call.fleet.plan_move(name, node, backup))
+        return
     reviewed = call.review(lambda: call.fleet.plan_move(name, node, backup), edits=True)
     with call.progress("Run the same command again to finish the move.", with_plan=reviewed is None):
         report = call.fleet.move_workspace(name, node, backup, allow=call.allow, reviewed=reviewed)

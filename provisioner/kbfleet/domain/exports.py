@@ -8,6 +8,7 @@ from pathlib import Path
 from kbfleet.config.backup import Backup
 from kbfleet.config.schema import FleetConfig, WorkspaceConfig
 from kbfleet.config.values import GIB
+from kbfleet.domain.entrances import entrance_of
 from kbfleet.domain.paths import history_path, vault_path
 from kbfleet.domain.state import WorkspaceRecord
 from kbfleet.resources import render
@@ -66,6 +67,7 @@ def keeper_description(
     history_size, quarantine_size = keeper_caps(declared)
     former = record.former_agents | {record.agents[name].uid: name for name in leaving}
     clients = {name: config.agent(workspace, name).clients for name in declared.agents}
+    is_followed = declared.people and len(config.nodes) > 1
     return WorkspaceDescription(
         name=workspace,
         fleet=config.name,
@@ -90,6 +92,7 @@ def keeper_description(
         backup=_restic_schedule(config.backup),
         storage_backup=_storage_schedule(config.backup),
         volume=record.volume,
+        entrances=tuple(entrance_of(config, node) for node in sorted(config.nodes) if is_followed),
     )
 
 

@@ -1,5 +1,6 @@
 """What was observed of Proxmox and the nodes, as plain values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from kbfleet.domain.state import State
 from kbfleet.errors import Problem
 
 QUARANTINE_TAG = "quarantined"
+_DRIVE = re.compile(r"(scsi|virtio|sata|ide|efidisk|tpmstate|unused)\d+")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Vm:
     pending: frozenset[str]
     firewall: GuestFirewall
     ha_managed: bool = False
+    is_stranded: bool = False  # on a dead or fenced node: only its file was read, and not its firewall
 
     @property
     def path(self) -> str:
@@ -56,6 +59,19 @@ class Vm:
     @property
     def nic_names(self) -> list[str]:
         return sorted(name for name in self.config if name[:3] == "net" and name[3:].isdigit())
+
+    @property
+    def memory_held(self) -> int:
+        return (
+            int(properties(self.config.get("memory", "512"), "current")["current"]) << 20
+            if self.running
+            else 0
+        )
+
+    @property
+    def storages(self) -> frozenset[str]:
+        drives = (properties(text, "file") for name, text in self.config.items() if _DRIVE.fullmatch(name))
+        return frozenset(drive.get("file", "none").partition(":")[0] for drive in drives) - {"none"}
 
     def filters_address(self, address: str) -> bool:
         """Check whether the firewall holds its untagged frames to this source address."""
@@ -164,6 +180,7 @@ class Node:
     network_ready: bool
     cores: int = 0  # zero if the token cannot see them
     firewall_options: Mapping[str, str] = field(default_factory=dict)
+    uptime: int = 0
 
     @property
     def uses_nftables(self) -> bool:
@@ -198,6 +215,9 @@ class Observed:
     firewall_seen: bool = True  # false if the token may not read the datacenter's options
     unread: Mapping[int, UnreadVm] = field(default_factory=dict)  # by id; these are not in `vms`
     unread_workspaces: frozenset[str] = frozenset()  # they exist, and are not in `state`
+    answering: frozenset[str] = frozenset()  # the nodes that show any sign of life
+    stranded: tuple[Vm, ...] = ()  # these are not in `vms`
+    returned: Node | None = None  # a fenced node that is to rejoin
 
     def nodes_without_arp_filter(self) -> list[str]:
         """List the nodes where `ebtables: 0` lets VMs forge ARP. The nftables firewall has its own filter."""

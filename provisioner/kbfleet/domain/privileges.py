@@ -28,6 +28,11 @@ EDIT_STORAGE = Grant("storage-setup", "/storage", ("Datastore.Allocate",), propa
 ENABLE_FIREWALL = Grant("firewall", "/", ("Sys.Modify",), propagate=False)
 
 
+def move_vms(pool: str) -> Grant:
+    """Return the grant that is needed only to move a workspace on shared storage."""
+    return Grant("moves", f"/pool/{pool}", ("VM.Migrate",))
+
+
 def standing_grants(version: int, pool: str, storage: str, image_storage: str) -> list[Grant]:
     """List the grants that every apply relies on. `version` is Proxmox's major version."""
     guest_agent = ("VM.Monitor",) if version < 9 else ("VM.GuestAgent.FileRead", "VM.GuestAgent.FileWrite")
@@ -47,7 +52,7 @@ def pveum_commands(version: int | str, pool: str, storage: str, image_storage: s
     # A user's name has no slash, and at most 64 characters.
     prefix = f"kbfleet-{pool.replace('/', '--')}"[:60]
     user, levels = f"{prefix}@pve", pool.split("/")
-    grants = [*standing_grants(major, pool, storage, image_storage), ENABLE_FIREWALL]
+    grants = [*standing_grants(major, pool, storage, image_storage), move_vms(pool), ENABLE_FIREWALL]
     if major < 9:
         grants.append(EDIT_STORAGE)
     roles = {f"{prefix}-{grant.role}": grant.privileges for grant in grants}

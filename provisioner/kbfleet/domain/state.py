@@ -1,5 +1,7 @@
 """What the cluster remembers of a fleet: placement, addresses, ids, pinned keys, and what was applied."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from kbfleet.config.agent_key import SPARES, AgentKey
@@ -31,6 +33,13 @@ class SpareRecord(BaseModel):
     ready: bool = False  # booted, pinned, and seen to be isolated
 
 
+class Leftover(BaseModel):
+    """Where a conversion has left a volume that is not the vault: the copy at first, then the original."""
+
+    node: str
+    backing: str
+
+
 class WorkspaceRecord(BaseModel):
     node: str
     gid: int  # also the keeper's uid
@@ -42,6 +51,9 @@ class WorkspaceRecord(BaseModel):
     agents: dict[str, AgentRecord] = {}
     former_agents: dict[int, str] = {}
     has_queue: bool = False  # an agent has had a program, so there may be results to keep
+    leaving: str = ""  # its old node, until that has given up the vault and the VMs
+    left: list[str] = []  # the nodes that a drain or a recovery has taken it from, since its last move
+    leftover: Leftover | None = None
 
     def is_settled(self, name: str) -> bool:
         """Check whether its vault and all its VMs have been made, and have this name."""
@@ -56,6 +68,9 @@ class NodeRecord(BaseModel):
     software: str = ""  # the release and a digest
     services: list[str] = []  # the optional ones that are as current as `software`
     roles: str = ""  # a digest of the operator's own, with their variables
+    closed: Literal["", "drained", "fenced"] = ""  # no workspace is placed there
+    fences: list[str] = []  # its addresses that Ceph refuses
+    fenced_at: float = 0  # zero until Ceph is known to refuse them all
 
 
 class Archive(BaseModel):

@@ -26,17 +26,17 @@ _SUMMARY = TypeAdapter(Summary)
 
 
 @dataclass(frozen=True)
-class Scope:
+class StateScope:
     """Which part of the state is read."""
 
     workspaces: frozenset[str] | None = None  # with their archives; None for all
     to_plan: bool = True  # also the fleet file, and the workspaces that are unsettled
 
     @classmethod
-    def records_of(cls, *workspaces: str) -> "Scope":
+    def records_of(cls, *workspaces: str) -> "StateScope":
         return cls(frozenset(workspaces), to_plan=False)
 
-    def widened(self, *workspaces: str) -> "Scope":
+    def widened(self, *workspaces: str) -> "StateScope":
         return (
             self if self.workspaces is None else replace(self, workspaces=self.workspaces.union(workspaces))
         )
@@ -55,7 +55,7 @@ class Scope:
         return [WORKSPACES, ARCHIVES] if self.workspaces is None else []
 
 
-WHOLE = Scope()
+WHOLE = StateScope()
 
 
 def files_of(state: State) -> dict[str, str]:
@@ -80,7 +80,7 @@ def files_of(state: State) -> dict[str, str]:
     )
 
 
-def state_in(commit: str, files: Mapping[str, str], scope: Scope, fleet: str) -> State:
+def state_in(commit: str, files: Mapping[str, str], scope: StateScope, fleet: str) -> State:
     """Put together the files that were read for a scope."""
 
     @contextmanager

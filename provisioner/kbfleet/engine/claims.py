@@ -5,7 +5,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.keys import StepKind
-from kbfleet.engine.plan.requests import Request
+from kbfleet.engine.plan.requests import NodeRequest, Request
 from kbfleet.engine.plan.steps import Step
 from kbfleet.engine.session import EVERYTHING, PLATFORM
 
@@ -34,6 +34,9 @@ def step_locks(config: FleetConfig, state: State, request: Request, step: Step) 
     action = step.action
     if not request.only and (request.destroys_vms or step.key.kind is StepKind.NODE):
         return {EVERYTHING}  # nothing is made on a node whose software is half upgraded
+    if isinstance(action, actions.DrainNode | actions.FenceNode | actions.RejoinNode):
+        # Nothing is placed on a node until it is marked. Any other request only finishes a fence.
+        return {EVERYTHING if isinstance(request, NodeRequest) else PLATFORM}
     if isinstance(action, actions.RemoveVm):
         return {action.vm.mark.agent.workspace or PLATFORM}
     if isinstance(action, actions.DeleteArchive):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import STATE_VERSION, State
-from kbfleet.domain.state_layout import ARCHIVES, HEAD, WHOLE, WORKSPACES, Scope, files_of, state_in
+from kbfleet.domain.state_layout import ARCHIVES, HEAD, WHOLE, WORKSPACES, StateScope, files_of, state_in
 from kbfleet.domain.state_migration import is_copy, note_for, parse_copy, with_copies
 from kbfleet.errors import (
     NO_QUORUM,
@@ -18,7 +18,7 @@ from kbfleet.errors import (
     SshError,
 )
 from kbfleet.machines.protocols import Machines
-from kbfleet.machines.state_files import Standing
+from kbfleet.machines.state_files import NodeStanding
 from kbfleet.util.concurrency import each
 from kbwire import __version__
 
@@ -29,9 +29,10 @@ class ReachableNodes:
 
     nodes: tuple[str, ...]
     unreachable: Mapping[str, Problem]
+    answering: frozenset[str]  # also those that have no quorum
     quorate: bool  # if not, the state may be out of date
     state: State
-    scope: Scope
+    scope: StateScope
     commit: str
     files: Mapping[str, str] = field(repr=False)
 
@@ -45,9 +46,10 @@ class ClusterState:
         self._fleet, self._declared = config.name, sorted(config.nodes)
         self._machines = machines
         answers = each(self._look, self._declared)
-        self._quorate = any(isinstance(one, Standing) and one.quorate for one in answers.values())
+        self._quorate = any(isinstance(one, NodeStanding) and one.quorate for one in answers.values())
         self._unreachable = {node: one for node, one in answers.items() if isinstance(one, Problem)}
-        standings = {node: one for node, one in answers.items() if isinstance(one, Standing)}
+        standings = {node: one for node, one in answers.items() if isinstance(one, NodeStanding)}
+        self._answering = frozenset(standings)
         for node in [node for node, one in standings.items() if self._quorate and not one.quorate]:
             del standings[node]
             self._unreachable[node] = Problem(f"Node {node} has no quorum.", "See `pvecm status` there.")
@@ -61,7 +63,7 @@ class ClusterState:
     def is_migrating(self) -> bool:
         return any(map(is_copy, self._notes.values()))
 
-    def read(self, scope: Scope = WHOLE) -> ReachableNodes:
+    def read(self, scope: StateScope = WHOLE) -> ReachableNodes:
         if self.is_migrating:  # someone may have changed the copies since, or taken them in
             self._notes = each(lambda node: self._machines.node(node).state_files.look().note, self.nodes)
         reach = self._read(scope)
@@ -101,18 +103,18 @@ class ClusterState:
         each(lambda node: self._machines.node(node).state_files.write_note(note), due)
         self._notes = dict.fromkeys(self.nodes, note)
 
-    def _read(self, scope: Scope) -> ReachableNodes:
+    def _read(self, scope: StateScope) -> ReachableNodes:
         while True:
             commit, files = self._source.read(scope.paths, scope.large_folders)
             state = state_in(commit, files, scope, self._fleet)
             wider = scope.widened(*state.unread.unsettled) if scope.to_plan else scope
             if wider == scope:
                 return ReachableNodes(
-                    self.nodes, self._unreachable, self._quorate, state, scope, commit, files
+                    self.nodes, self._unreachable, self._answering, self._quorate, state, scope, commit, files
                 )
             scope = wider
 
-    def _look(self, node: str) -> Standing | Problem:
+    def _look(self, node: str) -> NodeStanding | Problem:
         try:
             standing = self._machines.node(node).state_files.look()
         except (SshError, HostKeyError, DeadlineError) as error:
@@ -123,5 +125,5 @@ class ClusterState:
         return standing
 
 
-def reach_nodes(config: FleetConfig, machines: Machines, scope: Scope = WHOLE) -> ReachableNodes:
+def reach_nodes(config: FleetConfig, machines: Machines, scope: StateScope = WHOLE) -> ReachableNodes:
     return ClusterState(config, machines).read(scope)

@@ -8,7 +8,7 @@ from kbfleet.config.agent_key import SPARES
 from kbfleet.config.file import read_fleet_text
 from kbfleet.domain.digests import Digests
 from kbfleet.domain.state import State
-from kbfleet.domain.state_layout import WHOLE, Scope
+from kbfleet.domain.state_layout import WHOLE, StateScope
 from kbfleet.engine.claims import workspace_locks
 from kbfleet.engine.cluster_state import ClusterState, ReachableNodes
 from kbfleet.engine.revisions import FleetFile, revised
@@ -29,7 +29,7 @@ class Draft:
     def read(cls, cluster: ClusterState, known: FleetFile, change: Change) -> "Draft":
         scope = WHOLE
         if change.request.is_narrow:
-            scope = Scope(frozenset(workspace_locks(known.config, State(), change.request.only)))
+            scope = StateScope(frozenset(workspace_locks(known.config, State(), change.request.only)))
         draft = cls._of(cluster.read(scope), known, change)
         return draft if draft._is_enough(draft.file) else draft._following(cluster.read())
 

@@ -17,6 +17,7 @@ from kbfleet.errors import KbfleetError, Problem, ProxmoxError
 from kbfleet.proxmox.client import Api
 from kbfleet.proxmox.firewall import read_options, read_rules
 from kbfleet.proxmox.sdn import is_available, read_sdn
+from kbfleet.proxmox.vm_files import stranded_vm
 from kbfleet.proxmox.vms import read_vm
 from kbfleet.util.concurrency import each, within
 from kbfleet.util.text import suggest
@@ -34,10 +35,12 @@ def observe(
     ask_guests: bool,
     wait_idle: bool,
     workspaces: Collection[str] | None = None,
+    node: str = "",
 ) -> Observed:
     """Read Proxmox and the nodes. With `workspaces`, leave the VMs of all others unread.
 
-    With `wait_idle`, first wait for tasks that an interrupted run left running.
+    With `wait_idle`, first wait for tasks that an interrupted run left running. `node` is looked at as
+    far as can be, even if it is dead or fenced.
     """
     concerned = {
         key: record.vmid
@@ -49,16 +52,22 @@ def observe(
     busy_ids = ids if workspaces is not None and len(ids) == len(concerned) else None
     api = connections.api
     version = str(api.get("/version")["version"])
-    listed = {node["node"]: node for node in api.get("/nodes")}
+    listed = {entry["node"]: entry for entry in api.get("/nodes")}
     unknown = {
         name: Problem(f"The cluster has no node {name}.", suggest(name, listed))
         for name in config.nodes
         if name not in listed
     }
-    online = {name for name, node in listed.items() if node.get("status") != "offline"}
+    online = {name for name, entry in listed.items() if entry.get("status") != "offline"}
     unreachable = dict(reach.unreachable) | {
         name: Problem(f"Node {name} is offline.") for name in config.nodes if name in listed.keys() - online
     }
+    # Its storages would hang, and its VMs may be copies of those that run elsewhere.
+    fenced = [name for name, record in reach.state.nodes.items() if record.closed == "fenced"]
+    for name in config.nodes.keys() & fenced:
+        unreachable[name] = Problem(
+            f"Node {name} is fenced.", f"Once it is back, run `kbfleet node rejoin {name}`."
+        )
 
     def look(name: str) -> Node | None:
         try:
@@ -71,7 +80,7 @@ def observe(
             unreachable[name] = Problem(f"The cluster cannot reach node {name}.")
             return None
 
-    seen = each(look, (name for name in reach.nodes if name in online))
+    seen = each(look, (name for name in reach.nodes if name in online and name not in fenced))
     read = reach.scope.workspaces
     elsewhere = frozenset(() if read is None else config.workspaces.keys() - read)
     vms, unread = _observe_vms(config, api, online - unreachable.keys(), reach.state, concerned, elsewhere)
@@ -88,12 +97,17 @@ def observe(
         ebtables_on=is_on(firewall.get("ebtables", "1")),
         sdn=Sdn() if config.network.bridge else _if_allowed(lambda: read_sdn(api, sdn_name(config)), Sdn()),
         cluster_addresses=tuple(entry["ip"] for entry in status if entry.get("ip")),
-        nodes={name: node for name, node in seen.items() if node},
+        nodes={name: one for name, one in seen.items() if one},
         unreachable=unreachable,
         unknown_nodes=unknown,
         vms=vms,
         unread=unread,
         unread_workspaces=elsewhere,
+        answering=reach.answering | online,
+        stranded=_stranded_vms(config, connections, reach, unreachable.keys() & {*fenced, node}),
+        returned=_returned(connections, listed[node])
+        if node in online.intersection(fenced, reach.nodes)
+        else None,
         hidden_ids=frozenset(vmid for vmid, free in each(api.is_free, missing).items() if not free),
         state=reach.state,
     )
@@ -143,6 +157,26 @@ def _observe_node(
         cores=int(listed.get("maxcpu", 0)),
         firewall_options=_if_allowed(lambda: read_options(api, path), {}),
     )
+
+
+def _returned(connections: Connections, listed: dict[str, Any]) -> Node:
+    facts = connections.machines.node(listed["node"]).facts(())
+    return Node(listed["node"], facts, 0, 0, {}, frozenset(), (), False, uptime=int(listed.get("uptime", 0)))
+
+
+def _stranded_vms(
+    config: FleetConfig, connections: Connections, reach: ReachableNodes, nodes: Collection[str]
+) -> tuple[Vm, ...]:
+    entries = connections.api.get("/cluster/resources", type="vm") if nodes else []
+    found = []
+    for node in sorted(nodes):
+        own = {
+            int(one["vmid"]): one for one in entries if one["node"] == node and one.get("pool") == config.pool
+        }
+        for vmid, text in sorted(connections.machines.node(reach.nodes[0]).vm_files(node, own).items()):
+            if vm := stranded_vm(text, node, vmid, config.name):
+                found.append(replace(vm, ha_managed=bool(own[vmid].get("hastate"))))
+    return tuple(found)
 
 
 def _observe_vms(

@@ -19,7 +19,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.digests import Digests
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.privileges import pool_name_problem
-from kbfleet.domain.state_layout import Scope
+from kbfleet.domain.state_layout import StateScope
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.exports import withdraw_before_refusing
 from kbfleet.engine.apply.perform import perform
@@ -34,7 +34,7 @@ from kbfleet.engine.observe import observe
 from kbfleet.engine.plan.actions import BuildTemplate, ConnectAgent, SetUpNode
 from kbfleet.engine.plan.losses import listed
 from kbfleet.engine.plan.planner import make_plan
-from kbfleet.engine.plan.requests import Apply, Erase, PurgeArchives, Request
+from kbfleet.engine.plan.requests import Apply, Erase, NodeRequest, PurgeArchives, Request
 from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.engine.revisions import FleetFile, remember
 from kbfleet.engine.running_tasks import ask_to_interrupt, require_no_task
@@ -80,6 +80,19 @@ def observe_for(
     config: FleetConfig, connections: Connections, reach: ReachableNodes, request: Request, *, wait_idle: bool
 ) -> Observed:
     """Observe what a request concerns."""
+    if isinstance(request, NodeRequest):
+        if request.node not in config.nodes:
+            raise NotFoundError(f"The fleet has no node {request.node}.", suggest(request.node, config.nodes))
+        concerned = {AgentKey(name).workspace for name in request.within(reach.state).names}
+        return observe(
+            config,
+            connections,
+            reach,
+            ask_guests=False,
+            wait_idle=wait_idle,
+            workspaces=concerned,
+            node=request.node,
+        )
     known = {*config.workspaces, *config.agent_keys, *reach.state.workspaces, *reach.state.agents()}
     if isinstance(request, Erase | PurgeArchives):
         known |= {archive.workspace for archive in reach.state.archives}
@@ -101,7 +114,7 @@ def plan_for(
     """Make the plan, and add the problems that the planner cannot see."""
     plan = make_plan(config, observed, digests, request)
     problems = [*config.literal_keys, *_unset_variables(config, plan)]
-    problems += half_destroyed_vms(config, connections.api, observed, request)
+    problems += half_destroyed_vms(config, connections.api, observed, request.within(observed.state))
     if not request.destroys_vms and connections.machines.own_keys().isdisjoint(config.ssh.operators.values()):
         problems.append(
             Problem("Your SSH key is not among `ssh.operators`.", "Add it, or the VMs will not let you in.")
@@ -158,7 +171,7 @@ def carry_out_in(
     """Carry out one change. The locks that the session held before, it still holds afterwards."""
     connections, request = session.connections, change.request
     held = {EVERYTHING}
-    if request.only:
+    if request.only and not isinstance(request, NodeRequest):
         held = locks_of(session, file.config, request.only)
     session.acquire(held)
     while True:
@@ -192,7 +205,7 @@ def carry_out_in(
     # From here each step holds its own locks, so that a workspace is free as soon as it is done.
     session.acquire([name for names in locks.values() for name in names])
     session.release(held)
-    context = ApplyContext(file.config, session, observed, draft.digests, plan)
+    context = ApplyContext(file.config, session, plan.observed, draft.digests, plan)
     report = _execute(
         context, plan, allow, progress, request.retry_hint, lambda step: session.release(locks[step.key])
     )
@@ -201,7 +214,7 @@ def carry_out_in(
 
 def locks_of(session: FleetSession, config: FleetConfig, name: str) -> set[str]:
     """Name the locks of a workspace, or of an agent's."""
-    return workspace_locks(config, session.read(Scope.records_of(AgentKey(name).workspace)).state, name)
+    return workspace_locks(config, session.read(StateScope.records_of(AgentKey(name).workspace)).state, name)
 
 
 def _leaves_spares_short(config: FleetConfig, plan: Plan, request: Request) -> bool:

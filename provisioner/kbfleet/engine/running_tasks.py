@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.state import State
-from kbfleet.engine.plan.actions import SetUpNode
-from kbfleet.engine.plan.losses import halted_vm, listed
+from kbfleet.engine.plan.actions import ConvertVault, MoveWorkspace, SetUpNode
+from kbfleet.engine.plan.losses import halted_vms, listed
 from kbfleet.engine.plan.steps import Consent, Plan, Step
 from kbfleet.errors import ConsentError
 from kbfleet.machines.protocols import Machines
@@ -33,8 +33,11 @@ def _interrupted_tasks(steps: Iterable[Step], state: State, machines: Machines, 
     halted: dict[str, set[str]] = {}
     for step in steps:
         # A quarantine has already cut a task off. A step for an orphan or a spare names no agent.
-        if (vm := halted_vm(step)) and not vm.quarantined and (key := AgentKey(step.key.name)).name:
+        vms, key = [vm for vm in halted_vms(step) if not vm.quarantined], AgentKey(step.key.name)
+        if vms and key.name:
             halted.setdefault(key.workspace, set()).add(key.name)
+        elif vms and isinstance(step.action, MoveWorkspace | ConvertVault):
+            halted.setdefault(key.workspace, set()).update(vm.mark.agent.name for vm in vms)
         elif isinstance(step.action, SetUpNode) and "/" not in state.nodes[step.action.node].software:
             # The upgrade from release 0.1.0 replaces what followed its tasks.
             hosted = (name for name, record in state.workspaces.items() if record.node == step.action.node)
@@ -45,7 +48,7 @@ def _interrupted_tasks(steps: Iterable[Step], state: State, machines: Machines, 
     for workspace in sorted(halted.keys() & state.workspaces.keys()):
         record = state.workspaces[workspace]
         # Until a rename is carried out, the log is under the old name.
-        tasks = machines.node(record.node).unfinished_tasks(
+        tasks = machines.node(record.leaving or record.node).unfinished_tasks(
             record.moving_from or workspace, halted[workspace] if pause else ()
         )
         found += [f"{id} ({workspace}/{agent})" for id, agent in tasks.items() if agent in halted[workspace]]

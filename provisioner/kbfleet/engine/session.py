@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
-from kbfleet.domain.state_layout import WHOLE, Scope
+from kbfleet.domain.state_layout import WHOLE, StateScope
 from kbfleet.engine.cluster_state import ClusterState, ReachableNodes
 from kbfleet.engine.connections import Connections
 from kbfleet.engine.events import Event, Progress
@@ -59,7 +59,7 @@ class FleetSession:
                 if before.keys() != self._held[node].keys():
                     hold(self._held[node].keys())
 
-    def read(self, scope: Scope = WHOLE) -> ReachableNodes:
+    def read(self, scope: StateScope = WHOLE) -> ReachableNodes:
         """Read the state as it is now."""
         return self.cluster.read(scope)
 
@@ -79,13 +79,13 @@ class FleetSession:
     def changing(self, *workspaces: str) -> Iterator[State]:
         """Change the state as it is now. It holds only these workspaces."""
         with self.transaction():
-            read = self.read(Scope.records_of(*workspaces))
+            read = self.read(StateScope.records_of(*workspaces))
             yield read.state
             self.cluster.commit(read, read.state)
 
     def _update(self, workspaces: Collection[str], change: Callable[[State], State]) -> None:
         with self.transaction():
-            read = self.read(Scope.records_of(*workspaces))
+            read = self.read(StateScope.records_of(*workspaces))
             self.cluster.commit(read, change(read.state))
 
     def _take(self, node: str, names: Collection[str]) -> str:

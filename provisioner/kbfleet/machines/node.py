@@ -116,6 +116,21 @@ class NodeMachine:
         """Add `layer2_protocols: ARP` to the VM's firewall file, which must already have options."""
         self.shell.run(script("drop_tagged_frames", vmid))
 
+    def has_rules_of(self, vmid: int, *, nftables: bool) -> bool:
+        """Check whether Proxmox has loaded a VM's firewall here. The older daemon loads ebtables last."""
+        newer = ["nft", "list", "chain", "bridge", "proxmox-firewall-guests", f"guest-{vmid}-out"]
+        command = newer if nftables else ["ebtables", "-L", f"tap{vmid}i0-OUT"]
+        return self.shell.run(command, check=False).status == 0
+
+    def vm_files(self, node: str, ids: Collection[int]) -> dict[int, str]:
+        """Read the configuration files of VMs on any node of the cluster."""
+        found = json.loads(self.shell.run(python_script("vm_files", node, *map(str, ids))).stdout)
+        return {int(vmid): text for vmid, text in found.items()}
+
+    def take_vm(self, vmid: int, dead_node: str, node: str) -> None:
+        """Make a VM another node's. Nothing here keeps the old one from running it too."""
+        self.shell.run(script("take_vm", vmid, dead_node, node))
+
     def mount_vault(self, workspace: str, record: WorkspaceRecord, size: int, state_size: int = 0) -> None:
         """Make the volume unless the record says it exists, grow it to `size`, and mount it.
 

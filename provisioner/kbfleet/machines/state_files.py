@@ -10,7 +10,7 @@ from kbfleet.machines.ssh import Shell
 
 
 @dataclass(frozen=True)
-class Standing:
+class NodeStanding:
     """A node's part in its cluster. One with no cluster has quorum."""
 
     mounted: bool  # /etc/pve
@@ -23,8 +23,8 @@ class StateFiles:
     def __init__(self, shell: Shell, fleet: str) -> None:
         self._shell, self._fleet = shell, fleet
 
-    def look(self) -> Standing:
-        return Standing(**self._run("look"))
+    def look(self) -> NodeStanding:
+        return NodeStanding(**self._run("look"))
 
     def read(self, paths: Collection[str], once: Collection[str] = ()) -> tuple[str, dict[str, str]]:
         """Return the current commit, and the texts of these files and folders.

@@ -1,11 +1,14 @@
-"""Reading, making, starting and destroying single VMs. Every write looks first, so it can be repeated."""
+"""Reading, making, moving and destroying single VMs. Every write looks first, so it can be repeated."""
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.marks import Mark, read_mark
 from kbfleet.domain.observed import Vm
+from kbfleet.domain.property_strings import is_on
+from kbfleet.domain.vm_spec import nic_text
 from kbfleet.errors import KbfleetError, Problem, ProxmoxError
 from kbfleet.proxmox.client import Api, TransientError
 from kbfleet.proxmox.firewall import read_firewall
@@ -121,6 +124,32 @@ class Vms:
         self._unless(
             vm, lambda now: not now.running, lambda: self._api.post(f"{vm.path}/status/shutdown", **options)
         )
+
+    def hold_back(self, vm: Vm) -> None:
+        """Unplug a VM that is off, and keep it from starting with its node, until it is configured anew."""
+
+        def attempt() -> None:
+            now = self.reread(vm)
+            if is_on(now.config.get("onboot")) or not is_on(now.nic.get("link_down")):
+                changes = {"onboot": "0", "net0": nic_text(now, "net0", link_down="1")}
+                self._api.put(f"{now.path}/config", digest=now.config.get("digest"), **changes)
+
+        self._api.retry(attempt)
+
+    def migrate(self, vm: Vm, node: str) -> None:
+        """Move a VM that is off."""
+
+        def attempt() -> None:
+            self._api.wait_idle(vm.node, [vm.vmid])
+            if self.read(vm.node, vm.vmid):
+                self.wait_task(self._api.post(f"{vm.path}/migrate", target=node))
+
+        try:
+            self._api.retry(attempt)
+        except ProxmoxError as error:
+            error.hint = error.hint or f"The log of the migration of VM {vm.vmid} on {vm.node} says why."
+            raise
+        self.reread(replace(vm, node=node))
 
     def make_template(self, vm: Vm) -> None:
         self._unless(vm, lambda now: now.is_template, lambda: self._api.post(f"{vm.path}/template"))

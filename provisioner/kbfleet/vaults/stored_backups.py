@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import IO, Any
 
 from kbfleet.domain.paths import description_path
-from kbfleet.domain.state_layout import Scope, state_in
+from kbfleet.domain.state_layout import StateScope, state_in
 from kbfleet.errors import KeeperError, NotFoundError, UsageError
 from kbfleet.machines.scripts import script
 from kbfleet.machines.ssh import Shell
@@ -27,7 +27,7 @@ class StoredBackups:
         self._fleet, self._volume = description["fleet"], description["volume"]
 
     def listing(self) -> list[StoredBackup]:
-        scope = Scope(to_plan=False)
+        scope = StateScope(to_plan=False)
         commit, files = StateFiles(self._shell, self._fleet).read(scope.paths, scope.large_folders)
         state = state_in(commit, files, scope, self._fleet)
         volumes = {one.volume for one in state.workspaces.values()} | {one.volume for one in state.archives}

@@ -1,4 +1,4 @@
-"""Moves a workspace to another node.
+"""Moves a workspace that is not on shared storage to another node.
 
 In order: destroy its VMs, back its vault up, archive it, make the new vault, restore, make the new VMs. Each
 stage but the backup and the restore is an ordinary change, planned when its turn comes. The nodes record the

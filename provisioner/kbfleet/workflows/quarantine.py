@@ -8,7 +8,7 @@ from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.exports import clients_in, without_client
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.state import State
-from kbfleet.domain.state_layout import Scope
+from kbfleet.domain.state_layout import StateScope
 from kbfleet.engine.cluster_state import reach_nodes
 from kbfleet.engine.connections import Connections
 from kbfleet.engine.events import Event, Progress
@@ -26,7 +26,7 @@ def cut_off(config: FleetConfig, connections: Connections, name: str, progress: 
     progress(Event(f"agent {key}", "done", "link down and export withdrawn"))
     with open_session(config, connections, progress) as session:
         session.acquire([key.workspace])
-        if key in (state := session.read(Scope.records_of(key.workspace)).state).agents():
+        if key in (state := session.read(StateScope.records_of(key.workspace)).state).agents():
             _sever(config, connections, state, key)
             connections.machines.node(state.node_of(key)).show_condition(key, "quarantined")
     return key

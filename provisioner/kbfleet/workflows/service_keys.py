@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kbfleet.config.schema import FleetConfig
-from kbfleet.domain.state_layout import Scope
+from kbfleet.domain.state_layout import StateScope
 from kbfleet.engine.cluster_state import reach_nodes
 from kbfleet.errors import ApplyError, NotFoundError, UsageError
 from kbfleet.machines.node import NodeMachine
@@ -44,7 +44,7 @@ def _require_workspace(config: FleetConfig, machines: Machines, workspace: str) 
     """The file may be an old copy, and a key with no workspace would wait for the next of that name."""
     if not workspace:
         return
-    state = reach_nodes(config, machines, Scope.records_of(workspace)).state
+    state = reach_nodes(config, machines, StateScope.records_of(workspace)).state
     record = state.workspaces.get(workspace)
     if not (record and record.size) and workspace not in state.moves:
         raise NotFoundError(
@@ -71,7 +71,7 @@ def check_names(config: FleetConfig, service: str, workspace: str) -> None:
 
 
 def list_keys(config: FleetConfig, machines: Machines) -> list[StoredKey]:
-    nodes = reach_nodes(config, machines, Scope.records_of()).nodes
+    nodes = reach_nodes(config, machines, StateScope.records_of()).nodes
     held = each(lambda node: machines.node(node).facts(()).keys, nodes)
 
     def describe(name: str) -> StoredKey:
@@ -96,7 +96,7 @@ def _file_name(stored: StoredKey) -> str:
 
 
 def _on_every_node(config: FleetConfig, machines: Machines, change: Callable[[NodeMachine], None]) -> None:
-    reach = reach_nodes(config, machines, Scope.records_of())
+    reach = reach_nodes(config, machines, StateScope.records_of())
     reach.require_quorum()
     each(lambda node: change(machines.node(node)), reach.nodes)
     if reach.unreachable:

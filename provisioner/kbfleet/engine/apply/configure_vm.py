@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.values import MIB
 from kbfleet.domain.firewall import REMINDER
 from kbfleet.domain.observed import Vm
@@ -65,6 +67,8 @@ def raise_link(context: ApplyContext, vm: Vm, spec: VmSpec, track: Tracker) -> N
     if not is_on(vm.nic.get("link_down")):
         return
     context.firewall.wait(spec.address, track)
+    if spec.agent and not spec.agent.is_spare:
+        _await_rules(context, vm, spec.agent)
 
     def attempt() -> None:
         now = context.vms.reread(vm)
@@ -72,6 +76,20 @@ def raise_link(context: ApplyContext, vm: Vm, spec: VmSpec, track: Tracker) -> N
             context.api.put(f"{now.path}/config", digest=now.config.get("digest"), **change)
 
     context.api.retry(attempt)
+
+
+def _await_rules(context: ApplyContext, vm: Vm, key: AgentKey) -> None:
+    """A VM that may have moved has run an agent's code, and its node may never have loaded its rules."""
+    record = context.state.workspaces[key.workspace]
+    if not (record.agents[key.name].host_key and parse_backing(record.backing).is_shared):
+        return
+    machine, node = context.machines.node(vm.node), context.observed.nodes[vm.node]
+    context.clock.wait_for(
+        f"{vm.node} to load the firewall of {key}",
+        lambda: machine.has_rules_of(vm.vmid, nftables=node.uses_nftables),
+        seconds=60 * context.clock.pace,
+        hint=f"Its link stays down. Check `pve-firewall status` on {vm.node}.",
+    )
 
 
 def await_ssh(context: ApplyContext, guest: Guest, name: str, *, booting: bool) -> str:

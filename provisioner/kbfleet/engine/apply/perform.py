@@ -5,7 +5,7 @@ from typing import assert_never
 from kbfleet.domain.firewall import OLD_NFS_DROP, node_rule
 from kbfleet.domain.network import gateway, sdn_name
 from kbfleet.domain.node_services import NFS, OPTIONAL_SERVICES, optional_services
-from kbfleet.engine.apply import agents, spares, workspaces
+from kbfleet.engine.apply import agents, nodes, relocation, spares, workspaces
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.apply.template import build_template
@@ -96,6 +96,20 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             spares.ready_spare(context, spare, track)
         case actions.RemoveSpare():
             spares.remove_spare(context, action)
+        case actions.MoveWorkspace():
+            relocation.move_workspace(context, action, track)
+        case actions.MoveTemplates(vms, node):
+            relocation.move_vms(context, vms, node)
+        case actions.ConvertVault():
+            relocation.convert_vault(context, action, track)
+        case actions.DeleteLeftover(workspace):
+            relocation.delete_leftover(context, workspace)
+        case actions.DrainNode(node):
+            nodes.drain_node(context, node)
+        case actions.FenceNode():
+            nodes.fence_node(context, action)
+        case actions.RejoinNode():
+            nodes.rejoin_node(context, action)
         case _:
             assert_never(action)
 

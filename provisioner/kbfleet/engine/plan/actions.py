@@ -178,6 +178,54 @@ class RemoveSpare:
     vm: Vm | None
 
 
+@dataclass(frozen=True)
+class MoveWorkspace:
+    """Stop a workspace on its old node, and put its VMs on the new one, off and unplugged."""
+
+    workspace: str
+    vms: tuple[Vm, ...]
+    from_dead_node: bool
+
+
+@dataclass(frozen=True)
+class MoveTemplates:
+    vms: tuple[Vm, ...]
+    node: str
+
+
+@dataclass(frozen=True)
+class ConvertVault:
+    """Stop a workspace, and make a copy on RBD its vault."""
+
+    workspace: str
+    vms: tuple[Vm, ...]
+    backing: str
+    state_size: int
+
+
+@dataclass(frozen=True)
+class DeleteLeftover:
+    workspace: str
+
+
+@dataclass(frozen=True)
+class DrainNode:
+    node: str
+
+
+@dataclass(frozen=True)
+class FenceNode:
+    node: str
+    addresses: tuple[str, ...]
+    through: str  # the node that tells Ceph
+
+
+@dataclass(frozen=True)
+class RejoinNode:
+    node: str
+    through: str
+
+
 Action = (
     EnableFirewall
     | AllowNfs
@@ -207,4 +255,11 @@ Action = (
     | Uninstall
     | ReadySpare
     | RemoveSpare
+    | MoveWorkspace
+    | MoveTemplates
+    | ConvertVault
+    | DeleteLeftover
+    | DrainNode
+    | FenceNode
+    | RejoinNode
 )

@@ -115,7 +115,7 @@ def _differences(builder: PlanBuilder, spec: VmSpec, vm: Vm) -> list[str]:
         _LABELS.get(name) or f"{name} {vm.config.get(name, 'unset')} → {new}"
         for name, new in spec.changed_settings(vm).items()
     ]
-    details += spec.firewall_faults(vm)
+    details += [] if vm.is_stranded else spec.firewall_faults(vm)
     size = disk_size(vm.config.get(DISK, ""))
     if size < spec.disk:
         details.append(f"disk {format_size(size)} → {format_size(spec.disk)}")

@@ -1,6 +1,7 @@
-"""Gives new workspaces a node, and new agents an id and an address. What was given never changes."""
+"""Gives new workspaces a node, and new agents an id and an address. An id or an address never changes."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from ipaddress import IPv4Address, IPv4Interface, ip_address
 from itertools import chain
 
@@ -9,6 +10,10 @@ from kbfleet.domain.network import nfs_address, taken_addresses
 from kbfleet.domain.state import AgentRecord, NodeRecord, WorkspaceRecord
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
+from kbfleet.engine.plan.conversion import plan_conversions
+from kbfleet.engine.plan.evacuation import drain, recover
+from kbfleet.engine.plan.relocation import direct, drained, missing_keys, plan_moves
+from kbfleet.engine.plan.requests import Drain, MoveIn, MoveWhole, Recover
 from kbfleet.engine.plan.spares import enrol_spares, take_spare
 
 
@@ -16,6 +21,7 @@ def assign(builder: PlanBuilder) -> None:
     state = builder.state
     _note_nodes(builder)
     if builder.request.destroys_vms:
+        plan_moves(builder)
         _enrol_spares(builder, iter(()))
         return
     has_addresses = state.agents_and_spares() or state.unread.addresses
@@ -32,6 +38,7 @@ def assign(builder: PlanBuilder) -> None:
         if not address or IPv4Address(address) not in builder.config.network.subnet:
             state.nodes[name].builder_address = next(addresses)
     _rename(builder)
+    _relocate(builder)
     _place(builder)
     for workspace in builder.workspaces():
         declared = builder.config.workspaces.get(workspace)
@@ -41,6 +48,18 @@ def assign(builder: PlanBuilder) -> None:
             if builder.request.covers(AgentKey.of(workspace, name)):
                 _enrol(builder, workspace, name, addresses)
     _enrol_spares(builder, addresses)
+
+
+def _relocate(builder: PlanBuilder) -> None:
+    match request := builder.request:
+        case MoveWhole():
+            direct(builder, request)
+        case Drain():
+            drain(builder, request)
+        case Recover():
+            recover(builder, request)
+    plan_moves(builder)
+    plan_conversions(builder)
 
 
 def _enrol_spares(builder: PlanBuilder, addresses: Iterator[str]) -> None:
@@ -105,9 +124,15 @@ def _place(builder: PlanBuilder) -> None:
             or not builder.request.covers(name)
         ):
             continue
-        node = declared.node or capacity.roomiest(name)
+        node = declared.node or capacity.roomiest(
+            name, builder.open_nodes() or sorted(builder.observed.nodes)
+        )
         if node not in builder.observed.nodes:
             continue  # reported with the node
+        if node not in builder.open_nodes():
+            builder.refuse(*astuple(drained(node)))
+        if isinstance(builder.request, MoveIn):
+            builder.problems += missing_keys(builder, name, node)
         capacity.count(name, node)
         gid = _next_id(builder)
         backing = declared.backing or builder.config.storage.vaults
@@ -129,8 +154,10 @@ def _enrol(builder: PlanBuilder, workspace: str, name: str, addresses: Iterator[
     elif not vm and record.vmid in builder.observed.hidden_ids:
         # It may be our VM, moved out of the pool and still holding the address.
         agents[name] = AgentRecord(uid=record.uid, address=next(addresses))
+        is_lost = any(lost.vmid == record.vmid for lost in builder.lost)
+        fate = "has its disk on a dead node" if is_lost else "is now another VM or outside the pool"
         builder.notices.append(
-            f"VM {record.vmid} was {key}, and is now another VM or outside the pool. It is left alone, "
+            f"VM {record.vmid} was {key}, and {fate}. It is left alone, "
             "and the agent gets a new VM with a new address."
         )
 

@@ -1,7 +1,8 @@
 """Whether the nodes have the memory and the disk for what the fleet file asks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.backings import parse_backing
@@ -9,7 +10,7 @@ from kbfleet.config.schema import AgentConfig
 from kbfleet.config.values import format_size
 from kbfleet.domain.exports import keeper_caps
 from kbfleet.domain.observed import Node, Vm
-from kbfleet.domain.property_strings import disk_size, properties
+from kbfleet.domain.property_strings import disk_size
 from kbfleet.domain.vm_spec import DISK, spare_size
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.spares import spares_to_make, spares_to_remove
@@ -26,10 +27,10 @@ class Capacity:
         self._wanted = {name: Counter[str]() for name in builder.observed.nodes}
         self._running, self._freed = Counter[str](), Counter[str]()
         for vm in builder.observed.vms:
-            self._running[vm.node] += _memory_held(vm)
+            self._running[vm.node] += vm.memory_held
             is_stopping = builder.config.is_stopped(vm.mark.agent) and builder.request.covers(vm.mark.agent)
             if is_stopping and not (vm.quarantined or vm.is_copy):
-                self._freed[vm.node] += _memory_held(vm)
+                self._freed[vm.node] += vm.memory_held
         for unread in builder.observed.unread.values():
             self._running[unread.node] += unread.memory
         for workspace in builder.workspaces():
@@ -38,30 +39,37 @@ class Capacity:
         for key in spares_to_make(builder):
             self._wanted[builder.state.node_of(key)] += _vm_needs(spare_size(builder.config), None)
         for old in filter(None, spares_to_remove(builder).values()):
-            self._freed[old.node] += _memory_held(old)
+            self._freed[old.node] += old.memory_held
         self._promised = defaultdict[str, Counter[str]](Counter)
         for node, needs in self._needs_of_others():
             self._promised[node] += needs
 
-    def count(self, workspace: str, node: str) -> None:
-        self._wanted[node] += self._needs(workspace)
+    def count(self, workspace: str, node: str, *, arriving: bool = False) -> None:
+        """With `arriving`, the memory that its VMs hold now is another node's."""
+        self._wanted[node] += self._needs(workspace, arriving)
 
-    def roomiest(self, workspace: str) -> str:
+    def memory_of(self, workspace: str) -> int:
+        return self._needs(workspace, arriving=True)[MEMORY]
+
+    def memory_left(self, node: str) -> int:
+        return max(0, self._room(node, MEMORY))
+
+    def roomiest(self, workspace: str, among: Iterable[str], *, arriving: bool = False) -> str:
         """Choose the node with the most memory left, among those where the workspace fits, if any."""
-        config, needs = self._draft.config, self._needs(workspace)
-        cores = [config.agent(workspace, agent).cores for agent in config.workspaces[workspace].agents]
+        needs = self._needs(workspace, arriving)
+        cores = [size.cores for size in self._sizes(workspace).values()]
 
         def merit(name: str) -> tuple[bool, bool, int]:
             left = {kind: self._room(name, kind) - self._wanted[name][kind] for kind in {MEMORY, *needs}}
             has_cores = self._draft.observed.nodes[name].cores >= max(cores, default=0)
             return has_cores, all(left[kind] >= amount for kind, amount in needs.items()), left[MEMORY]
 
-        return max(sorted(self._wanted), key=merit, default="")
+        return max(among, key=merit, default="")
 
-    def shortages(self) -> Iterator[Problem]:
-        for name, wanted in self._wanted.items():
+    def shortages(self, nodes: Iterable[str]) -> Iterator[Problem]:
+        for name in sorted(self._wanted.keys() & set(nodes)):
             node = self._draft.observed.nodes[name]
-            for kind, amount in wanted.items():
+            for kind, amount in self._wanted[name].items():
                 if self._is_known(node, kind) and amount > (room := self._room(name, kind)):
                     shared = {MEMORY: "memory", DISKS: f"space in storage {self._draft.config.storage.vms}"}
                     what = shared.get(kind, f"space for vaults ({kind})")
@@ -72,21 +80,25 @@ class Capacity:
                         + (", or raise `limits.overcommit`." if kind in shared else "."),
                     )
 
-    def _needs(self, workspace: str) -> Counter[str]:
-        config, state = self._draft.config, self._draft.state
-        declared, record = config.workspaces[workspace], state.workspaces.get(workspace)
-        needs = Counter[str]()
-        for name in declared.agents:
-            key = AgentKey.of(workspace, name)
-            if not self._draft.request.covers(key):
+    def _sizes(self, workspace: str) -> dict[str, AgentConfig]:
+        config = self._draft.config
+        declared = config.workspaces[workspace].agents if config.declares(workspace) else {}
+        return {name: config.agent(workspace, name) for name in declared}
+
+    def _needs(self, workspace: str, arriving: bool) -> Counter[str]:
+        state, needs = self._draft.state, Counter[str]()
+        record = state.workspaces.get(workspace)
+        for name, size in self._sizes(workspace).items():
+            if not self._draft.request.covers(key := AgentKey.of(workspace, name)):
                 continue
             vm = self._draft.observed.vm_of(state, key) if record and name in record.agents else None
-            needs += _vm_needs(config.agent(workspace, name), vm)
-        return needs + self._vault_needs(workspace)
+            needs += _vm_needs(size, replace(vm, running=False) if vm and arriving else vm)
+        return needs + self._vault_needs(workspace) if self._draft.config.declares(workspace) else needs
 
     def _vault_needs(self, workspace: str) -> Counter[str]:
         config, record = self._draft.config, self._draft.state.workspaces.get(workspace)
-        declared, made = config.workspaces[workspace], record.size if record else 0
+        declared = config.workspaces[workspace]
+        made = record.size if record and workspace not in self._draft.converted else 0
         backing = record.backing if record else declared.backing or config.storage.vaults
         needs = Counter({backing: declared.vault_size - made})
         if not made:
@@ -102,7 +114,8 @@ class Capacity:
                 yield workspace.node, self._vault_needs(name)
         for key, record in state.agents_and_spares().items():
             unread = observed.unread.get(record.vmid or 0)
-            if self._draft.request.covers(key) or (unread and (unread.memory or record.mount)):
+            is_there = unread and unread.node == state.node_of(key) and unread.memory
+            if self._draft.request.covers(key) or is_there or (unread and record.mount):
                 continue
             if key.is_spare or config.declares(key):
                 size = spare_size(config) if key.is_spare else config.agent(key.workspace, key.name)
@@ -134,9 +147,5 @@ class Capacity:
 
 
 def _vm_needs(size: AgentConfig, vm: Vm | None) -> Counter[str]:
-    memory = size.memory - (_memory_held(vm) if vm else 0) if size.power == "running" else 0
+    memory = size.memory - (vm.memory_held if vm else 0) if size.power == "running" else 0
     return +Counter({MEMORY: memory, DISKS: size.disk - (disk_size(vm.config.get(DISK, "")) if vm else 0)})
-
-
-def _memory_held(vm: Vm) -> int:
-    return int(properties(vm.config.get("memory", "512"), "current")["current"]) << 20 if vm.running else 0

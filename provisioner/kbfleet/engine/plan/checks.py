@@ -5,16 +5,30 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Interface
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.config.backings import parse_backing
 from kbfleet.config.mcp_servers import MAX_SERVERS, MAX_THROUGH_GATEWAY
 from kbfleet.domain.guest_os import IMAGE_HINT, names_another_system
 from kbfleet.domain.network import bridge_name
 from kbfleet.domain.observed import Node
 from kbfleet.domain.paths import state_folder, vault_path
 from kbfleet.domain.pools import pool_notices, pool_problem
-from kbfleet.domain.privileges import EDIT_STORAGE, ENABLE_FIREWALL, missing_privileges, standing_grants
-from kbfleet.engine.plan.actions import AllowImages, BuildTemplate, EnableFirewall
+from kbfleet.domain.privileges import (
+    EDIT_STORAGE,
+    ENABLE_FIREWALL,
+    missing_privileges,
+    move_vms,
+    standing_grants,
+)
+from kbfleet.engine.plan.actions import (
+    AllowImages,
+    BuildTemplate,
+    EnableFirewall,
+    MoveTemplates,
+    MoveWorkspace,
+)
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
+from kbfleet.engine.plan.requests import Drain, MoveWhole, NodeRequest, Recover, Rejoin
 from kbfleet.errors import NO_QUORUM
 from kbfleet.util.text import suggest
 from kbwire.programs import PROGRAMS
@@ -27,7 +41,7 @@ def check(builder: PlanBuilder) -> None:
     observed = builder.observed
     if tuple(map(int, re.findall(r"\d+", observed.version)[:2])) < OLDEST_VERSION:
         builder.refuse(f"This is Proxmox VE {observed.version}.", "kbfleet needs 8.4 or later.")
-    if not observed.quorate and builder.steps:
+    if not observed.quorate and (builder.steps or isinstance(builder.request, NodeRequest)):
         builder.problems.append(NO_QUORUM)
     _check_rights(builder)
     _check_reach(builder)
@@ -49,7 +63,9 @@ def check(builder: PlanBuilder) -> None:
         if workspace in builder.config.workspaces:
             _check_vault(builder, workspace)
             _check_agents(builder, workspace)
-    builder.problems += Capacity(builder).shortages()
+    builder.problems += (
+        one for one in Capacity(builder).shortages(observed.nodes) if one not in builder.problems
+    )
 
 
 def _check_rights(builder: PlanBuilder) -> None:
@@ -57,6 +73,7 @@ def _check_rights(builder: PlanBuilder) -> None:
     grants = standing_grants(observed.major_version, config.pool, config.storage.vms, config.storage.images)
     grants += [ENABLE_FIREWALL] if builder.planned(EnableFirewall) else []
     grants += [EDIT_STORAGE] if builder.planned(AllowImages) else []
+    grants += [move_vms(config.pool)] if _migrates(builder) else []
     for grant in grants:
         if missing := missing_privileges(observed.permissions, grant):
             hint = RIGHTS_HINT
@@ -65,18 +82,36 @@ def _check_rights(builder: PlanBuilder) -> None:
             builder.refuse(f"The token lacks {', '.join(missing)} on {grant.path}.", hint)
 
 
+def _migrates(builder: PlanBuilder) -> bool:
+    moves = [(move.vms, builder.state.node_of(move.workspace)) for move in builder.planned(MoveWorkspace)]
+    moves += [(move.vms, move.node) for move in builder.planned(MoveTemplates)]
+    return any(vm.node != node and not vm.is_stranded for vms, node in moves for vm in vms)
+
+
 def _check_reach(builder: PlanBuilder) -> None:
     config, state, request = builder.config, builder.state, builder.request
     builder.problems += builder.observed.unknown_nodes.values()
     placed = {name: declared.node for name, declared in config.workspaces.items()}
     placed |= {name: record.node for name, record in state.workspaces.items()}
     for node, cause in builder.observed.unreachable.items():
-        stranded = sorted(name for name, place in placed.items() if place == node and request.covers(name))
-        if not builder.observed.nodes or (stranded and (request.only or request.destroys_vms)):
+        if isinstance(request, Recover | Rejoin) and node == request.node:
+            continue
+        names = [name for name, place in placed.items() if place == node]
+        if not builder.is_fenced(node):
+            names += [name for name, record in state.workspaces.items() if record.leaving == node]
+        stranded = sorted(set(filter(request.covers, names)))
+        is_needed = request.node == node if isinstance(request, NodeRequest) else request.only
+        if not builder.observed.nodes or (stranded and (is_needed or request.destroys_vms)):
             builder.problems.append(cause)
+            if isinstance(request, MoveWhole | Drain) and not builder.is_fenced(node):
+                builder.refuse(
+                    f"Nothing can be moved off {node}.", "If it is dead, see `kbfleet node recover`."
+                )
         else:
             left = f" Left as they are: {', '.join(stranded)}." if stranded else ""
             builder.notices.append(f"{cause}{left}")
+    for node in sorted(builder.observed.nodes.keys() - builder.open_nodes() if not request.only else ()):
+        builder.notices.append(f"Node {node} is drained until `kbfleet node rejoin {node}`.")
     for name, record in state.workspaces.items():
         if record.node not in config.nodes:
             builder.refuse(
@@ -212,10 +247,14 @@ def _check_vault(builder: PlanBuilder, workspace: str) -> None:
     declared, record = builder.config.workspaces[workspace], builder.state.workspaces[workspace]
     facts, path = builder.facts_of(workspace), vault_path(workspace)
     known = workspace in builder.observed.state.workspaces
-    if declared.node not in (None, record.node):
+    command = f"kbfleet workspace move {workspace} {declared.node}"
+    if declared.node != record.node and declared.node in record.left:
+        builder.notices.append(f"{workspace} had to leave {declared.node}. `{command}` takes it back.")
+    elif declared.node not in (None, record.node) and not isinstance(builder.request, MoveWhole):
+        consent = "" if parse_backing(record.backing).is_shared else " --allow destroy"
         builder.refuse(
             f"Workspace {workspace} is hosted on {record.node}, and the file says {declared.node}.",
-            f"Put it back, then run `kbfleet workspace move {workspace} {declared.node} --allow destroy`.",
+            f"Put it back, then run `{command}{consent}`.",
         )
     if pool := facts.pools.get(record.backing):
         if pool.problem:

@@ -23,39 +23,41 @@ def destroyed_vm(step: Step) -> Vm | None:
     return None
 
 
-def halted_vm(step: Step) -> Vm | None:
-    """Return the running VM that a step stops, restarts or destroys."""
+def halted_vms(step: Step) -> list[Vm]:
+    """List the running VMs that a step stops, restarts or destroys."""
     match step.action:
-        case actions.StopVm(vm=stopped) | actions.ProvideVm(vm=stopped, restart=True):
-            vm = stopped
+        case actions.StopVm(vm=vm) | actions.ProvideVm(vm=vm, restart=True):
+            vms: Iterable[Vm | None] = [vm]
+        case actions.MoveWorkspace(vms=moved) | actions.ConvertVault(vms=moved):
+            vms = moved
         case _:
-            vm = destroyed_vm(step)
-    return vm if vm and vm.running else None
+            vms = [destroyed_vm(step)]
+    return [vm for vm in vms if vm and vm.running]
 
 
 def check_losses(builder: PlanBuilder) -> None:
     for step in builder.steps:
-        _check_obstacles(builder, step)
+        action, destroyed = step.action, destroyed_vm(step)
+        moved = action.vms if isinstance(action, actions.MoveWorkspace | actions.MoveTemplates) else ()
+        for vm in [destroyed] if destroyed else moved or halted_vms(step):
+            _check_obstacles(builder, vm, destroyed=bool(destroyed), moved=bool(moved))
     _ask_to_destroy(builder)
 
 
-def _check_obstacles(builder: PlanBuilder, step: Step) -> None:
+def _check_obstacles(builder: PlanBuilder, vm: Vm, *, destroyed: bool, moved: bool) -> None:
     """Otherwise the VM would be stopped and lose its vault before Proxmox said no."""
-    destroyed = destroyed_vm(step)
-    if not (vm := destroyed or halted_vm(step)):
-        return
     name = f"VM {vm.vmid} ({vm.mark.agent or 'a template'})"
     if destroyed and is_on(vm.config.get("protection")):
         builder.refuse(
             f"{name} has `protection` on, so Proxmox would refuse to destroy it.",
             f"To let it go, run `qm set {vm.vmid} --protection 0` on {vm.node}.",
         )
-    if destroyed and vm.running and vm.ha_managed:
+    if vm.ha_managed and (moved or (destroyed and vm.running)):
         builder.refuse(
-            f"{name} is managed by HA, so Proxmox would refuse to stop it.",
+            f"{name} is managed by HA, so Proxmox would refuse to {'move' if moved else 'stop'} it.",
             f"Run `ha-manager remove vm:{vm.vmid}` on a node: kbfleet does not support HA.",
         )
-    if (lock := vm.config.get("lock")) in _FOREIGN_LOCKS:
+    if (lock := vm.config.get("lock")) in _FOREIGN_LOCKS and not (moved and vm.is_stranded):
         builder.refuse(
             f"{name} is locked ({lock}), so Proxmox would refuse to stop or destroy it.",
             f"Wait for that to end. If nothing is under way, run `qm unlock {vm.vmid}` on {vm.node}.",
@@ -70,6 +72,8 @@ def _ask_to_destroy(builder: PlanBuilder) -> None:
     losses = []
     if disks:
         losses.append(f"Destroy the disks of {listed(disks)}, with their files and conversations.")
+    if lost := [vm.mark.agent for vm in builder.lost]:
+        losses.append(f"Give {listed(lost)} new VMs: their disks are on the dead node's own storage.")
     if vaults:
         losses.append(f"Archive the vault of {listed(vaults)}.")
     if any(not builder.config.declares(name) for name in (*disks, *vaults)):

@@ -11,17 +11,21 @@ from kbfleet.engine.plan.agents import plan_agent, plan_departure
 from kbfleet.engine.plan.assign import assign
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.checks import check
+from kbfleet.engine.plan.conversion import plan_leftover
 from kbfleet.engine.plan.erasure import plan_archive_deletions, plan_erasure
+from kbfleet.engine.plan.fences import plan_fences, plan_rejoin
 from kbfleet.engine.plan.keys import NETWORK, StepKind
 from kbfleet.engine.plan.losses import check_losses
 from kbfleet.engine.plan.move import check_moves
 from kbfleet.engine.plan.network import ask_sdn_consent
+from kbfleet.engine.plan.relocation import wait_for_moves
 from kbfleet.engine.plan.requests import (
     BuildTemplates,
     Destroy,
     Erase,
     MoveOut,
     PurgeArchives,
+    Rejoin,
     Request,
     RollOutTemplate,
 )
@@ -34,11 +38,16 @@ from kbfleet.util.text import suggest
 
 
 def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request: Request) -> Plan:
-    builder = PlanBuilder(config, observed, digests, request, observed.state.model_copy(deep=True))
+    builder = PlanBuilder(
+        config, observed, digests, request.within(observed.state), observed.state.model_copy(deep=True)
+    )
     assign(builder)
     for workspace in builder.workspaces():
         _plan_workspace(builder, workspace)
     plan_spares(builder)
+    plan_fences(builder)
+    if isinstance(request, Rejoin):
+        plan_rejoin(builder, request)
     if isinstance(request, Destroy):
         _plan_destruction(builder, request)
     elif not request.destroys_vms:
@@ -55,6 +64,7 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
         plan_uninstall(builder, request)
     if request.only:
         _require_upgraded_nodes(builder)
+    wait_for_moves(builder)
     check_losses(builder)
     check_moves(builder)
     check(builder)
@@ -82,6 +92,7 @@ def _plan_workspace(builder: PlanBuilder, workspace: str) -> None:
         plan_keeper(builder, workspace, leaving)
     elif len(leaving) == len(agents) and not AgentKey(request.only).name:
         plan_retirement(builder, workspace, delete=isinstance(request, Erase))
+    plan_leftover(builder, workspace)
     for key in staying:
         plan_agent(builder, key)
 

@@ -69,7 +69,7 @@ def template_node(builder: PlanBuilder, node: str) -> str:
         return node
     nodes = sorted(builder.observed.nodes)
     holders = (name for name in nodes if current_template(builder.observed, builder.digests.template, name))
-    return next(holders, nodes[0])
+    return next(holders, min(builder.open_nodes(), default=node))
 
 
 def plan_templates(builder: PlanBuilder, nodes: Collection[str]) -> None:

@@ -1,10 +1,14 @@
 """What the planner can be asked for: one type for each request."""
 
 import shlex
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from kbfleet.config.agent_key import SPARES, AgentKey
+from kbfleet.config.backings import parse_backing
+from kbfleet.domain.state import State
+
+_SOME = "_some"  # stands where one workspace would, in a request for several; none can have this name
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Request:
     def is_narrow(self) -> bool:
         """Whether the records and the VMs of other workspaces can be left unread."""
         return bool(self.only)
+
+    def within(self, state: State) -> Self:
+        """Return the request with its scope filled in, if that depends on the state."""
+        return self
 
     def covers(self, name: str) -> bool:
         """Check whether a workspace, or an agent by its key, is in scope."""
@@ -116,8 +124,66 @@ class PurgeArchives(Request):
         return False
 
 
+@dataclass(frozen=True)
+class MoveWhole(Request):
+    """Take a workspace on shared storage to another node."""
+
+    node: str = ""
+
+    retry = "Run the same `kbfleet workspace move` again."
+
+
+@dataclass(frozen=True)
+class NodeRequest(Request):
+    """Something for one node. It concerns only the workspaces and spares in `names`."""
+
+    only: str = _SOME
+    node: str = ""
+    names: frozenset[str] = frozenset()
+
+    @property
+    def retry_hint(self) -> str:
+        return f"Run `kbfleet node {type(self).__name__.lower()} {self.node}` again."
+
+    @property
+    def is_narrow(self) -> bool:
+        return False  # any record may name the node
+
+    def covers(self, name: str) -> bool:
+        return name in self.names or AgentKey(name).workspace in self.names
+
+    def _workspaces(self, state: State) -> list[str]:
+        """List those on the node, and those that an earlier try may have left half-way."""
+        return [
+            name
+            for name, record in state.workspaces.items()
+            if self.node in (record.node, record.leaving, *record.left[-1:])
+        ]
+
+
+class Drain(NodeRequest):
+    def within(self, state: State) -> Self:
+        archived = {archive.workspace for archive in state.archives if archive.node == self.node}
+        rebuilt = (
+            archived & state.workspaces.keys()
+        ) - state.moves.keys()  # perhaps not yet with all its VMs
+        spares = (key for key in state.spare_keys() if state.node_of(key) == self.node)
+        return replace(self, names=frozenset([*self._workspaces(state), *rebuilt, *spares]))
+
+
+class Recover(NodeRequest):
+    def within(self, state: State) -> Self:
+        names = self._workspaces(state)
+        shared = (name for name in names if parse_backing(state.workspaces[name].backing).is_shared)
+        return replace(self, names=frozenset(shared))
+
+
+class Rejoin(NodeRequest):
+    pass
+
+
 class MoveStage(Request):
-    """One of the applies that make up `workspace move`."""
+    """One of the applies that make up a `workspace move` through a backup."""
 
     names_vault = True
     retry = "Run the same `kbfleet workspace move` again."

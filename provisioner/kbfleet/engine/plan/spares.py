@@ -5,7 +5,7 @@ A spare is never repaired. One that differs from a new one in any way is replace
 
 from collections.abc import Iterator
 
-from kbfleet.config.agent_key import SPARES, AgentKey
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size
 from kbfleet.domain.state import AgentRecord, SpareRecord
@@ -39,7 +39,9 @@ def enrol_spares(builder: PlanBuilder, ids: Iterator[int], addresses: Iterator[s
     """Record the spares to be made, and keep agents from taking those that are to go."""
     state = builder.state
     for node in sorted(builder.observed.nodes):
-        count = 0 if builder.request.destroys_vms else builder.config.spares
+        count = (
+            builder.config.spares if node in builder.open_nodes() and not builder.request.destroys_vms else 0
+        )
         kept = list(_sound_spares(builder, node))[:count] if count else []
         for key in state.spare_keys():
             if state.node_of(key) == node and key not in kept:
@@ -73,7 +75,7 @@ def spares_to_remove(builder: PlanBuilder) -> dict[AgentKey, Vm | None]:
     return {
         key: observed.vm_of(state, key)
         for key in state.spare_keys()
-        if builder.request.covers(SPARES)
+        if builder.request.covers(key)
         and key.name in observed.state.spares
         and not state.spares[key.name].ready
         and state.node_of(key) in observed.nodes

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from typing import Any, Literal
 
 from kbfleet.config.agent_key import AgentKey
+from kbfleet.domain.observed import Observed
 from kbfleet.domain.state import State
 from kbfleet.engine.plan.actions import Action
 from kbfleet.engine.plan.keys import StepKey
@@ -21,6 +22,7 @@ class Consent(StrEnum):
     NFSV3 = "nfsv3"
     DESTROY = "destroy"
     INTERRUPT_TASKS = "interrupt-tasks"
+    FENCE = "fence"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Plan:
     notices: tuple[str, ...]
     state: State = field(compare=False, repr=False)  # with the new names, ids and addresses
     admitted: frozenset[AgentKey] = field(compare=False, repr=False)  # agents that may stay in their export
+    observed: Observed = field(compare=False, repr=False)  # as the steps that move VMs will leave it
+    rebuilt: Mapping[str, str] = field(compare=False, repr=False)  # workspaces for a move through a backup
 
     def __post_init__(self) -> None:
         order = {step.key: step.after for step in self.steps}

@@ -77,10 +77,6 @@ def plan_vault(builder: PlanBuilder, workspace: str) -> None:
         builder.notices.append(
             f"The vault of {workspace} stays at {format_size(record.size)}: it cannot shrink."
         )
-    if declared.backing not in (None, record.backing):
-        builder.notices.append(
-            f"The vault of {workspace} stays on {record.backing}: `backing` is for new vaults."
-        )
     if not record.size:
         detail = f"{format_size(size)} ({record.backing}) at {vault_path(workspace)} on {record.node}"
     elif size > record.size:
@@ -127,6 +123,7 @@ def plan_retirement(builder: PlanBuilder, workspace: str, *, delete: bool) -> No
     needs = (
         StepKind.EXPORT.of(workspace),
         StepKind.SERVICES.of(workspace),
+        StepKind.LEFTOVER.of(workspace),
         *(StepKind.AGENT.of(AgentKey.of(workspace, name)) for name in record.agents),
     )
     action = actions.RetireVault(workspace, delete)

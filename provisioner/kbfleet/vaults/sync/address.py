@@ -37,6 +37,7 @@ def choose_address(
 def _address_in(file: Path, workspace: str) -> Address:
     from kbfleet.config.file import read_fleet_text
     from kbfleet.config.load import parse_fleet
+    from kbfleet.domain.entrances import entrance_of
 
     ask = "Pass --host with the address of the node that holds the vault."
     if not file.exists():
@@ -44,17 +45,6 @@ def _address_in(file: Path, workspace: str) -> Address:
     config = parse_fleet(read_fleet_text(file), file)
     if workspace not in config.workspaces:
         raise NotFoundError(f"{file} has no workspace {workspace}.", suggest(workspace, config.workspaces))
-    node = config.workspaces[workspace].node
-    if node is None and len(config.nodes) > 1:
-        raise UsageError(f"{file} does not say which node holds {workspace}.", ask)
-    node = node or next(iter(config.nodes))
-    own, bastion = config.nodes[node], config.nodes[node].bastion
-    if own.ssh_host and not own.address:  # `ssh` reads the rest from the person's own configuration
-        address = Address(workspace, own.ssh_host, own.port if "port" in own.model_fields_set else None)
-    else:
-        address = Address(workspace, config.ssh_address(node), own.port)
-    if bastion:
-        host = f"[{bastion.address}]" if ":" in bastion.address else bastion.address
-        jump = f"{bastion.user}@{host}" if bastion.user else host
-        address = dataclasses.replace(address, bastion=f"{jump}:{bastion.port}", bastion_key=bastion.host_key)
-    return dataclasses.replace(address, host_key=own.host_key)
+    nodes = sorted(config.nodes, key=lambda node: node != config.workspaces[workspace].node)
+    entrances = tuple(entrance_of(config, node) for node in nodes)
+    return Address(workspace, entrances[0].host, entrances=entrances).at(entrances[0])

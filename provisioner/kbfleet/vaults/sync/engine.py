@@ -80,6 +80,7 @@ def sync(
                 if not one_pass.run(consent, restore_deleted):
                     break
             finally:
+                folder.address = folder.address and remote.address
                 folder.save()
 
     folder.require_in_place()

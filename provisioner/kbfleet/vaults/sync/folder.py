@@ -56,7 +56,7 @@ class LocalFolder:
         else:
             self.owner = Owner.UNSAID if saved and "folder" not in saved else Owner.ANOTHER_FOLDER
         self._folder_ids: dict[str, str] = saved.get("folders", {}) if self.owner is Owner.THIS_FOLDER else {}
-        self.address = Address(**saved["address"]) if saved else None
+        self.address = Address.from_dict(saved["address"]) if saved else None
         # Each note's blob when both sides last agreed on it.
         self.base: dict[str, str] = saved.get("base", {})
         self.unsent_renames: dict[str, str] = saved.get("unsent_renames", {})

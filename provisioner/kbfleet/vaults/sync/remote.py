@@ -5,8 +5,10 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kbfleet.errors import KbfleetError, KeeperError, SshError, UsageError
 from kbfleet.util.text import printable
@@ -22,7 +24,7 @@ from kbwire.keeper.messages import (
     KeeperRequest,
     Rename,
 )
-from kbwire.keeper.workspace import people_account
+from kbwire.keeper.workspace import Entrance, people_account
 from kbwire.requests import Reply
 
 _HOST = re.compile(r"[\w:][\w.:-]*")
@@ -39,6 +41,18 @@ class Address:
     host_key: str | None = None  # by default, `ssh` checks its known hosts
     bastion: str | None = None  # [USER@]HOST[:PORT]
     bastion_key: str | None = None
+    entrances: tuple[Entrance, ...] = ()  # of the nodes that the vault may have moved to
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Address":
+        entrances = tuple(Entrance(**one) for one in saved.get("entrances", ()))
+        return replace(cls(**saved), entrances=entrances)
+
+    def at(self, entrance: Entrance) -> "Address":
+        """Return the address of this vault on another node. A bastion of the person's own is kept."""
+        moved = replace(self, **asdict(entrance))
+        is_own = self.bastion and all(self.bastion != one.bastion for one in self.entrances)
+        return replace(moved, bastion=self.bastion, bastion_key=self.bastion_key) if is_own else moved
 
     def __post_init__(self) -> None:
         if not _HOST.fullmatch(self.host):
@@ -53,12 +67,11 @@ class Address:
 
 class Remote:
     def __init__(self, address: Address, state: Path) -> None:
-        self._address = address
-        self._ssh = ["ssh", *_options(address, state)]
+        self._state = state
         self._fetched: dict[str, str | None] = {}
         self._notes: dict[str, str] = {}
         self.git = Git(state / "git")
-        self.git.environment |= {"GIT_SSH_COMMAND": shlex.join(self._ssh), "GIT_SSH_VARIANT": "simple"}
+        self._use(address)
         with translated_errors():
             try:
                 self.git.create()
@@ -87,7 +100,24 @@ class Remote:
         return bool(locks)
 
     def call(self, request: KeeperRequest[Reply]) -> Reply:
-        command = [*self._ssh, self._address.host, request.operation]
+        """Ask the keeper. If its node lets nobody in, follow the vault to whichever other does."""
+        last = self.address
+        try:
+            return self._call(request)
+        except SshError:
+            for entrance in (one for one in last.entrances if (one.host, one.port) != (last.host, last.port)):
+                with suppress(SshError):
+                    self._use(last.at(entrance))
+                    return self._call(request)
+            self._use(last)
+            raise
+
+    def _use(self, address: Address) -> None:
+        self.address, self._ssh = address, ["ssh", *_options(address, self._state)]
+        self.git.environment |= {"GIT_SSH_COMMAND": shlex.join(self._ssh), "GIT_SSH_VARIANT": "simple"}
+
+    def _call(self, request: KeeperRequest[Reply]) -> Reply:
+        command = [*self._ssh, self.address.host, request.operation]
         try:
             done = subprocess.run(command, input=encode_request(request), capture_output=True, check=False)
         except FileNotFoundError:
@@ -96,7 +126,7 @@ class Remote:
             ) from None
         said = printable(done.stderr.decode(errors="replace"))
         if done.returncode == _SSH_FAILED:
-            raise SshError(f"Cannot log in to {self._address.host}: {said}", self._login_hint(done.stderr))
+            raise SshError(f"Cannot log in to {self.address.host}: {said}", self._login_hint(done.stderr))
         if done.returncode:
             raise KeeperError(said)
         return result_of(request, done.stdout)
@@ -104,6 +134,7 @@ class Remote:
     def notes(self, *, hurry: bool) -> dict[str, str]:
         """Fetch the vault, and map the path of every note to its blob id. `git` then holds those blobs."""
         heads = self.call(GetHeads(hurry))
+        self.address = replace(self.address, entrances=tuple(heads.entrances) or self.address.entrances)
         if heads.full:
             raise KeeperError(
                 "The vault's history is full, so it cannot be synced.", "Tell the fleet's operator."
@@ -114,7 +145,7 @@ class Remote:
         if wanted != self._fetched:
             stale = [branch for branch, head in wanted.items() if self.git.resolve(branch) != head]
             if stale:
-                host = f"[{self._address.host}]" if ":" in self._address.host else self._address.host
+                host = f"[{self.address.host}]" if ":" in self.address.host else self.address.host
                 references = [f"+refs/heads/{branch}:refs/heads/{branch}" for branch in stale]
                 self.git.run("fetch", "--quiet", "--depth=1", "--no-tags", f"{host}:vault", *references)
                 self.git.run("-c", "gc.auto=2000", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
@@ -145,7 +176,7 @@ class Remote:
         return self.call(Rename(renames)).refused if renames else {}
 
     def _login_hint(self, said: bytes) -> str:
-        address = self._address
+        address = self.address
         if b"Permission denied" in said:
             return f"Is your key under `people` of {address.workspace} in the fleet file, and applied?"
         if b"Host key verification failed" not in said:

@@ -1,0 +1,5 @@
+# Takes a VM from a dead node, as Proxmox's own recovery does: by moving its file.
+nodes=${KBFLEET_ROOT:-}/etc/pve/nodes
+old=$nodes/$2/qemu-server/$1.conf new=$nodes/$3/qemu-server/$1.conf
+mkdir -p "${new%/*}"
+[ -e "$new" ] && ! [ -e "$old" ] || mv "$old" "$new"
