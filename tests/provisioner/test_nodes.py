@@ -7,6 +7,7 @@ import pytest
 
 from kbfleet import Fleet, changes
 from kbfleet.cli import main
+from kbfleet.domain.privileges import pveum_commands
 from kbfleet.errors import ApplyError, ConsentError, NotFoundError, PreflightError
 from tests.provisioner.test_move import Notes
 from tests.support.ceph_site import copy_of, hosts, identities
@@ -42,6 +43,14 @@ def test_a_move_keeps_each_disk_address_and_host_key_and_takes_the_queue_along(s
     assert json.loads(new.service_files["tasks/atelier.json"])["is_open"]
     assert site.inside(site.vm("atelier-alice").vmid).takes_tasks
     assert not site.fleet().move_workspace("atelier", "c").changed
+
+
+def test_people_are_told_of_every_node_and_only_a_cluster_gets_the_right_to_migrate(site):
+    site.set("workspaces.labo.people", {"zoe": site.own_key})
+    site.apply()
+    assert [one["host"] for one in site.nodes["b"].descriptions["labo"]["entrances"]] == ["a", "b", "c"]
+    rights = [str(pveum_commands(9, "studio", "ceph", "local", nodes=nodes)) for nodes in (1, 2)]
+    assert ["VM.Migrate" in text for text in rights] == [False, True]
 
 
 def test_a_moved_vm_has_no_link_and_no_vault_until_its_new_node_has_its_rules(site):

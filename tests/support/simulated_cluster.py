@@ -77,7 +77,9 @@ class Cluster(Connector):
 
     def __enter__(self):
         server = self.api_server.__enter__()
-        for command in pveum_commands(self.version, "studio", self._vm_storage, "local"):
+        for command in pveum_commands(
+            self.version, "studio", self._vm_storage, "local", nodes=len(self.nodes)
+        ):
             server.pveum(command)
         token_id = "kbfleet-studio@pve!apply"
         self.secret = server.tokens[token_id]

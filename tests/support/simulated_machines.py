@@ -30,7 +30,6 @@ class CephSystem:
     health: PoolHealth = field(default_factory=lambda: PoolHealth(size=3, min_size=2, free=1 << 42))
     volumes: dict = field(default_factory=dict)  # the size of each
     state_sizes: dict = field(default_factory=dict)
-    descriptions: dict = field(default_factory=dict)  # by volume: the keeper's, which it carries
     holders: dict = field(default_factory=dict)  # volume -> the node that has it mapped
     fenced: set = field(default_factory=set)  # IP addresses
 
@@ -280,15 +279,6 @@ class SimulatedNode:
             return PoolHealth("Ceph has fenced this node.")
         return PoolHealth(self.system.pool_problem) if self.system.pool_problem else self.system.ceph.health
 
-    def bring_up(self, workspace, record):
-        system = self.system
-        with self.cluster.writing("up", workspace):
-            self._map(workspace, record)
-            carried = system.ceph.descriptions.get(record.volume, {})
-            if carried.get("workspace") == workspace:
-                system.descriptions[workspace] = carried
-                system.keepers.add(workspace)
-
     def take_down(self, workspace):
         system = self.system
         with self.cluster.writing("down", workspace):
@@ -385,7 +375,7 @@ class SimulatedNode:
             if parse_backing(backing).is_shared:
                 ceph = self.system.ceph
                 assert volume not in ceph.holders
-                for table in (ceph.volumes, ceph.state_sizes, ceph.descriptions):
+                for table in (ceph.volumes, ceph.state_sizes):
                     table.pop(volume, None)
                 return
             assert volume not in self.system.mounted.values() or volume in self.system.rbd_vaults.values()
@@ -400,9 +390,7 @@ class SimulatedNode:
         with self.cluster.writing("keeper", workspace):
             assert self.system.package and workspace in self.system.mounted
             self.system.descriptions[workspace] = json.loads(description)
-            if volume := self.system.rbd_vaults.get(workspace):
-                self.system.ceph.descriptions[volume] = json.loads(description)
-            else:
+            if workspace not in self.system.rbd_vaults:
                 self.system.histories.setdefault(history_path(workspace), workspace)
             self.system.keepers.add(workspace)
 

@@ -55,10 +55,10 @@ def token(file: FileOption = DEFAULT_FILE) -> None:
     from kbfleet.engine.revisions import FleetFile
 
     config = FleetFile.read(file).config
-    show_token_commands(config.pool, config.storage.vms, config.storage.images)
+    show_token_commands(config.pool, config.storage.vms, config.storage.images, len(config.nodes))
 
 
-def show_token_commands(pool: str, storage: str, image_storage: str) -> None:
+def show_token_commands(pool: str, storage: str, image_storage: str, nodes: int = 1) -> None:
     console.print("To make a token with the least rights, run these as root on a node.")
     console.print("`pveversion` tells which list is yours. The last command shows the secret, once.")
     if "/" in pool:
@@ -67,5 +67,5 @@ def show_token_commands(pool: str, storage: str, image_storage: str) -> None:
         console.print(f"\n# Proxmox VE {release}")
         if problem := pool_name_problem(release, pool):
             console.print(f"# {problem}")
-        for command in pveum_commands(release, pool, storage, image_storage):
+        for command in pveum_commands(release, pool, storage, image_storage, nodes=nodes):
             console.print(shlex.join(command))

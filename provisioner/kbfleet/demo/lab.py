@@ -42,7 +42,8 @@ def start(
     if version not in RELEASES:
         raise UsageError(f"The lab cannot play Proxmox {version!r}.", f"Choose {' or '.join(RELEASES)}.")
     storage = StorageConfig()
-    commands = pveum_commands(version, FLEET_NAME, CEPH_STORAGE if cluster else storage.vms, storage.images)
+    vms, nodes = (CEPH_STORAGE, 2) if cluster else (storage.vms, 1)
+    commands = pveum_commands(version, FLEET_NAME, vms, storage.images, nodes=nodes)
     with _as_kbfleet_errors():
         return lifecycle.up(version, commands, say, stock=stock, cluster=cluster)
 

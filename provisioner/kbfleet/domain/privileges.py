@@ -46,13 +46,17 @@ def standing_grants(version: int, pool: str, storage: str, image_storage: str) -
     ]
 
 
-def pveum_commands(version: int | str, pool: str, storage: str, image_storage: str) -> list[list[str]]:
+def pveum_commands(
+    version: int | str, pool: str, storage: str, image_storage: str, *, nodes: int = 1
+) -> list[list[str]]:
     """List the commands for root on a node. The last prints the token. `version` is 8, "8.4" or 9."""
     major = _major(version)
     # A user's name has no slash, and at most 64 characters.
     prefix = f"kbfleet-{pool.replace('/', '--')}"[:60]
     user, levels = f"{prefix}@pve", pool.split("/")
-    grants = [*standing_grants(major, pool, storage, image_storage), move_vms(pool), ENABLE_FIREWALL]
+    grants = [*standing_grants(major, pool, storage, image_storage), ENABLE_FIREWALL]
+    if nodes > 1:
+        grants.append(move_vms(pool))
     if major < 9:
         grants.append(EDIT_STORAGE)
     roles = {f"{prefix}-{grant.role}": grant.privileges for grant in grants}

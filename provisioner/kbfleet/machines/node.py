@@ -147,10 +147,6 @@ class NodeMachine:
         arguments = (backing.place, device, size, may_create, path, _mount_unit(workspace), unit)
         self.shell.run(backing_script(backing, "mount_vault", *arguments), timeout=600)
 
-    def bring_up(self, workspace: str, record: WorkspaceRecord) -> None:
-        """Serve a vault on RBD that the cluster has placed on this node. It arrives with no export."""
-        self._rbd("up", self._fleet, workspace, record.volume)
-
     def take_down(self, workspace: str) -> None:
         """Stop serving a vault on RBD, and unmap it. All that belongs to it stays in its images."""
         self._rbd("down", workspace)

@@ -12,6 +12,7 @@ from kbfleet.vaults.sync import Address
 from kbwire.keeper.workspace import Entrance
 from tests.node.keeper.test_sync import FAKE_SSH, Laptop
 from tests.support.fleet_text import fleet_text, public_key
+from tests.support.keeper import running_keeper
 
 
 @pytest.fixture
@@ -48,6 +49,18 @@ def test_with_the_fleet_file_each_of_its_nodes_is_tried(site, place, tmp_path):
     place.write_text("nowhere.test")
     with pytest.raises(SshError, match=r"Cannot log in to a\.test"):
         sync(laptop)
+
+
+def test_with_only_a_host_the_keeper_has_said_where_else_to_look(place, tmp_path):
+    entrances = [{"host": "a.test"}, {"host": "b.test", "port": 2222}]
+    with running_keeper(tmp_path / "node", entrances=entrances):
+        laptop = Laptop(tmp_path / "notes")
+        place.write_text("a.test")
+        sync(laptop, "--host", "a.test")
+        place.write_text("b.test")
+        laptop.write("mine.md", "Written meanwhile.\n")
+        sent, address = sync(laptop)
+    assert (sent, address["host"], address["port"]) == (["mine.md"], "b.test", 2222)
 
 
 def test_a_persons_own_bastion_and_key_go_along_and_a_nodes_bastion_does_not():

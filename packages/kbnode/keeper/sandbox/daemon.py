@@ -106,7 +106,7 @@ class Keeper:
             Backups(
                 workspace, vault, history, self.recorder, guard, editing, usage, tasks, notes, self.ratings
             ),
-            SyncOperations(vault, history, self.recorder, guard, editing, notes),
+            SyncOperations(vault, history, self.recorder, guard, editing, notes, workspace.entrances),
             tasks,
             self.task_runs,
             usage,

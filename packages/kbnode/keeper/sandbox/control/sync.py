@@ -32,6 +32,7 @@ from kbvault.store import policy
 from kbvault.store.files import VaultDir
 from kbvault.store.git import blob_id
 from kbwire.keeper.messages import GetHeads, Heads, Rename, Submit, Submitted
+from kbwire.keeper.workspace import Entrance
 
 _FETCH_SECONDS = 1800
 _BLOB = re.compile("[0-9a-f]{40}")
@@ -45,6 +46,7 @@ class SyncOperations:
     guard: Guard
     editing: Editing
     notes: LiveNotes
+    entrances: tuple[Entrance, ...]
 
     def heads(self, request: GetHeads) -> Heads:
         if request.hurry:
@@ -55,6 +57,7 @@ class SyncOperations:
             platform=self._platform_head(),
             full=self.recorder.full,
             standard_folders=sorted(filter(self._is_folder, standard)),
+            entrances=self.entrances,
         )
 
     def absent_folders(self, folders: Sequence[str]) -> list[str]:
