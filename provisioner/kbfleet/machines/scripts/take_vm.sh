@@ -2,4 +2,6 @@
 nodes=${KBFLEET_ROOT:-}/etc/pve/nodes
 old=$nodes/$2/qemu-server/$1.conf new=$nodes/$3/qemu-server/$1.conf
 mkdir -p "${new%/*}"
-[ -e "$new" ] && ! [ -e "$old" ] || mv "$old" "$new"
+if [ -e "$old" ] || ! [ -e "$new" ]; then
+    mv "$old" "$new"
+fi
