@@ -3,11 +3,12 @@
 import codecs
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 NEWLINE = re.compile(r"\r\n|\n|\r")
+_VERSION_DIGITS = 12
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # A byte that is not UTF-8 is most likely an accent from a Windows editor.
@@ -74,4 +75,13 @@ def without_surrogates(text: str) -> str:
 
 def content_hash(data: bytes) -> str:
     """Return a note's version, which is the same for the same bytes on every machine."""
-    return hashlib.sha256(data).hexdigest()[:12]
+    return hashlib.sha256(data).hexdigest()[:_VERSION_DIGITS]
+
+
+def hashes_of_beginnings(data: bytes) -> Iterator[tuple[str, int]]:
+    """Yield the `content_hash` and the length of the text up to each line's end."""
+    digest, length = hashlib.sha256(), 0
+    for line in data.splitlines(keepends=True):
+        digest.update(line)
+        length += len(line)
+        yield digest.hexdigest()[:_VERSION_DIGITS], length

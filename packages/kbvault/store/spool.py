@@ -38,6 +38,7 @@ class SpoolRecord(NamedTuple):
     path: str = ""  # of the note; for a move, the new one
     old_path: str = ""  # of a move
     note_version: str = ""  # `versions.content_hash` the bytes read or written
+    old_version: str = ""  # of the bytes that a write replaced
     query: str = ""  # empty when queries are not recorded
     hits: int = 0
     signature: str = ""  # the key of the main error of a search or a command; left out with `query`
@@ -123,7 +124,7 @@ def _is_sound(record: SpoolRecord) -> bool:
         and 0 <= record.time < _LATEST_TIME
         and type(record.hits) is int
         and 0 <= record.hits < 2**31
-        and all(_LABEL.fullmatch(label) for label in (record.agent, record.client, record.note_version))
+        and all(map(_LABEL.fullmatch, (record.agent, record.client, record.note_version, record.old_version)))
         and all(isinstance(text, str) for text in (*paths, *searched))
         and all(len(text) <= MAX_QUERY_CHARACTERS and text.isprintable() for text in searched)
         and record.match in ("", *MATCHES)

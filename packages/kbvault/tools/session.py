@@ -41,14 +41,17 @@ class Session:
 
 
 class RecordedSession(Session):
-    """Writes from a thread of its own: a slow or absent vault delays no answer and fails no call."""
+    """Writes from a thread of its own: a slow or absent vault delays no answer and fails no call.
+
+    Only a note's write is reported before its answer, so that its author outlives a power cut of the node.
+    """
 
     def __init__(self, indexed_vault: IndexedVault, session_id: str) -> None:
         super().__init__()
         self._indexed_vault, self._id = indexed_vault, session_id
         self._agent = spool.as_label(indexed_vault.config.agent)
         self._records: list[spool.SpoolRecord] = []
-        self._guard = threading.Lock()
+        self._guard, self._in_order = threading.Lock(), threading.Lock()
         self._urgent, self._ending = threading.Event(), threading.Event()
         self.record("start")
         self._thread = threading.Thread(target=self._keep_writing, name="usage", daemon=True)
@@ -65,6 +68,8 @@ class RecordedSession(Session):
                 self._records.append(spool.SpoolRecord(event, round(time.time(), 3), self._agent, **details))
             if event not in _CAN_WAIT or len(self._records) > _MAX_WAITING_RECORDS // 2:
                 self._urgent.set()
+        if "old_version" in details:
+            self._flush()
 
     def end(self) -> None:
         self.record("end")
@@ -78,8 +83,13 @@ class RecordedSession(Session):
     def _keep_writing(self) -> None:
         is_last = False
         while not is_last:
-            self._urgent.wait(spool.HEARTBEAT_SECONDS)
+            is_silent = not self._urgent.wait(spool.HEARTBEAT_SECONDS)
             is_last = self._ending.wait(_GATHER_SECONDS)
+            if is_silent or self._urgent.is_set():
+                self._flush()
+
+    def _flush(self) -> None:
+        with self._in_order:
             with self._guard:
                 self._urgent.clear()
                 records, self._records = self._records, []

@@ -262,7 +262,8 @@ def _swap(stored: Revision, request: WriteRequest, section: Section | None) -> S
 def _after_write(call: Call, draft: NoteDraft, before: Stored | None, request: WriteRequest) -> Answer:
     """Tell the session and the index of the write, and answer with what the writer should hear."""
     path, catalog = draft.path, call.indexed_vault.catalog
-    call.session.record("write", path=path, note_version=draft.revision.version)
+    old_version = before.version if before else ""
+    call.session.record("write", path=path, note_version=draft.revision.version, old_version=old_version)
     is_whole = _is_whole_replace(request) and not draft.keeps_omitted
     version = call.session.seen.wrote(before, draft.revision, is_whole=is_whole)
     unresolved: list[str] = []

@@ -63,7 +63,7 @@ class Keeper:
             vault, workspace.state / "quarantine", workspace.quarantine_size
         )
         self.recorder = recorder = Recorder(self.history, workspace.history_size, timings, usage.claimant)
-        self.tracked = tracked = TrackedNotes(workspace, self.history, recorder)
+        self.tracked = tracked = TrackedNotes(workspace, self.history, recorder, usage.reported_writes())
         inspector = Inspector(
             workspace, vault, timings, self.pending, tracked, quarantine, watcher.drain, recorder.content
         )

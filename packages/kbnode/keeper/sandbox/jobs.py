@@ -27,7 +27,7 @@ def publish_workspace(workspace: Workspace, publisher: Publisher, tasks: TaskLog
 def publish_presence(
     workspace: Workspace, publisher: Publisher, usage: UsageLog, watcher: Watcher, tasks: TaskRuns
 ) -> None:
-    if watcher.spool_changed.is_set() or watcher.blind:
+    if watcher.spool_changed.is_set() or watcher.blind or usage.has_files_to_remove:
         usage.collect()
     sessions = usage.active().values()
     page = pages.agents_page(workspace, sessions, usage.last_seen, tasks.current(), _conditions())

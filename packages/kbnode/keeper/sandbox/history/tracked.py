@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from kbnode.keeper.sandbox.history.commits import MIXED, UNKNOWN, Author, Evidence, History, keeper_author
+from kbnode.keeper.sandbox.history.missed_writes import ReportedWrite, ReportedWrites, missed_versions
 from kbnode.keeper.sandbox.history.path_set import PathSet
 from kbnode.keeper.sandbox.history.recorder import Recorder
 from kbnode.keeper.sandbox.history.unrecorded import Unrecorded
@@ -25,7 +26,9 @@ _MOST_DELETIONS_REMEMBERED = 50_000
 class TrackedNotes:
     """The guard holds `lock` while it inspects a path. The methods that others call take it themselves."""
 
-    def __init__(self, workspace: Workspace, history: History, recorder: Recorder) -> None:
+    def __init__(
+        self, workspace: Workspace, history: History, recorder: Recorder, reported: ReportedWrites
+    ) -> None:
         self.lock = threading.RLock()
         self._workspace = workspace
         self._history = history
@@ -42,6 +45,7 @@ class TrackedNotes:
         self._deleted_skills: deque[str] = deque(maxlen=_MOST_DELETIONS_REMEMBERED)
         self.changes = 0  # to `blobs`: a cheap way to learn that there is news
         self.expected: dict[tuple[str, str | None], Author] = {}
+        self._reported = reported  # as the spool stood at the start; each note's are used once
         self._released: dict[str, str] = state_files.load(self._released_file).get("files", {})
         notes = state_files.load(self._cache).get("notes", {}).items()
         # The metadata of each file at its last check, which spares a sweep from reading it again.
@@ -119,7 +123,11 @@ class TrackedNotes:
                 return
             if path in self.unrecorded.blobs:
                 author = MIXED if blob else self.unrecorded.deleters.get(path, UNKNOWN)
-            self._add(path, blob, content, self.expected.pop((path, blob), author))
+            author = self.expected.pop((path, blob), author)
+            if (reported := self._reported.pop(path, None)) and content and author == UNKNOWN:
+                self._add_missed(path, content, reported)
+            if blob != self.blobs.get(path):
+                self._add(path, blob, content, author)
         self.unrecorded.drop(path)
 
     @property
@@ -167,6 +175,14 @@ class TrackedNotes:
                 self._recorder.flush()
             self._recorder.add(BlobChange(path, None, blob_id(content)), content, author)
             self._recorder.add(BlobChange(path, blob_id(content), None), None, author)
+
+    def _add_missed(self, path: str, content: bytes, reported: dict[str, set[ReportedWrite]]) -> None:
+        for version, author in missed_versions(self.last_version(path), content, reported):
+            if self.busy:
+                self._recorder.flush()
+            if self._recorder.full:
+                return
+            self._add(path, blob_id(version), version, author)
 
     def _add(self, path: str, blob: str | None, content: bytes | None, author: Author) -> None:
         # A note that gave its name to a folder goes first, or its deletion would take the folder along.

@@ -4,11 +4,13 @@ import os
 import stat
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from kbnode.keeper.sandbox.history.commits import MIXED, Author, Evidence
+from kbnode.keeper.sandbox.history.missed_writes import ReportedWrite, ReportedWrites
 from kbnode.keeper.sandbox.timings import Timings
 from kbnode.keeper.workspace import Workspace
 from kbvault.errors import NotANote
@@ -37,6 +39,7 @@ class OpenSession:
     client: str = ""
     offset: int = 0
     ended: bool = False
+    wrote: bool = False
 
 
 class UsageLog:
@@ -54,6 +57,7 @@ class UsageLog:
         self._writers: dict[str, dict[str, float]] = {}
         self._listeners: list[Callable[[UsageRecord], None]] = []
         self.error_changes = 0  # rises whenever the records of errors change
+        self.has_files_to_remove = False
         saved = state_files.load(self._state_file)
         self._sessions = {name: OpenSession(**values) for name, values in saved.get("sessions", {}).items()}
         self.last_seen: dict[str, int] = saved.get("last_seen", {})
@@ -118,19 +122,42 @@ class UsageLog:
     def collect(self) -> None:
         with self._lock:
             self._changed.clear()
+            self.has_files_to_remove = False
             before = self._state()
             present = set()
-            for path, status in self._vault.entries(layout.SPOOL_FOLDER):
-                session_id = spool.session_of(split(path)[1])
-                # The guard removes what is no spool file at all.
-                if session_id and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-                    present.add(session_id)
-                    with suppress(OSError, NotANote):
-                        self._consume(path, session_id, status)
+            for path, session_id, status in self._spool_files():
+                present.add(session_id)
+                with suppress(OSError, NotANote):
+                    self._consume(path, session_id, status)
             for session_id in self._sessions.keys() - present - self.active().keys():
                 del self._sessions[session_id]
             if (state := self._state()) != before:
                 state_files.save(self._state_file, state)
+
+    def reported_writes(self) -> ReportedWrites:
+        """Read the newest writes that the spool tells of."""
+        found: ReportedWrites = {}
+        newest_first = sorted(self._spool_files(), key=lambda file: -file[2].st_ctime)
+        taken: Counter[str] = Counter()
+        for path, _, status in newest_first:
+            agent = self._workspace.agent_with(status.st_uid)
+            if not agent or taken[agent] >= _MOST_CLAIMS:
+                continue
+            with suppress(OSError, NotANote), open(self._vault.open(path), "rb") as file:
+                lines = file.read(_LARGEST_SPOOL_FILE).splitlines()[taken[agent] - _MOST_CLAIMS :]
+                taken[agent] += len(lines) + 1
+                for said in filter(None, map(spool.parse_line, lines)):
+                    if said.event == "write":
+                        writes = found.setdefault(said.path, {}).setdefault(said.note_version, set())
+                        writes.add(ReportedWrite(agent, said.old_version))
+        return found
+
+    def _spool_files(self) -> Iterator[tuple[str, str, os.stat_result]]:
+        for path, status in self._vault.entries(layout.SPOOL_FOLDER):
+            session_id = spool.session_of(split(path)[1])
+            # The guard removes what is no spool file at all.
+            if session_id and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+                yield path, session_id, status
 
     def _state(self) -> dict[str, object]:
         sessions = {session_id: asdict(session) for session_id, session in self._sessions.items()}
@@ -145,10 +172,15 @@ class UsageLog:
         if status.st_ino != session.inode or status.st_size < session.offset:
             session.inode, session.offset = status.st_ino, 0
         junk = status.st_size > session.offset and not self._read(path, session_id, session)
-        finished = session.ended or now - status.st_ctime > _FORGET_SECONDS
+        age = now - status.st_ctime
+        # Until its writes are committed, the file is the only record of their author on a disk.
+        is_needed = session.wrote and age < 3 * self._timings.commit
+        finished = (session.ended and not is_needed) or age > _FORGET_SECONDS
         if junk or finished or status.st_size > _LARGEST_SPOOL_FILE:
             self._vault.remove(path)
             session.offset = 0
+        elif session.ended:
+            self.has_files_to_remove = True
 
     def _session(self, session_id: str, status: os.stat_result) -> OpenSession | None:
         agent = self._workspace.agent_with(status.st_uid)
@@ -192,6 +224,7 @@ class UsageLog:
             "move": [(record.path, record.note_version or "moved"), (record.old_path, "deleted")],
         }
         if record.event == "write":
+            session.wrote = True
             writers = self._writers.get(record.path, {}) | {session.agent: arrived}
             remember(self._writers, record.path, writers, _MOST_CLAIMS)
         for claim in claims.get(record.event, ()):
