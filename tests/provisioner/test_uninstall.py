@@ -43,6 +43,7 @@ def test_the_script_leaves_what_is_not_kbfleets(machine):
     assert machine.calls("systemctl disable", "userdel") == [
         "systemctl disable --quiet --now kb-gateway@studio.service",
         "userdel kb-gateway",
+        "userdel kb-tasks",
     ]
 
 

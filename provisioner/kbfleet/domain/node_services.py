@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.state import State
 from kbwire.services import GATEWAY_PORT
@@ -35,6 +36,12 @@ def optional_services(config: FleetConfig, workspaces: Collection[str]) -> tuple
         TASKS: any(map(config.agents_with_programs, declared)),
     }
     return tuple(service for service in OPTIONAL_SERVICES if is_used[service])
+
+
+def services_of_agent(config: FleetConfig, key: AgentKey) -> tuple[NodeService, ...]:
+    """List those that one VM may reach. Another agent's program changes nothing for it."""
+    has_program = config.agent(key.workspace, key.name).program != "none"
+    return tuple(one for one in optional_services(config, [key.workspace]) if one != TASKS or has_program)
 
 
 def optional_services_on(config: FleetConfig, state: State, node: str) -> tuple[NodeService, ...]:

@@ -9,7 +9,7 @@ from kbfleet.config.values import MIB
 from kbfleet.domain.firewall import INTERNET_RULE, Rule, guest_rules
 from kbfleet.domain.marks import Mark
 from kbfleet.domain.network import bridge_name, gateway, network_context
-from kbfleet.domain.node_services import optional_services
+from kbfleet.domain.node_services import services_of_agent
 from kbfleet.domain.observed import Vm
 from kbfleet.domain.property_strings import disk_size, is_on, join_properties, properties
 from kbfleet.domain.state import State
@@ -104,7 +104,7 @@ def agent_spec(config: FleetConfig, state: State, key: AgentKey) -> VmSpec:
     if key.is_spare:
         return _spec(config, key, state.agent(key).address, spare_size(config), guest_rules(context, "none"))
     workspace, name, declared = key.workspace, key.name, config.workspaces[key.workspace]
-    rules = guest_rules(context, declared.egress, optional_services(config, [workspace]))
+    rules = guest_rules(context, declared.egress, services_of_agent(config, key))
     return _spec(config, key, state.agent(key).address, config.agent(workspace, name), rules)
 
 

@@ -15,7 +15,7 @@ from kbfleet.config.agent_key import AgentKey
 from kbfleet.config.schema import FleetConfig
 from kbfleet.domain.firewall import NFS_PORT
 from kbfleet.domain.network import unused_addresses
-from kbfleet.domain.node_services import GATEWAY, optional_services
+from kbfleet.domain.node_services import GATEWAY, optional_services, services_of_agent
 from kbfleet.domain.observed import Observed
 from kbfleet.domain.paths import GUEST_VAULT, vault_path
 from kbfleet.domain.property_strings import is_on
@@ -144,7 +144,7 @@ def _probe(
     endpoints = {
         f"node {host}:{port}": (host, port) for host in (server, *state.node_addresses[:8]) for port in ports
     }
-    own = optional_services(config, [workspace])
+    own = services_of_agent(config, key)
     for service in set(optional_services(config, config.workspaces)) - set(own):
         endpoints[f"node {service.name} {server}:{service.port}"] = (server, service.port)
     # The agents that follow it, so that together the VMs cover each other.
