@@ -45,3 +45,10 @@ def test_a_vm_is_taken_once_and_only_if_it_is_there(machine):
     )
     with pytest.raises(CommandError, match=r"103\.conf"):
         node.take_vm(103, "b", "a")
+
+
+def test_a_vm_that_is_taken_loses_its_lock(machine):
+    machine.put({"etc/pve/nodes/b/qemu-server/101.conf": "#é\ncores: 2\nlock: backup\nname: a\n"})
+    node = NodeMachine(machine, "studio", Clock())
+    node.take_vm(101, "b", "a")
+    assert node.vm_files("a", [101]) == {101: "#é\ncores: 2\nname: a\n"}

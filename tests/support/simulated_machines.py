@@ -77,6 +77,7 @@ class NodeSystem:
     running_services: set = field(default_factory=set)
     service_files: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)
+    key_ages: dict = field(default_factory=dict)
     tokens_today: dict = field(default_factory=dict)
     conditions: dict = field(default_factory=dict)
     reports: dict = field(default_factory=dict)  # what each keeper adds to its status
@@ -205,7 +206,7 @@ class SimulatedNode:
             installed_services=frozenset(system.installed_services),
             running_services=frozenset(system.running_services),
             service_files=dict(system.service_files),
-            keys=dict.fromkeys(system.keys, now),
+            keys={name: now - system.key_ages.get(name, 0) for name in system.keys},
             tokens_today=dict(system.tokens_today),
             conditions=dict(system.conditions),
             other_fleets=frozenset(system.states) - {self.fleet},
@@ -271,6 +272,7 @@ class SimulatedNode:
             if not self.vm_files(node, [vmid]):
                 paths = (f"/etc/pve/nodes/{one}/qemu-server/{vmid}.conf" for one in (dead_node, node))
                 self.cluster.etc_pve(self.system.name).rename(*paths)
+            self.cluster.api_server._cluster.vms[vmid].config.pop("lock", None)
 
     def pool_health(self, backing):
         if backing != "rbd:ceph":
@@ -433,6 +435,7 @@ class SimulatedNode:
     def set_key(self, name, key):
         with self.cluster.writing("key", name):
             self.system.keys[name] = key
+            self.system.key_ages.pop(name, None)
 
     def move_key(self, name, new_name):
         with self.cluster.writing("key", name):

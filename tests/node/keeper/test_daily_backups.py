@@ -288,6 +288,14 @@ def test_erasure_follows_a_reinstall_a_rename_and_a_change_of_storage(node):
     assert (node.stored(), list(node.folder.glob("system/backups/*"))) == ([first], [])
 
 
+def test_an_erasure_does_not_wait_for_a_storage_of_a_node_that_the_vault_has_left(node):
+    node.add_storage("dump")
+    with node.keeper(storage_backup={"storage": "dump"}) as lab:
+        work(lab, "moved")
+    node.storages["dump"].update(enabled=0, active=0, nodes="b")
+    assert "no longer has the storage dump" in node.erase("lab", "kb-lab-70000").stdout.decode()
+
+
 def test_erasure_names_what_another_node_wrote_and_a_storage_that_is_gone(node):
     """To this node, a second Proxmox with the same names on a shared storage is one that was lost."""
     with node.keeper() as lab, node.keeper("lab-2", "kb-lab-2-70001") as neighbour:

@@ -169,7 +169,8 @@ def adopt(volume: str, backup: StoredBackup) -> None:
 def erase(fleet: str, workspace: str, volume: str, others: Collection[str] | None) -> list[str]:
     """Delete a vault's backups, and return warnings. With `others`, they name its namesakes' backups too."""
     with turn():
-        record, storages = Record.of(volume), file_storages()
+        record = Record.of(volume)
+        storages = [storage for storage in file_storages() if not storage.is_other_nodes]
         for storage in (storage for storage in storages if storage.online):
             _delete_set(storage, fleet, record.own_set)
         left = all_backups(storages, fleet, record)
@@ -188,8 +189,8 @@ def erase(fleet: str, workspace: str, volume: str, others: Collection[str] | Non
         for folder in sorted({Path(one.path).parent for one in left if set_of(one) in foreign})
     ]
     return warnings + [
-        f"Proxmox no longer has the storage {name}. "
-        f"Delete the backups of {workspace} on it by hand: {_FOLDER}/{fleet}/{record.own_set}."
+        f"This node no longer has the storage {name}. "
+        f"If backups of {workspace} are still on it, delete them by hand: {_FOLDER}/{fleet}/{record.own_set}."
         for name in record.storages
         if name not in known
     ]

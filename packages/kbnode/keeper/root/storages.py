@@ -21,16 +21,17 @@ class FileStorage:
     enabled: bool  # on this node
     online: bool
     free: int
+    is_other_nodes: bool = False  # its `nodes` leave this one out
 
 
 def file_storages() -> list[FileStorage]:
     """List the storages that are folders. Proxmox Backup Server takes backups too, but no file."""
-    paths = {entry["storage"]: Path(entry["path"]) for entry in _pvesh("/storage") if "path" in entry}
+    defined = {entry["storage"]: entry for entry in _pvesh("/storage") if "path" in entry}
     # Asking for their status makes Proxmox mount those that it can.
     return [
-        _storage(entry, paths[entry["storage"]])
+        _storage(entry, defined[entry["storage"]])
         for entry in _pvesh("/nodes/localhost/storage")
-        if entry["storage"] in paths
+        if entry["storage"] in defined
     ]
 
 
@@ -48,8 +49,8 @@ def fit_for_backups(storages: list[FileStorage], named: str | None) -> list[File
     )
 
 
-def _storage(entry: dict[str, Any], path: Path) -> FileStorage:
-    shared = bool(entry.get("shared"))
+def _storage(entry: dict[str, Any], definition: dict[str, Any]) -> FileStorage:
+    shared, path = bool(entry.get("shared")), Path(definition["path"])
     return FileStorage(
         name=entry["storage"],
         path=path,
@@ -59,6 +60,7 @@ def _storage(entry: dict[str, Any], path: Path) -> FileStorage:
         # Without `is_mountpoint`, Proxmox calls a shared folder active while nothing is mounted on it.
         online=bool(entry.get("active")) and path.is_dir() and not (shared and is_on_system_disk(path)),
         free=int(entry.get("avail", 0)),
+        is_other_nodes="nodes" in definition and not (entry.get("enabled") or definition.get("disable")),
     )
 
 

@@ -18,7 +18,8 @@ def fence_node(context: ApplyContext, action: FenceNode) -> None:
     vaults = (one for one in context.state.workspaces.values() if one.leaving == action.node and one.size)
     holders = {address for vault in vaults for address in machine.holders(vault)}
     living = {one for name in context.observed.nodes for one in context.state.nodes[name].addresses}
-    if not (addresses := sorted({*record.fences, *action.addresses, *(holders - living)})):
+    addresses = sorted({*record.fences, *action.addresses, *(holders - living)}) if action.uses_ceph else []
+    if action.uses_ceph and not addresses:
         raise KbfleetError(
             f"No address of {action.node} is known that another node does not have too.",
             "Check that `nodes` gives each node its own `address`.",

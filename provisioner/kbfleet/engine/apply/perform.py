@@ -1,5 +1,6 @@
 """From each kind of action to the code that carries it out."""
 
+from dataclasses import replace
 from typing import assert_never
 
 from kbfleet.domain.firewall import OLD_NFS_DROP, node_rule
@@ -57,8 +58,10 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
                 record.services = [one.name for one in optional_services(config, config.workspaces)]
         case actions.BuildTemplate(node):
             build_template(context, node, track)
-        case actions.RemoveVm(vm):
-            context.vms.destroy(vm)
+        case actions.RemoveVm(vm, taken_to):
+            if taken_to:
+                context.machines.node(taken_to).take_vm(vm.vmid, vm.node, taken_to)
+            context.vms.destroy(replace(vm, node=taken_to or vm.node))
         case actions.RenameVault(workspace):
             workspaces.rename_vault(context, workspace)
         case actions.MountVault(workspace, size, state_size):
@@ -73,6 +76,10 @@ def perform(context: ApplyContext, action: actions.Action, track: Tracker) -> No
             context.machines.node(node).export(workspace, "", ())
         case actions.RetireVault(workspace, delete):
             workspaces.retire_vault(context, workspace, delete=delete)
+        case actions.GiveUpVault(workspace):
+            workspaces.record_as_archive(context, workspace, loses_keys=True)
+        case actions.PutAwayArchive(archive):
+            workspaces.put_away(context, archive)
         case actions.DeleteArchive(archive):
             workspaces.delete_archive(context, archive)
         case actions.ProvideVm():

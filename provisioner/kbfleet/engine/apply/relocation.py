@@ -19,7 +19,11 @@ def move_workspace(context: ApplyContext, action: MoveWorkspace, track: Tracker)
         context.machines.node(record.leaving).take_down(record.moving_from or action.workspace)
     track.phase("moving its VMs")
     move_vms(context, action.vms, record.node)
-    with context.store.change():
+    # A node that booted before this instant may have started them, so `rejoin` wants a later boot.
+    taken_at = context.machines.node(record.node).facts(()).time if action.from_dead_node else 0
+    with context.store.change() as state:
+        if taken_at:
+            state.nodes[record.leaving].fenced_at = taken_at
         record.leaving = ""
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from kbfleet.config.backings import parse_backing
 from kbfleet.domain.paths import ARCHIVE, history_path
+from kbfleet.domain.service_files import no_service_files
 from kbfleet.domain.state import Archive
 from kbfleet.engine.apply.context import ApplyContext
 from kbfleet.util.digests import digest_of
@@ -82,12 +83,17 @@ def _services_of(keys: Collection[str], workspace: str) -> list[str]:
 
 
 def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None:
-    record = context.state.workspaces[workspace]
-    name = record.moving_from or workspace
-    _unmount(context, workspace, f"{ARCHIVE}/{record.volume}")
+    _unmount(context, workspace, f"{ARCHIVE}/{context.state.workspaces[workspace].volume}")
     loses_keys = delete or workspace not in context.config.workspaces
+    archive = record_as_archive(context, workspace, loses_keys=loses_keys)
+    if delete:
+        delete_archive(context, archive)
+
+
+def record_as_archive(context: ApplyContext, workspace: str, *, loses_keys: bool) -> Archive:
+    record = context.state.workspaces[workspace]
     if loses_keys:
-        _hand_over_keys(context, name, "")
+        _hand_over_keys(context, record.moving_from or workspace, "")
     archive = Archive(
         workspace=workspace,
         node=record.node,
@@ -100,8 +106,17 @@ def retire_vault(context: ApplyContext, workspace: str, *, delete: bool) -> None
         state.archives.append(archive)
     if loses_keys:
         _hand_over_keys(context, workspace, "")  # one that was set while the state still had the name
-    if delete:
-        delete_archive(context, archive)
+    return archive
+
+
+def put_away(context: ApplyContext, archive: Archive) -> None:
+    """Do on a node that has come back what a removal could not do there."""
+    machine, name = context.machines.node(archive.node), archive.workspace
+    machine.export(name, "", ())
+    machine.set_up_services(no_service_files(name))
+    for service in _services_of(machine.facts(()).keys, name):
+        machine.move_key(key_file_name(service, name), "")
+    machine.unmount_vault(name, f"{ARCHIVE}/{archive.volume}")
 
 
 def _staying(context: ApplyContext, archive: Archive) -> set[str] | None:

@@ -66,6 +66,7 @@ class BuildTemplate:
 @dataclass(frozen=True)
 class RemoveVm:
     vm: Vm
+    taken_to: str = ""  # the node that first takes it from a dead one
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,18 @@ class WithdrawExport:
 class RetireVault:
     workspace: str
     delete: bool
+
+
+@dataclass(frozen=True)
+class GiveUpVault:
+    """Record a vault on a dead node's own disks as an archive."""
+
+    workspace: str
+
+
+@dataclass(frozen=True)
+class PutAwayArchive:
+    archive: Archive
 
 
 @dataclass(frozen=True)
@@ -218,6 +231,7 @@ class FenceNode:
     node: str
     addresses: tuple[str, ...]
     through: str  # the node that tells Ceph
+    uses_ceph: bool
 
 
 @dataclass(frozen=True)
@@ -245,6 +259,8 @@ Action = (
     | WriteExport
     | WithdrawExport
     | RetireVault
+    | GiveUpVault
+    | PutAwayArchive
     | DeleteArchive
     | ProvideVm
     | StopVm

@@ -102,8 +102,12 @@ def _rename(builder: PlanBuilder) -> None:
             state.workspaces[name] = record = state.workspaces.pop(old)
             record.moving_from = record.moving_from or old
         elif builder.request.covers(name) or builder.request.covers(old):
+            is_reachable = state.node_of(old) in builder.observed.nodes
             builder.refuse(
-                f"The rename of {old} to {name} is still to be done.", "Run `kbfleet apply` first."
+                f"The rename of {old} to {name} is still to be done.",
+                "Run `kbfleet apply` first."
+                if is_reachable
+                else "Put the old name back until it has a node.",
             )
     gone = sorted(state.workspaces.keys() - config.workspaces.keys())
     new = sorted(config.workspaces.keys() - state.workspaces.keys())

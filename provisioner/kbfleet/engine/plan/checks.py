@@ -28,6 +28,9 @@ from kbfleet.engine.plan.actions import (
 )
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.capacity import Capacity
+from kbfleet.engine.plan.dead_node import is_given_up
+from kbfleet.engine.plan.losses import listed
+from kbfleet.engine.plan.relocation import outdated_keys
 from kbfleet.engine.plan.requests import Drain, MoveWhole, NodeRequest, Recover, Rejoin
 from kbfleet.errors import NO_QUORUM
 from kbfleet.util.text import suggest
@@ -59,6 +62,11 @@ def check(builder: PlanBuilder) -> None:
     for node in observed.nodes.values():
         _check_storage(builder, node)
         _check_network(builder, node)
+        if not builder.request.only and (keys := outdated_keys(builder, node.name)):
+            builder.notices.append(
+                f"Node {node.name} lacks the current key of {listed(keys)}, so it cannot take a workspace "
+                "that uses one. Run `kbfleet secret set` again for each."
+            )
     for workspace in builder.workspaces():
         if workspace in builder.config.workspaces:
             _check_vault(builder, workspace)
@@ -96,7 +104,7 @@ def _check_reach(builder: PlanBuilder) -> None:
     for node, cause in builder.observed.unreachable.items():
         if isinstance(request, Recover | Rejoin) and node == request.node:
             continue
-        names = [name for name, place in placed.items() if place == node]
+        names = [name for name, place in placed.items() if place == node and not is_given_up(builder, name)]
         if not builder.is_fenced(node):
             names += [name for name, record in state.workspaces.items() if record.leaving == node]
         stranded = sorted(set(filter(request.covers, names)))
@@ -115,7 +123,8 @@ def _check_reach(builder: PlanBuilder) -> None:
     for name, record in state.workspaces.items():
         if record.node not in config.nodes:
             builder.refuse(
-                f"Workspace {name} is hosted on {record.node}, which is missing from `nodes`.", "Add it back."
+                f"Workspace {name} is hosted on {record.node}, which is missing from `nodes`.",
+                "Add it back. If it is dead, see `kbfleet node recover`.",
             )
 
 

@@ -25,9 +25,14 @@ def plan_erasure(builder: PlanBuilder) -> None:
             f"{name} has no archive.", f"`kbfleet workspace remove {name} --delete-vault` erases it."
         )
     for node in sorted(nodes - builder.observed.nodes.keys()):
-        builder.refuse(
-            f"An archive of {name} is on {node}, which does not answer.", "Try again once it does."
-        )
+        if node in builder.config.nodes:
+            builder.refuse(
+                f"An archive of {name} is on {node}, which does not answer.", "Try again once it does."
+            )
+        else:
+            builder.notices.append(
+                f"An archive of {name} stays on the disks of {node}, which has left the fleet."
+            )
     plan_archive_deletions(builder, [name])
     builder.notices.append(
         f"This deletes the daily backups of {name} from Proxmox's storages. It cannot erase the backups in "

@@ -40,12 +40,10 @@ def recover(builder: PlanBuilder, request: Recover) -> None:
         return
     hosted = sorted(name for name, record in state.workspaces.items() if record.node == node)
     if local := [name for name in hosted if name not in request.names]:
-        message = f"The vaults of {listed(local)} are on the disks of {node}, and stay there."
-        hint = "Bring the node back, or restore them from their backups."
-        if request.names:
-            builder.notices.append(f"{message} {hint}")
-        else:
-            builder.refuse(message, hint)
+        builder.notices.append(
+            f"The vaults of {listed(local)} are on the disks of {node}, and stay there. Bring the node back; "
+            "or remove each workspace, create it again and run `kbfleet vault restore`."
+        )
     _evacuate(builder, request, [name for name in hosted if name in request.names])
 
 
@@ -71,10 +69,11 @@ def _evacuate(builder: PlanBuilder, request: Drain | Recover, workspaces: list[s
     if builder.rebuilt:  # each has a plan of its own, which does not know of the others
         builder.problems += capacity.shortages(set(builder.rebuilt.values()))
     _move_templates(builder, request.node, others[0])
+    heir = max(others, key=lambda node: bool(builder.observed.nodes[node].facts.package))
     moving = {move.volume for move in builder.state.moves.values()}
     for archive in (archive for archive in builder.state.archives if archive.volume not in moving):
         if archive.node == request.node and parse_backing(archive.backing).is_shared:
-            archive.node = others[0]  # so that it can be erased without that node
+            archive.node = heir  # so that it can be erased without that node
 
 
 def _move_templates(builder: PlanBuilder, node: str, target: str) -> None:

@@ -7,6 +7,7 @@ from kbfleet.domain.observed import Node
 from kbfleet.domain.state import NodeRecord
 from kbfleet.engine.plan import actions
 from kbfleet.engine.plan.builder import PlanBuilder
+from kbfleet.engine.plan.dead_node import plan_archiving
 from kbfleet.engine.plan.keys import StepKind
 from kbfleet.engine.plan.losses import listed
 from kbfleet.engine.plan.platform import plan_removal
@@ -20,8 +21,7 @@ def plan_fences(builder: PlanBuilder) -> None:
     """Plan each fence that is not known to be up, if anything is to be taken from behind one."""
     state, request = builder.state, builder.request
     targets = {state.node_of(move.workspace) for move in builder.planned(actions.MoveWorkspace)}
-    has_archives = state.archives != builder.observed.state.archives
-    if not (targets or (isinstance(request, Recover) and (request.names or has_archives))):
+    if not (targets or isinstance(request, Recover)):
         return
     for name, record in sorted(state.nodes.items()):
         if not (builder.is_fenced(name) and not record.fenced_at and builder.observed.nodes):
@@ -30,8 +30,10 @@ def plan_fences(builder: PlanBuilder) -> None:
         shared = {one for other in state.nodes.values() if other is not record for one in other.addresses}
         addresses = tuple(address for address in record.addresses if address not in shared)
         through = _with_kb(builder, targets)
-        details = (f"shut {', '.join(addresses) or 'it'} out of Ceph, and place nothing on it",)
-        action = actions.FenceNode(name, addresses, through)
+        action = actions.FenceNode(name, addresses, through, _uses_ceph(builder))
+        details = [f"shut {', '.join(addresses) or 'it'} out of Ceph"] * action.uses_ceph + [
+            "place nothing on it"
+        ]
         builder.add(StepKind.FENCE.of(name), "add", details, action, [StepKind.NODE.of(through)])
         if record.closed != "fenced":
             builder.consents[Consent.FENCE] = (
@@ -63,6 +65,7 @@ def plan_rejoin(builder: PlanBuilder, request: Rejoin) -> None:
     details = [f"let {', '.join(record.fences)} into Ceph again"] * bool(record.fences)
     action = actions.RejoinNode(name, _with_kb(builder, set()))
     first = [StepKind.VM.of(vm.vmid) for vm in replaced]
+    first += plan_archiving(builder, node, list(first))
     builder.add(StepKind.REJOIN.of(name), "change", [*details, "place workspaces on it again"], action, first)
 
 
@@ -79,6 +82,13 @@ def _obstacles(builder: PlanBuilder, node: Node, record: NodeRecord) -> Iterator
         now = max(other.facts.time for other in builder.observed.nodes.values())
         if now - node.uptime < record.fenced_at:
             yield Problem(f"Node {name} has not been rebooted since it was fenced.", "Reboot it.")
+
+
+def _uses_ceph(builder: PlanBuilder) -> bool:
+    state, nodes = builder.state, builder.observed.nodes.values()
+    backings = {one.backing for one in state.workspaces.values()} | {one.backing for one in state.archives}
+    kinds = {storage.kind for node in nodes for storage in node.storages.values()}
+    return "rbd" in kinds or any(map(_is_shared, backings))
 
 
 def _is_shared(backing: str) -> bool:

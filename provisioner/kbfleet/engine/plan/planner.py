@@ -12,6 +12,7 @@ from kbfleet.engine.plan.assign import assign
 from kbfleet.engine.plan.builder import PlanBuilder
 from kbfleet.engine.plan.checks import check
 from kbfleet.engine.plan.conversion import plan_leftover
+from kbfleet.engine.plan.dead_node import plan_what_stays
 from kbfleet.engine.plan.erasure import plan_archive_deletions, plan_erasure
 from kbfleet.engine.plan.fences import plan_fences, plan_rejoin
 from kbfleet.engine.plan.keys import NETWORK, StepKind
@@ -44,6 +45,7 @@ def make_plan(config: FleetConfig, observed: Observed, digests: Digests, request
     assign(builder)
     for workspace in builder.workspaces():
         _plan_workspace(builder, workspace)
+    plan_what_stays(builder)
     plan_spares(builder)
     plan_fences(builder)
     if isinstance(request, Rejoin):
@@ -102,6 +104,9 @@ def _plan_foundations(builder: PlanBuilder) -> None:
     later, builder.steps = builder.steps, []
     used = {builder.state.node_of(name) for name in builder.workspaces() if name in builder.config.workspaces}
     used |= {builder.state.node_of(key) for key in spares_to_make(builder)}
+    # These need `kb` too.
+    used |= {fence.through for fence in builder.planned(actions.FenceNode) if fence.uses_ceph}
+    used |= {one.node for one in builder.state.archives if one not in builder.observed.state.archives}
     if isinstance(builder.request, BuildTemplates):
         sources = {platform.template_node(builder, node) for node in builder.observed.nodes}
     platform.plan_platform(builder, used | sources)

@@ -20,6 +20,7 @@ from kbfleet.engine.plan.requests import MoveWhole
 from kbfleet.errors import Problem
 from kbwire.services import key_file_name
 
+_SETTING_A_KEY_SECONDS = 120  # between the first node and the last, with their clocks' difference
 _STOPPING = {StepKind.MOVE, StepKind.CONVERSION}
 _OF_A_WORKSPACE = {
     StepKind.EXPORT,
@@ -84,6 +85,12 @@ def obstacles(builder: PlanBuilder, workspace: str, name: str) -> Iterator[Probl
         yield drained(name)
     if workspace in node.facts.descriptions or workspace in node.facts.mounted:
         yield Problem(f"{vault_path(workspace)} on {name} is in use.", "Choose another node.")
+    for other in node.facts.descriptions.values():
+        if other.get("uid") == record.gid and other.get("fleet") != builder.config.name:
+            yield Problem(
+                f"The fleet {other.get('fleet')} uses the account of {workspace}, {record.gid}, on {name}.",
+                "Choose another node.",
+            )
     if (pool := node.facts.pools.get(record.backing)) and pool.problem:
         yield pool_problem(name, record.backing, pool)
     vms = (vm for vm in _vms_of(builder, workspace) if is_on_shared_storage(builder, vm))
@@ -91,13 +98,24 @@ def obstacles(builder: PlanBuilder, workspace: str, name: str) -> Iterator[Probl
         yield Problem(f"Node {name} lacks the storage {storage}, which has disks of {workspace}.", "Add it.")
 
 
+def outdated_keys(builder: PlanBuilder, node: str) -> set[str]:
+    """Name the keys that a node has missed, since it was down or not yet added when they were set."""
+    nodes = builder.observed.nodes
+    own = nodes[node].facts.keys
+    return {
+        name
+        for other in nodes.values()
+        for name, changed in other.facts.keys.items()
+        if name not in own or own[name] < changed - _SETTING_A_KEY_SECONDS
+    }
+
+
 def missing_keys(builder: PlanBuilder, workspace: str, node: str) -> Iterator[Problem]:
-    """Keys stay on the nodes, and one that was down or not yet added has missed some."""
-    declared, nodes = builder.config.workspaces.get(workspace), builder.observed.nodes
-    known = {name for other in nodes.values() for name in other.facts.keys}
+    declared, outdated = builder.config.workspaces.get(workspace), outdated_keys(builder, node)
+    known = {*outdated, *builder.observed.nodes[node].facts.keys}
     for service in declared.services if declared else ():
         owner = workspace if key_file_name(service, workspace) in known else ""
-        if (name := key_file_name(service, owner)) in known and name not in nodes[node].facts.keys:
+        if key_file_name(service, owner) in outdated:
             yield Problem(
                 f"Node {node} lacks the key of {service} that {workspace} uses.",
                 f"Run `kbfleet secret set {service}{f' --workspace {owner}' * bool(owner)}` again.",
@@ -119,6 +137,11 @@ def plan_moves(builder: PlanBuilder) -> None:
                 f"The move of {name} to {record.node} is not finished.", f"Run `kbfleet apply --only {name}`."
             )
         found = _vms_of(builder, name)
+        if record.leaving in builder.observed.answering and any(vm.is_stranded for vm in found):
+            builder.refuse(
+                f"Node {record.leaving} answers again, and may be running the VMs of {name}.",
+                f"Power it off, then run `kbfleet node recover {record.leaving}` again.",
+            )
         vms = tuple(vm for vm in found if not vm.is_stranded or is_on_shared_storage(builder, vm))
         recorded = {agent.vmid for agent in record.agents.values()}
         builder.lost += [vm for vm in found if vm not in vms and vm.vmid in recorded]
@@ -132,7 +155,7 @@ def plan_moves(builder: PlanBuilder) -> None:
             "change",
             details,
             actions.MoveWorkspace(name, vms, is_dead),
-            (NETWORK, *(kind.of(record.node) for kind in kinds), *fences),
+            (NETWORK, StepKind.DRAIN.of(record.leaving), *(kind.of(record.node) for kind in kinds), *fences),
             restarts=any(vm.running for vm in vms),
         )
         expected = with_vms_stopped_on(builder.observed, vms, record.node)

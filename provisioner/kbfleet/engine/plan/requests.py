@@ -154,10 +154,11 @@ class NodeRequest(Request):
 
     def _workspaces(self, state: State) -> list[str]:
         """List those on the node, and those that an earlier try may have left half-way."""
+        is_begun = self.node in state.nodes and state.nodes[self.node].closed
         return [
             name
             for name, record in state.workspaces.items()
-            if self.node in (record.node, record.leaving, *record.left[-1:])
+            if self.node in (record.node, record.leaving, *(record.left[-1:] if is_begun else ()))
         ]
 
 

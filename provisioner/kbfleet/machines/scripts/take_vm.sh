@@ -5,3 +5,8 @@ mkdir -p "${new%/*}"
 if [ -e "$old" ] || ! [ -e "$new" ]; then
     mv "$old" "$new"
 fi
+# Whatever had locked it has died with the node.
+if grep -q '^lock:' "$new"; then
+    text=$(sed '/^lock:/d' "$new")
+    printf '%s\n' "$text" > "$new"
+fi
