@@ -1,7 +1,6 @@
 import pytest
-from kbfleet.workflows.tasks import _seconds
 
-from kbfleet.errors import UsageError
+from kbfleet.config.task_values import time_limit
 from kbvault.errors import BadRequest
 from kbvault.text.spans import span_seconds
 from kbvault.tools.listing import _moment
@@ -11,8 +10,8 @@ from kbvault.tools.listing import _moment
 def test_a_span_that_may_be_months_is_refused_to_agents_and_in_time_limits(typed):
     with pytest.raises(BadRequest):
         _moment(typed)
-    with pytest.raises(UsageError):
-        _seconds(typed)
+    with pytest.raises(ValueError, match="cannot be a time limit"):
+        time_limit(typed)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,10 @@ def service(options: argparse.Namespace) -> int:
     config = _config(options)
     listener = listen(config.socket)
 
+    from kbvault.index.parsing import collect_garbage_less_often
+
+    collect_garbage_less_often()  # also while the SDK builds its classes
+
     from kbvault.server.service import run_service
 
     run_service(config, listener)

@@ -26,8 +26,13 @@ class Locations:
     ) -> None:
         self.vault, self.cache, self.socket = _absolute(vault), _absolute(cache), socket
         self.require_mount = require_mount
-        self.agent = agent or os.uname().nodename.partition(".")[0]
+        self._agent = agent
         self.changes, self.call_seconds = changes, call_seconds
+
+    @property
+    def agent(self) -> str:
+        """The service may start before a VM has its name."""
+        return self._agent or os.uname().nodename.partition(".")[0]
 
 
 def load_locations(vault: str | None = None, cache: str | None = None) -> Locations:

@@ -10,7 +10,7 @@ from kbfleet.domain.state import AgentRecord
 from kbfleet.domain.vm_spec import VmSpec, agent_spec, operator_keys
 from kbfleet.engine.apply.configure_vm import await_ssh, configure_vm, raise_link
 from kbfleet.engine.apply.context import ApplyContext
-from kbfleet.engine.apply.isolation import admit_once_isolated
+from kbfleet.engine.apply.isolation import admit_once_isolated, await_isolation
 from kbfleet.engine.apply.open_connections import finish_tightening
 from kbfleet.engine.apply.scheduler import Tracker
 from kbfleet.engine.connections import guest_of
@@ -56,6 +56,13 @@ def provide_vm(context: ApplyContext, action: ProvideVm, track: Tracker) -> None
         if boots:
             with closing(guest_of(context.machines, context.state, key)) as guest:
                 await_ssh(context, guest, key, booting=True)
+    if not key.is_spare and context.state.agent(key).was_spare and not context.exports.is_admitted(key):
+        # Here, so that it does not wait for the keeper to learn of the agent.
+        with closing(guest_of(context.machines, context.state, key)) as guest:
+            track.phase("checking its isolation")
+            await_ssh(context, guest, key, booting=False)
+            await_isolation(context, guest, key)
+        context.isolated.add(key)
 
 
 def stop_vm(context: ApplyContext, action: StopVm, track: Tracker) -> None:

@@ -28,6 +28,7 @@ class ApplyContext:
         self.vms = Vms(self.api, config.name, self.clock.patience, self.warnings.append, session.reserve)
         self.store = session.store(plan.state)
         self.built_templates: dict[str, Vm] = {}
+        self.isolated: set[AgentKey] = set()  # seen to be, and not yet exported to
         self.setups = threading.Semaphore(config.limits.parallel)
         self.boots = threading.Semaphore(config.limits.boots)
         self.exports = Exports(config.name, self.store, self.machines, plan.admitted)

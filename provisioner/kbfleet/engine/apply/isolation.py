@@ -19,7 +19,8 @@ ANSWER_SECONDS = 2
 
 def admit_once_isolated(context: ApplyContext, guest: Guest, key: AgentKey) -> None:
     try:
-        await_isolation(context, guest, key)
+        if key not in context.isolated:
+            await_isolation(context, guest, key)
     except DeadlineError:
         context.exports.withdraw(key)
         raise
