@@ -16,7 +16,7 @@ from tests.support.live import appending, eventually
 
 AGENTS = (f"{WORKSPACE}/alice", f"{WORKSPACE}/bob")
 NOTE = "memories/numbered.md"
-LINES_EACH = 10
+LINES_EACH = 40  # some are in the history by then, and the last are not
 ASK_THE_MODEL = """curl -sSf -d '{"messages": []}' $ANTHROPIC_BASE_URL/v1/messages >&2; echo asked"""
 MAPPED = "cat /sys/bus/rbd/devices/*/name 2>/dev/null || true"
 SERVED = f"""
@@ -88,6 +88,8 @@ def crashed(fleet, connect, timed):
     assert next(fleet.tasks.logs(WORKSPACE, running.id, follow=True)) == "begun\n"
     waiting = fleet.tasks.run(WORKSPACE, "bob", ASK_THE_MODEL, detach=True)
     before = identities(fleet)
+    assert not connect(AGENTS[0]).call("write_note", path="memories/first.md", content="First.").is_error
+    assert fleet.vaults.log(WORKSPACE)
     with appending([connect(key) for key in AGENTS], NOTE) as acknowledged:
         eventually(
             lambda: all(sum(key in line for line in acknowledged) >= LINES_EACH for key in AGENTS), 600
@@ -152,10 +154,11 @@ def test_every_acknowledged_line_is_there_once(connect, crashed, recovered):
         assert {line: lines.count(line) for line in crashed.lines} == dict.fromkeys(crashed.lines, 1)
 
 
-def test_the_history_travelled_and_gives_no_line_to_another_agent(crashed, authors):
+def test_the_history_travelled_and_gives_no_line_to_another_agent(fleet, crashed, authors):
     credited = {line: authors[line] for line in crashed.lines if authors[line]}
     assert credited == {line: writer_of(line) for line in credited}
     assert set(credited.values()) == {"alice", "bob"}
+    assert {"proven", "claimed"} <= {version.evidence for version in fleet.vaults.log(WORKSPACE, NOTE)}
 
 
 def test_every_acknowledged_line_has_its_author(crashed, authors):

@@ -20,7 +20,9 @@ KERNEL_ARGUMENTS = (
     "root=/dev/nvme0n1 rootfstype=ext4 rootwait rw",
     "console=ttyS0 loglevel=4 systemd.show_status=error net.ifnames=0 panic=10",
     # A busy host starves the VM, which must not take that for broken hardware.
-    "no_timer_check tsc=reliable nowatchdog nvme_core.io_timeout=600 nvme_core.admin_timeout=600",
+    "no_timer_check tsc=reliable nowatchdog nvme_core.admin_timeout=600",
+    # QEMU's NVMe very rarely loses a request. Only the reset after a second timeout sends it again.
+    "nvme_core.io_timeout=45",
     # Work that only slows an emulated CPU. With fixed addresses QEMU translates each library once.
     "mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests audit=0 lsm=landlock,yama",
     "i8042.nokbd i8042.noaux",
