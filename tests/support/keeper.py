@@ -116,7 +116,7 @@ def ask(request, line=None, person=None, workspace="lab"):
 def small_fleet():
     workspaces = "workspaces:\n  lab: {agents: [alpha, beta], services: [forge]}\n"
     forge = "services:\n  forge: {url: 'http://127.0.0.1:1', header: none, paths: /*}\n"
-    return parse_fleet(fleet_text(forge + workspaces), Path("/fleet.yml"))
+    return parse_fleet(fleet_text(forge + workspaces, name="test"), Path("/fleet.yml"))
 
 
 def tasks_through(shell, guest=None):

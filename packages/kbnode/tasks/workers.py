@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import random
 import sqlite3
 from contextlib import suppress
 from typing import TypeVar
@@ -96,7 +97,8 @@ class Workers:
         if task := self._running.next_for(queue, agent):
             self._running.begin(queue, task, agent, asking.boot)
             return _json(_order(task, asking))
-        await queue.news.until(queue, lambda: self._running.next_for(queue, agent), HOLD_SECONDS)
+        seconds = random.uniform(0.3, 1) * HOLD_SECONDS  # or after a restart all would ask again at once
+        await queue.news.until(queue, lambda: self._running.next_for(queue, agent), seconds)
         return web.Response(status=204)
 
     async def _end(self, run: Run, ending: Ending) -> web.Response:
