@@ -77,6 +77,11 @@ class OpenClawAdapter(Adapter):
         lines, log = [payload.get("text") or "" for payload in payloads], ends_of(folder / "log")
         if problem := _error_of(end):  # what the API said is only in its log
             lines = [problem, *map(_in_words, re.findall(r" rawError=(.*)", log)[-1:])]
+        elif problem := _error_of(meta):  # its own words for a spent budget blame the provider's account
+            lines = [
+                *(payload.get("text") or "" for payload in payloads if not payload.get("isError")),
+                problem,
+            ]
         session = meta.get("agentMeta", {}).get("sessionId") or ends_of(folder / "session")
         return FinalAnswer(not failed, "\n".join(lines), session, bool(meta) or "[model-fetch] start" in log)
 

@@ -55,9 +55,10 @@ def test_it_writes_a_fix_then_finds_and_rates_it_and_fails_on_an_api_error(bench
     assert bench.model.last_turn().count("Export the report") == 1
     assert not any(wait_until(bench.refusals)), bench.refusals()
 
-    gateway.declare("lab", [1], bench.services | {"reread": bench.services["model"]}, budget=1)
-    refused = agent.run("refused", "Say hello.")
-    assert (refused.outcome, refused.tokens) == ("failed", 0), refused.answer
+    # Its first call spends the budget, and the one after the command is refused.
+    before = gateway.tokens()
+    refused = agent.run("refused", script("Say hello.", "echo hello"), budget=1)
+    assert (refused.outcome, refused.tokens) == ("failed", gateway.tokens() - before), refused.answer
     assert "budget" in refused.answer
     assert len(refused.answer.splitlines()) < 4, refused.answer
 

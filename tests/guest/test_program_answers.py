@@ -44,6 +44,13 @@ def test_a_session_is_known_from_the_start_and_holds_the_prompt_from_the_first_r
         ("gemini", {"type": "result", "status": "error", "error": {"message": f"[API Error: {API_ERROR}]"}}),
         ("codex", {"type": "turn.failed", "error": {"message": API_ERROR}}),
         ("openclaw", {"ok": False, "error": {"type": "cli_error", "message": "Over budget."}}),
+        (
+            "openclaw",
+            {
+                "payloads": [{"text": "Your API key has run out of credits.", "isError": True}],
+                "meta": {"error": {"kind": "incomplete_turn", "message": f"402: {API_ERROR}"}},
+            },
+        ),
     ],
 )
 def test_an_error_is_answered_with_its_message(tmp_path, name, event):
