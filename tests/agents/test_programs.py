@@ -80,9 +80,8 @@ def test_a_conversation_outlives_a_crash_an_api_error_and_a_cancel(bench_for, na
     (agent.home / "work/crashed").unlink()
     assert (agent.work().wait(), agent.ended("crashed").outcome) == (0, "interrupted")
     failed = agent.run("failed", "Mind the gap.\n>> fail 400", resume="crashed")
-    assert (failed.outcome, failed.answer.endswith("Scripted failure 400.")) == ("failed", True), (
-        failed.answer
-    )
+    assert failed.outcome == "failed", failed.answer
+    assert failed.answer.splitlines()[-1].endswith("Scripted failure 400.")
 
     worker = start_and_hold("cancelled", resume="failed")
     bench.site.tasks.cancel("lab", "cancelled")
