@@ -69,7 +69,9 @@ def test_a_conversation_outlives_a_crash_an_api_error_and_a_cancel(bench_for, na
     agent = bench.agent
 
     def start_and_hold(task_id, **options):
-        commands = f"echo {task_id}-$((6 * 7))", f"touch {task_id}; while [ -e {task_id} ]; do sleep 1; done"
+        # Claude Code stores its turns in batches, so a kill at once would lose the first command's output.
+        hold = f"sleep 2; touch {task_id}; while [ -e {task_id} ]; do sleep 1; done"
+        commands = f"echo {task_id}-$((6 * 7))", hold
         worker = agent.start(task_id, script("Hold on.\n>> fail 200", *commands), **options)
         wait_until((agent.home / "work" / task_id).exists, PATIENCE)
         return worker
