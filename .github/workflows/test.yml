@@ -28,8 +28,12 @@ jobs:
   lab:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        suite: [lab, operations]
     steps:
       - uses: actions/checkout@v4
-      - run: scripts/test --lab
+      - run: scripts/test --${{ matrix.suite }}
       - if: failure()
         run: sudo sh -c 'tail -n 200 /var/lib/kblab/logs/*'

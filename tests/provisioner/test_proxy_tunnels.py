@@ -1,4 +1,4 @@
-"""Taking a name off a list closes the proxy's tunnels to it, and no others. tests/vms has a real Squid."""
+"""Taking a name off a list closes the proxy's tunnels to it, and no others. tests/operations has Squid."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer

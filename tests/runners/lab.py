@@ -53,7 +53,7 @@ def main():
                 f"--junit-xml={report_path('vms')}",
                 "tests/vms",
             )
-            stage("failures and day two", lambda: succeeds(*pytest, KBFLEET_FILE=str(file)))
+            stage("failures and tasks", lambda: succeeds(*pytest, KBFLEET_FILE=str(file)))
         passed = all(ok for _, ok, _ in results)
     finally:
         lab.stop(keep_logs=not passed)

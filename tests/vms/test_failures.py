@@ -2,6 +2,7 @@
 
 import pytest
 
+from kbfleet.config.edit import set_value
 from kbfleet.domain.network import sdn_name
 from kbfleet.errors import HostKeyError
 from kbfleet.machines.scripts.forged_frames import BYPASS, TAGS
@@ -99,6 +100,10 @@ def test_the_gateways_mac_does_not_follow_the_vms_ports(fleet, node):
 
 def test_nat_works_on_an_uplink_that_is_no_bridge(fleet, node, carol):
     """The uplink stays so, and the power cut below shows that the repair lasts."""
+    fleet.path.write_text(
+        set_value(fleet.path.read_text(), ["workspaces", carol.workspace, "egress"], "internet")
+    )
+    fleet.apply()
     node.run("touch /etc/network/plain-uplink; sync; echo 0 > /proc/sys/net/ipv4/conf/vmbr0/forwarding")
     assert not carol.guest.reaches(addresses.WEB, 80)
     assert [step.details[-1] for step in fleet.plan().steps] == ["turn on IP forwarding on vmbr0"]
