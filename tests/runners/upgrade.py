@@ -25,12 +25,15 @@ def check_out(release, folder):
     return os.pathsep.join(f"{folder}/{part}" for part in ("provisioner", "packages", "vault"))
 
 
-def declare_a_program(file, info):
-    text = merge(
-        file.read_text(), ("services",), {"anthropic": {"url": info.model_url, "ca_file": info.model_ca_file}}
-    )
-    settings = {"services": ["anthropic"], "defaults": {"program": {"command": "bash"}}}
-    file.write_text(merge(text, ("workspaces", "atelier"), settings))
+def declare_what_it_knows(release, file, info):
+    """The lab's file gives atelier a program. A later release also gets a model for it."""
+    if release == FIRST_RELEASE:
+        text = merge(file.read_text(), ("workspaces", "atelier"), {"defaults": None})
+    else:
+        service = {"anthropic": {"url": info.model_url, "ca_file": info.model_ca_file}}
+        text = merge(file.read_text(), ("services",), service)
+        text = merge(text, ("workspaces", "atelier"), {"services": ["anthropic"]})
+    file.write_text(text)
 
 
 def upgrades_from(release):
@@ -42,8 +45,7 @@ def upgrades_from(release):
             if succeeds("kbfleet", "lab", "up"):
                 info = lab.status().info
                 file = lab.default_fleet_file(info)
-                if release != FIRST_RELEASE:
-                    declare_a_program(file, info)
+                declare_what_it_knows(release, file, info)
                 apply = ("kbfleet", "apply", "--yes", "--allow", "firewall,sdn", "--file", file)
                 pytest = ("pytest", "-v", "--timeout=1800", "--durations=3", "tests/upgrade")
                 passed = succeeds(*apply, PYTHONPATH=released) and succeeds(
