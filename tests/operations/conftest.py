@@ -4,5 +4,5 @@ __all__ = ["alice", "bob", "carol", "cast", "connect", "fleet", "node", "proxmox
 
 
 def pytest_collection_modifyitems(items):
-    """test_operations.py ends by destroying the fleet, so it comes last whatever its name."""
+    """test_operations.py ends by destroying the fleet, so it must follow every other file."""
     items.sort(key=lambda item: item.path.name == "test_operations.py")
