@@ -10,13 +10,12 @@ import sys
 
 import pytest
 
-from kbfleet.config.edit import set_value
 from kbfleet.demo import lab
 from kbfleet.errors import UsageError
 from kblab.model.server import key_label
 from kblab.vms import addresses
 from tests.support.fleet_text import ROOT
-from tests.support.live import eventually
+from tests.support.live import declare, eventually
 
 KEYS = [lab.new_model_key() for _ in range(3)]
 DOMAINS = ["deb.lab.test", "www.lab.test", "nas.lab.test", "pve.lab.test", "*.cloud.lab.test"]
@@ -29,13 +28,6 @@ for tunnel, name in tunnels.items():
 input("open\\n")
 print("closed:", *map(tunnels.get, select.select(tunnels, [], [], 5)[0]))
 """
-
-
-def declare(fleet, **settings):
-    text = fleet.path.read_text()
-    for dotted, value in settings.items():
-        text = set_value(text, dotted.split("__"), value)
-    fleet.path.write_text(text)
 
 
 def kbfleet(*arguments, input=""):
@@ -57,21 +49,24 @@ def usage_of(fleet, machine):
 def declared(fleet):
     info = lab.status().info
     model = {"api": "anthropic", "url": info.model_url, "ca_file": info.model_ca_file}
+    untrusted = {**model, "ca_file": info.ca_file}
     declare(
         fleet,
-        services={"anthropic": model, "private": model, "untrusted": {**model, "ca_file": info.ca_file}},
-        workspaces__atelier__services=["anthropic", "untrusted"],
-        workspaces__labo__services=["private"],
-        workspaces__labo__egress=DOMAINS,
-        workspaces__labo__defaults={"sudo": True},
+        {
+            "services": {"anthropic": model, "private": model, "untrusted": untrusted},
+            "workspaces.atelier.services": ["anthropic", "untrusted"],
+            "workspaces.labo.services": ["private"],
+            "workspaces.labo.egress": DOMAINS,
+            "workspaces.labo.defaults": {"sudo": True},
+        },
     )
     for service in ("anthropic", "private", "untrusted"):
         assert kbfleet("secret", "set", service, input=KEYS[0] + "\n").returncode == 0
     fleet.apply()
     assert fleet.plan().steps == ()
     yield
-    declare(fleet, workspaces__labo__services=[], workspaces__labo__egress="internet")
-    declare(fleet, workspaces__labo__defaults={"sudo": False})
+    declare(fleet, {"workspaces.labo.services": [], "workspaces.labo.egress": "internet"})
+    declare(fleet, {"workspaces.labo.defaults": {"sudo": False}})
     fleet.apply()
 
 
@@ -131,14 +126,14 @@ def test_a_key_rotates_without_cutting_a_stream(fleet, alice):
 def test_a_spent_budget_outlasts_a_restart_and_spares_other_agents(fleet, node, alice, bob):
     spent = eventually(lambda: usage_of(fleet, alice))[0].tokens
     assert spent > usage_of(fleet, bob)[0].tokens
-    declare(fleet, workspaces__atelier__budget={"tokens_per_day": spent})
+    declare(fleet, {"workspaces.atelier.budget": {"tokens_per_day": spent}})
     fleet.apply("atelier")
     node.run("systemctl restart kb-gateway@lab")
     refusal = as_login(alice, ask_model())
     assert (refusal.split()[1], "has spent its budget" in refusal) == ("402", True)
     assert as_login(bob, ask_model()).split()[1] == "200"
     eventually(lambda: usage_of(fleet, alice)[0].refusals.get("budget") == 1)
-    declare(fleet, workspaces__atelier__budget={"tokens_per_day": 1_000_000})
+    declare(fleet, {"workspaces.atelier.budget": {"tokens_per_day": 1_000_000}})
 
 
 def test_only_the_listed_domains_are_open_and_never_a_private_address(fleet, node, carol):
@@ -167,7 +162,7 @@ def test_git_uses_the_proxy_unaided(carol):
 def test_taking_a_domain_off_closes_its_tunnel_and_no_other(fleet, node, carol):
     holder = carol.shell.start(["python3", "-uc", HOLD_TUNNELS, node.address, "www.lab.test", "deb.lab.test"])
     assert holder.read_line(60) == "open"
-    declare(fleet, workspaces__labo__egress=[name for name in DOMAINS if name != "deb.lab.test"])
+    declare(fleet, {"workspaces.labo.egress": [name for name in DOMAINS if name != "deb.lab.test"]})
     fleet.apply("labo")
     holder.send_line("look")
     assert holder.read_line(60) == "closed: deb.lab.test"

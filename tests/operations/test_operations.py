@@ -13,12 +13,12 @@ import pytest
 from examples.sign_up import sign_up
 from kbfleet import changes
 from kbfleet.config.agent_key import SPARES, AgentKey
-from kbfleet.config.edit import add_workspace, remove_workspace, set_value
+from kbfleet.config.edit import add_workspace, remove_workspace
 from kbfleet.engine.connections import guest_of
 from kbfleet.errors import KbfleetError
 from kblab.vms import addresses
 from tests.support.fleet_text import public_key
-from tests.support.live import eventually
+from tests.support.live import declare, eventually
 
 WEB, LAN_HOST = (str(addresses.WEB), 80), (str(addresses.LAN_HOST), 80)
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -43,10 +43,6 @@ OWN_ROLE = """
         mode: "0600"
       no_log: true
 """
-
-
-def declare(fleet, dotted, value):
-    fleet.path.write_text(set_value(fleet.path.read_text(), dotted.split("."), value))
 
 
 def await_agents_page(node, row):
@@ -89,7 +85,7 @@ def test_egress(fleet, carol):
     caller = carol.shell.start(["python3", "-uc", ASK_ON_ONE_CONNECTION, WEB[0]])
     assert caller.read_line(60) == "200"
     for egress, expected in (([{"to": LAN_HOST[0], "ports": [80]}], (False, True)), ("none", (False, False))):
-        declare(fleet, "workspaces.labo.egress", egress)
+        declare(fleet, {"workspaces.labo.egress": egress})
         fleet.apply()
         eventually(lambda expected=expected: reach() == expected)
     caller.send_line("again")
@@ -129,7 +125,7 @@ def test_a_stopped_agent_is_no_drift_and_comes_back_with_its_disk(fleet, node, b
 
 def test_both_kinds_of_vault_grow_in_use(fleet, alice, carol):
     for workspace in ("atelier", "labo"):
-        declare(fleet, f"workspaces.{workspace}.vault_size", "400M")
+        declare(fleet, {f"workspaces.{workspace}.vault_size": "400M"})
     fleet.apply()
     for machine in (alice, carol):
         assert 350 < int(machine.out("df -BM --output=size /home/agent/kb").split()[1][:-1]) <= 400
@@ -146,7 +142,7 @@ def test_a_rename_with_a_resize_a_new_key_and_a_role_of_the_operators(fleet, con
     own["vars"] = {"model_key": "{{ lookup('env', 'CAROLS_KEY') }}"}
     renamed = {"renamed_from": "labo", "vault_size": "400M", "agents": {"carol": own}}
     fleet.path.write_text(add_workspace(remove_workspace(fleet.path.read_text(), "labo"), "labo-2", renamed))
-    declare(fleet, "ssh.operators.second", public_key(2))
+    declare(fleet, {"ssh.operators.second": public_key(2)})
     carol.guest.close()
     fleet.apply()
 
@@ -172,7 +168,7 @@ def test_a_vm_whose_export_is_gone_is_destroyed_and_its_vault_archived(fleet, no
 
 
 def test_sign_ups_run_side_by_side_and_the_first_takes_the_spare(fleet, node, connect):
-    declare(fleet, "spares", 1)
+    declare(fleet, {"spares": 1})
     fleet.fill_spares()
     ((name, spare),) = fleet.state().spares.items()
     with fleet.connector.connect(fleet.config) as connections:
@@ -199,7 +195,7 @@ def test_an_erased_workspace_leaves_no_trace_on_the_node(fleet, node, connect, w
         "grep -rlsF {} /etc /var/lib /var/spool /data /root /tmp /run --exclude-dir=journal",
     )
     person = {"dan": public_key(3)}
-    declare(fleet, "spares", 0)
+    declare(fleet, {"spares": 0})
     settings = {"description": word, "people": person, "services": ["anthropic"], "egress": "internet"}
     settings["schedules"] = {"yearly": {"calendar": "yearly", "prompt": word}}
     fleet.create_workspace(name, agents={"dan": {"program": {"command": "cat"}}}, **settings)

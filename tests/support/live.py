@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 from kbfleet import Fleet
+from kbfleet.config.edit import set_value
 from kbfleet.engine.connections import Connector
 from kbfleet.errors import KbfleetError
 from kbfleet.machines.mcp import as_agent
@@ -41,6 +42,14 @@ class Machine:
     def call(self, tool, **arguments):
         with self.guest.mcp() as session:
             return session.call(tool, **arguments)
+
+
+def declare(fleet, settings):
+    """Set dotted keys in the fleet's file."""
+    text = fleet.path.read_text()
+    for dotted, value in settings.items():
+        text = set_value(text, dotted.split("."), value)
+    fleet.path.write_text(text)
 
 
 def eventually(look, seconds=120, every=1):

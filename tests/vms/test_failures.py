@@ -2,13 +2,12 @@
 
 import pytest
 
-from kbfleet.config.edit import set_value
 from kbfleet.domain.network import sdn_name
 from kbfleet.errors import HostKeyError
 from kbfleet.machines.scripts.forged_frames import BYPASS, TAGS
 from kblab import lifecycle
 from kblab.vms import addresses
-from tests.support.live import appending, eventually
+from tests.support.live import appending, declare, eventually
 
 KB = "/home/agent/kb"
 HOLD_THE_LOCK = (
@@ -100,9 +99,7 @@ def test_the_gateways_mac_does_not_follow_the_vms_ports(fleet, node):
 
 def test_nat_works_on_an_uplink_that_is_no_bridge(fleet, node, carol):
     """The uplink stays so, and the power cut below shows that the repair lasts."""
-    fleet.path.write_text(
-        set_value(fleet.path.read_text(), ["workspaces", carol.workspace, "egress"], "internet")
-    )
+    declare(fleet, {f"workspaces.{carol.workspace}.egress": "internet"})
     fleet.apply()
     node.run("touch /etc/network/plain-uplink; sync; echo 0 > /proc/sys/net/ipv4/conf/vmbr0/forwarding")
     assert not carol.guest.reaches(addresses.WEB, 80)

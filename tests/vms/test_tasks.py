@@ -6,10 +6,11 @@ import shlex
 import subprocess
 import sys
 
-from kbfleet.config.edit import set_value
+import pytest
+
 from kblab import lifecycle
 from tests.support.checkouts import commit, tree
-from tests.support.live import eventually
+from tests.support.live import declare, eventually
 
 
 def test_a_repository_goes_in_and_its_patch_is_read_with_the_vm_killed(fleet, bob, word, tmp_path):
@@ -42,19 +43,17 @@ def test_a_repository_goes_in_and_its_patch_is_read_with_the_vm_killed(fleet, bo
     assert fleet.tasks.wait("atelier", f"{word}-kept").answer.split() == ["a.txt", "b.bin", "new"]
 
 
+@pytest.mark.timeout(300)
 def test_a_timer_queues_a_schedules_task_and_goes_with_it(fleet, node, word):
     def apply(schedules):
-        fleet.path.write_text(
-            set_value(fleet.path.read_text(), ["workspaces", "atelier", "schedules"], schedules)
-        )
+        declare(fleet, {"workspaces.atelier.schedules": schedules})
         fleet.apply("atelier")
 
     apply({"tick": {"calendar": "*:*:0/20", "agent": "alice", "prompt": f"echo {word}"}})
-    ended = next(
-        event
-        for event in fleet.tasks.events("atelier", follow=True)
-        if (event.id[:5], event.state) == ("tick-", "done")
-    )
+    events = (event for event in fleet.tasks.events("atelier", follow=True) if event.id.startswith("tick-"))
+    assert next(events).state == "queued"
+    assert next(events).state == "running"
+    assert (ended := next(events)).state == "done"
     apply({})
     assert fleet.tasks.get("atelier", ended.id).answer == f"{word}\n"
     assert (

@@ -1,6 +1,6 @@
 ---
 undone_on_agent:
-  - /etc/kbvault
+  - /etc/kbvault/settings.json  # not its folder, which also holds what apply writes for the task worker
   - /etc/systemd/system/kbvault.service
   - /etc/cloud/cloud.cfg.d/90-kbfleet.cfg
   - /home/agent/.claude.json
