@@ -512,7 +512,8 @@ class SimulatedGuest:
         inside = self._inside()
         if inside.hangs:
             self.cluster.closing.wait()
-        return GuestFacts(mounted=inside.source == source, package=inside.package, service=inside.service)
+        worker = inside.settings.program_checksum if inside.takes_tasks else ""
+        return GuestFacts(inside.source == source, inside.package, inside.service, worker)
 
     def probe(self):
         inside = self._inside()

@@ -1,15 +1,18 @@
 """What apply sets up for tasks: on a simulated cluster, and with the real scripts in a folder."""
 
 import json
+import subprocess
 
 import pytest
 
+from kbfleet.domain.guest_settings import GuestSettings
 from kbfleet.engine.running_tasks import ask_to_interrupt
 from kbfleet.errors import CommandError, PreflightError
 from kbfleet.machines.guest import Guest
 from kbfleet.machines.node import NodeMachine
 from kbfleet.util.clock import Clock
 from kbfleet.workflows.metrics import prometheus_text
+from kbwire.programs import ProgramSettings
 from kbwire.tasks import SERVICE_UID, TASKS_PORT
 from kbwire.tasks.description import QueueDescription
 from kbwire.tasks.messages import QueueFigures
@@ -60,6 +63,17 @@ def test_only_agents_with_a_program_are_known_to_the_queue_and_get_a_worker(clus
         if "template" not in name and cluster.inside(cluster.vm(name).vmid).takes_tasks
     ]
     assert (workers, "tasks/labo.json" in cluster.nodes["pve"].service_files) == (["atelier-alice"], False)
+
+
+def test_a_worker_that_takes_no_task_is_drift_and_a_deep_apply_repairs_it(cluster):
+    inside = cluster.inside(cluster.vm("atelier-alice").vmid)
+    assert cluster.fleet().status().drift == ()
+    inside.takes_tasks = False
+    assert cluster.fleet().status().drift == (
+        "agent atelier/alice: repair its task worker, check that MCP answers",
+    )
+    cluster.apply(deep=True)
+    assert (inside.takes_tasks, cluster.fleet().status().drift) == (True, ())
 
 
 def test_a_queue_outlives_its_last_program_and_goes_with_its_workspace(cluster):
@@ -172,6 +186,27 @@ def test_a_worker_is_started_and_never_restarted(machine):
         Guest(machine).start_worker()
     assert (machine.root / "etc/kbvault/ready").exists()
     assert [call.split()[1] for call in machine.calls("systemctl")] == ["enable", "start"]
+
+
+@pytest.mark.parametrize(
+    ("change", "is_sound"),
+    [
+        ("true", True),
+        ("echo '[ $1 = is-enabled ] || echo activating' > answers/systemctl", True),
+        ("echo '[ $1 = is-enabled ] || echo inactive' > answers/systemctl", False),
+        ("echo '[ $1 != is-enabled ] && echo active' > answers/systemctl", False),
+        ("rm etc/kbvault/ready", False),
+        ("rm etc/kbvault/program.json", False),
+        ("echo '{' > etc/kbvault/program.json", False),
+    ],
+)
+def test_a_vm_tells_whether_its_worker_runs_with_the_settings_that_it_was_given(machine, change, is_sound):
+    guest = Guest(machine)
+    settings = GuestSettings({}, ProgramSettings(command="cat", instructions="Écris.\n"), sudo=False)
+    guest.write_settings(settings)
+    machine.put({"etc/kbvault/ready": "", "active/kb-worker.service": ""})
+    subprocess.run(["sh", "-c", change], cwd=machine.root, check=True)
+    assert (guest.facts("").worker == settings.program_checksum) == is_sound
 
 
 def test_the_role_gives_the_service_the_uid_and_the_port_that_the_others_expect():

@@ -62,6 +62,15 @@ def test_a_timer_queues_a_schedules_task_and_goes_with_it(fleet, node, word):
     )
 
 
+@pytest.mark.timeout(300)
+def test_a_stopped_worker_with_no_settings_is_drift_and_a_deep_apply_repairs_it(fleet, alice, word):
+    alice.run("systemctl disable --now kb-worker; rm /etc/kbvault/program.json")
+    task = fleet.tasks.run("atelier", "alice", f"echo {word}", detach=True)
+    assert fleet.status().drift == (f"agent {alice.key}: repair its task worker, check that MCP answers",)
+    fleet.apply(deep=True)
+    assert (fleet.tasks.wait("atelier", task.id).answer, fleet.status().drift) == (f"{word}\n", ())
+
+
 def test_the_task_service_sees_no_key_and_no_vault_and_serves_no_stranger(fleet, node, carol):
     inside = (
         "nsenter --mount --target $(systemctl show -P MainPID kb-tasks@lab) --setuid 69999 --setgid 69999"

@@ -1,5 +1,6 @@
 """What a VM is told of its program, its gateway and its proxy. None of it is a secret."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,6 +38,12 @@ class GuestSettings:
     def digest(self) -> str:
         """Empty for a VM that is told nothing."""
         return digest_of(self) if self.environment or self.program or self.sudo else ""
+
+    @property
+    def program_checksum(self) -> str:
+        """That of the program's settings as a file on the VM."""
+        text = self.program.to_json().rstrip("\n") if self.program else ""
+        return text and hashlib.sha256(f"{text}\n".encode()).hexdigest()
 
 
 def guest_settings(

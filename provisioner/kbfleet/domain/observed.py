@@ -164,6 +164,7 @@ class GuestFacts:
     mounted: bool = False
     package: str = ""
     service: bool = False
+    worker: str = ""  # the checksum of its settings, if it can take tasks
     answers: bool = False  # an MCP call succeeded
     error: str = ""
 

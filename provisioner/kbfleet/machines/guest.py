@@ -88,13 +88,14 @@ class Guest:
 
     def facts(self, source: str) -> GuestFacts:
         output = self.shell.run(script("guest_facts", GUEST_VAULT), timeout=15).stdout
-        mount, command, service, *_ = [*output.decode(errors="replace").splitlines(), "", "", ""]
+        mount, command, service, worker, *_ = [*output.decode(errors="replace").splitlines(), "", "", "", ""]
         mounted_from, _, _, options, *_ = [*mount.split(), "", "", "", ""]
         release = re.fullmatch(r"opt/kbvault/([0-9a-f]{12})-py[\d.]+/kb", command)
         return GuestFacts(
             mounted=mounted_from == source and MOUNT_OPTIONS.issubset(options.split(",")),
             package=release[1] if release else "",
             service=service == "active",
+            worker=worker[:64],
         )
 
     def mcp(self, *, probe: bool = False) -> McpClient:

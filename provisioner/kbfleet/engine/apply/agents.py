@@ -154,7 +154,8 @@ def _install(context: ApplyContext, guest: Guest, action: ConnectAgent, track: T
     record = context.state.agent(action.agent)
     settings = guest_settings(context.config, context.state, action.agent, context.digests.instructions)
     must_play = action.all_roles or action.own_roles
-    if is_due := record.settings != settings.digest or bool(must_play and settings.program):
+    is_due = record.settings != settings.digest or action.repair_worker or (must_play and settings.program)
+    if is_due:
         with context.store.change():
             record.settings = UNFINISHED
         guest.write_settings(settings)

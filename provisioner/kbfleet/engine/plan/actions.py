@@ -156,6 +156,7 @@ class ConnectAgent:
     all_roles: bool
     own_roles: bool
     probe_isolation: bool = False  # even though it is in the export already
+    repair_worker: bool = False
 
 
 @dataclass(frozen=True)

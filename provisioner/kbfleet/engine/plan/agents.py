@@ -162,10 +162,12 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
     )
     software, roles = (record.software, record.roles) if vm and record.software else baked
     inside = builder.observed.guests.get(key) if vm else None
-    damaged = bool(
-        inside
-        and (inside.mounted or not inside.error)
-        and not (inside.service and inside.package == digests.guest_package)
+    reported = inside if inside and (inside.mounted or not inside.error) else None
+    damaged = bool(reported and not (reported.service and reported.package == digests.guest_package))
+    settings = guest_settings(builder.config, builder.state, key, digests.instructions)
+    has_settings = (record.settings if vm else "") == settings.digest
+    repair_worker = bool(
+        has_settings and settings.program and reported and reported.worker != settings.program_checksum
     )
     all_roles, own_roles = software != digests.software or damaged, roles != digests.agents[key]
     probe = bool(vm and key in builder.admitted and not vm.firewall.drops_tagged_frames)
@@ -177,8 +179,8 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
         or bool(inside and not inside.mounted and not inside.error),
         f"install server {digests.guest_package}": all_roles,
         "run its own roles": own_roles and not all_roles,
-        "set its program and environment": (record.settings if vm else "")
-        != guest_settings(builder.config, builder.state, key, digests.instructions).digest,
+        "set its program and environment": not has_settings,
+        "repair its task worker": repair_worker,
         "find out why it fails": bool(inside and inside.error),
     }
     if inside and inside.error:
@@ -197,7 +199,7 @@ def _plan_connection(builder: PlanBuilder, key: AgentKey, vm: Vm | None, *, chec
             StepKind.SERVICE_RULES.of(node),
             *vm_needs(builder, key),
         )
-        action = actions.ConnectAgent(key, all_roles, own_roles, probe)
+        action = actions.ConnectAgent(key, all_roles, own_roles, probe, repair_worker)
         details += ("check that MCP answers",)
         is_new = vm is None or record.was_spare
         builder.add(StepKind.AGENT.of(key), "add" if is_new else "change", details, action, needs)
