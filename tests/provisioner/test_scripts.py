@@ -65,6 +65,21 @@ def test_an_old_copy_cannot_remove_what_a_script_added(cluster):
     assert not cluster.fleet(old).apply().changed
 
 
+def test_a_copy_that_may_be_an_undo_is_not_brought_up_to_date_in_silence(cluster):
+    def is_told(report):
+        return any("meant to undo" in notice for notice in report.notices)
+
+    before = cluster.path.read_text()
+    cluster.set("workspaces.labo.agents.carol.cores", 3)
+    cluster.apply()
+    other = shutil.copy(cluster.path, cluster.path.with_name("other.yml"))
+    cluster.path.write_text(before)
+    assert not is_told(cluster.fleet().plan())  # an apply does undo it
+    assert is_told(cluster.fleet().fill_spares())
+    assert is_told(cluster.fleet().add_agent("labo", "dan"))
+    assert not is_told(cluster.fleet(other).add_agent("labo", "eve"))  # it only missed a command's edit
+
+
 def test_a_refusal_is_typed_and_changes_nothing(cluster):
     fleet = cluster.fleet()
     fleet.add_agent("labo", "alice")

@@ -61,19 +61,25 @@ def dry_run(path: Path, connections: Connections, change: Change) -> DryRun:
     plan = plan_for(file.config, connections, observed, change.request, draft.digests)
     edit = tuple(shown_edit(before.text, file.text, str(path)))
     changed = bool(plan.steps or edit) or replaces_keys(reach.state.fleet_file, file.text)
-    return DryRun(_note_absences(plan, file, change), edit, changed)
+    return DryRun(_with_notices(plan, draft), edit, changed)
 
 
-def _note_absences(plan: Plan, file: FleetFile, change: Change) -> Plan:
-    """An edit makes this copy the one that the nodes keep, and that the other copies must pull."""
-    lacking = file.lacks(plan.state)
-    if not (change.edit and (absent := [name for name in lacking if not change.request.covers(name)])):
-        return plan
-    notice = (
-        f"{file.path} lacks {listed(absent)}, which the fleet has. They are left as they are. "
-        "If someone added them to another copy, add them to this one too."
-    )
-    return replace(plan, notices=(*plan.notices, notice))
+def _with_notices(plan: Plan, draft: Draft) -> Plan:
+    """Add what the operator should know about this copy of the fleet file."""
+    file, own, change, notices = draft.file, draft.on_disk, draft.change, list(plan.notices)
+    # With the same revision, a copy that has missed an edit by hand looks just like one that undoes it.
+    if file.text != own.text and own.is_earlier(plan.state) and not own.is_behind(plan.state):
+        notices.append(
+            f"{file.path} matches an earlier fleet file, so the edits that were applied since then count. "
+            "If you meant to undo one, undo it in the current file and run `kbfleet apply`."
+        )
+    # An edit makes this copy the one that the nodes keep, and that the other copies must pull.
+    if change.edit and (absent := [one for one in file.lacks(plan.state) if not change.request.covers(one)]):
+        notices.append(
+            f"{file.path} lacks {listed(absent)}, which the fleet has. They are left as they are. "
+            "If someone added them to another copy, add them to this one too."
+        )
+    return replace(plan, notices=tuple(notices))
 
 
 def observe_for(
@@ -182,7 +188,7 @@ def carry_out_in(
             draft = draft.read_again(session.cluster)
             observed, file = replace(observed, state=draft.reach.state), draft.file
             plan = plan_for(file.config, connections, observed, request, draft.digests)
-            plan = _note_absences(plan, file, change)
+            plan = _with_notices(plan, draft)
             locks = {step.key: step_locks(file.config, plan.state, request, step) for step in plan.steps}
             if held & {EVERYTHING, PLATFORM} or {PLATFORM} not in locks.values():
                 planning = time.monotonic() - session.began
