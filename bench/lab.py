@@ -73,7 +73,7 @@ def add_and_remove(fleet: Fleet, how: str, bare: float) -> None:
 
 def keep_spares(fleet: Fleet, count: int) -> None:
     fleet.path.write_text(set_value(fleet.path.read_text(), ["spares"], count))
-    fleet.fill_spares()
+    fleet.apply()
 
 
 def measure_new_agent(fleet: Fleet, *, usual_way: bool) -> None:
@@ -81,8 +81,10 @@ def measure_new_agent(fleet: Fleet, *, usual_way: bool) -> None:
     bare = seconds_to_ssh()
     print(f"bare boot: {bare:.0f} s")
     add_and_remove(fleet, "with no spare", bare)
-    keep_spares(fleet, 1)
-    add_and_remove(fleet, "with a spare", bare)
+    for seconds in (0, 60):  # a spare that was just made is still loading its server
+        keep_spares(fleet, 1)
+        time.sleep(seconds)
+        add_and_remove(fleet, f"with a spare that has waited {seconds} s", bare)
     keep_spares(fleet, 0)
     if usual_way:
         # A template build is just that: a stock image booted, then given every role.

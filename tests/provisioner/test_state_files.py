@@ -4,13 +4,16 @@ import errno
 import itertools
 import json
 import os
+from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from kbfleet.errors import CommandError
+from kbfleet.errors import CommandError, DeadlineError
 from kbfleet.machines.scripts import state_files as script
-from kbfleet.machines.state_files import StateFiles
+from kbfleet.machines.state_files import ConnectedStateFiles, StateFiles
+from tests.support.local_machine import LocalProcess
 from tests.support.simulated_machines import NodeSystem, SimulatedNode
 
 BEFORE = {"fleet.json": "1", "workspaces/old.json": "é", "workspaces/kept.json": "kept"}
@@ -19,13 +22,14 @@ AFTER = {path: text for path, text in (BEFORE | CHANGE).items() if text}
 ALL = (["fleet.json"], ["workspaces/", "archives/"])
 
 
-@pytest.fixture(params=["real", "simulated"])
+@pytest.fixture(params=["real", "kept open", "simulated"])
 def files(request, machine):
-    if request.param == "real":
-        machine.put({"etc/pve/.members": '{"nodename": "pve", "version": 0}'})
-        return StateFiles(machine, "studio")
-    cluster = request.getfixturevalue("bare")
-    return SimulatedNode(cluster, NodeSystem("pve"), "studio").state_files
+    machine.put({"etc/pve/.members": '{"nodename": "pve", "version": 0}'})
+    files = ConnectedStateFiles(machine, "studio")
+    if request.param == "simulated":
+        files = SimulatedNode(request.getfixturevalue("bare"), NodeSystem("pve"), "studio").state_files
+    with files.kept_open() if request.param == "kept open" else nullcontext():
+        yield files
 
 
 @pytest.fixture
@@ -76,6 +80,26 @@ def test_a_filesystem_that_refuses_is_explained(machine):
     with pytest.raises(CommandError, match=r"etc/pve/priv/kbfleet.*pvecm status") as refusal:
         StateFiles(machine, "studio").commit("", BEFORE)
     assert "Traceback" not in str(refusal.value)
+
+
+def test_one_process_answers_a_whole_operation_and_sees_what_others_change(machine):
+    files, other = ConnectedStateFiles(machine, "studio"), StateFiles(machine, "studio")
+    with files.kept_open():
+        for number in "12":
+            assert other.commit(other.read([])[0], {"fleet.json": number})
+            with mock.patch.object(machine, "run", side_effect=AssertionError("a process was started")):
+                assert files.read(*ALL)[1] == {"fleet.json": number}
+    assert files.read(*ALL)[1] == {"fleet.json": "2"}
+
+
+def test_a_late_answer_never_passes_for_that_of_the_next_call(machine):
+    files = ConnectedStateFiles(machine, "studio")
+    assert files.commit("", BEFORE)
+    with files.kept_open():
+        late = mock.patch.object(LocalProcess, "read_line", side_effect=DeadlineError("No answer."))
+        with late, pytest.raises(DeadlineError):
+            files.read(["fleet.json"])
+        assert files.read(["workspaces/kept.json"])[1] == {"workspaces/kept.json": "kept"}
 
 
 def interrupt(monkeypatch, count, act):

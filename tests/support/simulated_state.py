@@ -1,6 +1,7 @@
 """A node's way to the fleet's state, with /etc/pve in the lab's memory."""
 
 import threading
+from contextlib import nullcontext
 
 from kbfleet.domain.paths import state_folder
 from kbfleet.errors import CommandError, SshError
@@ -42,6 +43,9 @@ def as_format_2(cluster, **changes):
 class SimulatedStateFiles:
     def __init__(self, cluster, system, fleet):
         self.cluster, self.system, self.fleet = cluster, system, fleet
+
+    def kept_open(self):
+        return nullcontext()
 
     def look(self):
         if not self.system.reachable:

@@ -1,6 +1,7 @@
 """The fleet's state in the cluster filesystem, read and changed through a node that has quorum."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 from kbfleet.config.schema import FleetConfig
@@ -62,6 +63,9 @@ class ClusterState:
     @property
     def is_migrating(self) -> bool:
         return any(map(is_copy, self._notes.values()))
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        return self._source.kept_open()
 
     def read(self, scope: StateScope = WHOLE) -> ReachableNodes:
         if self.is_migrating:  # someone may have changed the copies since, or taken them in

@@ -104,4 +104,5 @@ def open_session(config: FleetConfig, connections: Connections, progress: Progre
     cluster = ClusterState(config, connections.machines)
     with ExitStack() as stack:
         locks = {node: stack.enter_context(connections.machines.node(node).locks()) for node in cluster.nodes}
+        stack.enter_context(cluster.kept_open())
         yield FleetSession(connections, cluster, locks, progress, began)

@@ -29,7 +29,7 @@ from kbfleet.machines.node_locks import HoldLocks, node_locks
 from kbfleet.machines.queue_command import queue_command
 from kbfleet.machines.scripts import backing_script, node_module, python_script, saving_settings, script
 from kbfleet.machines.ssh.connection import SshConnection
-from kbfleet.machines.state_files import StateFiles
+from kbfleet.machines.state_files import ConnectedStateFiles
 from kbfleet.resources import render
 from kbfleet.util.clock import Clock
 from kbfleet.util.text import printable
@@ -46,7 +46,7 @@ class NodeMachine:
 
     def __init__(self, shell: SshConnection, fleet: str, clock: Clock) -> None:
         self.shell = shell
-        self.state_files = StateFiles(shell, fleet)
+        self.state_files = ConnectedStateFiles(shell, fleet)
         self._fleet = fleet
         self._clock = clock
 

@@ -4,6 +4,8 @@ That filesystem has no locks of the usual kind, and renames no folder that holds
 writes its files into `staged`, under the name of its commit. It then renames the one file `commit.*` to that
 name, which fails in the whole cluster if another change came first. Last, it moves its files into place.
 Whatever is still staged for the current commit counts as in place, and an empty file as deleted.
+
+Each line of input names a method of `StateFolder` and its arguments, and is answered by one line.
 """
 
 import json
@@ -136,8 +138,8 @@ class StateFolder:
 
 
 if __name__ == "__main__":
-    fleet, operation = sys.argv[1:]
     try:
-        print(json.dumps(getattr(StateFolder(fleet), operation)(**json.load(sys.stdin))))
+        for operation, arguments in map(json.loads, sys.stdin):
+            print(json.dumps(getattr(StateFolder(sys.argv[1]), operation)(**arguments)), flush=True)
     except OSError as error:
         sys.exit(f"{error.filename or '/etc/pve'}: {error.strerror}. Check `pvecm status` there.")

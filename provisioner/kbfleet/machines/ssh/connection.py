@@ -26,7 +26,7 @@ from kbfleet.util.text import printable
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 CHUNK = 1 << 16
-MAX_SESSIONS = 8  # sshd allows ten on a connection, and the fleet's locks hold one
+MAX_SESSIONS = 7  # sshd allows ten on a connection, and an operation holds two for its locks and its state
 BROKEN = (paramiko.SSHException, OSError, EOFError)
 
 
